@@ -14,11 +14,18 @@
 namespace tinytensor::data {
 
 /// Which part of a data set to load.
-enum class Split { train, test };
+enum class Split {
+  /// MNIST's `train-*` files, or CIFAR-10's `data_batch_*.bin`.
+  train,
+  /// MNIST's `t10k-*` files, or CIFAR-10's `test_batch.bin`.
+  test,
+};
 
 /// Images as [count, channels, height, width], from 0 to 1, and the class of each.
 struct LabelledImages {
+  /// A pixel is its byte over 255; nothing else is normalised.
   Tensor<float> images;
+  /// [count].
   Tensor<std::int64_t> labels;
 };
 

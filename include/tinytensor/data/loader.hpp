@@ -32,13 +32,17 @@ namespace tinytensor::data {
 
 /// One of several processes that share each batch, as `distributed::World::shard()` gives it.
 struct Shard {
+  /// This process's number, from 0 to `ranks - 1`.
   int rank = 0;
+  /// The number of processes.
   int ranks = 1;
 };
 
 /// The settings of a DataLoader.
 struct LoaderOptions {
+  /// The rows in a batch; with `shard`, in this process's part of it.
   std::int64_t batch_size = 1;
+  /// Gives the rows in a new random order each epoch.
   bool shuffle = false;
   /// Leaves out an epoch's last batch if it is short.
   bool drop_last = false;
@@ -58,8 +62,10 @@ struct LoaderOptions {
 template <Element... Types>
 requires(sizeof...(Types) > 0) class DataLoader {
  public:
+  /// The same rows of each tensor, in the order in which the tensors were given.
   using Batch = std::tuple<Tensor<Types>...>;
 
+  /// The tensors must agree in their first dimension, and give at least one batch.
   explicit DataLoader(const LoaderOptions& options, const Tensor<Types>&... tensors)
       : options_(options), rows_(common_rows({tensors.shape()...})) {
     detail::check(options.batch_size > 0, "DataLoader: batch_size ", options.batch_size,
@@ -126,12 +132,15 @@ requires(sizeof...(Types) > 0) class DataLoader {
   /// Walks the rest of one epoch. A batch counts as given out once the loop's body has it.
   class Iterator {
    public:
+    /// The current batch.
     const Batch& operator*() const { return batch_; }
+    /// Takes the next batch from the loader, unless the epoch is over.
     Iterator& operator++() {
       done_ = loader_->epoch() != epoch_;
       if (!done_) batch_ = loader_->next();
       return *this;
     }
+    /// Whether it has moved past the epoch's last batch.
     bool operator==(std::default_sentinel_t /*end*/) const { return done_; }
 
    private:
@@ -145,7 +154,9 @@ requires(sizeof...(Types) > 0) class DataLoader {
     bool done_ = false;
   };
 
+  /// Takes the next batch, so a loop after a `break` or a checkpoint goes on within the epoch.
   Iterator begin() { return Iterator(*this); }
+  /// Stands for the end of the epoch in which `begin()` was called.
   [[nodiscard]] std::default_sentinel_t end() const { return {}; }
 
  private:

@@ -18,11 +18,13 @@ namespace debug {
 
 /// One parameter at one step. The norms are Euclidean.
 struct ParameterRecord {
+  /// If the parameter has none, "parameter N" by its place in the optimizer.
   std::string name;
   /// Before the update.
   double weight_norm = 0;
   /// Zero if the parameter had no gradient.
   double grad_norm = 0;
+  /// Of the change that the step makes to the weights.
   double update_norm = 0;
 
   /// The gradient's norm over the weight's.
@@ -37,7 +39,9 @@ struct ParameterRecord {
 struct StepRecord {
   /// Counted from 1.
   std::int64_t step = 0;
+  /// Before the update.
   double loss = 0;
+  /// In the optimizer's order.
   std::vector<ParameterRecord> parameters;
 };
 
@@ -45,15 +49,23 @@ struct StepRecord {
 struct Finding {
   /// What is wrong; docs/training.md says when each is reported.
   enum class Kind : std::uint8_t {
+    /// A parameter has never had a gradient, or has had none but zeros for `patience` steps.
     no_gradient,
+    /// A step changes no parameter.
     no_change,
+    /// An output stays the same for `patience` steps, although the weights move.
     stuck_outputs,
+    /// A parameter's shape changed, or an output's in more than its batch size.
     changed_shape,
+    /// A gradient still holds the last step's.
     never_zeroed,
+    /// The first NaN or infinity in the loss, a weight, a gradient or an update.
     non_finite,
+    /// The loss had fallen, and has turned and stayed high.
     diverged,
   };
 
+  /// For a program to act on; `message` is for people.
   Kind kind;
   /// Where the trouble began, which may be before it was noticed.
   std::int64_t step;

@@ -38,6 +38,7 @@ struct MonitorOptions {
 template <Floating T = float>
 class Monitor {
  public:
+  /// Watches all the optimizer's parameters, including those of groups that are added later.
   explicit Monitor(optim::Optimizer<T>& optimizer, MonitorOptions options = {})
       : optimizer_(&optimizer), options_(std::move(options)) {
     detail::check(options_.patience > 0, "Monitor: patience must be positive");

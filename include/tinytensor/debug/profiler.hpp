@@ -17,9 +17,13 @@ namespace tinytensor {
 
 /// One op's time in one phase: "forward", "backward" or "step".
 struct ProfileRow {
+  /// The op's name; or "optimizer", "leaf" for storing gradients, or "all_reduce".
   std::string op;
+  /// "forward" or "backward" for an op, and "step" for an optimizer.
   std::string phase;
+  /// How many calls were timed.
   std::int64_t calls = 0;
+  /// The total over all the calls.
   double seconds = 0;
 };
 

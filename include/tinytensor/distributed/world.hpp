@@ -19,6 +19,7 @@ struct WorldOptions {
 /// handle: the first starts MPI, unless the program has, and MPI ends with the program.
 class World {
  public:
+  /// Every rank must make one. The process has one timeout, which the latest World sets.
   explicit World(const WorldOptions& options = {}) {
     detail::check(options.timeout_seconds > 0, "World: timeout_seconds ", options.timeout_seconds,
                   " must be positive");

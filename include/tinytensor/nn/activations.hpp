@@ -12,30 +12,35 @@ namespace tinytensor::nn {
 /// Returns its input.
 template <Floating T = float>
 struct Identity : Module<T> {
+  /// `x` itself: no copy, and no node in the graph.
   Variable<T> operator()(const Variable<T>& x) const { return x; }
 };
 
 /// Applies `relu`.
 template <Floating T = float>
 struct ReLU : Module<T> {
+  /// `max(x, 0)` for each element.
   Variable<T> operator()(const Variable<T>& x) const { return relu(x); }
 };
 
 /// Applies `tanh`.
 template <Floating T = float>
 struct Tanh : Module<T> {
+  /// The hyperbolic tangent of each element.
   Variable<T> operator()(const Variable<T>& x) const { return tanh(x); }
 };
 
 /// Applies `sigmoid`.
 template <Floating T = float>
 struct Sigmoid : Module<T> {
+  /// `1 / (1 + exp(-x))` for each element.
   Variable<T> operator()(const Variable<T>& x) const { return sigmoid(x); }
 };
 
 /// Applies `silu`.
 template <Floating T = float>
 struct SiLU : Module<T> {
+  /// `x * sigmoid(x)` for each element.
   Variable<T> operator()(const Variable<T>& x) const { return silu(x); }
 };
 
@@ -43,7 +48,9 @@ struct SiLU : Module<T> {
 template <Floating T = float>
 class GELU : public Module<T> {
  public:
+  /// The exact form, unless the options ask for the tanh approximation.
   explicit GELU(GeluOptions options = {}) : options_(std::move(options)) {}
+  /// Each element times the standard normal distribution function at it.
   Variable<T> operator()(const Variable<T>& x) const { return gelu(x, options_); }
 
  private:
@@ -54,8 +61,11 @@ class GELU : public Module<T> {
 template <Floating T = float>
 class LeakyReLU : public Module<T> {
  public:
+  /// The slope below zero is 0.01 unless given.
   explicit LeakyReLU(LeakyReluOptions options = {}) : options_(options) {}
+  /// The same, with the slope as a number.
   explicit LeakyReLU(Scalar auto negative_slope) : options_{static_cast<double>(negative_slope)} {}
+  /// `x` where it is positive, and `x * negative_slope` elsewhere.
   Variable<T> operator()(const Variable<T>& x) const { return leaky_relu(x, options_); }
 
  private:
@@ -66,7 +76,9 @@ class LeakyReLU : public Module<T> {
 template <Floating T = float>
 class Softplus : public Module<T> {
  public:
+  /// By default, `beta` is 1 and `threshold` is 20.
   explicit Softplus(SoftplusOptions options = {}) : options_(options) {}
+  /// `log(1 + exp(beta * x)) / beta` for each element.
   Variable<T> operator()(const Variable<T>& x) const { return softplus(x, options_); }
 
  private:
@@ -77,10 +89,13 @@ class Softplus : public Module<T> {
 template <Floating T = float>
 class PReLU : public Module<T> {
  public:
+  /// `num_parameters` is 1 or the number of channels. Every slope starts at `init`.
   explicit PReLU(std::int64_t num_parameters = 1, double init = 0.25)
       : weight(this->register_parameter("weight", full<T>({num_parameters}, init))) {}
+  /// `x` where it is positive, and `x` times its slope elsewhere. Dimension 1 holds the channels.
   Variable<T> operator()(const Variable<T>& x) const { return prelu(x, weight); }
 
+  /// The slopes, [num_parameters].
   Variable<T> weight;
 };
 
@@ -88,7 +103,9 @@ class PReLU : public Module<T> {
 template <Floating T = float>
 class Softmax : public Module<T> {
  public:
+  /// A negative `dim` counts from the end.
   explicit Softmax(std::int64_t dim) : dim_(dim) {}
+  /// Probabilities that sum to 1 along `dim`.
   Variable<T> operator()(const Variable<T>& x) const { return softmax(x, dim_); }
 
  private:
@@ -99,7 +116,9 @@ class Softmax : public Module<T> {
 template <Floating T = float>
 class LogSoftmax : public Module<T> {
  public:
+  /// A negative `dim` counts from the end.
   explicit LogSoftmax(std::int64_t dim) : dim_(dim) {}
+  /// Log-probabilities along `dim`, as `nll_loss` takes them.
   Variable<T> operator()(const Variable<T>& x) const { return log_softmax(x, dim_); }
 
  private:
@@ -110,10 +129,12 @@ class LogSoftmax : public Module<T> {
 template <Floating T = float>
 class Dropout : public Module<T> {
  public:
+  /// `p` is the chance that an element becomes zero, from 0 to 1.
   explicit Dropout(double p = 0.5) : p_(p) {
     detail::check_drop_rate("Dropout", p);
     this->set_description(detail::text(p));
   }
+  /// In training, draws a mask from the default generator, and divides what is kept by `1 - p`.
   Variable<T> operator()(const Variable<T>& x) const { return dropout(x, p_, this->is_training()); }
 
  private:

@@ -35,11 +35,15 @@ namespace nn {
 
 /// The options of `MultiheadAttention`.
 struct MultiheadAttentionOptions {
+  /// The chance that an attention weight is dropped in training.
   double dropout = 0;
+  /// Whether the input and output projections have biases.
   bool bias = true;
-  /// The features of the keys and of the values, if they differ from the queries'.
+  /// The features of the keys, if they differ from the queries'.
   std::optional<std::int64_t> kdim = {};
+  /// The features of the values, if they differ from the queries'.
   std::optional<std::int64_t> vdim = {};
+  /// Puts the batch before the length in the inputs and the output. The masks do not change.
   bool batch_first = false;
 };
 
@@ -56,6 +60,7 @@ class MultiheadAttention : public Module<T> {
     bool need_weights = true;
     /// [queries, keys] or [batch * heads, queries, keys].
     detail::AdditiveMask<T> attn_mask = {};
+    /// Whether the weights that are returned are the mean over the heads.
     bool average_attn_weights = true;
     /// Forbids later keys. It needs no `attn_mask`.
     bool is_causal = false;
@@ -63,11 +68,13 @@ class MultiheadAttention : public Module<T> {
 
   /// What a call returns.
   struct Result {
+    /// In the shape of the query.
     Variable<T> output;
     /// [batch, queries, keys], or [batch, heads, queries, keys] if not averaged.
     Variable<T> weights;
   };
 
+  /// `embed_dim` counts the features of all heads together, so `num_heads` must divide it.
   MultiheadAttention(std::int64_t embed_dim, std::int64_t num_heads,
                      const MultiheadAttentionOptions& options = {})
       : out_proj(
@@ -95,6 +102,7 @@ class MultiheadAttention : public Module<T> {
     this->set_description(detail::text(embed_dim, ", ", num_heads));
   }
 
+  /// For self-attention, pass one Variable three times: it is then projected in one product.
   Result operator()(const Variable<T>& query, const Variable<T>& key, const Variable<T>& value,
                     const Arguments& arguments = {}) const {
     const bool batched = query.dim() == 3;
@@ -115,6 +123,7 @@ class MultiheadAttention : public Module<T> {
   /// The projections of the queries, keys and values, one under another. The weight is undefined
   /// if `kdim` or `vdim` differs.
   Variable<T> in_proj_weight, in_proj_bias;
+  /// The projection of the joined heads.
   Linear<T> out_proj;
 
  private:

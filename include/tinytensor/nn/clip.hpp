@@ -12,6 +12,7 @@ namespace tinytensor::nn::utils {
 struct ClipGradNormOptions {
   /// Any positive number, or infinity for the largest magnitude.
   double norm_type = 2;
+  /// Throws, before any gradient is changed, if the norm is NaN or infinite.
   bool error_if_nonfinite = false;
 };
 

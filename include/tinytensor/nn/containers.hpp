@@ -44,6 +44,7 @@ class Sequential : public Module<T> {
  public:
   Sequential() = default;
 
+  /// Adds each layer as `push_back` does, named by its position.
   template <class First, class... Rest>
   requires(sizeof...(Rest) > 0 || !std::derived_from<First, Sequential>)  //
       explicit Sequential(const First& first, const Rest&... rest) {
@@ -80,11 +81,13 @@ class Sequential : public Module<T> {
     return layers_->on_values.size() + (layers_->on_indices ? 1 : 0);
   }
 
+  /// Passes `x` through the layers. With no layers it returns `x`.
   Variable<T> operator()(const Variable<T>& x) const {
     detail::check(!layers_->on_indices, "Sequential: the first layer takes int64 indices");
     return apply(x);
   }
 
+  /// The same, where the first layer takes indices.
   Variable<T> operator()(const Tensor<std::int64_t>& indices) const {
     detail::check(layers_->on_indices != nullptr,
                   "Sequential: the first layer does not take int64 indices");
@@ -133,7 +136,9 @@ class ModuleList : public Module<typename Item::value_type> {
 
   /// The number of modules.
   [[nodiscard]] std::size_t size() const { return items_->size(); }
+  /// Points at the first module. `push_back` invalidates it.
   [[nodiscard]] auto begin() const { return items_->begin(); }
+  /// Points past the last module.
   [[nodiscard]] auto end() const { return items_->end(); }
 
   /// The module at a position.

@@ -43,11 +43,15 @@ namespace nn {
 
 /// The options of `Conv1d`.
 struct Conv1dOptions {
+  /// How far the window moves from one result to the next.
   std::int64_t stride = 1;
   /// A number, "valid" or "same".
   Padding padding = 0;
+  /// The distance between the elements that the kernel reads; 1 leaves no gaps.
   std::int64_t dilation = 1;
+  /// Cuts the input and output channels into this many groups, which do not mix.
   std::int64_t groups = 1;
+  /// Whether to add a learnt bias to each output channel.
   bool bias = true;
 };
 
@@ -55,11 +59,13 @@ struct Conv1dOptions {
 template <Floating T = float>
 class Conv1d : public detail::ConvolutionLayer<T> {
  public:
+  /// The weight is [out_channels, in_channels / groups, kernel_size], and starts as in PyTorch.
   Conv1d(std::int64_t in_channels, std::int64_t out_channels, std::int64_t kernel_size,
          const Conv1dOptions& options = {})
       : detail::ConvolutionLayer<T>("Conv1d", in_channels, out_channels, {kernel_size}, options),
         options_(options) {}
 
+  /// Applies `conv1d` with the layer's parameters and options.
   Variable<T> operator()(const Variable<T>& x) const {
     return conv1d(x, this->weight, this->bias,
                   {options_.stride, options_.padding, options_.dilation, options_.groups});
@@ -71,11 +77,15 @@ class Conv1d : public detail::ConvolutionLayer<T> {
 
 /// The options of `Conv2d`.
 struct Conv2dOptions {
+  /// How far the window moves from one result to the next.
   Pair stride = 1;
   /// Sizes, "valid" or "same".
   Padding padding = 0;
+  /// The distance between the elements that the kernel reads; 1 leaves no gaps.
   Pair dilation = 1;
+  /// Cuts the input and output channels into this many groups, which do not mix.
   std::int64_t groups = 1;
+  /// Whether to add a learnt bias to each output channel.
   bool bias = true;
 };
 
@@ -83,12 +93,14 @@ struct Conv2dOptions {
 template <Floating T = float>
 class Conv2d : public detail::ConvolutionLayer<T> {
  public:
+  /// The weight is [out_channels, in_channels / groups, height, width], and starts as in PyTorch.
   Conv2d(std::int64_t in_channels, std::int64_t out_channels, Pair kernel_size,
          const Conv2dOptions& options = {})
       : detail::ConvolutionLayer<T>("Conv2d", in_channels, out_channels,
                                     {kernel_size.height, kernel_size.width}, options),
         options_(options) {}
 
+  /// Applies `conv2d` with the layer's parameters and options.
   Variable<T> operator()(const Variable<T>& x) const {
     return conv2d(x, this->weight, this->bias,
                   {options_.stride, options_.padding, options_.dilation, options_.groups});
@@ -100,11 +112,17 @@ class Conv2d : public detail::ConvolutionLayer<T> {
 
 /// The options of `ConvTranspose2d`.
 struct ConvTranspose2dOptions {
+  /// How far apart neighbouring input elements land in the result.
   Pair stride = 1;
+  /// Rows and columns taken off each side of the result.
   Pair padding = 0;
+  /// Adds rows at the bottom and columns at the right of the result.
   Pair output_padding = 0;
+  /// Cuts the input and output channels into this many groups, which do not mix.
   std::int64_t groups = 1;
+  /// Whether to add a learnt bias to each output channel.
   bool bias = true;
+  /// The distance between the elements that the kernel writes; 1 leaves no gaps.
   Pair dilation = 1;
 };
 
@@ -112,12 +130,14 @@ struct ConvTranspose2dOptions {
 template <Floating T = float>
 class ConvTranspose2d : public detail::ConvolutionLayer<T> {
  public:
+  /// The weight is [in_channels, out_channels / groups, height, width], and starts as in PyTorch.
   ConvTranspose2d(std::int64_t in_channels, std::int64_t out_channels, Pair kernel_size,
                   const ConvTranspose2dOptions& options = {})
       : detail::ConvolutionLayer<T>("ConvTranspose2d", in_channels, out_channels,
                                     {kernel_size.height, kernel_size.width}, options, true),
         options_(options) {}
 
+  /// Applies `conv_transpose2d` with the layer's parameters and options.
   Variable<T> operator()(const Variable<T>& x) const {
     return conv_transpose2d(x, this->weight, this->bias,
                             {options_.stride, options_.padding, options_.output_padding,

@@ -11,6 +11,7 @@ namespace tinytensor::nn {
 
 /// The options of `Linear`.
 struct LinearOptions {
+  /// Whether to add a learnt bias to each output feature.
   bool bias = true;
 };
 
@@ -18,6 +19,8 @@ struct LinearOptions {
 template <Floating T = float>
 class Linear : public Module<T> {
  public:
+  /// The weight is [out_features, in_features]. It and the bias start uniform within `1 /
+  /// sqrt(in_features)`, as in PyTorch.
   TINYTENSOR_COLD Linear(std::int64_t in_features, std::int64_t out_features,
                          LinearOptions options = {}) {
     detail::check_shape("Linear", {out_features, in_features});
@@ -30,6 +33,7 @@ class Linear : public Module<T> {
     this->set_description(detail::text(in_features, ", ", out_features, detail::no_bias(bias)));
   }
 
+  /// From [..., in_features] to [..., out_features].
   Variable<T> operator()(const Variable<T>& x) const { return linear(x, weight, bias); }
 
   /// `bias` is undefined if the layer has none.
@@ -40,6 +44,7 @@ class Linear : public Module<T> {
 template <Floating T = float>
 class Embedding : public Module<T> {
  public:
+  /// The rows start as draws from the standard normal distribution.
   Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, EmbeddingOptions options = {})
       : options_(options) {
     detail::check_shape("Embedding", {num_embeddings, embedding_dim});
@@ -52,10 +57,12 @@ class Embedding : public Module<T> {
     this->set_description(detail::text(num_embeddings, ", ", embedding_dim));
   }
 
+  /// The result has the indices' shape, and then `embedding_dim`.
   Variable<T> operator()(const Tensor<std::int64_t>& indices) const {
     return embedding(indices, weight, options_);
   }
 
+  /// [num_embeddings, embedding_dim].
   Variable<T> weight;
 
  private:

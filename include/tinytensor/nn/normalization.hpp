@@ -12,10 +12,13 @@ namespace nn {
 
 /// The options of `BatchNorm1d` and `BatchNorm2d`.
 struct BatchNormOptions {
+  /// Added to the variance before its square root is taken.
   double eps = 1e-5;
   /// With `std::nullopt`, the running statistics are the plain mean over all batches.
   std::optional<double> momentum = 0.1;
+  /// Whether to learn a scale and a shift for each channel.
   bool affine = true;
+  /// If false, no statistics are kept, and evaluation uses the batch's too.
   bool track_running_stats = true;
 };
 
@@ -41,6 +44,7 @@ class NormLayer : public nn::Module<T> {
 template <Floating T, int Dimensions>
 class BatchNormLayer : public NormLayer<T> {
  public:
+  /// `num_features` is the number of channels. The running mean starts at 0, and the variance at 1.
   explicit BatchNormLayer(std::int64_t num_features, const nn::BatchNormOptions& options = {})
       : NormLayer<T>({num_features}, options.affine, true), options_(options) {
     if (!options.track_running_stats) return;
@@ -49,6 +53,7 @@ class BatchNormLayer : public NormLayer<T> {
     num_batches_tracked = this->register_buffer("num_batches_tracked", zeros<Index>({}));
   }
 
+  /// In training it also updates the running statistics, even under a `NoGradGuard`.
   Variable<T> operator()(const Variable<T>& x) const {
     check(x.dim() == Dimensions + 2 || (Dimensions == 1 && x.dim() == 2), "BatchNorm", Dimensions,
           "d: input ", x.shape(), " must have ", Dimensions == 1 ? "2 or 3" : "4", " dimensions");
@@ -66,6 +71,7 @@ class BatchNormLayer : public NormLayer<T> {
 
   /// Undefined unless `track_running_stats`.
   Variable<T> running_mean, running_var;
+  /// The number of calls in training. Undefined unless `track_running_stats`.
   Variable<std::int64_t> num_batches_tracked;
 
  private:
@@ -104,8 +110,11 @@ BatchNorm2d(std::int64_t, BatchNormOptions = {})->BatchNorm2d<float>;
 
 /// The options of `LayerNorm`.
 struct LayerNormOptions {
+  /// Added to the variance before its square root is taken.
   double eps = 1e-5;
+  /// Whether to learn a scale and a shift for each element of `normalized_shape`.
   bool elementwise_affine = true;
+  /// If false, only the scale is learnt.
   bool bias = true;
 };
 
@@ -113,11 +122,13 @@ struct LayerNormOptions {
 template <Floating T = float>
 class LayerNorm : public detail::NormLayer<T> {
  public:
+  /// One number stands for the last dimension's size. The scale starts at 1, and the shift at 0.
   explicit LayerNorm(const Dims& normalized_shape, const LayerNormOptions& options = {})
       : detail::NormLayer<T>(normalized_shape, options.elementwise_affine, options.bias),
         shape_(normalized_shape),
         eps_(options.eps) {}
 
+  /// Applies `layer_norm`, the same in training and in evaluation.
   Variable<T> operator()(const Variable<T>& x) const {
     return layer_norm(x, shape_, this->weight, this->bias, {.eps = eps_});
   }
@@ -129,7 +140,9 @@ class LayerNorm : public detail::NormLayer<T> {
 
 /// The options of `GroupNorm`.
 struct GroupNormOptions {
+  /// Added to the variance before its square root is taken.
   double eps = 1e-5;
+  /// Whether to learn a scale and a shift for each channel.
   bool affine = true;
 };
 
@@ -137,6 +150,7 @@ struct GroupNormOptions {
 template <Floating T = float>
 class GroupNorm : public detail::NormLayer<T> {
  public:
+  /// `num_groups` must divide `num_channels`. The scale starts at 1, and the shift at 0.
   GroupNorm(std::int64_t num_groups, std::int64_t num_channels,
             const GroupNormOptions& options = {})
       : detail::NormLayer<T>({num_channels}, options.affine, true),
@@ -147,6 +161,7 @@ class GroupNorm : public detail::NormLayer<T> {
     this->set_description(detail::text(num_groups, ", ", num_channels));
   }
 
+  /// Applies `group_norm` to [batch, channels, ...], the same in training and in evaluation.
   Variable<T> operator()(const Variable<T>& x) const {
     return group_norm(x, groups_, this->weight, this->bias, {.eps = eps_});
   }
@@ -160,6 +175,7 @@ class GroupNorm : public detail::NormLayer<T> {
 struct RMSNormOptions {
   /// By default, the machine epsilon of the element type.
   std::optional<double> eps = {};
+  /// Whether to learn a scale for each element of `normalized_shape`. There is never a shift.
   bool elementwise_affine = true;
 };
 
@@ -167,11 +183,13 @@ struct RMSNormOptions {
 template <Floating T = float>
 class RMSNorm : public detail::NormLayer<T> {
  public:
+  /// One number stands for the last dimension's size. The scale starts at 1.
   explicit RMSNorm(const Dims& normalized_shape, const RMSNormOptions& options = {})
       : detail::NormLayer<T>(normalized_shape, options.elementwise_affine, false),
         shape_(normalized_shape),
         eps_(options.eps) {}
 
+  /// Applies `rms_norm`. The shape of `x` must end in `normalized_shape`.
   Variable<T> operator()(const Variable<T>& x) const {
     return rms_norm(x, shape_, this->weight, {.eps = eps_});
   }

@@ -18,11 +18,15 @@ namespace nn {
 
 /// The options of `LSTM` and `GRU`.
 struct RecurrentOptions {
+  /// How many layers are stacked, each reading the outputs of the one before.
   std::int64_t num_layers = 1;
+  /// Whether the projections of the input and of the state have biases.
   bool bias = true;
+  /// Puts the batch before the length in the input and the output, but not in the state.
   bool batch_first = false;
   /// Applied between the layers.
   double dropout = 0;
+  /// Each layer also runs from the end with weights of its own, which doubles its output features.
   bool bidirectional = false;
 };
 
@@ -151,14 +155,19 @@ class LSTM : public detail::Recurrent<T, 2> {
  public:
   /// Each is [layers * directions, batch, hidden_size].
   struct State {
+    /// `h` is the hidden state, and `c` the cell's memory.
     Variable<T> h, c;
   };
   /// What a call returns.
   struct Result {
+    /// Shaped as the input, with `directions * hidden_size` features.
     Variable<T> output;
+    /// Pass it to the next call to go on with the sequence.
     State state;
   };
 
+  /// The parameters have PyTorch's names and gate order, and start uniform within `1 /
+  /// sqrt(hidden_size)`.
   LSTM(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options = {})
       : Base("LSTM", 4, input_size, hidden_size, options) {}
 
@@ -190,11 +199,14 @@ class GRU : public detail::Recurrent<T, 1> {
  public:
   /// What a call returns.
   struct Result {
+    /// Shaped as the input, with `directions * hidden_size` features.
     Variable<T> output;
     /// [layers * directions, batch, hidden_size].
     Variable<T> state;
   };
 
+  /// The parameters have PyTorch's names and gate order, and start uniform within `1 /
+  /// sqrt(hidden_size)`.
   GRU(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options = {})
       : Base("GRU", 3, input_size, hidden_size, options) {}
 

@@ -14,6 +14,7 @@ namespace detail {
 template <Floating T>
 class PadLayer : public nn::Module<T> {
  public:
+  /// Pads the last two dimensions.
   Variable<T> operator()(const Variable<T>& x) const { return pad(x, amounts_, {.mode = mode_}); }
 
  protected:
@@ -38,8 +39,10 @@ namespace nn {
 template <Floating T = float>
 class Flatten : public Module<T> {
  public:
+  /// Both ends are included, and a negative one counts from the last dimension.
   explicit Flatten(std::int64_t start_dim = 1, std::int64_t end_dim = -1)
       : start_(start_dim), end_(end_dim) {}
+  /// Keeps the elements in row-major order.
   Variable<T> operator()(const Variable<T>& x) const { return flatten(x, start_, end_); }
 
  private:
@@ -51,10 +54,13 @@ class Flatten : public Module<T> {
 template <Floating T = float>
 class MaxPool2d : public Module<T> {
  public:
+  /// The options must give `kernel_size`.
   explicit MaxPool2d(const MaxPool2dOptions& options) : options_(options) {
     this->set_description(to_string(options.kernel_size));
   }
+  /// Square windows that lie side by side, without padding.
   explicit MaxPool2d(std::integral auto kernel_size) : MaxPool2d(MaxPool2dOptions{kernel_size}) {}
+  /// The largest element of each window, channel by channel.
   Variable<T> operator()(const Variable<T>& x) const { return max_pool2d(x, options_); }
 
  private:
@@ -65,10 +71,13 @@ class MaxPool2d : public Module<T> {
 template <Floating T = float>
 class AvgPool2d : public Module<T> {
  public:
+  /// The options must give `kernel_size`.
   explicit AvgPool2d(const AvgPool2dOptions& options) : options_(options) {
     this->set_description(to_string(options.kernel_size));
   }
+  /// Square windows that lie side by side, without padding.
   explicit AvgPool2d(std::integral auto kernel_size) : AvgPool2d(AvgPool2dOptions{kernel_size}) {}
+  /// The mean of each window, channel by channel.
   Variable<T> operator()(const Variable<T>& x) const { return avg_pool2d(x, options_); }
 
  private:
@@ -79,9 +88,11 @@ class AvgPool2d : public Module<T> {
 template <Floating T = float>
 class AdaptiveAvgPool2d : public Module<T> {
  public:
+  /// The result's height and width, whatever the input's. With 1 it averages each whole channel.
   explicit AdaptiveAvgPool2d(Pair output_size) : size_(output_size) {
     this->set_description(to_string(output_size));
   }
+  /// The means of windows that are sized to cover the image, channel by channel.
   Variable<T> operator()(const Variable<T>& x) const { return adaptive_avg_pool2d(x, size_); }
 
  private:
@@ -91,18 +102,21 @@ class AdaptiveAvgPool2d : public Module<T> {
 /// Pads images with zeros: one amount for all sides, or left, right, top and bottom.
 template <Floating T = float>
 struct ZeroPad2d : detail::PadLayer<T> {
+  /// `padding` is one amount, or {left, right, top, bottom}.
   explicit ZeroPad2d(const Dims& padding) : detail::PadLayer<T>(padding, "constant") {}
 };
 
 /// As ZeroPad2d, with the image's mirror image.
 template <Floating T = float>
 struct ReflectionPad2d : detail::PadLayer<T> {
+  /// The edge is not repeated, so each amount must be less than the image's size.
   explicit ReflectionPad2d(const Dims& padding) : detail::PadLayer<T>(padding, "reflect") {}
 };
 
 /// As ZeroPad2d, with copies of the image's edge.
 template <Floating T = float>
 struct ReplicationPad2d : detail::PadLayer<T> {
+  /// `padding` is one amount, or {left, right, top, bottom}.
   explicit ReplicationPad2d(const Dims& padding) : detail::PadLayer<T>(padding, "replicate") {}
 };
 

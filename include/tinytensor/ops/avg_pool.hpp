@@ -13,12 +13,17 @@ namespace tinytensor {
 
 /// The options of `avg_pool2d`.
 struct AvgPool2dOptions {
+  /// The window's size. It must be given.
   Pair kernel_size{};
   /// Left at 0, it is the kernel size.
   Pair stride{};
+  /// Zeros on each side of the input.
   Pair padding = 0;
+  /// Rounds the result's size up, so that the last window may overhang the input.
   bool ceil_mode = false;
+  /// Whether the padding's zeros count among the elements that are averaged.
   bool count_include_pad = true;
+  /// Divides each window's sum by this, in place of its number of elements.
   std::optional<std::int64_t> divisor_override = {};
 };
 

@@ -14,20 +14,27 @@ namespace tinytensor {
 
 /// The options of `conv1d`.
 struct Conv1dOptions {
+  /// How far the window moves from one result to the next.
   std::int64_t stride = 1;
   /// A number, "valid" or "same".
   Padding padding = 0;
+  /// The distance between the elements that the kernel reads; 1 leaves no gaps.
   std::int64_t dilation = 1;
+  /// Cuts the input and output channels into this many groups, which do not mix.
   std::int64_t groups = 1;
 };
 
 /// The options of `conv_transpose2d`.
 struct ConvTranspose2dOptions {
+  /// How far apart neighbouring input elements land in the result.
   Pair stride = 1;
+  /// Rows and columns taken off each side of the result.
   Pair padding = 0;
   /// Adds rows at the bottom and columns at the right of the result.
   Pair output_padding = 0;
+  /// Cuts the input and output channels into this many groups, which do not mix.
   std::int64_t groups = 1;
+  /// The distance between the elements that the kernel writes; 1 leaves no gaps.
   Pair dilation = 1;
 };
 

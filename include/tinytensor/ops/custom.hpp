@@ -17,7 +17,16 @@
 namespace tinytensor {
 
 /// The narrowest format that a kernel computes in. The check's bound allows for its rounding.
-enum class Precision : std::uint8_t { full, tf32, bfloat16, half };
+enum class Precision : std::uint8_t {
+  /// The tensors' own element type.
+  full,
+  /// The operands of products have 10 bits of fraction; sums and results are float.
+  tf32,
+  /// Operands and results have 7 bits of fraction; sums are float.
+  bfloat16,
+  /// Operands and results are IEEE half precision; sums are float.
+  half,
+};
 
 namespace detail {
 

@@ -59,7 +59,9 @@ X dropout(const X& input, double p = 0.5, bool training = true,
 
 /// The options of `dropout`.
 struct DropoutOptions {
+  /// The chance that an element becomes zero.
   double p = 0.5;
+  /// If false, the input is returned as it is.
   bool training = true;
 };
 

@@ -16,7 +16,9 @@ namespace tinytensor {
 /// What `max`, `min` and `topk` return along a dimension.
 template <Operand X>
 struct ValuesAndIndices {
+  /// The chosen elements. Their gradient goes to the positions that they came from.
   X values;
+  /// The position of each along the dimension, in the shape of `values`.
   std::conditional_t<detail::IsTensor<X>, Tensor<std::int64_t>, Variable<std::int64_t>> indices;
 };
 
@@ -141,8 +143,9 @@ ValuesAndIndices<X> min(const X& input, std::int64_t dim, bool keepdim = false) 
   return detail::best_along<detail::kernel::Smallest>(input, dim, keepdim);
 }
 
-/// These would reduce dimension 0. Use `clamp` or `relu` for a bound.
+/// This would reduce dimension 0. Use `clamp` or `relu` for a bound.
 void max(const Operand auto& input, std::floating_point auto bound) = delete;
+/// This would reduce dimension 0. Use `clamp` for a bound.
 void min(const Operand auto& input, std::floating_point auto bound) = delete;
 
 /// The largest elements over `dims`, or over everything. Ties share the gradient equally.

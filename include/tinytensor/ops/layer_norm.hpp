@@ -12,6 +12,7 @@ namespace tinytensor {
 
 /// For `layer_norm` and `group_norm`.
 struct NormOptions {
+  /// Added to the variance before its square root is taken.
   double eps = 1e-5;
 };
 

@@ -10,11 +10,15 @@ namespace tinytensor {
 
 /// The options of `max_pool2d`.
 struct MaxPool2dOptions {
+  /// The window's size. It must be given.
   Pair kernel_size{};
   /// Left at 0, it is the kernel size.
   Pair stride{};
+  /// Rows and columns on each side of the input, which count as minus infinity.
   Pair padding = 0;
+  /// The distance between a window's elements; 1 leaves no gaps.
   Pair dilation = 1;
+  /// Rounds the result's size up, so that the last window may overhang the input.
   bool ceil_mode = false;
 };
 

@@ -15,6 +15,7 @@ namespace tinytensor {
 struct PadOptions {
   /// "constant", "reflect", "replicate" or "circular".
   std::string mode = "constant";
+  /// What "constant" fills with. The other modes need it left at 0.
   double value = 0;
 };
 

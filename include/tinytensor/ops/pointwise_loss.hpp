@@ -104,6 +104,7 @@ auto l1_loss(const X& input, const Target& target, const LossOptions& options = 
 struct HuberLossOptions {
   /// "none", "mean" or "sum".
   std::string reduction = "mean";
+  /// The size of difference at which the loss turns from quadratic to linear. It must be positive.
   double delta = 1;
 };
 

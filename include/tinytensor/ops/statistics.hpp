@@ -16,6 +16,7 @@ namespace tinytensor {
 struct VarOptions {
   /// The sum of squares is divided by the number of elements less this.
   double correction = 1;
+  /// Keeps each reduced dimension, with size 1.
   bool keepdim = false;
 };
 

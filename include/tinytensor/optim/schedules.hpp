@@ -39,6 +39,7 @@ class LRScheduler {
   /// Gives a group's rate for `step` from its current and its starting rate.
   using Rule = std::function<double(std::int64_t step, double current, double initial)>;
 
+  /// Applies the rule for step 0 at once.
   LRScheduler(Optimizer<T>& optimizer, Rule rule) : optimizer_(&optimizer), rule_(std::move(rule)) {
     move_to(0);
   }
@@ -90,7 +91,9 @@ class LRScheduler {
 
 /// The options of `StepLR`.
 struct StepLROptions {
+  /// The number of steps between two changes. It must be given.
   std::int64_t step_size = 0;
+  /// The factor of each change.
   double gamma = 0.1;
 };
 
@@ -98,6 +101,7 @@ struct StepLROptions {
 template <Floating T = float>
 class StepLR : public LRScheduler<T> {
  public:
+  /// Leaves the rates as they are until step `step_size`.
   StepLR(Optimizer<T>& optimizer, StepLROptions options)
       : LRScheduler<T>(optimizer, rule(options)) {}
 
@@ -113,7 +117,9 @@ class StepLR : public LRScheduler<T> {
 
 /// The options of `CosineAnnealingLR`.
 struct CosineAnnealingLROptions {
+  /// The number of steps from the starting rate to the lowest. It must be given.
   std::int64_t T_max = 0;
+  /// The lowest rate, the same for every group.
   double eta_min = 0;
 };
 
@@ -121,6 +127,7 @@ struct CosineAnnealingLROptions {
 template <Floating T = float>
 class CosineAnnealingLR : public LRScheduler<T> {
  public:
+  /// Starts at the top of the wave, with the rates as they are.
   CosineAnnealingLR(Optimizer<T>& optimizer, CosineAnnealingLROptions options)
       : LRScheduler<T>(optimizer, rule(options)) {}
 
@@ -144,8 +151,11 @@ class CosineAnnealingLR : public LRScheduler<T> {
 
 /// The options of `LinearLR`.
 struct LinearLROptions {
+  /// The factor at step 0: above 0, and at most 1.
   double start_factor = 1.0 / 3;
+  /// The factor from step `total_iters` on: from 0 to 1.
   double end_factor = 1;
+  /// The number of steps from one factor to the other.
   std::int64_t total_iters = 5;
 };
 
@@ -153,6 +163,7 @@ struct LinearLROptions {
 template <Floating T = float>
 class LinearLR : public LRScheduler<T> {
  public:
+  /// Multiplies the rates by `start_factor` at once.
   explicit LinearLR(Optimizer<T>& optimizer, LinearLROptions options = {})
       : LRScheduler<T>(optimizer, rule(options)) {}
 
@@ -176,6 +187,7 @@ class LinearLR : public LRScheduler<T> {
 template <Floating T = float>
 class LambdaLR : public LRScheduler<T> {
  public:
+  /// Applies `factor(0)` at once. The function is not part of `state_dict()`.
   LambdaLR(Optimizer<T>& optimizer, std::function<double(std::int64_t)> factor)
       : LRScheduler<T>(optimizer, [factor = std::move(factor)](std::int64_t step, double /*now*/,
                                                                double initial) {
@@ -188,6 +200,8 @@ class LambdaLR : public LRScheduler<T> {
 template <Floating T = float>
 class SequentialLR : public LRScheduler<T> {
  public:
+  /// Copies the schedules, which must be this optimizer's. The milestones are the steps at which
+  /// the second and later ones take over, in rising order.
   SequentialLR(Optimizer<T>& optimizer,
                const std::vector<LRScheduler<std::type_identity_t<T>>>& schedules,
                const std::vector<std::int64_t>& milestones)
