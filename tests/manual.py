@@ -1,6 +1,10 @@
-"""Reads the code blocks of the README and docs/, and puts them into their context."""
+"""Reads the code blocks of the README and docs/, and puts them into their context.
+
+python tests/manual.py NAME.cpp.in FOLDER writes FOLDER/NAME.cpp.
+"""
 
 import re
+import sys
 import textwrap
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +15,8 @@ CONTEXTS = SOURCE / "tests/samples"
 FENCE = re.compile(r"^ *```(\S*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 PLACE = re.compile(r"^ *// sample ([\w-]+): (.+)$", re.MULTILINE)
 INCLUDE = re.compile(r"^#include .*$", re.MULTILINE)
+# Only nvcc reads a kernel launch, so it becomes a call of the context's `launch`.
+LAUNCH = re.compile(r"(\w+)<<<(.+?)>>>\(")
 
 
 class Block(NamedTuple):
@@ -42,10 +48,14 @@ def fill(name, folder):
         block = find(*place.groups())
         includes.extend(INCLUDE.findall(block.code))
         resume = place.string.count("\n", 0, place.end()) + 2
-        code = INCLUDE.sub("", block.code)
+        code = LAUNCH.sub(r"launch(\1, \2, ", INCLUDE.sub("", block.code))
         return f'#line {block.line} "{block.page.name}"\n{code}#line {resume} "{name}"'
 
     text = PLACE.sub(sample, (CONTEXTS / name).read_text())
     source = folder / Path(name).stem
     source.write_text("\n".join([*includes, f'#line 1 "{name}"', text]))
     return source
+
+
+if __name__ == "__main__":
+    fill(sys.argv[1], Path(sys.argv[2]))

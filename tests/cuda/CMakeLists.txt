@@ -57,6 +57,18 @@ endif()
 add_executable(device_scenarios scenarios.cpp)
 link_for_device(scenarios tinytensor_unoptimized)
 
+if(TINYTENSOR_DEVICE_TESTS STREQUAL "simulator" AND TINYTENSOR_PYTHON)
+  set(manual ${PROJECT_SOURCE_DIR}/tests/manual.py)
+  add_custom_command(OUTPUT cuda.cpp
+    COMMAND ${TINYTENSOR_PYTHON} ${manual} cuda.cpp.in ${CMAKE_CURRENT_BINARY_DIR}
+    DEPENDS ${manual} ${PROJECT_SOURCE_DIR}/tests/samples/cuda.cpp.in
+            ${PROJECT_SOURCE_DIR}/docs/cuda.md
+    VERBATIM)
+  add_executable(device_samples ${CMAKE_CURRENT_BINARY_DIR}/cuda.cpp)
+  target_include_directories(device_samples PRIVATE simulator)
+  link_for_device(samples tinytensor_unoptimized)
+endif()
+
 foreach(workload tiny mlp convnet resnet20 gpt)
   add_executable(device_bench_${workload} ${PROJECT_SOURCE_DIR}/benchmarks/${workload}.cpp)
   target_compile_definitions(device_bench_${workload} PRIVATE BENCH_ON_GPU)

@@ -3,6 +3,8 @@
 import pytest
 import tinytensor_check
 
+from tests.python.test_op_cases import assert_all_pass
+
 
 @pytest.mark.parametrize("name", ["divisors", "grids", "walks", "teams"])
 def test_launch_arithmetic(run_program, name):
@@ -15,6 +17,11 @@ def test_device_and_shared_memory_start_as_nan(run_program):
 
 def test_a_training_step_never_waits_for_the_device(run_program):
     run_program("scenarios", "never_waits")
+
+
+def test_samples_of_the_manual_run(run_program, tmp_path):
+    run_program("samples", cwd=tmp_path)
+    assert_all_pass(tmp_path, 2)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,11 @@ from pathlib import Path
 
 import manual
 import pytest
+import torch
 from header_graph import includes, reached_from
+from safetensors.torch import load_file, save_file
+from torch.nn import functional as F
+from torch.testing import assert_close
 
 from scripts import mpi
 
@@ -171,29 +176,103 @@ def test_wheel_checks_the_sample(tmp_path):
     assert (sample / "report.html").stat().st_size > 0
 
 
-def test_samples_of_the_manual_run(tmp_path, tool, eigen):
-    source = manual.fill("pages.cpp.in", tmp_path)
-    flags = ["-std=c++20", "-O0", "-I", SOURCE / "include", "-isystem", eigen]
-    call(tool("clang++"), *flags, source, "-pthread", "-lz", cwd=tmp_path)
-    (tmp_path / "fashion-mnist").symlink_to(SAMPLE)
-    printed = call(tmp_path / "a.out", cwd=tmp_path).stdout
-    assert manual.find("training", "trainable", language="").code in printed
-    for name in ["out/step.py", "monitor.csv", "monitor.svg", "y.safetensors"]:
-        assert (tmp_path / name).exists()
-    check = call(sys.executable, tmp_path / "generated/test.py")
+@pytest.fixture
+def build_samples(tmp_path, tool, eigen):
+    """Compiles a context of tests/samples with the manual's code in it, and gives the program."""
+
+    def build(context, *options):
+        flags = ["-std=c++20", "-O0", "-I", SOURCE / "include", "-isystem", eigen, "-pthread"]
+        call(tool("clang++"), *flags, manual.fill(context, tmp_path), *options, cwd=tmp_path)
+        return tmp_path / "a.out"
+
+    return build
+
+
+def assert_script_passes(folder):
+    check = call(sys.executable, folder / "generated/test.py")
     assert check.stdout.splitlines()[-1] == "TEST PASSED"
 
 
-def test_onnx_and_mpi_samples_are_well_typed(tmp_path, tool, eigen, missing):
-    """Running them would compile every ONNX operator, and the exchange, a second time."""
-    if not mpi.installed():
-        missing(f"the samples need {mpi.ADVICE}")
-    flags = [tool("clang++"), "-std=c++20", "-I", SOURCE / "include", "-isystem", eigen]
-    flags += [f"-isystem{folder}" for folder in mpi.include_folders()]
+def test_samples_of_the_manual_run(tmp_path, build_samples):
+    program = build_samples("pages.cpp.in", "-lz")
+    (tmp_path / "fashion-mnist").symlink_to(SAMPLE)
+    printed = call(program, cwd=tmp_path).stdout
+    assert manual.find("training", "trainable", language="").code in printed
+    for name in ["out/step.py", "monitor.csv", "monitor.svg", "y.safetensors"]:
+        assert (tmp_path / name).exists()
+    assert_script_passes(tmp_path)
+
+
+def test_onnx_samples_run_and_fine_tune_as_pytorch_does(tmp_path, build_samples, tool, missing):
     probe = ["-E", "-include", "protozero/version.hpp", "-x", "c++", os.devnull]
-    if call(*flags, *probe, check=False).returncode != 0:
+    if call(tool("clang++"), *probe, check=False).returncode != 0:
         missing("the samples need protozero (Debian's libprotozero-dev)")
-    call(*flags, "-fsyntax-only", manual.fill("optional.cpp.in", tmp_path))
+    # Here, because without onnx the import skips its importer.
+    from tests.python.onnx_jobs import helper, model_of, onnx
+
+    torch.manual_seed(0)
+    weights = {"w1": torch.randn(4, 5), "b1": torch.randn(5), "w2": torch.randn(5, 3)}
+    image, images, labels = torch.randn(1, 4), torch.randn(6, 4), torch.randint(3, (6,))
+    save_file({"image": image, "images": images, "labels": labels}, tmp_path / "data.safetensors")
+    nodes = [
+        helper.make_node("MatMul", ["input", "w1"], ["product"]),
+        helper.make_node("Add", ["product", "b1"], ["/layer1/Add_output_0"]),
+        helper.make_node("Tanh", ["/layer1/Add_output_0"], ["active"]),
+        helper.make_node("MatMul", ["active", "w2"], ["output"]),
+    ]
+    stored = {name: weight.numpy() for name, weight in weights.items()}
+    model = model_of(nodes, {"input": image.numpy()}, ["output"], stored)
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
+    onnx.save(model, tmp_path / "model.onnx")
+
+    call(build_samples("onnx.cpp.in"), cwd=tmp_path)
+
+    def forward(x):
+        product = x @ weights["w1"]
+        hidden = product + weights["b1"]
+        values = [product, hidden, hidden.tanh(), hidden.tanh() @ weights["w2"]]
+        return {node.output[0]: value for node, value in zip(nodes, values, strict=True)}
+
+    expected = forward(image)
+    assert_close(load_file(tmp_path / "all.safetensors"), expected)
+    seen = {"output": expected["output"], "hidden": expected["/layer1/Add_output_0"]}
+    assert_close(load_file(tmp_path / "seen.safetensors"), seen)
+
+    optimizer = torch.optim.AdamW([weight.requires_grad_() for weight in weights.values()], lr=1e-4)
+    F.cross_entropy(forward(images)["output"], labels).backward()
+    optimizer.step()
+    # A hundredth of the step, which moves each weight by about the learning rate.
+    assert_close(load_file(tmp_path / "tuned.safetensors"), weights, rtol=0, atol=1e-6)
+    assert_script_passes(tmp_path)
+
+
+def test_mpi_sample_on_two_ranks_follows_pytorch(tmp_path, build_samples, missing):
+    if not mpi.installed():
+        missing(f"the sample needs {mpi.ADVICE}")
+    torch.manual_seed(0)
+    # The ranks cut the last batch into two rows and one, which only their weights even out.
+    rows = 2 * 128 + 3
+    x, labels = torch.randn(rows, 8), torch.randint(3, (rows,))
+    save_file({"x": x, "labels": labels}, tmp_path / "data.safetensors")
+
+    mpi_flags = shlex.split(call("mpicxx", "-show").stdout)[1:]
+    program = build_samples("distributed.cpp.in", *mpi_flags)
+    environment = {**os.environ, **mpi.LOCAL_SETTINGS}
+    call(*mpi.launcher(2), "--timeout", "200", program, cwd=tmp_path, env=environment)
+
+    first, second = (load_file(tmp_path / f"rank{rank}.safetensors") for rank in range(2))
+    assert not torch.equal(first["first_weight"], second["first_weight"])
+    assert torch.equal(first["weight"], second["weight"])
+
+    weight, bias = first["first_weight"].requires_grad_(), first["first_bias"].requires_grad_()
+    optimizer = torch.optim.AdamW([weight, bias], lr=1e-3)
+    for batch in first["order"].split(128):
+        optimizer.zero_grad()
+        F.cross_entropy(F.linear(x[batch], weight, bias), labels[batch]).backward()
+        optimizer.step()
+    assert_close(second["last_gradient"], weight.grad)
+    checkpoint = load_file(tmp_path / "run.safetensors")
+    assert_close([checkpoint["model.weight"], checkpoint["model.bias"]], [weight, bias])
 
 
 @pytest.fixture(scope="session")

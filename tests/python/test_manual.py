@@ -5,10 +5,9 @@ import re
 import manual
 import pytest
 
-# The blocks that tests/packaging does not compile from the page, and what covers them.
+# The blocks that no context in tests/samples takes from the page, and what covers them.
 ELSEWHERE = {
     ("README", "int main()"): "it is examples/two_layer.cpp, which test_plain_gcc_command runs",
-    ("cuda", "<<<"): "device code; tests/cuda runs its full form, examples/cuda_kernel.cu",
     ("ops", "struct Softsign"): "library code; test_op_cases.py runs the ops of this form",
     ("ops", "X(softsign"): "a row of the library's list of ops, which every program compiles",
     ("ops", "table.unary"): "a row of the table that test_op_cases.py runs",
@@ -19,7 +18,7 @@ def test_every_sample_has_a_place():
     places = list(ELSEWHERE)
     for context in manual.CONTEXTS.glob("*.in"):
         places += manual.PLACE.findall(context.read_text())
-    assert sorted(manual.find(*place) for place in places) == sorted(manual.blocks())
+    assert {manual.find(*place) for place in places} == set(manual.blocks())
 
 
 def test_readme_shows_the_example():
