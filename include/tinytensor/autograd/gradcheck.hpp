@@ -16,7 +16,9 @@ namespace tinytensor {
 struct GradcheckOptions {
   /// The step of the central differences.
   double eps = 1e-6;
+  /// The error that any derivative may have.
   double atol = 1e-5;
+  /// The error allowed on top of `atol`, as a share of the central difference.
   double rtol = 1e-3;
   /// If false, a mismatch returns false instead.
   bool raise_exception = true;

@@ -41,7 +41,9 @@
 
 namespace tinytensor {
 
-/// Every op that can stand in a graph. The numbers are not stable: store the name.
+/// Every op that can stand in a graph, named as its function. `leaf` is a value that no op made,
+/// `custom` a CustomOp, and `fused_gradient` a kernel's gradient that has no derivative in turn.
+/// The numbers are not stable: store the name.
 enum class OpType : std::uint8_t {
 #define TINYTENSOR_TAG(name, ...) name,
   TINYTENSOR_OP_TYPES(TINYTENSOR_TAG)

@@ -60,13 +60,21 @@ class Variable {
   /// Indices and masks have no gradient to lose, so they convert freely.
   operator Tensor<T>() const requires(!Floating<T>) { return value(); }
 
+  /// The size of each dimension.
   [[nodiscard]] Shape shape() const { return node().value.shape; }
+  /// The number of dimensions.
   [[nodiscard]] int dim() const { return node().value.shape.rank(); }
+  /// One dimension's size; a negative one counts from the end.
   [[nodiscard]] std::int64_t size(std::int64_t dim) const { return node().value.shape[dim]; }
+  /// The number of elements.
   [[nodiscard]] std::int64_t numel() const { return node().value.numel(); }
+  /// Where the elements are.
   [[nodiscard]] Device device() const { return node().value.device(); }
+  /// The only element.
   [[nodiscard]] T item() const { return value().item(); }
+  /// One element; a negative index counts from the end.
   [[nodiscard]] T at(const Shape& index) const { return value().at(index); }
+  /// The elements in row-major order.
   [[nodiscard]] std::vector<T> to_vector() const { return value().to_vector(); }
 
   /// The op that made this value.

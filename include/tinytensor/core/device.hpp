@@ -37,11 +37,13 @@ class Device {
   /// The GPU's number, or -1 for the CPU.
   [[nodiscard]] constexpr int index() const { return index_; }
 
+  /// Whether both are the host, or the same GPU.
   friend bool operator==(Device, Device) = default;
   /// "cpu", or "cuda:0" and so on.
   friend std::string to_string(Device device) {
     return device.is_cpu() ? "cpu" : detail::text("cuda:", device.index_);
   }
+  /// Prints `to_string(device)`.
   friend std::ostream& operator<<(std::ostream& out, Device device) {
     return out << to_string(device);
   }

@@ -24,9 +24,12 @@ inline RandomStream draw(Generator& generator, Index count);
 /// A source of random numbers. Its whole state is `seed()` and `offset()`.
 class Generator {
  public:
+  /// The sequence of `seed`, as it stands after `offset` draws.
   explicit Generator(std::uint64_t seed = 0, std::uint64_t offset = 0)
       : seed_(seed), offset_(offset) {}
+  /// A copy draws the same numbers as the original, and does not advance it.
   Generator(const Generator& other) : Generator(other.seed(), other.offset()) {}
+  /// Takes the other's seed and offset, as when restoring a saved state.
   Generator& operator=(const Generator& other) {
     seed_ = other.seed();
     offset_ = other.offset();

@@ -21,21 +21,29 @@ inline constexpr int max_rank = 8;
 /// A tensor's sizes or strides. An index may be negative, to count from the end.
 class Shape {
  public:
+  /// The type of one size.
   using value_type = std::int64_t;
 
   Shape() = default;
+  /// From a list of at most `max_rank` sizes, outermost first.
   Shape(std::initializer_list<std::int64_t> sizes) { extend(sizes.begin(), sizes.end()); }
   Shape(const std::vector<std::int64_t>& sizes) {
     extend(sizes.data(), sizes.data() + sizes.size());
   }
 
-  /// The number of dimensions; `size()` is the same, for use as a container.
+  /// The number of dimensions.
   [[nodiscard]] int rank() const { return rank_; }
+  /// `rank()`, for use as a container. The number of elements is `numel()`.
   [[nodiscard]] std::size_t size() const { return static_cast<std::size_t>(rank_); }
+  /// Whether there are no dimensions, as for a scalar.
   [[nodiscard]] bool empty() const { return rank_ == 0; }
+  /// Points at the first size.
   [[nodiscard]] const std::int64_t* begin() const { return sizes_.data(); }
+  /// Points past the last size.
   [[nodiscard]] const std::int64_t* end() const { return sizes_.data() + rank_; }
+  /// Points at the first size, which may be changed.
   [[nodiscard]] std::int64_t* begin() { return sizes_.data(); }
+  /// Points past the last size.
   [[nodiscard]] std::int64_t* end() { return sizes_.data() + rank_; }
   /// One size. A negative index counts from the end.
   std::int64_t operator[](std::int64_t index) const { return sizes_[position(index)]; }
@@ -54,6 +62,7 @@ class Shape {
     sizes_[static_cast<std::size_t>(rank_++)] = size;
   }
 
+  /// Whether the ranks and all the sizes are equal.
   friend bool operator==(const Shape& a, const Shape& b) {
     // Unused entries are always zero.
     return a.rank_ == b.rank_ && a.sizes_ == b.sizes_;
@@ -69,6 +78,7 @@ class Shape {
     return out + "]";
   }
 
+  /// Prints `to_string(shape)`.
   friend std::ostream& operator<<(std::ostream& out, const Shape& shape) {
     return out << to_string(shape);
   }
@@ -103,7 +113,9 @@ class Dims : public Shape {
  public:
   using Shape::Shape;
   Dims() = default;
+  /// Takes a Shape's numbers as dimensions.
   Dims(const Shape& dims) : Shape(dims) {}
+  /// One dimension. A bool is refused, since it would be a misplaced `keepdim`.
   template <std::integral Integer>
   requires(!std::same_as<Integer, bool>) Dims(Integer dim)
       : Shape{static_cast<std::int64_t>(dim)} {}
@@ -112,16 +124,22 @@ class Dims : public Shape {
 /// A height and a width; one number stands for both.
 struct Pair {
   constexpr Pair() = default;
+  /// The same number for the height and the width.
   constexpr Pair(std::int64_t both) : height(both), width(both) {}
+  /// The height, and then the width.
   constexpr Pair(std::int64_t rows, std::int64_t columns) : height(rows), width(columns) {}
 
+  /// Whether both numbers are equal.
   friend bool operator==(const Pair&, const Pair&) = default;
+  /// "3" if the two are equal, and otherwise for example "(3, 5)".
   friend std::string to_string(const Pair& pair) {
     return pair.height == pair.width ? detail::text(pair.height)
                                      : detail::text('(', pair.height, ", ", pair.width, ')');
   }
 
+  /// Along the last dimension but one.
   std::int64_t height = 0;
+  /// Along the last dimension.
   std::int64_t width = 0;
 };
 

@@ -150,6 +150,7 @@ X gelu(const X& input, const GeluOptions& options = {}) {
 
 /// The options of `leaky_relu`.
 struct LeakyReluOptions {
+  /// The factor for inputs below zero.
   double negative_slope = 0.01;
 };
 
@@ -167,7 +168,9 @@ X leaky_relu(const X& input, Scalar auto negative_slope) {
 
 /// The options of `softplus`.
 struct SoftplusOptions {
+  /// The larger it is, the closer the curve comes to `relu`.
   double beta = 1;
+  /// Where `beta * input` is above this, the result is the input, so that nothing overflows.
   double threshold = 20;
 };
 

@@ -13,8 +13,11 @@ namespace tinytensor {
 
 /// The options of `batch_norm`.
 struct BatchNormOptions {
+  /// Normalises by the batch's statistics, and updates the running ones.
   bool training = false;
+  /// The batch's share in the new running statistics.
   double momentum = 0.1;
+  /// Added to the variance before its square root is taken.
   double eps = 1e-5;
 };
 

@@ -17,25 +17,33 @@ namespace tinytensor {
 /// A convolution's padding: a `Pair`, "valid" for none, or "same" to keep the input's size.
 struct Padding : Pair {
   using Pair::Pair;
+  /// Rows and columns of zeros on each side.
   Padding(Pair sizes = {}) : Pair(sizes) {}
+  /// "valid" or "same"; any other name throws.
   Padding(const std::convertible_to<std::string_view> auto& name)
       : same(std::string_view(name) == "same") {
     detail::check(same || std::string_view(name) == "valid", "padding is \"", name,
                   R"(", but must be a size, "valid" or "same")");
   }
 
+  /// "same", or else the sizes.
   friend std::string to_string(const Padding& padding) {
     return padding.same ? "same" : to_string(Pair(padding));
   }
 
+  /// Whether the sizes are left for the convolution to work out. That needs a stride of 1.
   bool same = false;
 };
 
 /// The options of `conv2d`.
 struct Conv2dOptions {
+  /// How far the window moves from one result to the next.
   Pair stride = 1;
+  /// Sizes, "valid" or "same".
   Padding padding = 0;
+  /// The distance between the elements that the kernel reads; 1 leaves no gaps.
   Pair dilation = 1;
+  /// Cuts the input and output channels into this many groups, which do not mix.
   std::int64_t groups = 1;
 };
 

@@ -14,6 +14,7 @@ template <Floating T = float>
 struct NllLossOptions {
   /// One for each class, or undefined.
   Tensor<T> weight{};
+  /// Targets with this label add nothing to the loss, and do not count in its mean.
   std::int64_t ignore_index = -100;
   /// "none", "mean" or "sum".
   std::string reduction = "mean";
@@ -24,9 +25,11 @@ template <Floating T = float>
 struct CrossEntropyOptions {
   /// One for each class, or undefined.
   Tensor<T> weight{};
+  /// Targets with this label add nothing to the loss, and do not count in its mean.
   std::int64_t ignore_index = -100;
   /// "none", "mean" or "sum".
   std::string reduction = "mean";
+  /// The share of the target, from 0 to 1, that is spread evenly over all classes.
   double label_smoothing = 0;
 };
 

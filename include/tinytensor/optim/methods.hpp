@@ -19,31 +19,49 @@ namespace optim {
 
 /// The options of `SGD`.
 struct SGDOptions {
+  /// The learning rate.
   double lr = 1e-3;
+  /// The share of the velocity that is kept at each step. With 0 none is stored.
   double momentum = 0;
+  /// The share of each gradient but the first that is left out of the velocity.
   double dampening = 0;
+  /// Adds this multiple of the weights to the gradient.
   double weight_decay = 0;
+  /// Steps by `grad + momentum * velocity`. It needs a momentum, and no dampening.
   bool nesterov = false;
+  /// Climbs the gradient instead of descending it.
   bool maximize = false;
 };
 
 /// The options of `Adam`.
 struct AdamOptions {
+  /// The learning rate.
   double lr = 1e-3;
+  /// How much the running means of the gradient and of its square keep at each step.
   std::pair<double, double> betas = {0.9, 0.999};
+  /// Added to the root of the mean square before dividing by it.
   double eps = 1e-8;
+  /// Adds this multiple of the weights to the gradient.
   double weight_decay = 0;
+  /// Divides by the largest mean square so far, not by the current one.
   bool amsgrad = false;
+  /// Climbs the gradient instead of descending it.
   bool maximize = false;
 };
 
 /// The options of `AdamW`.
 struct AdamWOptions {
+  /// The learning rate.
   double lr = 1e-3;
+  /// How much the running means of the gradient and of its square keep at each step.
   std::pair<double, double> betas = {0.9, 0.999};
+  /// Added to the root of the mean square before dividing by it.
   double eps = 1e-8;
+  /// Each step multiplies the weights by `1 - lr * weight_decay`.
   double weight_decay = 1e-2;
+  /// Divides by the largest mean square so far, not by the current one.
   bool amsgrad = false;
+  /// Climbs the gradient instead of descending it.
   bool maximize = false;
 };
 

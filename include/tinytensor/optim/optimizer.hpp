@@ -58,7 +58,9 @@ namespace optim {
 /// What an optimizer's rule works on. The tensors are dense and have the same strides.
 template <Floating T>
 struct Update {
+  /// The parameter's elements, which the rule changes in place.
   Tensor<T> value;
+  /// The gradient, which the rule only reads.
   Tensor<T> grad;
   /// The optimizer's memory for this parameter, in PyTorch's order. It starts at zero.
   std::span<const Tensor<T>> state;
@@ -320,8 +322,10 @@ struct Method;
 template <Floating T, class Settings>
 class Grouped : public optim::Optimizer<T> {
  public:
+  /// The options that each group of parameters has.
   using Options = Settings;
 
+  /// The parameters and options become group 0.
   explicit Grouped(const std::vector<Variable<T>>& parameters, const Options& options = {}) {
     add_param_group(parameters, options);
   }
