@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "expect.hpp"
+#include "settings.hpp"
 
 namespace tt = tinytensor;
 namespace detail = tinytensor::detail;
@@ -24,16 +25,6 @@ std::string printed(const auto& value) {
   out << value;
   return out.str();
 }
-
-/// Puts the instruction set and the thread count back when a test ends.
-struct Settings {
-  detail::Isa isa = detail::active_isa();
-  int threads = tt::get_num_threads();
-  ~Settings() {
-    detail::active_isa() = isa;
-    tt::set_num_threads(threads);
-  }
-};
 
 /// The largest error in units in the last place, over floats from all of the format's range.
 double worst_ulps(tt::Tensor<float> (*ours)(const tt::Tensor<float>&), double (*exact)(double)) {

@@ -44,21 +44,40 @@ class Axis {
   [[nodiscard]] bool steps_by(Index stride) const {
     return levels_[0].stride == stride && levels_[1].size == 1;
   }
+  /// Whether each odd element follows the one before it in memory, and the last one is odd.
+  [[nodiscard]] bool has_pairs() const {
+    return levels_[0].stride == 1 && levels_[0].size % 2 == 0;
+  }
+  /// The first of each pair.
+  [[nodiscard]] Axis halved() const {
+    Axis firsts = *this;
+    firsts.size_ /= 2;
+    firsts.levels_[0] = {levels_[0].size / 2, 2};
+    return firsts;
+  }
 
   /// Writes the offsets of `count` elements, from element `begin` on.
   TINYTENSOR_NOINLINE void list(Index begin, Index count, Index* offsets) const {
+    std::array<Index, 4> position{};
+    Index start = 0;
+    for (std::size_t d = 0; begin > 0; begin /= levels_[d++].size) {
+      position[d] = begin % levels_[d].size;
+      if (d > 0) start += position[d] * levels_[d].stride;
+    }
     const Level inner = levels_[0];
-    Index run = begin == 0 ? 0 : begin / inner.size;
-    for (Index i = begin - run * inner.size; count > 0; i = 0, ++run) {
-      Index start = i * inner.stride;
-      for (Index rest = run, d = 1; rest > 0; rest /= levels_[d++].size) {
-        start += rest % levels_[d].size * levels_[d].stride;
-      }
+    for (Index i = position[0];; i = 0) {
       const Index length = std::min(inner.size - i, count);
+      Index offset = start + i * inner.stride;
 #pragma GCC unroll 4
-      for (Index k = 0; k < length; ++k, start += inner.stride) offsets[k] = start;
+      for (Index k = 0; k < length; ++k, offset += inner.stride) offsets[k] = offset;
       offsets += length;
       count -= length;
+      if (count == 0) return;
+      std::size_t d = 1;
+      for (; ++position[d] == levels_[d].size; position[d++] = 0) {
+        start -= (levels_[d].size - 1) * levels_[d].stride;
+      }
+      start += levels_[d].stride;
     }
   }
 

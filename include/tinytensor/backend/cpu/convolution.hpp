@@ -84,15 +84,19 @@ inline Axis window_elements(const ConvolutionShape& shape, Index block, Pair dil
 
 /// The most channels whose taps fit one block of a product's depth. Their weights are neighbours in
 /// memory, and so are quick to pack.
-inline Index channel_block(const ConvolutionShape& shape) {
+template <class T>
+Index channel_block(const ConvolutionShape& shape) {
   const Index channels = shape.in_channels / shape.groups;
-  for (Index block = std::min(channels, most_depth / shape.taps()); block >= 4; --block) {
+  const Tiles<T> tiles = active_tiles<T>();
+  const Index depth = tiles.can_pair(shape.out_channels / shape.groups) ? most_depth : tiles.depth;
+  for (Index block = std::min(channels, depth / shape.taps()); block >= 4; --block) {
     if (channels % block == 0) return shape.taps() == 1 ? channels : block;
   }
   return channels;
 }
 
-/// Calls `visit(first, count, images)` for runs of images `begin` to `end - 1`, padded.
+/// Calls `visit(first, count, images, upcoming)` for runs of images `begin` to `end - 1`, padded.
+/// `upcoming` is the next run.
 template <class T, class Visit>
 void for_each_run(const ConvolutionShape& shape, const Images<T>& input, Index begin, Index end,
                   Visit visit) {
@@ -104,9 +108,11 @@ void for_each_run(const ConvolutionShape& shape, const Images<T>& input, Index b
   for (Index first = begin; first < end; first += step) {
     const Index count = std::min(step, end - first);
     const T* const images = input.data + first * input.strides[0];
+    const Index upcoming = std::min(step, end - first - count) * input.strides[0];
     if (padded) padded->read(images, input.strides, count);
     visit(first, count,
-          padded ? Images<T>{padded->data(), padded->strides()} : Images<T>{images, input.strides});
+          padded ? Images<T>{padded->data(), padded->strides()} : Images<T>{images, input.strides},
+          Lookahead(upcoming > 0 ? images + count * input.strides[0] : images, upcoming));
   }
 }
 
@@ -117,23 +123,26 @@ void run_on_cpu(const Convolution<T>& job) {
   const Index ins = shape.in_channels / shape.groups;
   const Index outs = shape.out_channels / shape.groups;
   const Shape& weight_strides = job.weight.strides;
-  const Index block = channel_block(shape);
+  const Index block = channel_block<T>(shape);
   parallel_for(shape.batch, cost_per_image(shape), [&](Index begin, Index end) {
-    for_each_run(shape, job.input, begin, end, [&](Index first, Index count, const Images<T>& in) {
-      T* const output = job.output + first * shape.output_pixels() * shape.out_channels;
-      for (Index group = 0; group < shape.groups; ++group) {
-        multiply<T>({.a = in.data + group * ins * in.strides[1],
-                     .a_rows = window_starts(shape, count, in.strides),
-                     .a_depth = window_elements(shape, block, shape.dilation, in.strides),
-                     .b = job.weight.data + group * outs * weight_strides[0],
-                     .b_depth = window_elements(shape, block, 1, weight_strides),
-                     .b_columns = {outs, weight_strides[0]},
-                     .c = output + group * outs,
-                     .c_rows = {count * shape.output_pixels(), shape.out_channels},
-                     .bias = job.bias == nullptr ? nullptr : job.bias + group * outs,
-                     .depth_unit = block < ins ? block * shape.taps() : 1});
-      }
-    });
+    for_each_run(
+        shape, job.input, begin, end,
+        [&](Index first, Index count, const Images<T>& in, const Lookahead& upcoming) {
+          T* const output = job.output + first * shape.output_pixels() * shape.out_channels;
+          for (Index group = 0; group < shape.groups; ++group) {
+            multiply<T>({.a = in.data + group * ins * in.strides[1],
+                         .a_rows = window_starts(shape, count, in.strides),
+                         .a_depth = window_elements(shape, block, shape.dilation, in.strides),
+                         .b = job.weight.data + group * outs * weight_strides[0],
+                         .b_depth = window_elements(shape, block, 1, weight_strides),
+                         .b_columns = {outs, weight_strides[0]},
+                         .c = output + group * outs,
+                         .c_rows = {count * shape.output_pixels(), shape.out_channels},
+                         .bias = job.bias == nullptr ? nullptr : job.bias + group * outs,
+                         .depth_unit = block < ins ? block * shape.taps() : 1,
+                         .upcoming = upcoming});
+          }
+        });
   });
 }
 
@@ -153,20 +162,23 @@ void run_on_cpu(const ConvolutionWeightGradient<T>& job) {
     T* const sum = part == 0 ? job.weight : others.data() + (part - 1) * size;
     const Index begin = shape.batch * part / parts;
     const Index end = shape.batch * (part + 1) / parts;
-    for_each_run(shape, job.input, begin, end, [&](Index first, Index count, const Images<T>& in) {
-      const T* const output = job.output + first * shape.output_pixels() * shape.out_channels;
-      for (Index group = 0; group < shape.groups; ++group) {
-        multiply<T>({.a = in.data + group * ins * in.strides[1],
-                     .a_rows = window_elements(shape, ins, shape.dilation, in.strides),
-                     .a_depth = window_starts(shape, count, in.strides),
-                     .b = output + group * outs,
-                     .b_depth = {count * shape.output_pixels(), shape.out_channels},
-                     .b_columns = {outs, 1},
-                     .c = sum + group * outs,
-                     .c_rows = {shape.taps() * ins, shape.out_channels},
-                     .accumulate = first > begin});
-      }
-    });
+    for_each_run(shape, job.input, begin, end,
+                 [&](Index first, Index count, const Images<T>& in, const Lookahead& upcoming) {
+                   const T* const output =
+                       job.output + first * shape.output_pixels() * shape.out_channels;
+                   for (Index group = 0; group < shape.groups; ++group) {
+                     multiply<T>({.a = in.data + group * ins * in.strides[1],
+                                  .a_rows = window_elements(shape, ins, shape.dilation, in.strides),
+                                  .a_depth = window_starts(shape, count, in.strides),
+                                  .b = output + group * outs,
+                                  .b_depth = {count * shape.output_pixels(), shape.out_channels},
+                                  .b_columns = {outs, 1},
+                                  .c = sum + group * outs,
+                                  .c_rows = {shape.taps() * ins, shape.out_channels},
+                                  .accumulate = first > begin,
+                                  .upcoming = upcoming});
+                   }
+                 });
   });
   for (Index part = 1; part < parts; ++part) {
     const T* const sum = others.data() + (part - 1) * size;

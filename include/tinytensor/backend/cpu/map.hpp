@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "tinytensor/backend/cpu/isa.hpp"
+#include "tinytensor/backend/cpu/lookahead.hpp"
 #include "tinytensor/backend/cpu/math.hpp"
 #include "tinytensor/backend/cpu/threads.hpp"
 #include "tinytensor/backend/map.hpp"
@@ -124,6 +125,7 @@ void map_dense(const void* erased, T* out, const typename MapDriver<T>::Inputs& 
   const Function function = *static_cast<const Function*>(erased);
   vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
     for (Index i = 0; i < count; i += P::width) {
+      (prefetch_ahead(out + i), ..., prefetch_ahead(inputs[K] + i));
       P(function(P::load(inputs[K] + i)...)).store(out + i);
     }
   });

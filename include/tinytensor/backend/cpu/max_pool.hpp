@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "tinytensor/backend/cpu/isa.hpp"
+#include "tinytensor/backend/cpu/lookahead.hpp"
 #include "tinytensor/backend/cpu/threads.hpp"
 #include "tinytensor/backend/max_pool.hpp"
 
@@ -41,11 +42,13 @@ void max_pool_image(const Window window, Index channels, T* output, T* winner, c
           P best_tap = -1;
           bool first = true;
           for_each_tap(window, row, column, [&](Index tap, Index pixel) TINYTENSOR_INLINE_LAMBDA {
-            const P value = P::load(input + pixel * channels + c, channels - c);
+            const P value = load_streaming<P>(input + pixel * channels + c, channels - c);
             best_tap = first ? P(tap) : where(beats(value, best), tap, best_tap);
             best = maximum(value, best);
             first = false;
           });
+          prefetch_ahead(output + at + c);
+          prefetch_ahead(winner + at + c);
           best.store(output + at + c, channels - c);
           best_tap.store(winner + at + c, channels - c);
         }
@@ -61,8 +64,8 @@ void unpool_image(const Window window, Index channels, T* input, const T* winner
     for (Index row = 0, at = 0; row < window.output.height; ++row) {
       for (Index column = 0; column < window.output.width; ++column, at += channels) {
         for (Index c = 0; c < channels; c += P::width) {
-          const P gradient = P::load(output + at + c, channels - c);
-          const P best_tap = P::load(winner + at + c, channels - c);
+          const P gradient = load_streaming<P>(output + at + c, channels - c);
+          const P best_tap = load_streaming<P>(winner + at + c, channels - c);
           for_each_tap(window, row, column, [&](Index tap, Index pixel) TINYTENSOR_INLINE_LAMBDA {
             T* const sum = input + pixel * channels + c;
             (P::load(sum, channels - c) + where(best_tap == tap, gradient, 0))

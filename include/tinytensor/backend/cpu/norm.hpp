@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tinytensor/backend/cpu/lookahead.hpp"
 #include "tinytensor/backend/cpu/reduce.hpp"
 #include "tinytensor/backend/norm.hpp"
 
@@ -28,6 +29,15 @@ struct RowBlocks {
       for (Index block = begin; block < end; ++block) {
         body(block, block * height, block * height + rows_in(block));
       }
+    });
+  }
+
+  /// Calls `body(first row, end row)` once for each thread's blocks. A second pass that takes those
+  /// rows from last to first starts with what the first pass left in the cache.
+  template <class Body>
+  void for_each_share(const Body& body) const {
+    parallel_for(count, height * columns, [&](Index begin, Index end) {
+      body(begin * height, std::min(end * height, rows));
     });
   }
 };
@@ -71,9 +81,12 @@ TINYTENSOR_INLINE void sum_down_columns(T* sums, Index first, Index end, Index c
 
 /// Stores `value(column, lanes)` along a row.
 template <class P, class T, class Value>
-TINYTENSOR_INLINE void write_row(T* out, Index columns, const Value& value) {
+TINYTENSOR_INLINE void write_row(T* out, Index columns, Index direction, const Value& value) {
   Index c = 0;
-  for (; c + P::width <= columns; c += P::width) value(c, P::width).store(out + c);
+  for (; c + P::width <= columns; c += P::width) {
+    prefetch_ahead(out + c, direction);
+    value(c, P::width).store(out + c);
+  }
   if (c < columns) value(c, columns - c).store(out + c, columns - c);
 }
 
@@ -94,7 +107,7 @@ TINYTENSOR_INLINE void normalize_row(const RowNorm<T>& job, Index row) {
   const Index columns = job.columns;
   const auto count = static_cast<T>(columns);
   const auto in = [&](Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
-    return P::load(job.in + row * columns + c, lanes);
+    return load_streaming<P>(job.in + row * columns + c, lanes);
   };
   const T mean = job.centered ? sum_along_row<P>(columns, in) / count : T{0};
   const T squares = sum_along_row<P>(columns, [&](Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
@@ -103,7 +116,7 @@ TINYTENSOR_INLINE void normalize_row(const RowNorm<T>& job, Index row) {
   const T scale = 1 / std::sqrt(squares / count + static_cast<T>(job.eps));
   job.mean[row] = mean;
   job.scale[row] = scale;
-  write_row<P>(job.out + row * columns, columns,
+  write_row<P>(job.out + row * columns, columns, 1,
                [&](Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
                  return fma((in(c, lanes) - mean) * scale, load_or<P>(job.weight, c, lanes, 1),
                             load_or<P>(job.bias, c, lanes, 0));
@@ -129,18 +142,19 @@ TINYTENSOR_INLINE void row_input_gradient(const RowNormGradient<T>& job, Index r
   const T mean = job.mean[row];
   const T scale = job.scale[row];
   const auto y = [&](Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
-    return (P::load(job.in + start + c, lanes) - mean) * scale;
+    return (load_streaming<P>(job.in + start + c, lanes) - mean) * scale;
   };
   const auto g = [&](Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
-    return P::load(job.upstream + start + c, lanes) * load_or<P>(job.weight, c, lanes, 1);
+    return load_streaming<P>(job.upstream + start + c, lanes) * load_or<P>(job.weight, c, lanes, 1);
   };
   const auto both = [&](Index c, Index lanes)
                         TINYTENSOR_INLINE_LAMBDA { return g(c, lanes) * y(c, lanes); };
   const T level = job.centered ? sum_along_row<P>(columns, g) / count : T{0};
   const T slope = sum_along_row<P>(columns, both) / count;
-  write_row<P>(job.for_input + start, columns, [&](Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
-    return (g(c, lanes) - level - y(c, lanes) * slope) * scale;
-  });
+  write_row<P>(job.for_input + start, columns, 1,
+               [&](Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
+                 return (g(c, lanes) - level - y(c, lanes) * slope) * scale;
+               });
 }
 
 /// Each column's sum of the upstream gradient, and of its product with `factor(row, column,
@@ -149,7 +163,7 @@ template <class P, class T, class Factor>
 TINYTENSOR_INLINE void sum_upstream(T* plain, T* weighted, const NormGradient<T>& job, Index first,
                                     Index end, const Factor& factor) {
   const auto upstream = [&](Index row, Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
-    return P::load(job.upstream + row * job.columns + c, lanes);
+    return load_streaming<P>(job.upstream + row * job.columns + c, lanes);
   };
   sum_down_columns<P>(weighted, first, end, job.columns,
                       [&](Index row, Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
@@ -192,10 +206,10 @@ void measure_columns(const ColumnNorm<T>& job, const RowBlocks& blocks) {
     T* const means = partial.data() + 2 * block * columns;
     vectorized<T>([=, data = job.in]<class P>() TINYTENSOR_INLINE_LAMBDA {
       const auto in = [&](Index row, Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
-        return P::load(data + row * columns + c, lanes);
+        return load_streaming<P>(data + row * columns + c, lanes);
       };
       sum_down_columns<P>(means, first, end, columns, in);
-      write_row<P>(means, columns, [&](Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
+      write_row<P>(means, columns, 1, [&](Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
         return P::load(means + c, lanes) / (end - first);
       });
       sum_down_columns<P>(means + columns, first, end, columns,
@@ -233,13 +247,16 @@ void run_on_cpu(const ColumnNorm<T>& job) {
     job.scale[c] = static_cast<T>(1 / std::sqrt(job.variance[c] + job.eps));
     gain[c] = job.weight == nullptr ? job.scale[c] : job.scale[c] * job.weight[c];
   }
-  blocks.for_each([&](Index /*block*/, Index first, Index end) {
+  blocks.for_each_share([&](Index first, Index end) {
     vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
-      for (Index at = first * job.columns; at < end * job.columns; at += job.columns) {
-        write_row<P>(job.out + at, job.columns, [&](Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
-          return fma(P::load(job.in + at + c, lanes) - P::load(job.mean + c, lanes),
-                     P::load(gain + c, lanes), load_or<P>(job.bias, c, lanes, 0));
-        });
+      for (Index row = end; row-- > first;) {
+        const Index at = row * job.columns;
+        write_row<P>(
+            job.out + at, job.columns, -1, [&](Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
+              return fma(
+                  load_streaming<P>(job.in + at + c, lanes, -1) - P::load(job.mean + c, lanes),
+                  P::load(gain + c, lanes), load_or<P>(job.bias, c, lanes, 0));
+            });
       }
     });
   });
@@ -257,7 +274,7 @@ void sum_column_gradients(T* plain, T* weighted, const NormGradient<T>& job,
     vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
       sum_upstream<P>(plain_sums, weighted_sums, job, first, end,
                       [&](Index row, Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
-                        return P::load(job.in + row * job.columns + c, lanes) -
+                        return load_streaming<P>(job.in + row * job.columns + c, lanes) -
                                P::load(job.mean + c, lanes);
                       });
     });
@@ -285,14 +302,16 @@ void run_on_cpu(const ColumnNormGradient<T>& job) {
     gain[c] = job.weight == nullptr ? scale : scale * job.weight[c];
   }
   if (job.for_input == nullptr) return;
-  blocks.for_each([&](Index /*block*/, Index first, Index end) {
+  blocks.for_each_share([&](Index first, Index end) {
     vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
-      for (Index at = first * columns; at < end * columns; at += columns) {
+      for (Index row = end; row-- > first;) {
+        const Index at = row * columns;
         write_row<P>(
-            job.for_input + at, columns, [&](Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
-              P g = P::load(job.upstream + at + c, lanes);
+            job.for_input + at, columns, -1, [&](Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
+              P g = load_streaming<P>(job.upstream + at + c, lanes, -1);
               if (job.measured) {
-                const P distance = P::load(job.in + at + c, lanes) - P::load(job.mean + c, lanes);
+                const P distance =
+                    load_streaming<P>(job.in + at + c, lanes, -1) - P::load(job.mean + c, lanes);
                 g = g - P::load(level + c, lanes) - distance * P::load(slope + c, lanes);
               }
               return g * P::load(gain + c, lanes);

@@ -135,6 +135,13 @@ struct Pack {
     return pack;
   }
 
+  /// `from[0]` in the even lanes and `from[1]` in the odd ones.
+  TINYTENSOR_INLINE static Pack repeat_pair(const T* from) requires(sizeof(T) == 4) {
+    double both = 0;
+    __builtin_memcpy(&both, from, sizeof(both));
+    return of(reinterpret_cast<Vector>(Pack<double, Bytes>(both).v));
+  }
+
   /// Reads no more than `count` elements; the other lanes come from `rest`.
   TINYTENSOR_INLINE static Pack load(const T* from, std::int64_t count, Pack rest = 0) {
     if (count >= width) return load(from);
@@ -216,6 +223,20 @@ struct Pack {
   using Words = typename VectorOf<float, Bytes>::Type;
   static constexpr int words_per_lane = sizeof(T) / sizeof(float);
 };
+
+using Floats16 = Pack<float, 64>;
+
+/// Lanes 0 of `a` and of `b`, then lanes 2 of both, and so on.
+TINYTENSOR_INLINE Floats16 even_lanes(const Floats16& a, const Floats16& b) {
+  return Floats16::of(
+      __builtin_shufflevector(a.v, b.v, 0, 16, 2, 18, 4, 20, 6, 22, 8, 24, 10, 26, 12, 28, 14, 30));
+}
+
+/// Lanes 1 of `a` and of `b`, then lanes 3 of both, and so on.
+TINYTENSOR_INLINE Floats16 odd_lanes(const Floats16& a, const Floats16& b) {
+  return Floats16::of(
+      __builtin_shufflevector(a.v, b.v, 1, 17, 3, 19, 5, 21, 7, 23, 9, 25, 11, 27, 13, 29, 15, 31));
+}
 
 /// Combines the lanes of a pack into one number, by halves.
 template <class T, int Bytes, class Combine>

@@ -3,19 +3,14 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 
 #include "tinytensor/backend/cpu/axis.hpp"
+#include "tinytensor/backend/cpu/panels.hpp"
 #include "tinytensor/backend/cpu/scratch.hpp"
 #include "tinytensor/backend/cpu/threads.hpp"
 #include "tinytensor/backend/cpu/tile.hpp"
 
 namespace tinytensor::detail::kernel {
-
-// A block of A and the packed block of B stay in the second-level cache, and a panel in the first.
-inline constexpr Index most_rows = 96;
-inline constexpr Index most_depth = 320;
-inline constexpr Index most_columns = 256;
 
 /// `C = A B + bias`, or `C += A B`. A is read where it lies; B is packed into panels.
 template <class T>
@@ -34,36 +29,9 @@ struct Product {
   bool accumulate = false;
   /// Blocks of the depth are whole multiples of this, which is at most `most_depth`.
   Index depth_unit = 1;
+  /// What the caller will read next.
+  Lookahead upcoming{};
 };
-
-/// Copies `depth` neighbouring elements of each of four columns into four lanes of a panel.
-/// Element `k` goes to the panel's row `rows[k]`.
-template <class T>
-void pack_four_columns(T* panel, Index width, const Index* rows, const T* b, const Index* columns,
-                       Index depth) {
-  using P = math::Pack<T, 4 * sizeof(T)>;
-  using V = typename P::Vector;
-  const std::array<const T*, 4> from{b + columns[0], b + columns[1], b + columns[2],
-                                     b + columns[3]};
-  Index k = 0;
-  for (; k + 4 <= depth; k += 4) {
-    const V p = P::load(from[0] + k).v;
-    const V q = P::load(from[1] + k).v;
-    const V r = P::load(from[2] + k).v;
-    const V s = P::load(from[3] + k).v;
-    const V pq_low = __builtin_shufflevector(p, q, 0, 4, 1, 5);
-    const V pq_high = __builtin_shufflevector(p, q, 2, 6, 3, 7);
-    const V rs_low = __builtin_shufflevector(r, s, 0, 4, 1, 5);
-    const V rs_high = __builtin_shufflevector(r, s, 2, 6, 3, 7);
-    P::of(__builtin_shufflevector(pq_low, rs_low, 0, 1, 4, 5)).store(panel + rows[k] * width);
-    P::of(__builtin_shufflevector(pq_low, rs_low, 2, 3, 6, 7)).store(panel + rows[k + 1] * width);
-    P::of(__builtin_shufflevector(pq_high, rs_high, 0, 1, 4, 5)).store(panel + rows[k + 2] * width);
-    P::of(__builtin_shufflevector(pq_high, rs_high, 2, 3, 6, 7)).store(panel + rows[k + 3] * width);
-  }
-  for (; k < depth; ++k) {
-    for (std::size_t j = 0; j < 4; ++j) panel[rows[k] * width + j] = from[j][k];
-  }
-}
 
 /// The multiple of `unit`, at most `most`, that cuts `total` into the fewest and most even steps.
 inline Index even_step(Index total, Index most, Index unit) {
@@ -72,7 +40,7 @@ inline Index even_step(Index total, Index most, Index unit) {
   return ceil_div(units, ceil_div(units, most / unit)) * unit;
 }
 
-/// Computes a rectangle of C on one thread.
+/// Computes a rectangle of C on one thread. Its top and its height are even, unless it ends C.
 template <class T>
 class BlockedProduct {
  public:
@@ -80,113 +48,107 @@ class BlockedProduct {
   explicit BlockedProduct(const Product<T>& product) : product_(product) {}
 
   TINYTENSOR_NOINLINE void run(Index top, Index bottom, Index left, Index right) {
+    choose_method(bottom - top, right - left);
     const Index depth = product_.a_depth.size();
-    const Index depth_step = even_step(depth, most_depth, product_.depth_unit);
-    const Index vectors = ceil_div(right - left, tiles_.vector_width);
-    panel_width_ = even_step(vectors, tiles_.most_vectors, 1) * tiles_.vector_width;
+    const Index depth_step = choose_depth_step();
     const Index column_step = most_columns / panel_width_ * panel_width_;
-    const Scratch<T> packed(depth_step * std::min(column_step, vectors * tiles_.vector_width));
+    const Index b_size =
+        depth_step * std::min(column_step, round_up(right - left, tiles_.vector_width));
+    const Scratch<T> room(pairs_ == Pairs::none ? b_size : 3 * b_size);
+    paired_ = room.data() + b_size;
+    // With no depth there is still the bias, or zeros, to write.
+    const Index depth_blocks = depth == 0 ? 1 : ceil_div(depth, depth_step);
+    lookahead_.pace(ceil_div(bottom - top, pairs_ == Pairs::rows ? 16 : 8) *
+                    ceil_div(right - left, panel_width_) * depth_blocks);
     for (Index column = left; column < right; column += column_step) {
       const Index columns = std::min(column_step, right - column);
       product_.b_columns.list(column, columns, b_columns_.data());
-      // Runs once even with no depth, to write the bias or zeros.
-      for (Index k = 0; k == 0 || k < depth; k += std::max<Index>(depth_step, 1)) {
-        const Index count = std::min(depth_step, depth - k);
-        product_.a_depth.list(k, count, a_depth_.data());
-        const T* const panels = panels_of(packed.data(), k, count, columns);
-        for (Index row = top; row < bottom; row += most_rows) {
-          multiply_block(panels, row, std::min(most_rows, bottom - row), column, columns, count,
-                         product_.accumulate || k > 0);
-        }
+      for (Index block = 0, k = 0; block < depth_blocks; ++block, k += depth_step) {
+        const Panels<T> panels{room.data(), std::min(depth_step, depth - k), columns, panel_width_,
+                               tiles_.vector_width};
+        multiply_block(panels, k, top, bottom, column);
       }
     }
   }
 
  private:
-  void multiply_block(const T* packed, Index row, Index rows, Index column, Index columns,
-                      Index depth, bool accumulate) {
-    product_.a_rows.list(row, rows, a_rows_.data());
-    product_.c_rows.list(row, rows, c_rows_.data());
-    for (Index j = 0; j < columns; j += panel_width_) {
-      const Index lanes = std::min(panel_width_, columns - j);
-      const T* bias = product_.bias == nullptr ? nullptr : product_.bias + column + j;
-      tiles_.multiply({rows, lanes, depth, product_.a, a_rows_.data(), a_depth_.data(),
-                       packed + j * depth, round_up(lanes, tiles_.vector_width),
-                       product_.c + column + j, c_rows_.data(), bias, accumulate});
+  void choose_method(Index rows, Index columns) {
+    const Index vectors = ceil_div(columns, tiles_.vector_width);
+    panel_width_ = even_step(vectors, tiles_.most_vectors, 1) * tiles_.vector_width;
+    // Laying B out for pairs takes enough rows to repay it.
+    if (tiles_.can_pair(columns) && rows >= 32) {
+      const Index unit = product_.depth_unit;
+      if (product_.a_rows.has_pairs()) pairs_ = Pairs::rows;
+      if (product_.a_depth.has_pairs() && (unit == 1 || unit % 2 == 0)) pairs_ = Pairs::depth;
     }
   }
 
-  /// B's block as panels: `packed`, unless B is one panel as it lies.
-  const T* panels_of(T* packed, Index first, Index depth, Index columns) {
+  [[nodiscard]] Index choose_depth_step() const {
+    const bool halved = pairs_ == Pairs::depth;
+    const Index unit = std::max<Index>(product_.depth_unit, halved ? 2 : 1);
+    return even_step(product_.a_depth.size(), std::max(halved ? most_depth : tiles_.depth, unit),
+                     unit);
+  }
+
+  /// Multiplies by the block of B that starts at (`first`, `column`).
+  void multiply_block(const Panels<T>& panels, Index first, Index top, Index bottom, Index column) {
+    const T* b = pack_b(panels, first);
+    if (pairs_ != Pairs::none) {
+      tiles_.pair_up(paired_, b, panels.depth, panel_width_, pairs_);
+      b = paired_;
+    }
+    const Index depth = list(product_.a_depth, first, panels.depth, Pairs::depth, a_depth_.data());
+    for (Index row = top; row < bottom; row += most_rows) {
+      const Index height = std::min(most_rows, bottom - row);
+      const Index rows = list(product_.a_rows, row, height, Pairs::rows, a_rows_.data());
+      product_.c_rows.list(row, height, c_rows_.data());
+      for (Index j = 0; j < panels.columns; j += panel_width_) {
+        const T* bias = product_.bias == nullptr ? nullptr : product_.bias + column + j;
+        tiles_.multiply({rows, std::min(panel_width_, panels.columns - j), depth, product_.a,
+                         a_rows_.data(), a_depth_.data(), b + j * depth, panels.width_at(j),
+                         product_.c + column + j, c_rows_.data(), bias,
+                         product_.accumulate || first > 0, pairs_, &lookahead_});
+      }
+    }
+  }
+
+  /// Lists a part of one of A's axes, or the firsts of its pairs, and returns the list's length.
+  Index list(const Axis& axis, Index begin, Index count, Pairs along, Index* offsets) const {
+    if (pairs_ != along) {
+      axis.list(begin, count, offsets);
+      return count;
+    }
+    axis.halved().list(begin / 2, count / 2, offsets);
+    return count / 2;
+  }
+
+  /// Fills the panels and returns them, unless B is one panel as it lies.
+  const T* pack_b(const Panels<T>& panels, Index first) {
     const bool dense_rows = product_.b_columns.steps_by(1);
-    if (depth == 0) return packed;
-    if (dense_rows && columns == panel_width_ && product_.b_depth.steps_by(columns)) {
-      return product_.b + b_columns_[0] + first * columns;
+    if (panels.depth == 0) return panels.data;
+    if (dense_rows && panels.columns == panel_width_ && product_.b_depth.steps_by(panel_width_)) {
+      return product_.b + b_columns_[0] + first * panel_width_;
     }
-    product_.b_depth.list(first, depth, b_depth_.data());
+    product_.b_depth.list(first, panels.depth, b_depth_.data());
     if (dense_rows) {
-      pack_rows(packed, depth, columns);
-      return packed;
+      pack_rows(panels, product_.b + b_columns_[0], b_depth_.data());
+    } else {
+      pack_columns(panels, product_.b, b_depth_.data(), b_columns_.data());
     }
-    const bool dense_columns = find_rows_in_memory_order(depth);
-    for (Index left = 0; left < columns; left += panel_width_) {
-      const Index lanes = std::min(panel_width_, columns - left);
-      const Index width = round_up(lanes, tiles_.vector_width);
-      const Index* const offsets = b_columns_.data() + left;
-      T* const panel = packed + left * depth;
-      if (lanes < width) std::fill_n(panel, depth * width, T{0});
-      Index j = 0;
-      for (; dense_columns && j + 4 <= lanes; j += 4) {
-        pack_four_columns(panel + j, width, b_order_.data(), product_.b + b_depth_[0], offsets + j,
-                          depth);
-      }
-      for (Index k = 0; k < depth && j < lanes; ++k) {
-        const T* const row = product_.b + b_depth_[k];
-        for (Index rest = j; rest < lanes; ++rest) panel[k * width + rest] = row[offsets[rest]];
-      }
-    }
-    return packed;
-  }
-
-  /// Whether each column of the block fills one stretch of memory, in whatever order, as a
-  /// convolution's weights do. If so, `b_order_` lists the rows in that order.
-  bool find_rows_in_memory_order(Index depth) {
-    std::fill_n(b_order_.data(), depth, -1);
-    for (Index k = 0; k < depth; ++k) {
-      const Index place = b_depth_[k] - b_depth_[0];
-      if (place < 0 || place >= depth || b_order_[place] >= 0) return false;
-      b_order_[place] = k;
-    }
-    return true;
-  }
-
-  /// Reads each row of the block once, from end to end, which the prefetcher can follow.
-  void pack_rows(T* packed, Index depth, Index columns) const {
-    const T* const b = product_.b + b_columns_[0];
-    const Index* const rows = b_depth_.data();
-    const Index full_width = panel_width_;
-    const Index padded = round_up(columns, tiles_.vector_width);
-    vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
-      for (Index k = 0; k < depth; ++k) {
-        for (Index left = 0; left < columns; left += full_width) {
-          const Index width = std::min(full_width, padded - left);
-          T* const to = packed + left * depth + k * width;
-          for (Index j = 0; j < width; j += P::width) {
-            P::load(b + rows[k] + left + j, columns - left - j).store(to + j);
-          }
-        }
-      }
-    });
+    return panels.data;
   }
 
   const Product<T>& product_;
   Tiles<T> tiles_ = active_tiles<T>();
   Index panel_width_ = 0;
+  Pairs pairs_ = Pairs::none;
+  /// Room for B's panel laid out for pairs.
+  T* paired_ = nullptr;
+  Lookahead lookahead_ = product_.upcoming;
   std::array<Index, most_rows> a_rows_;
   std::array<Index, most_rows> c_rows_;
   std::array<Index, most_depth> a_depth_;
   std::array<Index, most_depth> b_depth_;
-  std::array<Index, most_depth> b_order_;
   std::array<Index, most_columns> b_columns_;
 };
 

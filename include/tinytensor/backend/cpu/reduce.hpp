@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "tinytensor/backend/cpu/isa.hpp"
+#include "tinytensor/backend/cpu/lookahead.hpp"
 #include "tinytensor/backend/cpu/scratch.hpp"
 #include "tinytensor/backend/cpu/threads.hpp"
 #include "tinytensor/backend/reduce.hpp"
@@ -20,9 +21,12 @@ void reduce_rows(T* out, const T* in, Index count, Index inner) {
     // A single column is read as rows of one vector each, whose lanes are folded at the end.
     const Index step = inner == 1 ? P::width : inner;
     const Index end = count * inner;
+    // Rows of many vectors are read a column at a time.
+    const Index ahead = inner > 4 * P::width ? 2 * P::width : 32 * P::width;
     for (Index column = 0; column < inner; column += P::width) {
       const Index lanes = step - column;
       const auto row = [&](Index at) TINYTENSOR_INLINE_LAMBDA {
+        prefetch(in, at + column + ahead);
         return P::load(in + at + column, std::min(lanes, end - at), identity);
       };
       P total = identity;

@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdint>
 
 #include "tinytensor/backend/cpu/isa.hpp"
+#include "tinytensor/backend/cpu/lookahead.hpp"
 #include "tinytensor/backend/cpu/scratch.hpp"
 
 // Under nvcc Eigen warns, has no vectors and aligns its memory differently. The linker would mix
@@ -16,13 +18,21 @@
 
 namespace tinytensor::detail::kernel {
 
+/// A tile for few columns would load more than it multiplies. So where elements of A are
+/// neighbours in memory, along its rows or its depth, one load broadcasts two of them, to the even
+/// and the odd lanes. The tables then list only the first of each pair, and the panel has the
+/// layout that `pair_up` gives it.
+enum class Pairs : std::uint8_t { none, rows, depth };
+
 /// A block of rows of A times one packed panel of B.
 /// A(i, k) is `a[a_rows[i] + a_depth[k]]`, B(k, j) is `b[k * b_width + j]`, and C(i, j) is
 /// `c[c_rows[i] + j]`.
 template <class T>
 struct PanelProduct {
+  /// The length of `a_rows`.
   Index rows;
   Index columns;
+  /// The length of `a_depth`.
   Index depth;
   const T* a;
   const Index* a_rows;
@@ -36,14 +46,45 @@ struct PanelProduct {
   const T* bias;
   /// Whether to add to C. Rows of C may then overlap.
   bool accumulate;
+  Pairs pairs;
+  /// Steps once a tile.
+  Lookahead* lookahead;
 };
+
+template <class P, class T>
+TINYTENSOR_INLINE void store_sum(const PanelProduct<T>& job, Index row, Index column, P sum) {
+  T* const c = job.c + job.c_rows[row];
+  const T* const addend = job.accumulate ? c : job.bias;
+  if (addend != nullptr) sum = sum + P::load(addend + column, job.columns - column);
+  sum.store(c + column, job.columns - column);
+}
+
+/// Stores the sums for one entry of `a_rows`.
+template <bool Paired, class P, std::size_t Vectors, class T>
+TINYTENSOR_INLINE void store_row(const PanelProduct<T>& job, Index row,
+                                 const std::array<P, Vectors>& sums) {
+#pragma GCC unroll 4
+  for (std::size_t v = 0; v < (Paired ? Vectors / 2 : Vectors); ++v) {
+    const auto column = static_cast<Index>(v) * P::width;
+    if constexpr (Paired) {
+      const P first = even_lanes(sums[v], sums[Vectors / 2 + v]);
+      const P second = odd_lanes(sums[v], sums[Vectors / 2 + v]);
+      const bool two_rows = job.pairs == Pairs::rows;
+      store_sum(job, two_rows ? 2 * row : row, column, two_rows ? first : first + second);
+      if (two_rows) store_sum(job, 2 * row + 1, column, second);
+    } else {
+      store_sum(job, row, column, sums[v]);
+    }
+  }
+}
 
 /// Keeps a tile of C, `Rows` by `Vectors` packs, in registers while it runs through the depth.
 /// Each step loads one row of the panel, and multiplies it by one broadcast element a row of A.
-template <class P, int Rows, int Vectors, class T>
+template <class P, int Rows, int Vectors, bool Paired = false, class T>
 TINYTENSOR_INLINE void multiply_tiles(const PanelProduct<T>& job) {
-  const Index last_lanes = job.columns - (Vectors - 1) * P::width;
+  const Index ahead = job.depth < 2 ? 0 : 8 * (job.a_depth[1] - job.a_depth[0]);
   for (Index top = 0; top < job.rows; top += Rows) {
+    job.lookahead->step();
     // Rows past the end repeat the last one, and are not stored.
     std::array<const T*, Rows> a;
     std::array<std::array<P, Vectors>, Rows> sums;
@@ -56,9 +97,17 @@ TINYTENSOR_INLINE void multiply_tiles(const PanelProduct<T>& job) {
     const T* b = job.b;
     const Index* const depth_end = job.a_depth + job.depth;
     for (const Index* k = job.a_depth; k != depth_end; ++k, b += Vectors * P::width) {
+      // Each step through a transposed A meets another cache line. Only the widest tile has a load
+      // to spare.
+      if constexpr (Vectors == 4) prefetch(a[Rows - 1], ahead + *k);
 #pragma GCC unroll 16
       for (int r = 0; r < Rows; ++r) {
-        const P factor = a[r][*k];
+        P factor;
+        if constexpr (Paired) {
+          factor = P::repeat_pair(a[r] + *k);
+        } else {
+          factor = a[r][*k];
+        }
 #pragma GCC unroll 4
         for (int v = 0; v < Vectors; ++v) {
           sums[r][v] = fma(factor, P::load(b + v * P::width), sums[r][v]);
@@ -68,15 +117,7 @@ TINYTENSOR_INLINE void multiply_tiles(const PanelProduct<T>& job) {
 #pragma GCC unroll 16
     for (int r = 0; r < Rows; ++r) {
       if (top + r >= job.rows) break;
-      T* const c = job.c + job.c_rows[top + r];
-#pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) {
-        const Index lanes = v == Vectors - 1 ? last_lanes : P::width;
-        const T* const addend = job.accumulate ? c : job.bias;
-        P sum = sums[r][v];
-        if (addend != nullptr) sum = sum + P::load(addend + v * P::width, lanes);
-        sum.store(c + v * P::width, lanes);
-      }
+      store_row<Paired>(job, top + r, sums[r]);
     }
   }
 }
@@ -134,15 +175,24 @@ void multiply_with_eigen(const PanelProduct<T>& job) {
 /// What the blocking code needs to know of an instruction set's tiles.
 template <class T>
 struct Tiles {
+  /// A multiple of every tile's height.
   Index rows;
   Index vector_width;
   Index most_vectors;
+  /// The depth of a panel that stays in the first-level cache.
+  Index depth;
   void (*multiply)(const PanelProduct<T>&);
+  /// Null, or what lays a panel out for `Pairs`.
+  void (*pair_up)(T* to, const T* panel, Index depth, Index width, Pairs pairs) = nullptr;
+
+  [[nodiscard]] bool can_pair(Index columns) const {
+    return pair_up != nullptr && 2 * columns <= most_vectors * vector_width;
+  }
 };
 
 #ifdef TINYTENSOR_X86
 // The tile's sums, one row of the panel and one broadcast element fill 15 of AVX2's 16 registers,
-// and 28 of AVX-512's 32.
+// and 29 of AVX-512's 32.
 template <class T>
 TINYTENSOR_AVX2 void multiply_with_avx2(const PanelProduct<T>& arguments) {
   using P = math::Pack<T, 32>;
@@ -155,9 +205,34 @@ template <class T>
 TINYTENSOR_AVX512 void multiply_with_avx512(const PanelProduct<T>& arguments) {
   using P = math::Pack<T, 64>;
   const PanelProduct<T> job = arguments;
+  if constexpr (std::same_as<T, float>) {
+    if (job.pairs != Pairs::none) {
+      if (job.columns > P::width) return multiply_tiles<P, 6, 4, true>(job);
+      return multiply_tiles<P, 8, 2, true>(job);
+    }
+  }
+  if (job.columns > 3 * P::width) return multiply_tiles<P, 6, 4>(job);
   if (job.columns > 2 * P::width) return multiply_tiles<P, 8, 3>(job);
   if (job.columns > P::width) return multiply_tiles<P, 8, 2>(job);
   multiply_tiles<P, 8, 1>(job);
+}
+
+/// A row of the new panel is twice as wide: the even columns of two rows of B, lane about, and then
+/// their odd columns. For pairs of rows of A, those two are the same row.
+TINYTENSOR_AVX512 inline void pair_up_with_avx512(float* to, const float* panel, Index depth,
+                                                  Index width, Pairs pairs) {
+  using P = math::Pack<float, 64>;
+  const Index next = pairs == Pairs::depth ? width : 0;
+  for (const float* row = panel; row < panel + depth * width;
+       row += width + next, to += 2 * width) {
+    for (Index j = 0; j < width; j += P::width) {
+      prefetch_ahead(row + j);
+      const P first = P::load(row + j);
+      const P second = P::load(row + next + j);
+      even_lanes(first, second).store(to + j);
+      odd_lanes(first, second).store(to + width + j);
+    }
+  }
 }
 #endif
 
@@ -165,13 +240,17 @@ template <class T>
 Tiles<T> active_tiles() {
 #ifdef TINYTENSOR_X86
   const Isa isa = active_isa().load(std::memory_order_relaxed);
-  if (isa == Isa::avx512) return {8, 64 / sizeof(T), 3, &multiply_with_avx512<T>};
-  if (isa == Isa::avx2) return {6, 32 / sizeof(T), 2, &multiply_with_avx2<T>};
+  if (isa == Isa::avx512) {
+    Tiles<T> tiles{24, 64 / sizeof(T), 4, 160, &multiply_with_avx512<T>};
+    if constexpr (std::same_as<T, float>) tiles.pair_up = &pair_up_with_avx512;
+    return tiles;
+  }
+  if (isa == Isa::avx2) return {6, 32 / sizeof(T), 2, 320, &multiply_with_avx2<T>};
 #endif
 #ifdef __CUDACC__
-  return {4, 16 / sizeof(T), 2, &multiply_without_eigen<T>};
+  return {4, 16 / sizeof(T), 2, 320, &multiply_without_eigen<T>};
 #else
-  return {4, 16 / sizeof(T), 64, &multiply_with_eigen<T>};
+  return {4, 16 / sizeof(T), 64, 320, &multiply_with_eigen<T>};
 #endif
 }
 

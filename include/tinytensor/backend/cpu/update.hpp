@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "tinytensor/backend/cpu/isa.hpp"
+#include "tinytensor/backend/cpu/lookahead.hpp"
 #include "tinytensor/backend/cpu/math.hpp"
 #include "tinytensor/backend/cpu/threads.hpp"
 #include "tinytensor/backend/update.hpp"
@@ -17,10 +18,10 @@ namespace tinytensor::detail::kernel {
 template <class P, class Kernel, std::size_t... K>
 TINYTENSOR_INLINE void update_pack(const Kernel& kernel, Index at, Index left,
                                    std::index_sequence<K...> /*states*/) {
-  P value = P::load(kernel.value + at, left);
+  P value = load_streaming<P>(kernel.value + at, left);
   std::array<P, sizeof...(K)> state{
-      (kernel.state[K] != nullptr ? P::load(kernel.state[K] + at, left) : P(0))...};
-  kernel.rule(value, P::load(kernel.grad + at, left), state);
+      (kernel.state[K] != nullptr ? load_streaming<P>(kernel.state[K] + at, left) : P(0))...};
+  kernel.rule(value, load_streaming<P>(kernel.grad + at, left), state);
   value.store(kernel.value + at, left);
   ((kernel.state[K] != nullptr ? state[K].store(kernel.state[K] + at, left) : void()), ...);
 }

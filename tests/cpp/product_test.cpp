@@ -1,0 +1,137 @@
+// Products and convolutions on every tile, against plain loops. The elements are small integers, so
+// every order of summation gives the same bits.
+#include <array>
+#include <catch2/generators/catch_generators.hpp>
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+#include "expect.hpp"
+#include "settings.hpp"
+
+namespace tt = tinytensor;
+using tt::detail::Index;
+using tt::detail::Isa;
+
+namespace {
+
+void use(Isa isa, int threads) {
+  if (isa > tt::detail::widest_isa()) SKIP("this processor has no " << to_string(isa));
+  tt::detail::active_isa() = isa;
+  tt::set_num_threads(threads);
+  tt::manual_seed(1);
+}
+
+tt::Tensor<float> integers(const tt::Shape& shape) {
+  return tt::cast<float>(tt::randint(-3, 4, shape));
+}
+
+tt::Tensor<float> matrix(Index rows, Index columns, bool transposed) {
+  return transposed ? tt::transpose(integers({columns, rows}), 0, 1) : integers({rows, columns});
+}
+
+std::vector<float> plain_product(const tt::Tensor<float>& left, const tt::Tensor<float>& right) {
+  const std::vector<float> a = left.to_vector();
+  const std::vector<float> b = right.to_vector();
+  const Index depth = left.size(1);
+  const Index columns = right.size(1);
+  std::vector<float> c(left.size(0) * columns);
+  for (Index at = 0; at < std::ssize(c); ++at) {
+    const float* row = a.data() + at / columns * depth;
+    const float* column = b.data() + at % columns;
+    for (Index k = 0; k < depth; ++k) c[at] += row[k] * column[k * columns];
+  }
+  return c;
+}
+
+struct Layer {
+  Index batch, inputs, outputs, image, size, stride, padding;
+
+  [[nodiscard]] Index side() const { return (image + 2 * padding - size) / stride + 1; }
+
+  /// Calls `term(output, input, weight)` with the row-major positions of each term of the sum.
+  void for_each_term(const auto& term) const {
+    const Index side = this->side();
+    const Index window = inputs * size * size;
+    for (Index y = 0; y < batch * outputs * side * side; ++y) {
+      const Index plane = y / (side * side);
+      for (Index w = 0; w < window; ++w) {
+        const Index row = y / side % side * stride - padding + w / size % size;
+        const Index column = y % side * stride - padding + w % size;
+        if (row < 0 || row >= image || column < 0 || column >= image) continue;
+        const Index source = plane / outputs * inputs + w / (size * size);
+        term(y, (source * image + row) * image + column, plane % outputs * window + w);
+      }
+    }
+  }
+};
+
+}  // namespace
+
+TEST_CASE("a product is exact in every layout, on every tile") {
+  const Settings settings;
+  use(GENERATE(Isa::portable, Isa::avx2, Isa::avx512), GENERATE(1, 3));
+  // Odd and even sizes, a panel of each width, and more than one block along each axis.
+  const std::vector<std::array<Index, 3>> sizes{
+      {34, 0, 16},  {34, 1, 5},  {34, 2, 16},  {100, 330, 9}, {101, 330, 32}, {198, 331, 17},
+      {33, 33, 16}, {1, 70, 70}, {7, 170, 40}, {13, 30, 64},  {8, 9, 300},    {50, 1, 100}};
+  for (const auto& [rows, depth, columns] : sizes) {
+    for (const int layout : {0, 1, 2, 3}) {
+      CAPTURE(rows, depth, columns, layout);
+      const auto a = matrix(rows, depth, layout % 2 == 1);
+      const auto b = matrix(depth, columns, layout / 2 == 1);
+      const auto bias = integers({columns});
+      const tt::Tensor<float> expected({rows, columns}, plain_product(a, b));
+      REQUIRE(tt::matmul(a, b).to_vector() == expected.to_vector());
+      REQUIRE(tt::linear(a, tt::transpose(b, 0, 1), bias).to_vector() ==
+              (expected + bias).to_vector());
+    }
+  }
+}
+
+TEST_CASE("an infinity in a product reaches its own row and no other") {
+  const Settings settings;
+  use(GENERATE(Isa::portable, Isa::avx2, Isa::avx512), 1);
+  constexpr float infinity = std::numeric_limits<float>::infinity();
+  for (const bool transposed : {false, true}) {
+    const auto a = matrix(40, 40, transposed);
+    a.mutable_data()[3 * a.strides()[0] + 4 * a.strides()[1]] = infinity;
+    const auto b = tt::ones({40, 16});
+    CHECK(tt::matmul(a, b).to_vector() == plain_product(a, b));
+  }
+}
+
+TEST_CASE("a convolution and its gradients are exact on every tile") {
+  const Settings settings;
+  use(GENERATE(Isa::portable, Isa::avx2, Isa::avx512), GENERATE(1, 3));
+  const std::vector<Layer> layers{{2, 16, 16, 6, 3, 1, 1}, {5, 2, 4, 24, 3, 1, 1},
+                                  {2, 3, 9, 10, 5, 1, 0},  {1, 40, 20, 6, 3, 1, 1},
+                                  {3, 6, 18, 9, 3, 2, 1},  {1, 20, 70, 4, 3, 1, 1},
+                                  {2, 5, 7, 7, 2, 1, 0},   {2, 34, 24, 8, 1, 2, 0}};
+  for (const Layer& layer : layers) {
+    CAPTURE(layer.inputs, layer.outputs);
+    const tt::Variable<float> input(integers({layer.batch, layer.inputs, layer.image, layer.image}),
+                                    true);
+    const tt::Variable<float> weight(
+        integers({layer.outputs, layer.inputs, layer.size, layer.size}), true);
+    const auto output =
+        tt::conv2d(input, weight, {.stride = layer.stride, .padding = layer.padding});
+    const auto upstream = integers(output.shape());
+    output.backward(upstream);
+
+    const auto x = input.to_vector();
+    const auto w = weight.to_vector();
+    const auto dy = upstream.to_vector();
+    std::vector<float> y(dy.size());
+    std::vector<float> dx(x.size());
+    std::vector<float> dw(w.size());
+    layer.for_each_term([&](Index out, Index in, Index tap) {
+      y[out] += x[in] * w[tap];
+      dx[in] += dy[out] * w[tap];
+      dw[tap] += dy[out] * x[in];
+    });
+    REQUIRE(output.to_vector() == y);
+    REQUIRE(input.grad().to_vector() == dx);
+    REQUIRE(weight.grad().to_vector() == dw);
+  }
+}
