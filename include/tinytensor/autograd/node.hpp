@@ -75,6 +75,9 @@ class Node : public Counted {
   TINYTENSOR_NOINLINE explicit Node(const RawTensor& result, OpType op = OpType::leaf)
       : value(result), stamp(Stamp::of(value)), type(op) {}
 
+  /// A node whose value is yet to come.
+  explicit Node(OpType op) : type(op) {}
+
   // Inputs are released in a loop, since recursion would overflow the stack on a deep graph.
   TINYTENSOR_NOINLINE ~Node() override {
     if (inputs.empty()) return;
@@ -127,7 +130,7 @@ class Node : public Counted {
   /// The leaf's `grad()`; undefined if it has none.
   [[nodiscard]] RawTensor grad() const { return leaf ? leaf->value : RawTensor{}; }
 
-  TINYTENSOR_NOINLINE void set_grad(RawTensor gradient) {
+  TINYTENSOR_NOINLINE void set_grad(RawTensor&& gradient) {
     if (!leaf) leaf = Shared(new LeafGradient);
     if (!gradient.defined()) ++leaf->times_cleared;
     leaf->value = std::move(gradient);

@@ -105,7 +105,7 @@ class OpNode : public Node {
 
  protected:
   TINYTENSOR_NOINLINE OpNode(OpType op, std::size_t required, Adder adder)
-      : Node({}, op), required_(required), adder_(adder) {}
+      : Node(op), required_(required), adder_(adder) {}
 
   [[nodiscard]] Absent absent() const { return absent_; }
 

@@ -1,7 +1,6 @@
 // The tag that says which op made a graph node.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -50,12 +49,15 @@ enum class OpType : std::uint8_t {
 #undef TINYTENSOR_TAG
 };
 
+namespace detail {
+#define TINYTENSOR_NAME(name, ...) #name,
+inline constexpr std::string_view op_names[] = {TINYTENSOR_OP_TYPES(TINYTENSOR_NAME)};
+#undef TINYTENSOR_NAME
+}  // namespace detail
+
 /// The op's name, as PyTorch spells it.
 constexpr std::string_view to_string(OpType type) {
-#define TINYTENSOR_NAME(name, ...) #name,
-  constexpr std::array names{TINYTENSOR_OP_TYPES(TINYTENSOR_NAME)};
-#undef TINYTENSOR_NAME
-  return names[static_cast<std::size_t>(type)];
+  return detail::op_names[static_cast<std::size_t>(type)];
 }
 
 }  // namespace tinytensor

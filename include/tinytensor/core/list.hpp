@@ -8,11 +8,11 @@
 #include <new>
 #include <utility>
 
-#include "tinytensor/core/macros.hpp"
+#include "tinytensor/core/small_blocks.hpp"
 
 namespace tinytensor::detail {
 
-/// Has the meanings of `std::vector`. Moving an element must not throw.
+/// Has the meanings of `std::vector`. Moving an element, or making an empty one, must not throw.
 template <class T>
 class List {
  public:
@@ -31,7 +31,7 @@ class List {
   }
   TINYTENSOR_NOINLINE ~List() {
     clear();
-    ::operator delete(items_);
+    give_back();
   }
 
   [[nodiscard]] std::size_t size() const { return size_; }
@@ -60,18 +60,18 @@ class List {
   TINYTENSOR_NOINLINE void resize(std::size_t count) {
     reserve(count);
     while (size_ > count) items_[--size_].~T();
-    for (; size_ < count; ++size_) new (items_ + size_) T();
+    for (T *item = end(), *last = items_ + count; item != last; ++item) new (item) T();
+    size_ = count;
   }
 
   TINYTENSOR_NOINLINE void reserve(std::size_t count) {
     if (count <= capacity_) return;
-    // NOLINTNEXTLINE(bugprone-sizeof-expression): an element may well be a pointer.
-    T* const larger = static_cast<T*>(::operator new(count * sizeof(T)));
+    T* const larger = static_cast<T*>(new_block(bytes_for(count)));
     for (std::size_t i = 0; i < size_; ++i) {
       new (larger + i) T(static_cast<T&&>(items_[i]));
       items_[i].~T();
     }
-    ::operator delete(items_);
+    give_back();
     items_ = larger;
     capacity_ = count;
   }
@@ -83,6 +83,13 @@ class List {
   }
 
  private:
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): an element may well be a pointer.
+  static std::size_t bytes_for(std::size_t count) { return count * sizeof(T); }
+
+  void give_back() {
+    if (items_ != nullptr) SmallBlocks::give_back(items_, bytes_for(capacity_));
+  }
+
   T* items_ = nullptr;
   std::size_t size_ = 0;
   std::size_t capacity_ = 0;

@@ -4,10 +4,25 @@
 
 #include <atomic>
 #include <cstddef>
+#include <new>
 
-#include "tinytensor/core/macros.hpp"
+#include "tinytensor/core/small_blocks.hpp"
+
+#if __has_include(<sys/single_threaded.h>)
+#include <sys/single_threaded.h>
+#endif
 
 namespace tinytensor::detail {
+
+/// True only if the process has never started a thread. A locked instruction can then be spared, as
+/// in `std::shared_ptr`: they were a quarter of a small model's step.
+inline bool single_threaded() {
+#if __has_include(<sys/single_threaded.h>)
+  return __libc_single_threaded != 0;
+#else
+  return false;
+#endif
+}
 
 /// The base of whatever a `Shared` can own.
 class Counted {
@@ -17,21 +32,42 @@ class Counted {
   Counted& operator=(const Counted&) = delete;
   virtual ~Counted() = default;
 
+  // NOLINTNEXTLINE(misc-new-delete-overloads): only the sized delete knows where a block belongs.
+  static void* operator new(std::size_t bytes) { return new_block(bytes); }
+  static void operator delete(void* block, std::size_t bytes) {
+    SmallBlocks::give_back(block, bytes);
+  }
+  // A user's layer or op may hold something over-aligned.
+  static void* operator new(std::size_t bytes, std::align_val_t alignment) {
+    return ::operator new(bytes, alignment);
+  }
+  static void operator delete(void* block, std::align_val_t alignment) {
+    ::operator delete(block, alignment);
+  }
+
  private:
   template <class T>
   friend class Shared;
 
   TINYTENSOR_NOINLINE static void retain(Counted* object) noexcept {
-    if (object != nullptr) object->owners_.fetch_add(1, std::memory_order_relaxed);
+    if (object != nullptr) object->count(1, std::memory_order_relaxed);
   }
 
   TINYTENSOR_NOINLINE static void release(Counted* object) noexcept {
     if (object == nullptr) return;
     // The only owner has nobody to race with.
     if (object->owners_.load(std::memory_order_acquire) == 1 ||
-        object->owners_.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+        object->count(-1, std::memory_order_acq_rel) == 1) {
       delete object;
     }
+  }
+
+  /// Changes the number of owners, and returns what it was.
+  long count(long change, std::memory_order order) noexcept {
+    if (!single_threaded()) return owners_.fetch_add(change, order);
+    const long before = owners_.load(std::memory_order_relaxed);
+    owners_.store(before + change, std::memory_order_relaxed);
+    return before;
   }
 
   std::atomic<long> owners_{1};

@@ -35,7 +35,7 @@ class Storage final : public Counted {
     } else if (cached_bytes_ > 0) {
       buffer_cache().give_back(block_, cached_bytes_);
     } else {
-      std::free(block_);
+      SmallBlocks::give_back(block_, bytes_ + alignment);
     }
   }
 
@@ -54,10 +54,10 @@ class Storage final : public Counted {
     if (posix_memalign(&block_, alignment, bytes_ > 0 ? bytes_ : 1) != 0) block_ = nullptr;
     data_ = block_;
 #else
-    // Aligning by hand keeps small tensors on malloc's fast path, which aligned_alloc misses.
     std::size_t room = bytes_ + alignment;
     if (room >= BufferCache::smallest) cached_bytes_ = BufferCache::size_class(room);
-    data_ = block_ = cached_bytes_ > 0 ? buffer_cache().take(cached_bytes_) : std::malloc(room);
+    data_ = block_ =
+        cached_bytes_ > 0 ? buffer_cache().take(cached_bytes_) : SmallBlocks::take(room);
     std::align(alignment, bytes_, data_, room);
 #endif
     check(block_ != nullptr, "out of memory: cannot allocate ", bytes_, " bytes on the cpu");

@@ -11,34 +11,49 @@
 namespace tinytensor {
 namespace detail {
 
-/// Multiplies the last two dimensions of `a` and `b`, whose inner sizes agree, and broadcasts the
-/// others. `bias` is null or one dense row.
+/// The last two dimensions of a tensor.
 template <class T>
-TINYTENSOR_NOINLINE Tensor<T> multiply(const RawTensor& a, const RawTensor& b,
-                                       const T* bias = nullptr) {
-  Shape batch;
-  StridedLoop<3> loop;
-  const Index rows = a.shape[-2];
-  const Index columns = b.shape[-1];
-  const auto leading = [](const Shape& shape) { return part(shape, 0, shape.rank() - 2); };
-  const bool batched = a.shape.rank() > 2 || b.shape.rank() > 2;
-  if (batched) batch = broadcast_shapes("matmul", leading(a.shape), leading(b.shape));
-  Tensor<T> c = empty<T>(joined(batch, {rows, columns}), a.device());
-  if (batched) {
-    loop = {batch,
-            {leading(c.strides()), broadcast_strides(leading(a.shape), leading(a.strides), batch),
-             broadcast_strides(leading(b.shape), leading(b.strides), batch)}};
+struct MatrixView {
+  Index rows;
+  Index columns;
+  typename kernel::Matmul<T>::Matrix elements;
+
+  TINYTENSOR_NOINLINE static MatrixView of(const RawTensor& x) {
+    return {
+        x.shape[-2], x.shape[-1], {static_cast<const T*>(x.data()), x.strides[-2], x.strides[-1]}};
   }
+
+  [[nodiscard]] MatrixView transposed() const {
+    return {columns, rows, {elements.data, elements.column_stride, elements.row_stride}};
+  }
+};
+
+/// `a b + bias`, in row-major order under `shape`. `bias` is null or one dense row.
+template <class T>
+TINYTENSOR_NOINLINE Tensor<T> multiply(const MatrixView<T>& a, const MatrixView<T>& b,
+                                       const Shape& shape, Device device, const T* bias = nullptr) {
+  Tensor<T> c = empty<T>(shape, device);
+  launch(device,
+         kernel::Matmul<T>{
+             a.rows, b.columns, a.columns, a.elements, b.elements, bias, c.mutable_data(), 1, {}});
+  return c;
+}
+
+/// Multiplies the last two dimensions of `a` and `b`, whose inner sizes agree, and broadcasts the
+/// others.
+template <class T>
+TINYTENSOR_NOINLINE Tensor<T> multiply(const RawTensor& a, const RawTensor& b) {
+  const auto left = MatrixView<T>::of(a);
+  const auto right = MatrixView<T>::of(b);
+  const auto leading = [](const Shape& shape) { return part(shape, 0, shape.rank() - 2); };
+  const Shape batch = broadcast_shapes("matmul", leading(a.shape), leading(b.shape));
+  Tensor<T> c = empty<T>(joined(batch, {left.rows, right.columns}), a.device());
+  const StridedLoop<3> loop(
+      batch, {leading(c.strides()), broadcast_strides(leading(a.shape), leading(a.strides), batch),
+              broadcast_strides(leading(b.shape), leading(b.strides), batch)});
   launch(c.device(),
-         kernel::Matmul<T>{rows,
-                           columns,
-                           a.shape[-1],
-                           {static_cast<const T*>(a.data()), a.strides[-2], a.strides[-1]},
-                           {static_cast<const T*>(b.data()), b.strides[-2], b.strides[-1]},
-                           bias,
-                           c.mutable_data(),
-                           batch.numel(),
-                           loop});
+         kernel::Matmul<T>{left.rows, right.columns, left.columns, left.elements, right.elements,
+                           nullptr, c.mutable_data(), batch.numel(), loop});
   return c;
 }
 
@@ -138,17 +153,29 @@ struct Linear {
     const Index outputs = weight.size(0);
     check(!bias.defined() || bias.shape() == Shape{outputs}, "linear: bias ", raw(bias).shape,
           " must have one element for each row of weight ", raw(weight).shape);
-    const Tensor<T> out =
-        multiply<T>(raw(as_rows(x)), raw(transposed(weight)), row_major(bias).data());
-    return in_shape(out, replaced(x.shape(), -1, outputs));
+    using Matrix = MatrixView<T>;
+    return multiply(Matrix::of(raw(as_rows(x))), Matrix::of(raw(weight)).transposed(),
+                    replaced(x.shape(), -1, outputs), x.device(), row_major(bias).data());
   }
 
   template <class T>
   static void backward(Backward<T>& op) {
     const Variable<T> grad = as_rows(op.grad);
-    if (op.needs(0)) op.give(0, in_shape(matmul(grad, op.input(1)), op.shape(0)));
-    if (op.needs(1)) op.give(1, matmul(transposed(grad), as_rows(op.input(0))));
     if (op.needs(2)) op.give(2, sum_to(grad, op.shape(2)));
+    if (grad_mode()) {
+      if (op.needs(0)) op.give(0, in_shape(matmul(grad, op.input(1)), op.shape(0)));
+      if (op.needs(1)) op.give(1, matmul(transposed(grad), as_rows(op.input(0))));
+      return;
+    }
+    // The same products without the views between them, which take longer than a small layer's.
+    const auto matrix = [](const Variable<T>& x) { return MatrixView<T>::of(node_of(x)->value); };
+    const Device device = grad.device();
+    if (op.needs(0))
+      op.give_fused(0, multiply(matrix(grad), matrix(op.input(1)), op.shape(0), device));
+    if (op.needs(1)) {
+      op.give_fused(1, multiply(matrix(grad).transposed(), matrix(as_rows(op.input(0))),
+                                op.shape(1), device));
+    }
   }
 };
 

@@ -197,10 +197,10 @@ class Optimizer {
 
   // The state is made at the first step, and follows its parameter to another device.
   void prepare(Slot& slot) const {
-    const Tensor<T> value = detail::typed<T>(slot.node->value);
+    const detail::RawTensor& value = slot.node->value;
     slot.state.resize(state_names(slot.group).size());
     for (Tensor<T>& tensor : slot.state) {
-      if (!tensor.defined()) tensor = zeros_like(value);
+      if (!tensor.defined()) tensor = zeros_like(detail::typed<T>(value));
       if (tensor.device() != value.device()) tensor = tensor.to(value.device());
     }
   }
@@ -222,7 +222,8 @@ class Optimizer {
     const detail::RawTensor& grad = slot.node->leaf->value;
     const NoGradGuard no_grad;
     apply({detail::typed<T>(value),
-           detail::typed<T>(grad.strides == value.strides ? grad : laid_out_like(grad, value)),
+           grad.strides == value.strides ? detail::typed<T>(grad)
+                                         : detail::typed<T>(laid_out_like(grad, value)),
            slot.state, slot.steps + 1},
           slot.group, probe);
     ++slot.steps;

@@ -6,7 +6,7 @@
 
 namespace tinytensor::detail::kernel {
 
-// With one row of A, each element of B is used once, so packing it would only cost time.
+// With one row of A, or one of B, packing B would only cost time.
 
 /// A row times a matrix whose columns are dense: one dot product a column.
 template <class T>
@@ -50,6 +50,20 @@ void row_times_rows(T* c, const T* a, const T* b, Index b_stride, const T* bias,
   });
 }
 
+/// A column times a dense row.
+template <class T>
+void column_times_row(T* c, const T* a, Index a_stride, const T* b, Index rows, Index columns) {
+  vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
+    for (Index i = 0; i < rows; ++i) {
+      const P factor = a[i * a_stride];
+      for (Index j = 0; j < columns; j += P::width) {
+        // Like any sum, it starts from +0.
+        fma(factor, P::load(b + j, columns - j), 0).store(c + i * columns + j, columns - j);
+      }
+    }
+  });
+}
+
 template <class T>
 void multiply_one(const Matmul<T>& job, T* c, const T* a, const T* b) {
   const bool dense_row = job.rows == 1 && job.depth > 0 && job.a.column_stride == 1;
@@ -63,6 +77,12 @@ void multiply_one(const Matmul<T>& job, T* c, const T* a, const T* b) {
                                        end - begin, job.depth);
     });
     return;
+  }
+  if (job.depth == 1 && job.b.column_stride == 1 && job.bias == nullptr) {
+    return parallel_for(job.rows, 4 + job.columns / 4, [&](Index begin, Index end) {
+      column_times_row(c + begin * job.columns, a + begin * job.a.row_stride, job.a.row_stride, b,
+                       end - begin, job.columns);
+    });
   }
   multiply<T>({a,
                {job.rows, job.a.row_stride},
