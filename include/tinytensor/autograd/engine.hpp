@@ -26,13 +26,15 @@ class GradientObserver {
   [[nodiscard]] virtual bool wants(const Node& /*node*/) const { return true; }
   /// A node's whole gradient, once every consumer has given its share.
   virtual void on_gradient(const NodePtr& node, const NodePtr& gradient) = 0;
+  /// Whether `on_share` must see every share.
+  [[nodiscard]] virtual bool wants_shares() const { return false; }
   /// All that one consumer gives to one input, summed if it used that input more than once.
   virtual void on_share(const Node& /*consumer*/, const Node& /*input*/, const NodePtr& /*share*/) {
   }
 };
 
 inline void add_into(NodePtr& total, NodePtr share, const Node& owner) {
-  total = total ? owner.add(total, share) : std::move(share);
+  total = total ? owner.add(std::move(total), std::move(share)) : std::move(share);
 }
 
 /// Leaves at most one filled slot for each distinct input.
@@ -59,6 +61,7 @@ TINYTENSOR_NOINLINE inline void propagate(const Walk& walk, std::span<const Node
   for (std::size_t i = 0; i < roots.size(); ++i) {
     add_into(totals[walk.id(*roots[i])], seeds[i], *roots[i]);
   }
+  const bool adds_in_place = !create_graph && !observer.wants_shares();
   List<GradientSlot> slots;
   for (const std::size_t id : walk.order()) {
     const NodePtr& node = walk.node(id);
@@ -69,8 +72,11 @@ TINYTENSOR_NOINLINE inline void propagate(const Walk& walk, std::span<const Node
     bool any_needed = false;
     slots.clear();
     for (const Edge& edge : node->inputs) {
-      slots.push_back({edge.node->requires_grad() && observer.wants(*edge.node), nullptr});
-      any_needed = any_needed || slots.back().needed;
+      const Node& input = *edge.node;
+      const bool needed = input.requires_grad() && observer.wants(input);
+      const bool shared = needed && adds_in_place && edge.node.use_count() > 1;
+      slots.push_back({needed, nullptr, shared ? spare(totals[walk.id(input)]) : nullptr});
+      any_needed = any_needed || needed;
     }
     if (!any_needed) continue;
     const Timed timed(node->op_name(), "backward");
@@ -112,7 +118,7 @@ class LeafAccumulator final : public GradientObserver {
     const std::lock_guard lock(leaf_mutex());
     for (auto& [leaf, gradient, first] : arrivals_) {
       first = !leaf->leaf || !leaf->leaf->value.defined();
-      if (!first) gradient = leaf->add(make_leaf(leaf->leaf->value), gradient);
+      if (!first) gradient = leaf->add(make_leaf(leaf->leaf->value), std::move(gradient));
       make_own(gradient, leaf->value);
     }
     for (auto& [leaf, gradient, first] : arrivals_) {
@@ -134,9 +140,7 @@ class LeafAccumulator final : public GradientObserver {
   static void make_own(NodePtr& gradient, const RawTensor& leaf) {
     const RawTensor& value = gradient->value;
     const Shape strides = dense_strides_like(leaf.shape, leaf.strides);
-    const bool sole = gradient.use_count() == 1 && value.storage.use_count() == 1 &&
-                      value.storage->owned_bytes() == value.byte_count();
-    if (!sole || !same_layout(value.shape, value.strides, strides)) {
+    if (spare(gradient) == nullptr || !same_layout(value.shape, value.strides, strides)) {
       gradient = make_leaf(copy_with_strides(value, strides));
     }
   }

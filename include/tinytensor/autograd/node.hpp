@@ -38,6 +38,9 @@ struct Edge {
 struct GradientSlot {
   bool needed = false;
   NodePtr gradient;
+  /// Null, or the sum of the other consumers' shares so far. The rule may add to it in place of
+  /// giving a `gradient`.
+  const RawTensor* total = nullptr;
 };
 
 /// A further result of an op that is not part of the graph, such as batch norm's new running mean.
@@ -70,7 +73,7 @@ TINYTENSOR_EXPORT inline NodeThreadState& node_thread_state() {
 class Node : public Counted {
  public:
   /// Sums two gradients of this node. Set for the nodes that need a gradient.
-  using Adder = NodePtr (*)(const NodePtr&, const NodePtr&);
+  using Adder = NodePtr (*)(NodePtr, NodePtr);
 
   TINYTENSOR_NOINLINE explicit Node(const RawTensor& result, OpType op = OpType::leaf)
       : value(result), stamp(Stamp::of(value)), type(op) {}
@@ -159,6 +162,16 @@ class Node : public Counted {
 };
 
 inline bool Edge::changed() const { return Stamp::of(node->value) != stamp; }
+
+/// A gradient's elements if nothing but the caller's `handles` can see them, and otherwise null. A
+/// result written over them finds its memory in the cache.
+TINYTENSOR_NOINLINE inline const RawTensor* spare(const NodePtr& gradient, long handles = 1) {
+  if (gradient.use_count() != handles) return nullptr;
+  const RawTensor& value = gradient->value;
+  const bool sole =
+      value.storage.use_count() == 1 && value.storage->owned_bytes() == value.byte_count();
+  return sole && value.is_dense() ? &value : nullptr;
+}
 
 TINYTENSOR_NOINLINE inline NodePtr make_leaf(const RawTensor& value) {
   return NodePtr(new Node(value));

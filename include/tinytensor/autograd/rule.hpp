@@ -52,8 +52,9 @@ class FusedGradientNode final : public Node {
 /// The part of `Backward` that does not depend on the element type.
 class BackwardBase {
  public:
-  BackwardBase(const NodePtr& self, std::span<GradientSlot> slots, Absent absent)
-      : self_(self), slots_(slots), absent_(absent) {}
+  BackwardBase(const NodePtr& self, const NodePtr& gradient, std::span<GradientSlot> slots,
+               Absent absent)
+      : self_(self), gradient_(gradient), slots_(slots), absent_(absent) {}
 
   [[nodiscard]] bool has(std::size_t operand) const { return !absent_.contains(operand); }
   [[nodiscard]] TINYTENSOR_NOINLINE bool needs(std::size_t operand) const {
@@ -69,6 +70,15 @@ class BackwardBase {
   }
   [[nodiscard]] Device device(std::size_t operand) const {
     return edge(operand).node->value.device();
+  }
+
+  /// Null, or the elements of `grad`, which the rule may then write over.
+  [[nodiscard]] const RawTensor* spare_grad() const {
+    return grad_mode() ? nullptr : spare(gradient_, 2);
+  }
+  /// See `GradientSlot::total`.
+  [[nodiscard]] const RawTensor* total(std::size_t operand) const {
+    return slots_[absent_.edge_of(operand)].total;
   }
 
  protected:
@@ -113,6 +123,7 @@ class BackwardBase {
   }
 
   const NodePtr& self_;
+  const NodePtr& gradient_;
   std::span<GradientSlot> slots_;
   Absent absent_;
 };
@@ -124,7 +135,7 @@ class Backward : public BackwardBase {
  public:
   TINYTENSOR_NOINLINE Backward(const NodePtr& self, const NodePtr& gradient,
                                std::span<GradientSlot> slots, Absent absent = {})
-      : BackwardBase(self, slots, absent), grad(variable<T>(gradient)) {}
+      : BackwardBase(self, gradient, slots, absent), grad(variable<T>(gradient)) {}
 
   /// Undefined for an operand that was left out.
   template <class U = T>

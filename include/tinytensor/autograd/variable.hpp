@@ -29,11 +29,9 @@ Variable<T> variable(NodePtr node) {
   return Access::wrap<Variable<T>>(std::move(node));
 }
 
-// The sum resolves where this is instantiated, so that autograd need not include the ops.
+/// Defined in ops/elementwise.hpp, which autograd cannot include.
 template <class T>
-NodePtr add_gradients(const NodePtr& a, const NodePtr& b) {
-  return node_of(variable<T>(a) + variable<T>(b));
-}
+NodePtr add_gradients(NodePtr a, NodePtr b);
 
 }  // namespace detail
 

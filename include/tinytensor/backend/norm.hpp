@@ -54,6 +54,7 @@ struct ColumnNorm : Norm<T> {
   bool measured;
 };
 
+/// `for_input` may be `upstream`.
 template <class T>
 struct ColumnNormGradient : NormGradient<T> {
   bool measured;

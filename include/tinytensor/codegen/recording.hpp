@@ -164,6 +164,8 @@ class Recording final : GradientObserver {
     (*this)[*node].run.grad = gradient;
   }
 
+  [[nodiscard]] bool wants_shares() const override { return true; }
+
   [[gnu::cold]] void on_share(const Node& consumer, const Node& input,
                               const NodePtr& share) override {
     RecordedNode& entry = (*this)[consumer];

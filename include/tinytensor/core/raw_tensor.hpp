@@ -55,7 +55,7 @@ struct RawTensor {
   [[nodiscard]] bool is_contiguous() const { return is_row_major(shape, strides); }
   /// Whether the elements fill one block of memory, in whatever order.
   [[nodiscard]] bool is_dense() const {
-    return same_layout(shape, strides, dense_strides_like(shape, strides));
+    return is_contiguous() || same_layout(shape, strides, dense_strides_like(shape, strides));
   }
 
   /// The first element, or null if undefined.

@@ -111,7 +111,9 @@ struct BatchNorm {
     if (statistics.rows == 0) return give_zeros(op);
     if (grad_mode()) return options.training ? rule.give_with_ops(options.eps, true) : frozen(rule);
     const Tensor<T> x = by_channel(op.input(0).value());
-    const NormGradients<T> gradients = rule.allocate(x);
+    const RawTensor* const spare = op.spare_grad();
+    const bool fits = spare != nullptr && same_layout(shape, spare->strides, raw(x).strides);
+    const NormGradients<T> gradients = rule.allocate(x, fits ? spare : nullptr);
     launch(x.device(),
            kernel::ColumnNormGradient<T>{statistics.backward(gradients, by_channel(op.grad.value()),
                                                              x, row_major(value_of(op.input(3)))),

@@ -4,7 +4,9 @@
 #include <concepts>
 #include <optional>
 #include <string>
+#include <utility>
 
+#include "tinytensor/ops/arithmetic.hpp"
 #include "tinytensor/ops/formula.hpp"
 #include "tinytensor/ops/view.hpp"
 
@@ -28,7 +30,8 @@ struct Unary {
       op.give(0, unary(formula, op.grad));
     } else {
       const Variable<T> saved = FromResult<Formula, Variable<T>> ? op.output() : op.input(0);
-      if (!grad_mode()) return op.give_fused(0, gradient(saved.value(), op.grad.value()));
+      if (!grad_mode())
+        return op.give_fused(0, gradient(saved.value(), op.grad.value(), op.spare_grad()));
       if constexpr (PiecewiseLinearFormula<Formula>) {
         op.give(0, op.grad * Variable<T>(gradient(saved.value(), ones<T>({}, op.device(0)))));
       } else {
@@ -38,8 +41,9 @@ struct Unary {
   }
 
   template <class T>
-  TINYTENSOR_NOINLINE Tensor<T> gradient(const Tensor<T>& saved, const Tensor<T>& grad) const {
-    return map(to_string(type), BackwardOf<Formula>{formula}, saved, grad);
+  TINYTENSOR_NOINLINE Tensor<T> gradient(const Tensor<T>& saved, const Tensor<T>& grad,
+                                         const RawTensor* spare = nullptr) const {
+    return map_over(spare, to_string(type), BackwardOf<Formula>{formula}, saved, grad);
   }
 };
 
@@ -134,6 +138,15 @@ auto binary(const A& a, const B& b) {
   using Side = MaybeNumber<CommonElement<A, B>>;
   return detail::apply(Binary<Formula, CommonElement<A, B>>{Side::from(a), Side::from(b)},
                        Side::operand(a), Side::operand(b));
+}
+
+template <class T>
+NodePtr add_gradients(NodePtr a, NodePtr b) {
+  if (grad_mode())
+    return node_of(binary<Add>(variable<T>(std::move(a)), variable<T>(std::move(b))));
+  const RawTensor* const room = spare(a) != nullptr ? &a->value : spare(b);
+  return make_leaf(
+      raw(map_over(room, "add", ForwardOf<Add>{}, typed<T>(a->value), typed<T>(b->value))));
 }
 
 }  // namespace tinytensor::detail

@@ -20,7 +20,7 @@ struct MapPlan {
   std::array<kernel::MapInput, kernel::max_map_inputs> inputs;
   kernel::MapData data;
 
-  TINYTENSOR_NOINLINE MapPlan(std::string_view op, DType dtype,
+  TINYTENSOR_NOINLINE MapPlan(std::string_view op, DType dtype, const RawTensor* spare,
                               std::initializer_list<const RawTensor*> operands) {
     Shape shape;
     for (const RawTensor* operand : operands) shape = broadcast_shapes(op, shape, operand->shape);
@@ -34,7 +34,9 @@ struct MapPlan {
     }
     check_shape(op, shape);
     const Shape strides = model ? dense_strides_like(shape, *model) : row_major_strides(shape);
-    out = RawTensor::allocate(dtype, shape, strides, (*operands.begin())->device());
+    const bool fits =
+        spare != nullptr && spare->shape == shape && same_layout(shape, spare->strides, strides);
+    out = fits ? *spare : RawTensor::allocate(dtype, shape, strides, (*operands.begin())->device());
     data = {shape,         out.mutable_data(), strides, dtype == DType::boolean,
             inputs.data(), operands.size()};
   }
@@ -47,18 +49,25 @@ struct MapPlan {
   }
 };
 
-/// `function` of each set of matching elements, with broadcasting. It is given packs of the first
-/// operand's type; the others have that type or are bool, and are then 0 or 1. The result has that
-/// type too, unless `Result` is bool.
+/// As `map`. The result takes the place of the operand `spare`, unless that is null or lies
+/// differently.
 template <class Result = void, class Function, class T, class... Others>
-auto map(std::string_view op, const Function& function, const Tensor<T>& first,
-         const Tensor<Others>&... others) {
+auto map_over(const RawTensor* spare, std::string_view op, const Function& function,
+              const Tensor<T>& first, const Tensor<Others>&... others) {
   static_assert(((std::same_as<Others, T> || std::same_as<Others, bool>)&&...));
   using Out = std::conditional_t<std::is_void_v<Result>, T, Result>;
   using Lane = std::conditional_t<std::same_as<T, bool>, float, T>;
-  MapPlan plan(op, dtype_of<Out>, {&raw(first), &raw(others)...});
+  MapPlan plan(op, dtype_of<Out>, spare, {&raw(first), &raw(others)...});
   launch(first.device(), kernel::Map<Lane, Function, 1 + sizeof...(Others)>{function, plan.data});
   return typed<Out>(std::move(plan.out));
+}
+
+/// `function` of each set of matching elements, with broadcasting. It is given packs of the first
+/// operand's type; the others have that type or are bool, and are then 0 or 1. The result has that
+/// type too, unless `Result` is bool.
+template <class Result = void, class Function, class... Elements>
+auto map(std::string_view op, const Function& function, const Tensor<Elements>&... operands) {
+  return map_over<Result>(nullptr, op, function, operands...);
 }
 
 /// Writes `source`, broadcast, into `target`. They are on one device and do not overlap.

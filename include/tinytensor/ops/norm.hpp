@@ -75,12 +75,15 @@ struct NormRule {
   Dims dims;
   Shape affine;
 
-  /// Room for the gradients that are needed.
-  [[nodiscard]] NormGradients<T> allocate(const Tensor<T>& in) const {
+  /// Room for the gradients that are needed. The input's is `spare`, unless that is null.
+  [[nodiscard]] NormGradients<T> allocate(const Tensor<T>& in,
+                                          const RawTensor* spare = nullptr) const {
     const auto room = [&](std::size_t operand) {
       return op.needs(operand) ? empty<T>(op.shape(operand), in.device()) : Tensor<T>();
     };
-    return {op.needs(0) ? empty_like(in) : Tensor<T>(), room(weight), room(weight + 1)};
+    Tensor<T> for_input;
+    if (op.needs(0)) for_input = spare != nullptr ? typed<T>(*spare) : empty_like(in);
+    return {for_input, room(weight), room(weight + 1)};
   }
 
   void give_fused(const NormGradients<T>& gradients) const {

@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "tinytensor/ops/view.hpp"
+#include "tinytensor/ops/elementwise.hpp"
 
 namespace tinytensor {
 namespace detail {
@@ -54,6 +54,11 @@ template <class T>
 void give_spread(Backward<T>& op, const Variable<T>& gradient, const Range& range) {
   const Shape& shape = op.shape(0);
   if (grad_mode()) return op.give(0, spread(gradient, shape, range));
+  // Many small parts, such as the steps of a sequence, then cost no more than the whole.
+  if (const RawTensor* const total = op.total(0)) {
+    const Tensor<T> part = range.of("slice", typed<T>(*total));
+    return copy_into(part, binary<Add>(part, gradient.value()));
+  }
   const Shape strides = dense_strides_like(shape, op.strides(0));
   const Tensor<T> whole = fill(empty_strided<T>(shape, strides, op.device(0)), 0);
   copy_into(range.of("slice", whole), gradient.value());

@@ -207,7 +207,7 @@ class Optimizer {
 
   void advance(Slot& slot) const {
     const detail::RawTensor& value = slot.node->value;
-    if (value.is_contiguous() || value.is_dense()) return advance(slot, value, false);
+    if (value.is_dense()) return advance(slot, value, false);
     const detail::RawTensor dense = detail::clone(value);
     advance(slot, dense, false);
     detail::overwrite(value, dense);
