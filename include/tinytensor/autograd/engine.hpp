@@ -10,6 +10,8 @@
 
 #include "tinytensor/autograd/grad_mode.hpp"
 #include "tinytensor/autograd/walk.hpp"
+#include "tinytensor/backend/cpu/copy.hpp"
+#include "tinytensor/backend/launch.hpp"
 #include "tinytensor/core/timing.hpp"
 
 namespace tinytensor::detail {
@@ -141,7 +143,9 @@ class LeafAccumulator final : public GradientObserver {
     const RawTensor& value = gradient->value;
     const Shape strides = dense_strides_like(leaf.shape, leaf.strides);
     if (spare(gradient) == nullptr || !same_layout(value.shape, value.strides, strides)) {
-      gradient = make_leaf(copy_with_strides(value, strides));
+      const RawTensor own = RawTensor::allocate(value.dtype, value.shape, strides, value.device());
+      launch(own.device(), Copy::between(own, value));
+      gradient = make_leaf(own);
     }
   }
 

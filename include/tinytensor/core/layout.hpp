@@ -139,6 +139,13 @@ class StridedLoop {
   /// Each tensor's stride along a dimension, by default along a row.
   [[nodiscard]] const Offsets& steps(std::size_t dim = 0) const { return steps_[dim]; }
 
+  /// The walk that stays at the start of one dimension, which is not the innermost.
+  [[nodiscard]] StridedLoop without(std::size_t dim) const {
+    StridedLoop rest = *this;
+    rest.sizes_[dim] = 1;
+    return rest;
+  }
+
   /// Calls `row(offsets, length)` for the rows that make up elements `begin` to `end - 1`.
   template <class Row>
   void for_each_row(Index begin, Index end, Row row) const {

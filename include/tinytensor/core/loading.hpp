@@ -32,7 +32,7 @@ namespace detail {
 inline void overwrite(const RawTensor& target, const RawTensor& source) {
   const Copy copy = Copy::between(target, source);
   if (target.device().is_cuda()) return launch_through_table(target.device(), copy);
-  copy.copy_range(0, copy.count);
+  copy.copy_part();
 }
 
 /// Each part of a program asks for its tensors and leaves what it would do with them. This is a

@@ -95,7 +95,7 @@ TINYTENSOR_NOINLINE inline RawTensor copy_with_strides(const RawTensor& source,
   RawTensor target = RawTensor::allocate(source.dtype, source.shape, strides, source.device());
   const Copy copy = Copy::between(target, source);
   if (target.device().is_cpu()) {
-    copy.copy_range(0, copy.count);
+    copy.copy_part();
   } else {
     launch_through_table(target.device(), copy);
   }

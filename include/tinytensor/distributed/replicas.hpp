@@ -65,7 +65,7 @@ inline void copy_from_first_rank(Job& job, const std::vector<Replicated>& member
     const RawTensor source = to_device(value_on_first_rank(job, own, "DataParallel"), own.device());
     const Copy copy = Copy::between(own, source);
     if (own.device().is_cpu()) {
-      copy.copy_range(0, copy.count);
+      copy.copy_part();
     } else {
       launch_through_table(own.device(), copy);
     }

@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "tinytensor/autograd/apply.hpp"
+#include "tinytensor/backend/cpu/copy.hpp"
 #include "tinytensor/backend/cpu/map.hpp"
 #include "tinytensor/backend/launch.hpp"
 

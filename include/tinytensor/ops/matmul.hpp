@@ -74,6 +74,11 @@ TINYTENSOR_NOINLINE X in_shape(const X& x, const Shape& shape) {
   return x.shape() == shape ? x : reshape(x, shape);
 }
 
+/// Such a weight's gradient is computed transposed, and so needs no copy into the weight's order.
+inline bool is_column_major(const Shape& strides) {
+  return strides.rank() == 2 && strides[0] == 1 && strides[1] > 1;
+}
+
 struct Matmul {
   static constexpr OpType type = OpType::matmul;
   static constexpr std::string_view torch = "{0} @ {1}";
@@ -112,6 +117,9 @@ struct Matmul {
     }
     if (op.needs(1)) {
       const Variable<T> a = in_shape(op.input(0), left);
+      if (is_column_major(op.strides(1))) {
+        return op.give(1, transposed(matmul(transposed(as_rows(grad)), as_rows(a))));
+      }
       const Variable<T> each = right.rank() == 2 ? matmul(transposed(as_rows(a)), as_rows(grad))
                                                  : matmul(transposed(a), grad);
       op.give(1, in_shape(sum_to(each, right), op.shape(1)));
@@ -172,10 +180,13 @@ struct Linear {
     const Device device = grad.device();
     if (op.needs(0))
       op.give_fused(0, multiply(matrix(grad), matrix(op.input(1)), op.shape(0), device));
-    if (op.needs(1)) {
-      op.give_fused(1, multiply(matrix(grad).transposed(), matrix(as_rows(op.input(0))),
-                                op.shape(1), device));
-    }
+    if (!op.needs(1)) return;
+    const Variable<T> x = as_rows(op.input(0));
+    const Shape& shape = op.shape(1);
+    op.give_fused(1, is_column_major(op.strides(1))
+                         ? transposed(multiply(matrix(x).transposed(), matrix(grad),
+                                               {shape[1], shape[0]}, device))
+                         : multiply(matrix(grad).transposed(), matrix(x), shape, device));
   }
 };
 

@@ -44,7 +44,7 @@ class PaddedImages {
             Index count) const {
     const Shape sizes{count, shape_.in_channels, shape_.input.height, shape_.input.width};
     const Copy kernel{{sizes, {to_strides, from_strides}}, sizes.numel(), sizeof(T), to, from};
-    kernel.copy_range(0, kernel.count);
+    kernel.copy_part();
   }
 
   const ConvolutionShape& shape_;

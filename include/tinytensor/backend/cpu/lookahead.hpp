@@ -1,24 +1,15 @@
-// Asks for memory before it is needed: one core that waits for each line in turn gets a fraction of
-// the memory's speed.
+// How the CPU kernels fetch memory ahead of their work.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
 
+#include "tinytensor/core/prefetch.hpp"
 #include "tinytensor/core/shape.hpp"
 
 namespace tinytensor::detail::kernel {
 
 inline constexpr Index line_bytes = 64;
-
-/// Fetches the line `offset` elements after `base`, which need not exist.
-template <class T>
-TINYTENSOR_INLINE void prefetch(const T* base, Index offset) {
-  const auto address =
-      reinterpret_cast<std::uintptr_t>(base) + static_cast<std::uintptr_t>(offset) * sizeof(T);
-  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
-}
 
 /// For a loop that runs through a long array and has come to `at`; `direction` is 1 or -1.
 template <class T>

@@ -18,13 +18,7 @@
 #include "tinytensor/backend/map.hpp"
 #include "tinytensor/core/raw_tensor.hpp"
 
-namespace tinytensor::detail {
-
-inline void run_on_cpu(const Copy& copy) {
-  parallel_for(copy.count, 1, [&](Index begin, Index end) { copy.copy_range(begin, end); });
-}
-
-namespace kernel {
+namespace tinytensor::detail::kernel {
 
 template <class T>
 class MapDriver {
@@ -154,5 +148,4 @@ void run_on_cpu(const Cast<To, From>& cast) {
   });
 }
 
-}  // namespace kernel
-}  // namespace tinytensor::detail
+}  // namespace tinytensor::detail::kernel
