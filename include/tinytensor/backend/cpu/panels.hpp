@@ -7,6 +7,7 @@
 
 #include "tinytensor/backend/cpu/axis.hpp"
 #include "tinytensor/backend/cpu/isa.hpp"
+#include "tinytensor/core/prefetch.hpp"
 
 namespace tinytensor::detail::kernel {
 
@@ -31,17 +32,18 @@ struct Panels {
   }
 };
 
-/// Packs the dense rows that start at `from + rows[k]`. It reads each once, from end to end, which
-/// the prefetcher can follow.
+/// Packs the dense rows that start at `from + rows[k]`. It reads each once, from end to end.
 template <class T>
 TINYTENSOR_NOINLINE void pack_rows(const Panels<T>& panels, const T* from, const Index* rows) {
   const Index padded = round_up(panels.columns, panels.vector_width);
   vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
     for (Index k = 0; k < panels.depth; ++k) {
+      const Index later = rows[k] + 4 * (rows[panels.depth > 1] - rows[0]);
       for (Index left = 0; left < panels.columns; left += panels.width) {
         const Index width = std::min(panels.width, padded - left);
         T* const to = panels.starting_at(left) + k * width;
         for (Index j = 0; j < width; j += P::width) {
+          prefetch(from, later + left + j);
           P::load(from + rows[k] + left + j, panels.columns - left - j).store(to + j);
         }
       }
@@ -60,6 +62,8 @@ void pack_four_columns(T* panel, Index width, const Index* rows, const T* b, con
                                      b + columns[3]};
   Index k = 0;
   for (; k + 4 <= depth; k += 4) {
+    // The next four columns, a line of each in turn.
+    prefetch(from[k / 4 % 4], k + 4 * (columns[1] - columns[0]));
     const V p = P::load(from[0] + k).v;
     const V q = P::load(from[1] + k).v;
     const V r = P::load(from[2] + k).v;

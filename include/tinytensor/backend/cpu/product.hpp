@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 
 #include "tinytensor/backend/cpu/axis.hpp"
 #include "tinytensor/backend/cpu/panels.hpp"
@@ -51,27 +52,45 @@ class BlockedProduct {
     choose_method(bottom - top, right - left);
     const Index depth = product_.a_depth.size();
     const Index depth_step = choose_depth_step();
-    const Index column_step = most_columns / panel_width_ * panel_width_;
-    const Index b_size =
-        depth_step * std::min(column_step, round_up(right - left, tiles_.vector_width));
-    const Scratch<T> room(pairs_ == Pairs::none ? b_size : 3 * b_size);
-    paired_ = room.data() + b_size;
     // With no depth there is still the bias, or zeros, to write.
-    const Index depth_blocks = depth == 0 ? 1 : ceil_div(depth, depth_step);
+    const Index slice_count = depth == 0 ? 1 : ceil_div(depth, depth_step);
+    const Index column_step = most_columns / panel_width_ * panel_width_;
+    const Index slice_size =
+        depth_step * std::min(column_step, round_up(right - left, tiles_.vector_width));
+    const Index at_once = slices_at_once(bottom - top, slice_count, slice_size);
+    const Scratch<T> room((pairs_ == Pairs::none ? at_once : 3) * slice_size);
     lookahead_.pace(ceil_div(bottom - top, pairs_ == Pairs::rows ? 16 : 8) *
-                    ceil_div(right - left, panel_width_) * depth_blocks);
+                    ceil_div(right - left, panel_width_) * slice_count);
     for (Index column = left; column < right; column += column_step) {
       const Index columns = std::min(column_step, right - column);
       product_.b_columns.list(column, columns, b_columns_.data());
-      for (Index block = 0, k = 0; block < depth_blocks; ++block, k += depth_step) {
-        const Panels<T> panels{room.data(), std::min(depth_step, depth - k), columns, panel_width_,
-                               tiles_.vector_width};
-        multiply_block(panels, k, top, bottom, column);
+      for (Index done = 0; done < slice_count; done += at_once) {
+        const Index count = std::min(at_once, slice_count - done);
+        for (Index i = 0; i < count; ++i) {
+          const Index k = (done + i) * depth_step;
+          prepare(slices_[i], k,
+                  {room.data() + i * slice_size, std::min(depth_step, depth - k), columns,
+                   panel_width_, tiles_.vector_width});
+        }
+        for (Index row = top; row < bottom; row += most_rows) {
+          multiply_block(count, row, std::min(most_rows, bottom - row), column);
+        }
       }
     }
   }
 
  private:
+  static constexpr Index most_slices = 4;
+
+  /// A stretch of the depth, ready for the tiles.
+  struct Slice {
+    Index first;
+    Panels<T> panels;
+    const T* b;
+    Index steps;
+    std::array<Index, most_depth> a_depth;
+  };
+
   void choose_method(Index rows, Index columns) {
     const Index vectors = ceil_div(columns, tiles_.vector_width);
     panel_width_ = even_step(vectors, tiles_.most_vectors, 1) * tiles_.vector_width;
@@ -90,26 +109,53 @@ class BlockedProduct {
                      unit);
   }
 
-  /// Multiplies by the block of B that starts at (`first`, `column`).
-  void multiply_block(const Panels<T>& panels, Index first, Index top, Index bottom, Index column) {
-    const T* b = pack_b(panels, first);
+  /// With several slices of B at hand, a block of C is finished while it is in the cache. A short C
+  /// stays there anyway.
+  [[nodiscard]] Index slices_at_once(Index rows, Index slice_count, Index slice_size) const {
+    if (pairs_ != Pairs::none || slice_count == 1 || rows <= 512) return 1;
+    return std::clamp<Index>(most_depth * most_columns / slice_size, 1, most_slices);
+  }
+
+  void prepare(Slice& slice, Index first, const Panels<T>& panels) {
+    slice.first = first;
+    slice.panels = panels;
+    slice.b = pack_b(panels, first);
     if (pairs_ != Pairs::none) {
-      tiles_.pair_up(paired_, b, panels.depth, panel_width_, pairs_);
-      b = paired_;
+      T* const paired = panels.starting_at(panel_width_);
+      tiles_.pair_up(paired, slice.b, panels.depth, panel_width_, pairs_);
+      slice.b = paired;
     }
-    const Index depth = list(product_.a_depth, first, panels.depth, Pairs::depth, a_depth_.data());
-    for (Index row = top; row < bottom; row += most_rows) {
-      const Index height = std::min(most_rows, bottom - row);
-      const Index rows = list(product_.a_rows, row, height, Pairs::rows, a_rows_.data());
-      product_.c_rows.list(row, height, c_rows_.data());
+    slice.steps = list(product_.a_depth, first, panels.depth, Pairs::depth, slice.a_depth.data());
+  }
+
+  /// Multiplies `height` rows of A by the first `count` slices.
+  void multiply_block(Index count, Index row, Index height, Index column) {
+    const Index rows = list(product_.a_rows, row, height, Pairs::rows, a_rows_.data());
+    product_.c_rows.list(row, height, c_rows_.data());
+    for (const Slice& slice : std::span(slices_.data(), count)) {
+      const Panels<T>& panels = slice.panels;
+      const Ahead ahead = ahead_of(slice);
       for (Index j = 0; j < panels.columns; j += panel_width_) {
         const T* bias = product_.bias == nullptr ? nullptr : product_.bias + column + j;
-        tiles_.multiply({rows, std::min(panel_width_, panels.columns - j), depth, product_.a,
-                         a_rows_.data(), a_depth_.data(), b + j * depth, panels.width_at(j),
-                         product_.c + column + j, c_rows_.data(), bias,
-                         product_.accumulate || first > 0, pairs_, &lookahead_});
+        tiles_.multiply({rows, std::min(panel_width_, panels.columns - j), slice.steps, product_.a,
+                         a_rows_.data(), slice.a_depth.data(), slice.b + j * slice.steps,
+                         panels.width_at(j), product_.c + column + j, c_rows_.data(), bias,
+                         product_.accumulate || slice.first > 0, pairs_, ahead, &lookahead_});
       }
     }
+  }
+
+  /// A dense A is fetched a block of rows ahead. Each step through a transposed one meets another
+  /// cache line, which is fetched a few steps ahead.
+  [[nodiscard]] Ahead ahead_of(const Slice& slice) const {
+    const Index depth = product_.a_depth.size();
+    if (product_.a_depth.steps_by(1) && product_.a_rows.steps_by(depth)) {
+      const Index others = widest_tile_rows - 1;
+      return {most_rows * depth + others * slice.first,
+              pairs_ == Pairs::none ? others : 2 * others};
+    }
+    return {slice.steps < 2 ? 0 : 8 * (slice.a_depth[1] - slice.a_depth[0]) + widest_tile_rows - 1,
+            0};
   }
 
   /// Lists a part of one of A's axes, or the firsts of its pairs, and returns the list's length.
@@ -142,12 +188,10 @@ class BlockedProduct {
   Tiles<T> tiles_ = active_tiles<T>();
   Index panel_width_ = 0;
   Pairs pairs_ = Pairs::none;
-  /// Room for B's panel laid out for pairs.
-  T* paired_ = nullptr;
   Lookahead lookahead_ = product_.upcoming;
   std::array<Index, most_rows> a_rows_;
   std::array<Index, most_rows> c_rows_;
-  std::array<Index, most_depth> a_depth_;
+  std::array<Slice, most_slices> slices_;
   std::array<Index, most_depth> b_depth_;
   std::array<Index, most_columns> b_columns_;
 };

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "tinytensor/backend/cpu/isa.hpp"
 #include "tinytensor/backend/cpu/lookahead.hpp"
@@ -23,6 +24,14 @@ namespace tinytensor::detail::kernel {
 /// and the odd lanes. The tables then list only the first of each pair, and the panel has the
 /// layout that `pair_up` gives it.
 enum class Pairs : std::uint8_t { none, rows, depth };
+
+/// The widest tile has a load to spare at each step, and with it fetches the element `distance`
+/// after the one that its first row reads. The distance grows by `growth` a step.
+struct Ahead {
+  Index distance;
+  Index growth;
+};
+inline constexpr int widest_tile_rows = 6;
 
 /// A block of rows of A times one packed panel of B.
 /// A(i, k) is `a[a_rows[i] + a_depth[k]]`, B(k, j) is `b[k * b_width + j]`, and C(i, j) is
@@ -47,6 +56,7 @@ struct PanelProduct {
   /// Whether to add to C. Rows of C may then overlap.
   bool accumulate;
   Pairs pairs;
+  Ahead ahead;
   /// Steps once a tile.
   Lookahead* lookahead;
 };
@@ -82,7 +92,6 @@ TINYTENSOR_INLINE void store_row(const PanelProduct<T>& job, Index row,
 /// Each step loads one row of the panel, and multiplies it by one broadcast element a row of A.
 template <class P, int Rows, int Vectors, bool Paired = false, class T>
 TINYTENSOR_INLINE void multiply_tiles(const PanelProduct<T>& job) {
-  const Index ahead = job.depth < 2 ? 0 : 8 * (job.a_depth[1] - job.a_depth[0]);
   for (Index top = 0; top < job.rows; top += Rows) {
     job.lookahead->step();
     // Rows past the end repeat the last one, and are not stored.
@@ -95,11 +104,11 @@ TINYTENSOR_INLINE void multiply_tiles(const PanelProduct<T>& job) {
       for (int v = 0; v < Vectors; ++v) sums[r][v] = 0;
     }
     const T* b = job.b;
+    Index distance = job.ahead.distance;
     const Index* const depth_end = job.a_depth + job.depth;
     for (const Index* k = job.a_depth; k != depth_end; ++k, b += Vectors * P::width) {
-      // Each step through a transposed A meets another cache line. Only the widest tile has a load
-      // to spare.
-      if constexpr (Vectors == 4) prefetch(a[Rows - 1], ahead + *k);
+      if constexpr (Vectors == 4)
+        prefetch(a[0], *k + std::exchange(distance, distance + job.ahead.growth));
 #pragma GCC unroll 16
       for (int r = 0; r < Rows; ++r) {
         P factor;
@@ -207,11 +216,11 @@ TINYTENSOR_AVX512 void multiply_with_avx512(const PanelProduct<T>& arguments) {
   const PanelProduct<T> job = arguments;
   if constexpr (std::same_as<T, float>) {
     if (job.pairs != Pairs::none) {
-      if (job.columns > P::width) return multiply_tiles<P, 6, 4, true>(job);
+      if (job.columns > P::width) return multiply_tiles<P, widest_tile_rows, 4, true>(job);
       return multiply_tiles<P, 8, 2, true>(job);
     }
   }
-  if (job.columns > 3 * P::width) return multiply_tiles<P, 6, 4>(job);
+  if (job.columns > 3 * P::width) return multiply_tiles<P, widest_tile_rows, 4>(job);
   if (job.columns > 2 * P::width) return multiply_tiles<P, 8, 3>(job);
   if (job.columns > P::width) return multiply_tiles<P, 8, 2>(job);
   multiply_tiles<P, 8, 1>(job);
