@@ -81,6 +81,7 @@ class BlockedProduct {
 
  private:
   static constexpr Index most_slices = 4;
+  alignas(64) static constexpr std::array<T, most_columns> no_bias{};
 
   /// A stretch of the depth, ready for the tiles.
   struct Slice {
@@ -135,12 +136,13 @@ class BlockedProduct {
     for (const Slice& slice : std::span(slices_.data(), count)) {
       const Panels<T>& panels = slice.panels;
       const Ahead ahead = ahead_of(slice);
+      const bool adds = product_.accumulate || slice.first > 0;
       for (Index j = 0; j < panels.columns; j += panel_width_) {
-        const T* bias = product_.bias == nullptr ? nullptr : product_.bias + column + j;
+        const T* bias = product_.bias == nullptr ? no_bias.data() : product_.bias + column + j;
         tiles_.multiply({rows, std::min(panel_width_, panels.columns - j), slice.steps, product_.a,
                          a_rows_.data(), slice.a_depth.data(), slice.b + j * slice.steps,
-                         panels.width_at(j), product_.c + column + j, c_rows_.data(), bias,
-                         product_.accumulate || slice.first > 0, pairs_, ahead, &lookahead_});
+                         panels.width_at(j), product_.c + column + j, c_rows_.data(),
+                         adds ? nullptr : bias, pairs_, ahead, &lookahead_});
       }
     }
   }

@@ -51,41 +51,44 @@ struct PanelProduct {
   Index b_width;
   T* c;
   const Index* c_rows;
-  /// Null, or one row that is added to each of C's.
-  const T* bias;
-  /// Whether to add to C. Rows of C may then overlap.
-  bool accumulate;
+  /// One row that is added to each of the product's, or null to add to C. Rows of C may then
+  /// overlap.
+  const T* addend;
   Pairs pairs;
   Ahead ahead;
   /// Steps once a tile.
   Lookahead* lookahead;
 };
 
-template <class P, class T>
-TINYTENSOR_INLINE void store_sum(const PanelProduct<T>& job, Index row, Index column, P sum) {
-  T* const c = job.c + job.c_rows[row];
-  const T* const addend = job.accumulate ? c : job.bias;
-  if (addend != nullptr) sum = sum + P::load(addend + column, job.columns - column);
-  sum.store(c + column, job.columns - column);
-}
-
-/// Stores the sums for one entry of `a_rows`.
-template <bool Paired, class P, std::size_t Vectors, class T>
+/// Stores a row of sums, with what is to be added to it.
+template <class P, std::size_t Vectors, class T>
 TINYTENSOR_INLINE void store_row(const PanelProduct<T>& job, Index row,
                                  const std::array<P, Vectors>& sums) {
+  T* const c = job.c + job.c_rows[row];
+  const T* const addend = job.addend == nullptr ? c : job.addend;
+  constexpr Index last = (Vectors - 1) * P::width;
 #pragma GCC unroll 4
-  for (std::size_t v = 0; v < (Paired ? Vectors / 2 : Vectors); ++v) {
-    const auto column = static_cast<Index>(v) * P::width;
-    if constexpr (Paired) {
-      const P first = even_lanes(sums[v], sums[Vectors / 2 + v]);
-      const P second = odd_lanes(sums[v], sums[Vectors / 2 + v]);
-      const bool two_rows = job.pairs == Pairs::rows;
-      store_sum(job, two_rows ? 2 * row : row, column, two_rows ? first : first + second);
-      if (two_rows) store_sum(job, 2 * row + 1, column, second);
-    } else {
-      store_sum(job, row, column, sums[v]);
-    }
+  for (Index j = 0; j < last; j += P::width)
+    (sums[j / P::width] + P::load(addend + j)).store(c + j);
+  const Index lanes = job.columns - last;
+  (sums.back() + P::load(addend + last, lanes)).store(c + last, lanes);
+}
+
+/// The same for the sums of one pair: two rows of C, or the two halves of one.
+template <class P, std::size_t Vectors, class T>
+TINYTENSOR_INLINE void store_pair(const PanelProduct<T>& job, Index row,
+                                  const std::array<P, Vectors>& sums) {
+  constexpr std::size_t half = Vectors / 2;
+  std::array<P, half> first;
+  std::array<P, half> second;
+#pragma GCC unroll 2
+  for (std::size_t v = 0; v < half; ++v) {
+    first[v] = even_lanes(sums[v], sums[half + v]);
+    second[v] = odd_lanes(sums[v], sums[half + v]);
+    if (job.pairs == Pairs::depth) second[v] = second[v] + first[v];
   }
+  if (job.pairs == Pairs::rows) store_row(job, 2 * row, first);
+  store_row(job, job.pairs == Pairs::rows ? 2 * row + 1 : row, second);
 }
 
 /// Keeps a tile of C, `Rows` by `Vectors` packs, in registers while it runs through the depth.
@@ -126,7 +129,11 @@ TINYTENSOR_INLINE void multiply_tiles(const PanelProduct<T>& job) {
 #pragma GCC unroll 16
     for (int r = 0; r < Rows; ++r) {
       if (top + r >= job.rows) break;
-      store_row<Paired>(job, top + r, sums[r]);
+      if constexpr (Paired) {
+        store_pair(job, top + r, sums[r]);
+      } else {
+        store_row(job, top + r, sums[r]);
+      }
     }
   }
 }
@@ -173,9 +180,9 @@ void multiply_with_eigen(const PanelProduct<T>& job) {
   }
   for (Index i = 0; i < job.rows; ++i) {
     T* const c = job.c + job.c_rows[i];
-    const T* const addend = job.accumulate ? c : job.bias;
+    const T* const addend = job.addend == nullptr ? c : job.addend;
     for (Index j = 0; j < job.columns; ++j) {
-      c[j] = product[i * job.b_width + j] + (addend != nullptr ? addend[j] : T{0});
+      c[j] = product[i * job.b_width + j] + addend[j];
     }
   }
 }
