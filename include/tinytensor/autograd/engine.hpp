@@ -35,7 +35,7 @@ class GradientObserver {
   }
 };
 
-inline void add_into(NodePtr& total, NodePtr share, const Node& owner) {
+TINYTENSOR_NOINLINE inline void add_into(NodePtr& total, NodePtr share, const Node& owner) {
   total = total ? owner.add(std::move(total), std::move(share)) : std::move(share);
 }
 

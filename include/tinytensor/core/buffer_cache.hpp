@@ -28,7 +28,7 @@ class BufferCache {
   }
 
   /// A block of `size_class` bytes, or null if memory has run out.
-  void* take(std::size_t bytes) {
+  TINYTENSOR_NOINLINE void* take(std::size_t bytes) {
     const std::lock_guard lock(mutex_);
     // The newest block is the likeliest to be in the processor's cache.
     for (std::size_t i = idle_.size(); i-- > 0;) {
@@ -77,11 +77,11 @@ class BufferCache {
     return data;
   }
 
-  void shrink_to(std::size_t bytes) {
+  TINYTENSOR_NOINLINE void shrink_to(std::size_t bytes) {
     for (; idle_bytes_ > bytes; forget(0)) std::free(idle_[0].data);
   }
 
-  void forget(std::size_t position) {
+  TINYTENSOR_NOINLINE void forget(std::size_t position) {
     idle_bytes_ -= idle_[position].bytes;
     for (; position + 1 < idle_.size(); ++position) idle_[position] = idle_[position + 1];
     idle_.pop_back();

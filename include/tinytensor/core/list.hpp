@@ -19,7 +19,9 @@ class List {
   using value_type = T;
 
   List() = default;
-  explicit List(std::size_t count) : List() { resize(count); }
+  TINYTENSOR_NOINLINE explicit List(std::size_t count) : items_(room_for(count)), capacity_(count) {
+    for (; size_ < count; ++size_) new (items_ + size_) T();
+  }
   TINYTENSOR_NOINLINE List(const List& other) : List() {
     reserve(other.size_);
     for (; size_ < other.size_; ++size_) new (items_ + size_) T(other.items_[size_]);
@@ -66,7 +68,7 @@ class List {
 
   TINYTENSOR_NOINLINE void reserve(std::size_t count) {
     if (count <= capacity_) return;
-    T* const larger = static_cast<T*>(new_block(bytes_for(count)));
+    T* const larger = room_for(count);
     for (std::size_t i = 0; i < size_; ++i) {
       new (larger + i) T(static_cast<T&&>(items_[i]));
       items_[i].~T();
@@ -85,6 +87,10 @@ class List {
  private:
   // NOLINTNEXTLINE(bugprone-sizeof-expression): an element may well be a pointer.
   static std::size_t bytes_for(std::size_t count) { return count * sizeof(T); }
+
+  static T* room_for(std::size_t count) {
+    return count == 0 ? nullptr : static_cast<T*>(new_block(bytes_for(count)));
+  }
 
   void give_back() {
     if (items_ != nullptr) SmallBlocks::give_back(items_, bytes_for(capacity_));

@@ -86,7 +86,7 @@ class SmallBlocks {
 };
 
 /// As `SmallBlocks::take`, but throws as `new` does.
-inline void* new_block(std::size_t bytes) {
+TINYTENSOR_NOINLINE inline void* new_block(std::size_t bytes) {
   void* const block = SmallBlocks::take(bytes);
   if (block == nullptr) throw std::bad_alloc();
   return block;

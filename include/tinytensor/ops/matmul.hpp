@@ -171,8 +171,8 @@ struct Linear {
     const Variable<T> grad = as_rows(op.grad);
     if (op.needs(2)) op.give(2, sum_to(grad, op.shape(2)));
     if (grad_mode()) {
-      if (op.needs(0)) op.give(0, in_shape(matmul(grad, op.input(1)), op.shape(0)));
-      if (op.needs(1)) op.give(1, matmul(transposed(grad), as_rows(op.input(0))));
+      if (op.needs(0)) op.give(0, in_shape(linear(grad, transposed(op.input(1))), op.shape(0)));
+      if (op.needs(1)) op.give(1, linear(transposed(grad), transposed(as_rows(op.input(0)))));
       return;
     }
     // The same products without the views between them, which take longer than a small layer's.
