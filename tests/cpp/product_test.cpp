@@ -73,8 +73,9 @@ TEST_CASE("a product is exact in every layout, on every tile") {
   use(GENERATE(Isa::portable, Isa::avx2, Isa::avx512), GENERATE(1, 3));
   // Odd and even sizes, a panel of each width, and more than one block along each axis.
   const std::vector<std::array<Index, 3>> sizes{
-      {34, 0, 16},  {34, 1, 5},  {34, 2, 16},  {100, 330, 9}, {101, 330, 32}, {198, 331, 17},
-      {33, 33, 16}, {1, 70, 70}, {7, 170, 40}, {13, 30, 64},  {8, 9, 300},    {50, 1, 100}};
+      {34, 0, 16},    {34, 1, 5},   {34, 2, 16},   {100, 330, 9}, {101, 330, 32},
+      {198, 331, 17}, {33, 33, 16}, {1, 70, 70},   {7, 170, 40},  {13, 30, 64},
+      {8, 9, 300},    {50, 1, 100}, {530, 170, 40}};
   for (const auto& [rows, depth, columns] : sizes) {
     for (const int layout : {0, 1, 2, 3}) {
       CAPTURE(rows, depth, columns, layout);

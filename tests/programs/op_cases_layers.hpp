@@ -56,6 +56,11 @@ void add_attention(Table<T>& table) {
       return tt::scaled_dot_product_attention(x[0], x[1], x[2], options);
     });
   }
+  table.add("attention_split_heads", [](Inputs<T>& in) {
+    const auto parts = tt::permute(in.normal({2, 34, 3, 2, 6}), {2, 0, 3, 1, 4});
+    return tt::scaled_dot_product_attention(tt::select(parts, 0, 0), tt::select(parts, 0, 1),
+                                            tt::select(parts, 0, 2), {.is_causal = true});
+  });
   table.add("attention_bias", [=](Inputs<T>& in) {
     const auto x = operands(in);
     return tt::scaled_dot_product_attention(x[0], x[1], x[2], in.normal({4, 1, 21}));

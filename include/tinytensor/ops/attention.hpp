@@ -1,6 +1,7 @@
 // Scaled dot-product attention.
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <limits>
@@ -9,7 +10,7 @@
 #include <string_view>
 #include <utility>
 
-#include "tinytensor/backend/cpu/attention.hpp"
+#include "tinytensor/backend/cpu/attention_heads.hpp"
 #include "tinytensor/ops/dropout.hpp"
 #include "tinytensor/ops/matmul.hpp"
 #include "tinytensor/ops/reduce.hpp"
@@ -64,6 +65,15 @@ X repeat_heads(const X& x, Index heads) {
   return reshape(groups, replaced(shape, -3, heads));
 }
 
+/// Room with dense rows, and with its other dimensions in the memory order of `model`. Heads that
+/// were split from one tensor then join again without a copy.
+template <class T>
+Tensor<T> rows_ordered_like(const Shape& shape, const Tensor<T>& model) {
+  const int last = shape.rank() - 1;
+  const Shape order = stride_order(part(model.shape(), 0, last), part(model.strides(), 0, last));
+  return empty_strided<T>(shape, strides_in_order(shape, joined(order, {last})), model.device());
+}
+
 /// The operands are query, key, value, mask, and the mask of the weights that dropout kept.
 template <class T, class Mask>
 struct Attention {
@@ -72,6 +82,7 @@ struct Attention {
   AttentionOptions options;
   bool masked;
   Tensor<T> weights{};
+  bool by_heads = false;
 
   // PyTorch's op takes no dropout mask, but with the identity for values it gives the weights.
   [[nodiscard]] std::string torch() const {
@@ -99,11 +110,27 @@ struct Attention {
     }
   }
 
+  [[nodiscard]] kernel::AttentionHeads<T> heads(const Tensor<T>& query, const Tensor<T>& key,
+                                                const Tensor<T>& value) const {
+    return {raw(query), raw(key), raw(value), raw(weights), static_cast<T>(scale(query.shape()))};
+  }
+
   Tensor<T> forward(const Tensor<T>& query, const Tensor<T>& key, const Tensor<T>& value,
                     const Tensor<Mask>& mask, const Tensor<bool>& kept) {
     constexpr std::string_view op = to_string(type);
     const Shape shape = attention_shape(query.shape(), key.shape(), value.shape(), false);
     double factor = scale(query.shape());
+    const auto whole = [&](const Tensor<T>& x) {
+      return x.numel() > 0 && part(x.shape(), 0, x.dim() - 2) == part(shape, 0, shape.rank() - 2);
+    };
+    by_heads = query.device().is_cpu() && !mask.defined() && !kept.defined() && shape[-2] > 1 &&
+               whole(query) && whole(key) && whole(value);
+    if (by_heads) {
+      weights = empty<T>(shape);
+      Tensor<T> out = rows_ordered_like(replaced(shape, -1, value.size(-1)), query);
+      heads(query, key, value).forward(raw(out), options.is_causal);
+      return out;
+    }
     weights = multiply<T>(raw(query), raw(transposed(key)));
     if (mask.defined()) {
       check(!options.is_causal, op, ": give it a mask or is_causal, not both");
@@ -147,7 +174,21 @@ struct Attention {
     return scores;
   }
 
+  void backward_by_heads(Backward<T>& op) const {
+    std::array<Tensor<T>, 3> inputs;
+    std::array<Tensor<T>, 3> gradients;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      inputs[i] = op.input(i).value();
+      gradients[i] = rows_ordered_like(op.shape(i), inputs[i]);
+    }
+    heads(inputs[0], inputs[1], inputs[2])
+        .backward(raw(op.grad.value()), raw(gradients[0]), raw(gradients[1]), raw(gradients[2]));
+    for (std::size_t i = 0; i < inputs.size(); ++i) op.give_fused(i, gradients[i]);
+  }
+
   void backward(Backward<T>& op) const {
+    if (by_heads && !grad_mode() && op.needs(0) && op.needs(1) && op.needs(2))
+      return backward_by_heads(op);
     const auto drop = [&](const Variable<T>& x) {
       return op.has(4) ? detail::apply(dropout(), x, op.mask(4)) : x;
     };

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "tinytensor/backend/cpu/accumulate.hpp"
 #include "tinytensor/ops/elementwise.hpp"
 
 namespace tinytensor {
@@ -48,16 +49,25 @@ Variable<T> spread(const Variable<T>& gradient, const Shape& shape, const Range&
   return slice_scatter(nothing, gradient, range.dim, range.start, range.end, range.step);
 }
 
-/// The same for an op's first input, and in that input's memory order: the gradients of parts of a
-/// permuted tensor then add up and turn back without a further copy.
+/// `part += term`. They have one shape, and do not overlap.
+template <class T>
+void add_to(const Tensor<T>& part, const Tensor<T>& term) {
+  const StridedLoop<2> loop(raw(part).shape, {part.strides(), term.strides()});
+  if (part.device().is_cpu() && loop.steps()[0] == 1 && loop.steps()[1] == 1) {
+    return kernel::add_rows(loop, part.numel(), part.mutable_data(), term.data());
+  }
+  copy_into(part, binary<Add>(part, term));
+}
+
+/// As `spread`, for an op's first input, and in that input's memory order: the gradients of parts
+/// of a permuted tensor then add up and turn back without a further copy.
 template <class T>
 void give_spread(Backward<T>& op, const Variable<T>& gradient, const Range& range) {
   const Shape& shape = op.shape(0);
   if (grad_mode()) return op.give(0, spread(gradient, shape, range));
   // Many small parts, such as the steps of a sequence, then cost no more than the whole.
   if (const RawTensor* const total = op.total(0)) {
-    const Tensor<T> part = range.of("slice", typed<T>(*total));
-    return copy_into(part, binary<Add>(part, gradient.value()));
+    return add_to(range.of("slice", typed<T>(*total)), gradient.value());
   }
   const Shape strides = dense_strides_like(shape, op.strides(0));
   const Tensor<T> whole = fill(empty_strided<T>(shape, strides, op.device(0)), 0);

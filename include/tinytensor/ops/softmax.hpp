@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 
+#include "tinytensor/backend/cpu/attention.hpp"
 #include "tinytensor/backend/cpu/softmax.hpp"
 #include "tinytensor/ops/math.hpp"
 #include "tinytensor/ops/reduce.hpp"
@@ -45,7 +46,15 @@ struct Softmax {
   template <class T>
   void backward(Backward<T>& op) const {
     const Variable<T> y = op.output();
-    op.give(0, y * (op.grad - sum(y * op.grad, dim, true)));
+    if (grad_mode() || y.numel() == 0)
+      return op.give(0, y * (op.grad - sum(y * op.grad, dim, true)));
+    const Tensor<T> weights = y.value();
+    const Index classes = y.dim() == 0 ? 1 : y.size(dim);
+    const Tensor<T> gradient = empty_like(weights);
+    copy_into(gradient, op.grad.value());
+    launch(y.device(), kernel::AttentionWeightsGradient<T>{gradient.mutable_data(), weights.data(),
+                                                           y.numel() / classes, classes, T{1}});
+    op.give_fused(0, gradient);
   }
 };
 
