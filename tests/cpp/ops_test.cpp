@@ -90,6 +90,11 @@ TEST_CASE("a fully masked attention row gives zero, and so do its gradients") {
   expect_values(x.grad(), {1, 1}, {0});
 }
 
+TEST_CASE("attention's result is row-major, however its heads lie") {
+  const auto heads = tt::transpose(tt::ones({2, 5, 3, 4}), 1, 2);
+  CHECK(tt::scaled_dot_product_attention(heads, heads, heads).is_contiguous());
+}
+
 TEST_CASE("a transposed convolution does not swap stride and dilation") {
   const auto x = learnt({1, 1, 2, 2}, {1, 1, 1, 1});
   const auto weight = learnt({1, 1, 2, 2}, {1, 2, 3, 4});

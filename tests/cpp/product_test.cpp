@@ -102,13 +102,20 @@ TEST_CASE("an infinity in a product reaches its own row and no other") {
   }
 }
 
+TEST_CASE("equal rows of a product give equal bits, whichever thread takes them") {
+  const Settings settings;
+  use(GENERATE(Isa::avx2, Isa::avx512), GENERATE(2, 3));
+  const auto product = tt::matmul(tt::repeat(tt::randn({1, 512}), {64, 1}), tt::randn({512, 10}));
+  CHECK(product.to_vector() == tt::repeat(tt::narrow(product, 0, 0, 1), {64, 1}).to_vector());
+}
+
 TEST_CASE("a convolution and its gradients are exact on every tile") {
   const Settings settings;
   use(GENERATE(Isa::portable, Isa::avx2, Isa::avx512), GENERATE(1, 3));
-  const std::vector<Layer> layers{{2, 16, 16, 6, 3, 1, 1}, {5, 2, 4, 24, 3, 1, 1},
-                                  {2, 3, 9, 10, 5, 1, 0},  {1, 40, 20, 6, 3, 1, 1},
-                                  {3, 6, 18, 9, 3, 2, 1},  {1, 20, 70, 4, 3, 1, 1},
-                                  {2, 5, 7, 7, 2, 1, 0},   {2, 34, 24, 8, 1, 2, 0}};
+  const std::vector<Layer> layers{
+      {2, 16, 16, 6, 3, 1, 1}, {5, 2, 4, 24, 3, 1, 1},  {2, 3, 9, 10, 5, 1, 0},
+      {1, 40, 20, 6, 3, 1, 1}, {3, 6, 18, 9, 3, 2, 1},  {1, 20, 70, 4, 3, 1, 1},
+      {2, 5, 7, 7, 2, 1, 0},   {2, 34, 24, 8, 1, 2, 0}, {2, 8, 130, 4, 3, 1, 1}};
   for (const Layer& layer : layers) {
     CAPTURE(layer.inputs, layer.outputs);
     const tt::Variable<float> input(integers({layer.batch, layer.inputs, layer.image, layer.image}),

@@ -163,8 +163,9 @@ class Node : public Counted {
 
 inline bool Edge::changed() const { return Stamp::of(node->value) != stamp; }
 
-/// A gradient's elements if nothing but the caller's `handles` can see them, and otherwise null. A
-/// result written over them finds its memory in the cache.
+/// A gradient's elements, if they fill their storage and nothing but the caller's `handles` can see
+/// them. Otherwise, or with no gradient, null. A result written over them finds its memory in the
+/// cache.
 TINYTENSOR_NOINLINE inline const RawTensor* spare(const NodePtr& gradient, long handles = 1) {
   if (gradient.use_count() != handles) return nullptr;
   const RawTensor& value = gradient->value;

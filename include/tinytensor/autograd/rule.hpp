@@ -72,7 +72,8 @@ class BackwardBase {
     return edge(operand).node->value.device();
   }
 
-  /// Null, or the elements of `grad`, which the rule may then write over.
+  /// Null, or the elements of `grad`, which the rule may then write over. Ask before copying `grad`
+  /// or its value: the only handles may be the engine's and `grad` itself.
   [[nodiscard]] const RawTensor* spare_grad() const {
     return grad_mode() ? nullptr : spare(gradient_, 2);
   }

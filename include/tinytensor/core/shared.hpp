@@ -14,8 +14,8 @@
 
 namespace tinytensor::detail {
 
-/// True only if the process has never started a thread. A locked instruction can then be spared, as
-/// in `std::shared_ptr`: they were a quarter of a small model's step.
+/// True only if the process has never started a thread. As in `std::shared_ptr`, counts then need
+/// no locked instructions, which would take a quarter of a small model's step.
 inline bool single_threaded() {
 #if __has_include(<sys/single_threaded.h>)
   return __libc_single_threaded != 0;

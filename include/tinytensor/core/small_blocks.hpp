@@ -53,7 +53,8 @@ class SmallBlocks {
     Idle* next;
   };
 
-  // With no destructor, these outlive whatever a thread destroys as it ends.
+  // With no destructor, these outlive whatever a thread destroys as it ends. `Closer` leaves them
+  // no room, so later blocks go back to malloc.
   struct Lists {
     std::array<Idle*, classes> first;
     std::size_t room;

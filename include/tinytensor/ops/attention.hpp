@@ -65,8 +65,8 @@ X repeat_heads(const X& x, Index heads) {
   return reshape(groups, replaced(shape, -3, heads));
 }
 
-/// Room with dense rows, and with its other dimensions in the memory order of `model`. Heads that
-/// were split from one tensor then join again without a copy.
+/// Room with dense rows, and with its other dimensions in the memory order of `model`. The
+/// gradients of heads that were split from one tensor then join in long runs.
 template <class T>
 Tensor<T> rows_ordered_like(const Shape& shape, const Tensor<T>& model) {
   const int last = shape.rank() - 1;
@@ -127,7 +127,7 @@ struct Attention {
                whole(query) && whole(key) && whole(value);
     if (by_heads) {
       weights = empty<T>(shape);
-      Tensor<T> out = rows_ordered_like(replaced(shape, -1, value.size(-1)), query);
+      Tensor<T> out = empty<T>(replaced(shape, -1, value.size(-1)));
       heads(query, key, value).forward(raw(out), options.is_causal);
       return out;
     }

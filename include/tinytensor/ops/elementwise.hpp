@@ -30,8 +30,10 @@ struct Unary {
       op.give(0, unary(formula, op.grad));
     } else {
       const Variable<T> saved = FromResult<Formula, Variable<T>> ? op.output() : op.input(0);
-      if (!grad_mode())
-        return op.give_fused(0, gradient(saved.value(), op.grad.value(), op.spare_grad()));
+      if (!grad_mode()) {
+        const RawTensor* const spare = op.spare_grad();
+        return op.give_fused(0, gradient(saved.value(), op.grad.value(), spare));
+      }
       if constexpr (PiecewiseLinearFormula<Formula>) {
         op.give(0, op.grad * Variable<T>(gradient(saved.value(), ones<T>({}, op.device(0)))));
       } else {

@@ -74,7 +74,8 @@ TINYTENSOR_NOINLINE X in_shape(const X& x, const Shape& shape) {
   return x.shape() == shape ? x : reshape(x, shape);
 }
 
-/// Such a weight's gradient is computed transposed, and so needs no copy into the weight's order.
+/// The gradient of a column-major weight is computed transposed, and so needs no copy into the
+/// weight's order.
 inline bool is_column_major(const Shape& strides) {
   return strides.rank() == 2 && strides[0] == 1 && strides[1] > 1;
 }
@@ -175,7 +176,7 @@ struct Linear {
       if (op.needs(1)) op.give(1, linear(transposed(grad), transposed(as_rows(op.input(0)))));
       return;
     }
-    // The same products without the views between them, which take longer than a small layer's.
+    // The same without the views, which take longer than a small layer's products.
     const auto matrix = [](const Variable<T>& x) { return MatrixView<T>::of(node_of(x)->value); };
     const Device device = grad.device();
     if (op.needs(0))

@@ -44,7 +44,7 @@ class Axis {
   [[nodiscard]] bool steps_by(Index stride) const {
     return levels_[0].stride == stride && levels_[1].size == 1;
   }
-  /// Whether each odd element follows the one before it in memory, and the last one is odd.
+  /// Whether each odd element follows the one before it in memory, and the size is even.
   [[nodiscard]] bool has_pairs() const {
     return levels_[0].stride == 1 && levels_[0].size % 2 == 0;
   }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "tinytensor/backend/convolution.hpp"
+#include "tinytensor/backend/cpu/accumulate.hpp"
 #include "tinytensor/backend/cpu/product.hpp"
 #include "tinytensor/core/raw_tensor.hpp"
 
@@ -63,6 +64,15 @@ inline Index images_at_once(const ConvolutionShape& shape, Index available) {
 inline Index cost_per_image(const ConvolutionShape& shape) {
   return product_cost(shape.output_pixels(), shape.out_channels,
                       shape.taps() * shape.in_channels / shape.groups);
+}
+
+/// How many threads share out the images. Each then handles every weight, so where those outnumber
+/// the outputs, it is one, and the threads share out each product instead.
+inline Index image_shares(const ConvolutionShape& shape) {
+  const Index pixels = shape.batch * shape.output_pixels();
+  const bool wide = shape.groups == 1 && shape.out_channels >= 128;
+  if (wide && shape.taps() * shape.in_channels > pixels) return 1;
+  return std::min(shape.batch, parts_for(shape.batch * cost_per_image(shape)));
 }
 
 /// Where each output pixel's window starts, in images with these strides.
@@ -124,7 +134,10 @@ void run_on_cpu(const Convolution<T>& job) {
   const Index outs = shape.out_channels / shape.groups;
   const Shape& weight_strides = job.weight.strides;
   const Index block = channel_block<T>(shape);
-  parallel_for(shape.batch, cost_per_image(shape), [&](Index begin, Index end) {
+  const Index parts = shape.batch == 0 ? 0 : image_shares(shape);
+  for_each_part(parts, [&](Index part) {
+    const Index begin = shape.batch * part / parts;
+    const Index end = shape.batch * (part + 1) / parts;
     for_each_run(
         shape, job.input, begin, end,
         [&](Index first, Index count, const Images<T>& in, const Lookahead& upcoming) {
@@ -156,7 +169,7 @@ void run_on_cpu(const ConvolutionWeightGradient<T>& job) {
   const Index size = shape.taps() * ins * shape.out_channels;
   if (shape.batch == 0) std::fill_n(job.weight, size, T{0});
   if (shape.batch == 0) return;
-  const Index parts = std::min(shape.batch, parts_for(shape.batch * cost_per_image(shape)));
+  const Index parts = image_shares(shape);
   const Scratch<T> others((parts - 1) * size);
   for_each_part(parts, [&](Index part) {
     T* const sum = part == 0 ? job.weight : others.data() + (part - 1) * size;
@@ -181,8 +194,7 @@ void run_on_cpu(const ConvolutionWeightGradient<T>& job) {
                  });
   });
   for (Index part = 1; part < parts; ++part) {
-    const T* const sum = others.data() + (part - 1) * size;
-    for (Index i = 0; i < size; ++i) job.weight[i] += sum[i];
+    add_rows({{size}, {Shape{1}, Shape{1}}}, size, job.weight, others.data() + (part - 1) * size);
   }
 }
 
@@ -211,7 +223,8 @@ void add_to_patches(const ConvolutionInputGradient<T>& job, Index first, Index c
                    .c = images + group * ins + row * shape.dilation.height * strides[2] +
                         column * shape.dilation.width * strides[3],
                    .c_rows = window_starts(shape, count, strides),
-                   .accumulate = true});
+                   .accumulate = true,
+                   .overlaps = true});
     }
   }
 }

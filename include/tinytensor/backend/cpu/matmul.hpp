@@ -6,7 +6,7 @@
 
 namespace tinytensor::detail::kernel {
 
-// With one row of A, or one of B, packing B would only cost time.
+// With one row of A, or a depth of one, packing B would only cost time.
 
 /// A row times a matrix whose columns are dense: one dot product a column.
 template <class T>

@@ -26,8 +26,9 @@ struct Product {
   T* c;
   Axis c_rows;
   const T* bias = nullptr;
-  /// Rows of C may then overlap.
   bool accumulate = false;
+  /// Whether rows of C may share elements, which needs `accumulate`.
+  bool overlaps = false;
   /// Blocks of the depth are whole multiples of this, which is at most `most_depth`.
   Index depth_unit = 1;
   /// What the caller will read next.
@@ -49,7 +50,7 @@ class BlockedProduct {
   explicit BlockedProduct(const Product<T>& product) : product_(product) {}
 
   TINYTENSOR_NOINLINE void run(Index top, Index bottom, Index left, Index right) {
-    choose_method(bottom - top, right - left);
+    choose_method(right - left);
     const Index depth = product_.a_depth.size();
     const Index depth_step = choose_depth_step();
     // With no depth there is still the bias, or zeros, to write.
@@ -92,11 +93,12 @@ class BlockedProduct {
     std::array<Index, most_depth> a_depth;
   };
 
-  void choose_method(Index rows, Index columns) {
+  void choose_method(Index columns) {
     const Index vectors = ceil_div(columns, tiles_.vector_width);
     panel_width_ = even_step(vectors, tiles_.most_vectors, 1) * tiles_.vector_width;
-    // Laying B out for pairs takes enough rows to repay it.
-    if (tiles_.can_pair(columns) && rows >= 32) {
+    // Laying B out for pairs takes enough rows to repay it. Pairs sum in another order, so the
+    // whole product decides, and equal rows give equal bits.
+    if (tiles_.can_pair(product_.b_columns.size()) && product_.a_rows.size() >= 32) {
       const Index unit = product_.depth_unit;
       if (product_.a_rows.has_pairs()) pairs_ = Pairs::rows;
       if (product_.a_depth.has_pairs() && (unit == 1 || unit % 2 == 0)) pairs_ = Pairs::depth;
@@ -210,7 +212,7 @@ void multiply(const Product<T>& product) {
   if (rows == 0 || columns == 0) return;
   const Index cost = product_cost(rows, columns, product.a_depth.size());
   // Threads could race on overlapping rows.
-  const Index parts = product.accumulate ? 1 : parts_for(cost);
+  const Index parts = product.overlaps ? 1 : parts_for(cost);
   if (parts == 1) return BlockedProduct<T>(product).run(0, rows, 0, columns);
 
   // Threads that share out the rows each pack all of B, so the columns go first if there are

@@ -25,8 +25,8 @@ namespace tinytensor::detail::kernel {
 /// layout that `pair_up` gives it.
 enum class Pairs : std::uint8_t { none, rows, depth };
 
-/// The widest tile has a load to spare at each step, and with it fetches the element `distance`
-/// after the one that its first row reads. The distance grows by `growth` a step.
+/// A tile of four vectors has a load to spare at each step, and with it fetches the element
+/// `distance` after the one that its first row reads. The distance grows by `growth` a step.
 struct Ahead {
   Index distance;
   Index growth;
@@ -91,8 +91,8 @@ TINYTENSOR_INLINE void store_pair(const PanelProduct<T>& job, Index row,
   store_row(job, job.pairs == Pairs::rows ? 2 * row + 1 : row, second);
 }
 
-/// Only the tiles that do most of the work are stored straight from their registers. A loop over a
-/// copy is 3% slower, and far less code.
+/// Only the paired and six-row tiles, which do most of the work, are stored straight from their
+/// registers. A loop over a copy is 3% slower, and far less code.
 template <bool Paired, class P, std::size_t Rows, std::size_t Vectors, class T>
 TINYTENSOR_INLINE void store_tile(const PanelProduct<T>& job, Index top,
                                   const std::array<std::array<P, Vectors>, Rows>& sums) {
@@ -252,8 +252,8 @@ TINYTENSOR_AVX512 void multiply_with_avx512(const PanelProduct<T>& arguments) {
   multiply_tiles<P, 8, 1>(job);
 }
 
-/// A row of the new panel is twice as wide: the even columns of two rows of B, lane about, and then
-/// their odd columns. For pairs of rows of A, those two are the same row.
+/// A row of the new panel is twice as wide: the even columns of two rows of B, interleaved, and
+/// then their odd columns. For pairs of rows of A, those two are the same row.
 TINYTENSOR_AVX512 inline void pair_up_with_avx512(float* to, const float* panel, Index depth,
                                                   Index width, Pairs pairs) {
   using P = math::Pack<float, 64>;
