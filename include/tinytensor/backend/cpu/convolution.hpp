@@ -7,6 +7,7 @@
 
 #include "tinytensor/backend/convolution.hpp"
 #include "tinytensor/backend/cpu/accumulate.hpp"
+#include "tinytensor/backend/cpu/copy.hpp"
 #include "tinytensor/backend/cpu/product.hpp"
 #include "tinytensor/core/raw_tensor.hpp"
 
@@ -251,9 +252,19 @@ bool convolve_back(const ConvolutionInputGradient<T>& job) {
 }
 
 template <class T>
-void run_on_cpu(const ConvolutionInputGradient<T>& job) {
+void run_on_cpu(ConvolutionInputGradient<T> job) {
   if (convolve_back(job)) return;
   const ConvolutionShape& shape = job.shape;
+  // Channels-last, the weights are in the order of the patches, and so are quick to pack.
+  const Shape sizes{shape.out_channels, shape.in_channels / shape.groups, shape.size.height,
+                    shape.size.width};
+  const Scratch<T> weights(sizes.numel());
+  const Images<T> given = std::exchange(job.weight, {weights.data(), channels_last_strides(sizes)});
+  detail::run_on_cpu(Copy{{sizes, {job.weight.strides, given.strides}},
+                          sizes.numel(),
+                          sizeof(T),
+                          weights.data(),
+                          given.data});
   const Shape strides =
       channels_last_strides({1, shape.in_channels, shape.input.height, shape.input.width});
   parallel_for(shape.batch, cost_per_image(shape), [&](Index begin, Index end) {
