@@ -70,15 +70,17 @@ TINYTENSOR_NOINLINE inline void propagate(const Walk& walk, std::span<const Node
     const NodePtr gradient = std::move(totals[id]);
     if (!gradient) continue;
     observer.on_gradient(node, gradient);
+    if (node->inputs.empty()) continue;
 
     bool any_needed = false;
-    slots.clear();
-    for (const Edge& edge : node->inputs) {
-      const Node& input = *edge.node;
-      const bool needed = input.requires_grad() && observer.wants(input);
-      const bool shared = needed && adds_in_place && edge.node.use_count() > 1;
-      slots.push_back({needed, nullptr, shared ? spare(totals[walk.id(input)]) : nullptr});
-      any_needed = any_needed || needed;
+    slots.resize(node->inputs.size());
+    for (std::size_t i = 0; i < slots.size(); ++i) {
+      const Node& input = *node->inputs[i].node;
+      GradientSlot& slot = slots[i];
+      slot.needed = input.requires_grad() && observer.wants(input);
+      slot.total = slot.needed ? &totals[walk.id(input)] : nullptr;
+      slot.may_add = slot.needed && adds_in_place;
+      any_needed = any_needed || slot.needed;
     }
     if (!any_needed) continue;
     const Timed timed(node->op_name(), "backward");
@@ -88,7 +90,8 @@ TINYTENSOR_NOINLINE inline void propagate(const Walk& walk, std::span<const Node
       if (!slots[i].gradient) continue;
       const Node& input = *node->inputs[i].node;
       observer.on_share(*node, input, slots[i].gradient);
-      add_into(totals[walk.id(input)], std::move(slots[i].gradient), input);
+      NodePtr share = std::move(slots[i].gradient);
+      if (slots[i].needed) add_into(*slots[i].total, std::move(share), input);
     }
   }
 }

@@ -38,9 +38,10 @@ struct Edge {
 struct GradientSlot {
   bool needed = false;
   NodePtr gradient;
-  /// Null, or the sum of the other consumers' shares so far. The rule may add to it in place of
-  /// giving a `gradient`.
-  const RawTensor* total = nullptr;
+  /// If `needed`, the sum of the other consumers' shares so far, which may be null.
+  NodePtr* total = nullptr;
+  /// Whether the rule may add to a spare `total`, in place of giving a `gradient`.
+  bool may_add = false;
 };
 
 /// A further result of an op that is not part of the graph, such as batch norm's new running mean.

@@ -77,9 +77,10 @@ class BackwardBase {
   [[nodiscard]] const RawTensor* spare_grad() const {
     return grad_mode() ? nullptr : spare(gradient_, 2);
   }
-  /// See `GradientSlot::total`.
+  /// Null, or the other consumers' sum, to which the rule may add in place of giving a gradient.
   [[nodiscard]] const RawTensor* total(std::size_t operand) const {
-    return slots_[absent_.edge_of(operand)].total;
+    const GradientSlot& slot = slots_[absent_.edge_of(operand)];
+    return slot.may_add ? spare(*slot.total) : nullptr;
   }
 
  protected:

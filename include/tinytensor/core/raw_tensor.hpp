@@ -36,13 +36,12 @@ struct RawTensor {
   TINYTENSOR_NOINLINE static RawTensor allocate(DType dtype, const Shape& shape,
                                                 const Shape& strides, Device device) {
     check_shape("tensor", shape);
-    const std::size_t bytes = static_cast<std::size_t>(shape.numel()) * size_of(dtype);
-    return {Shared(new Storage(bytes, device)), shape, strides, 0, dtype};
+    return allocate_checked(dtype, shape, strides, device);
   }
 
   TINYTENSOR_NOINLINE static RawTensor allocate(DType dtype, const Shape& shape, Device device) {
     check_shape("tensor", shape);
-    return allocate(dtype, shape, row_major_strides(shape), device);
+    return allocate_checked(dtype, shape, row_major_strides(shape), device);
   }
 
   [[nodiscard]] bool defined() const { return storage != nullptr; }
@@ -73,6 +72,12 @@ struct RawTensor {
   }
 
  private:
+  TINYTENSOR_NOINLINE static RawTensor allocate_checked(DType dtype, const Shape& shape,
+                                                        const Shape& strides, Device device) {
+    const std::size_t bytes = static_cast<std::size_t>(shape.numel()) * size_of(dtype);
+    return {Shared(new Storage(bytes, device)), shape, strides, 0, dtype};
+  }
+
   [[nodiscard]] TINYTENSOR_NOINLINE void* address() const {
     if (!defined()) return nullptr;
     return static_cast<std::byte*>(storage->data()) + offset * static_cast<Index>(size_of(dtype));

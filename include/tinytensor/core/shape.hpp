@@ -63,10 +63,7 @@ class Shape {
   }
 
   /// Whether the ranks and all the sizes are equal.
-  friend bool operator==(const Shape& a, const Shape& b) {
-    // Unused entries are always zero.
-    return a.rank_ == b.rank_ && a.sizes_ == b.sizes_;
-  }
+  friend bool operator==(const Shape& a, const Shape& b) { return a.equals(b); }
 
   /// For example "[2, 3]".
   TINYTENSOR_COLD friend std::string to_string(const Shape& shape) {
@@ -84,6 +81,12 @@ class Shape {
   }
 
  private:
+  [[nodiscard]] TINYTENSOR_NOINLINE bool equals(const Shape& other) const {
+    bool equal = rank_ == other.rank_;
+    for (std::size_t d = 0; equal && d < size(); ++d) equal = sizes_[d] == other.sizes_[d];
+    return equal;
+  }
+
   TINYTENSOR_NOINLINE void extend(const std::int64_t* first, const std::int64_t* last) {
     for (; first != last; ++first) push_back(*first);
   }

@@ -54,7 +54,6 @@ class Counted {
   }
 
   TINYTENSOR_NOINLINE static void release(Counted* object) noexcept {
-    if (object == nullptr) return;
     // The only owner has nobody to race with.
     if (object->owners_.load(std::memory_order_acquire) == 1 ||
         object->count(-1, std::memory_order_acq_rel) == 1) {
@@ -89,7 +88,9 @@ class Shared {
     other.object_ = old;
     return *this;
   }
-  ~Shared() { Counted::release(object_); }
+  ~Shared() {
+    if (object_ != nullptr) Counted::release(object_);
+  }
 
   [[nodiscard]] T* get() const { return static_cast<T*>(object_); }
   T* operator->() const { return static_cast<T*>(object_); }

@@ -149,8 +149,10 @@ struct Linear {
   template <class X, class Weight>
   static void check_features(const X& x, const Weight& weight) {
     if (!x.defined() || !weight.defined()) return;
-    check(x.dim() >= 1 && weight.dim() == 2, "linear: input ", x.shape(),
-          " needs a dimension, and weight ", weight.shape(), " needs two");
+    if (x.dim() < 1 || weight.dim() != 2) {
+      fail("linear: input ", x.shape(), " needs a dimension, and weight ", weight.shape(),
+           " needs two");
+    }
     if (x.size(-1) == weight.size(1)) return;
     fail("linear: input ", x.shape(), " has ", x.size(-1), " features, but ",
          role("weight", weight), ' ', weight.shape(), " expects ", weight.size(1));
@@ -160,11 +162,15 @@ struct Linear {
   static Tensor<T> forward(const Tensor<T>& x, const Tensor<T>& weight, const Tensor<T>& bias) {
     check_features(x, weight);
     const Index outputs = weight.size(0);
-    check(!bias.defined() || bias.shape() == Shape{outputs}, "linear: bias ", raw(bias).shape,
-          " must have one element for each row of weight ", raw(weight).shape);
+    check(!bias.defined() || (bias.dim() == 1 && bias.size(0) == outputs), "linear: bias ",
+          raw(bias).shape, " must have one element for each row of weight ", raw(weight).shape);
     using Matrix = MatrixView<T>;
-    return multiply(Matrix::of(raw(as_rows(x))), Matrix::of(raw(weight)).transposed(),
-                    replaced(x.shape(), -1, outputs), x.device(), row_major(bias).data());
+    const auto times_weight = [&](const Tensor<T>& rows, const Tensor<T>& dense_bias) {
+      return multiply(Matrix::of(raw(rows)), Matrix::of(raw(weight)).transposed(),
+                      replaced(raw(x).shape, -1, outputs), x.device(), dense_bias.data());
+    };
+    if (x.dim() == 2 && bias.is_contiguous()) return times_weight(x, bias);
+    return times_weight(as_rows(x), row_major(bias));
   }
 
   template <class T>

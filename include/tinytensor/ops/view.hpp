@@ -201,7 +201,9 @@ TINYTENSOR_NOINLINE Variable<T> sum_to(const Variable<T>& gradient, const Shape&
   for (int d = 0; d < full.rank(); ++d) {
     if (full[d] != (d < extra ? 1 : shape[d - extra])) dims.push_back(d);
   }
-  return reshape(dims.empty() ? gradient : sum(gradient, dims), shape);
+  const Variable<T> total = dims.empty() ? gradient : sum(gradient, dims);
+  if (grad_mode()) return reshape(total, shape);
+  return reshaped(total.value(), shape);
 }
 
 struct Expand {

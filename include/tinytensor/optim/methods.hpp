@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
@@ -106,6 +107,22 @@ struct Method<optim::SGDOptions> {
   }
 };
 
+/// `1 - beta^step` for both betas. Every parameter of a step asks for the same.
+TINYTENSOR_NOINLINE inline std::pair<double, double> bias_corrections(
+    std::pair<double, double> betas, std::int64_t step) {
+  struct Answer {
+    std::pair<double, double> betas;
+    std::int64_t step = 0;
+    std::pair<double, double> corrections;
+  };
+  static thread_local Answer last;
+  if (step != last.step || betas != last.betas) {
+    const auto power = static_cast<double>(step);
+    last = {betas, step, {1 - std::pow(betas.first, power), 1 - std::pow(betas.second, power)}};
+  }
+  return last.corrections;
+}
+
 template <class Options>
 requires std::same_as<Options, optim::AdamOptions> || std::same_as<Options, optim::AdamWOptions>
 struct Method<Options> {
@@ -139,7 +156,7 @@ struct Method<Options> {
   template <class T>
   static kernel::AdamRule<T> rule(const Options& options, std::int64_t step) {
     const auto [beta1, beta2] = options.betas;
-    const auto power = static_cast<double>(step);
+    const auto [first, second] = bias_corrections(options.betas, step);
     return {.sign = T(options.maximize ? -1 : 1),
             .weight_decay = T(decoupled ? 0 : options.weight_decay),
             .kept = T(decoupled ? 1 - options.lr * options.weight_decay : 1),
@@ -147,8 +164,8 @@ struct Method<Options> {
             .intake1 = T(1 - beta1),
             .beta2 = T(beta2),
             .intake2 = T(1 - beta2),
-            .step_size = T(options.lr / (1 - std::pow(beta1, power))),
-            .correction = T(1 / std::sqrt(1 - std::pow(beta2, power))),
+            .step_size = T(options.lr / first),
+            .correction = T(1 / std::sqrt(second)),
             .eps = T(options.eps),
             .amsgrad = options.amsgrad};
   }
