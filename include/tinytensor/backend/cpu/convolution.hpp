@@ -99,7 +99,9 @@ template <class T>
 Index channel_block(const ConvolutionShape& shape) {
   const Index channels = shape.in_channels / shape.groups;
   const Tiles<T> tiles = active_tiles<T>();
-  const Index depth = tiles.can_pair(shape.out_channels / shape.groups) ? most_depth : tiles.depth;
+  const Index depth = tiles.can_pair(shape.out_channels / shape.groups)
+                          ? most_depth
+                          : std::clamp(4 * shape.taps(), tiles.depth, most_depth);
   for (Index block = std::min(channels, depth / shape.taps()); block >= 4; --block) {
     if (channels % block == 0) return shape.taps() == 1 ? channels : block;
   }

@@ -214,7 +214,7 @@ struct Tiles {
   Index rows;
   Index vector_width;
   Index most_vectors;
-  /// The depth of a panel that stays in the first-level cache.
+  /// The depth of a panel that stays in the first-level cache, even if a sibling thread shares it.
   Index depth;
   void (*multiply)(const PanelProduct<T>&);
   /// Null, or what lays a panel out for `Pairs`.
@@ -276,7 +276,7 @@ Tiles<T> active_tiles() {
 #ifdef TINYTENSOR_X86
   const Isa isa = active_isa().load(std::memory_order_relaxed);
   if (isa == Isa::avx512) {
-    Tiles<T> tiles{24, 64 / sizeof(T), 4, 160, &multiply_with_avx512<T>};
+    Tiles<T> tiles{24, 64 / sizeof(T), 4, 96, &multiply_with_avx512<T>};
     if constexpr (std::same_as<T, float>) tiles.pair_up = &pair_up_with_avx512;
     return tiles;
   }
