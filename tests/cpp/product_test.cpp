@@ -37,9 +37,9 @@ std::vector<float> plain_product(const tt::Tensor<float>& left, const tt::Tensor
   const Index columns = right.size(1);
   std::vector<float> c(left.size(0) * columns);
   for (Index at = 0; at < std::ssize(c); ++at) {
-    const float* row = a.data() + at / columns * depth;
-    const float* column = b.data() + at % columns;
-    for (Index k = 0; k < depth; ++k) c[at] += row[k] * column[k * columns];
+    const Index row = at / columns * depth;
+    const Index column = at % columns;
+    for (Index k = 0; k < depth; ++k) c[at] += a[row + k] * b[k * columns + column];
   }
   return c;
 }
