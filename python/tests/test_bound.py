@@ -101,16 +101,16 @@ def test_pytorch_passes_without_the_fallback(source):
 
 
 @pytest.mark.parametrize("source", [s for s in SOURCES if "x" in compile(s, "", "eval").co_names])
-def test_special_values_pass(source, monkeypatch):
-    if "gelu" in source:
-        # With AVX-512, oneDNN's gelu(inf) is NaN, which is wrong. PyTorch's own kernel gives inf.
-        monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+def test_special_values_pass(source):
     x = make_case("x").inputs[0]
     x[0, :4] = torch.tensor([0.0, -0.0, 1e-40, 1e30])
     x[1, 0], x[2, 1], x[3, 2] = math.inf, -math.inf, math.nan
     if "int64" in source:
         x = x.nan_to_num(0, 0, 0).clamp(-1e9, 1e9)  # other casts are undefined
-    for target, comparison in judge(make_case(source, x=x)).items():
+    # With AVX-512, oneDNN's gelu(inf) is NaN, which is wrong. PyTorch's own kernel gives inf.
+    with torch.backends.mkldnn.flags(enabled="gelu" not in source, allow_tf32=None):
+        comparisons = judge(make_case(source, x=x))
+    for target, comparison in comparisons.items():
         assert (comparison.status, comparison.fallback) == ("pass", None), (target, comparison)
 
 

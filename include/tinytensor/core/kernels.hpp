@@ -91,7 +91,6 @@ struct Copy {
       unsigned char* const target = first_target + row * across[0] * Bytes;
       const unsigned char* const source = first_source + row * across[1] * Bytes;
       prefetch(target, 2 * tile_length * Bytes);
-#pragma GCC unroll 4
       for (Index i = 0; i < length; ++i) {
         std::memcpy(target + i * to_step, source + i * from_step, Bytes);
       }
