@@ -94,14 +94,14 @@ inline Axis window_elements(const ConvolutionShape& shape, Index block, Pair dil
 }
 
 /// The most channels whose taps fit one block of a product's depth. Their weights are neighbours in
-/// memory, and so are quick to pack.
+/// memory, and so are quick to pack. A block may grow to use whole cache lines of channels.
 template <class T>
 Index channel_block(const ConvolutionShape& shape) {
   const Index channels = shape.in_channels / shape.groups;
   const Tiles<T> tiles = active_tiles<T>();
   const Index depth = tiles.can_pair(shape.out_channels / shape.groups)
                           ? most_depth
-                          : std::clamp(4 * shape.taps(), tiles.depth, most_depth);
+                          : std::clamp(16 * shape.taps(), tiles.depth, most_depth);
   for (Index block = std::min(channels, depth / shape.taps()); block >= 4; --block) {
     if (channels % block == 0) return shape.taps() == 1 ? channels : block;
   }
