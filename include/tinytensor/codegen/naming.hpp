@@ -94,10 +94,10 @@ TINYTENSOR_COLD inline void name_nodes(Recording& recording) {
   Tally first_user;  // by the preamble's text
   for (std::size_t place = 0; place < nodes.size(); ++place) {
     const CustomNodeBase* custom = as_custom(nodes[place]);
-    if (custom == nullptr || custom->preamble.empty()) continue;
-    const bool known = first_user.contains(custom->preamble);
-    if (!known) first_user[custom->preamble] = place;
-    nodes[place].preamble = known ? nodes[first_user[custom->preamble]].preamble
+    if (custom == nullptr || custom->preamble().empty()) continue;
+    const bool known = first_user.contains(custom->preamble());
+    if (!known) first_user[custom->preamble()] = place;
+    nodes[place].preamble = known ? nodes[first_user[custom->preamble()]].preamble
                                   : preamble_namer.claim(default_name(*custom), false);
   }
 }

@@ -1,10 +1,12 @@
 // Lays a recording out as a safetensors file, with the graph as JSON (docs/record-format.md).
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -13,7 +15,7 @@
 
 namespace tinytensor::detail::codegen {
 
-constexpr int record_version = 1;
+constexpr int record_version = 2;
 
 /// Empty for an op that works in its tensors' own type.
 constexpr std::string_view precision_name(Precision precision) {
@@ -164,7 +166,7 @@ class RecordFile {
     json.add("op", json_string(node.op_name()));
     if (node.requires_grad()) json.add("requires_grad", "true");
     if (node.is_leaf()) json.add_string("checksum", hexadecimal(checksum(node.value)));
-    if (custom != nullptr) json.add_string("precision", precision_name(custom->precision));
+    if (custom != nullptr) add_declaration(json, entry, custom->declaration());
     if (may_use_tf32(node)) json.add_string("precision", precision_name(Precision::tf32));
     json.add_string("preamble", entry.preamble);
     add_run(json, entry, entry.run, entry.identifier);
@@ -183,6 +185,38 @@ class RecordFile {
     json.add("probes", probes.array());
     if (entry.step != nullptr) json.add("steps", optimizer_->store(entry, *this));
     return json.object();
+  }
+
+  TINYTENSOR_COLD void add_declaration(JsonList& json, const RecordedNode& entry,
+                                       const Declaration& declared) const {
+    const auto about = [&](std::optional<std::size_t> input) {
+      JsonList item;
+      if (input)
+        item.add_string("input", recording_.input(entry, entry.operands[*input]).identifier);
+      return item;
+    };
+    JsonList quantised;
+    for (const Quantisation& rounding : declared.quantised) {
+      JsonList item = about(rounding.input);
+      item.add("bits", text(rounding.bits));
+      item.add("block", text(rounding.block));
+      quantised.add(item.object());
+    }
+    JsonList approximate;
+    for (const auto& [function, error] : declared.approximate)
+      approximate.add(function, text(error));
+    JsonList ranges;
+    for (const InputRange& range : declared.ranges) {
+      JsonList item = about(range.input);
+      if (std::isfinite(range.low)) item.add("low", text(range.low));
+      if (std::isfinite(range.high)) item.add("high", text(range.high));
+      if (std::isfinite(range.low) || std::isfinite(range.high)) ranges.add(item.object());
+    }
+    json.add_string("precision", precision_name(declared.precision));
+    json.add_string("accumulator", precision_name(declared.accumulator));
+    json.add("quantised", quantised.array());
+    json.add("approximate", approximate.object());
+    json.add("ranges", ranges.array());
   }
 
   TINYTENSOR_COLD void add_run(JsonList& json, const RecordedNode& entry, const Run& run,

@@ -86,7 +86,7 @@ class StepWriter {
       if (entry.node->is_leaf()) continue;
       if (!entry.preamble.empty() && defined[entry.preamble]++ == 0) {
         line(R"(record.define("@", @))",
-             {entry.preamble, block_literal(as_custom(entry)->preamble)});
+             {entry.preamble, block_literal(as_custom(entry)->preamble())});
       }
       line("@ = @  # @", {entry.identifier, spelled(recording_, entry), remark(entry)});
     }

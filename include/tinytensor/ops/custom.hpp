@@ -13,20 +13,9 @@
 #include <vector>
 
 #include "tinytensor/autograd/apply.hpp"
+#include "tinytensor/ops/custom_declaration.hpp"
 
 namespace tinytensor {
-
-/// The narrowest format that a kernel computes in. The check's bound allows for its rounding.
-enum class Precision : std::uint8_t {
-  /// The tensors' own element type.
-  full,
-  /// The operands of products have 10 bits of fraction; sums and results are float.
-  tf32,
-  /// Operands and results have 7 bits of fraction; sums are float.
-  bfloat16,
-  /// Operands and results are IEEE half precision; sums are float.
-  half,
-};
 
 namespace detail {
 
@@ -38,8 +27,8 @@ class CustomNodeBase : public Node {
  public:
   explicit CustomNodeBase(const RawTensor& result) : Node(result, OpType::custom) {}
 
-  std::string preamble;
-  Precision precision = Precision::full;
+  [[nodiscard]] virtual const std::string& preamble() const = 0;
+  [[nodiscard]] virtual Declaration declaration() const = 0;
 };
 
 /// Notices a kernel that writes into what it should only read, and undoes the write.
@@ -150,6 +139,14 @@ struct CustomOp {
   std::string preamble{};
   /// The narrowest format that the kernels round to; it sets the bound.
   Precision precision = Precision::full;
+  /// The format that the kernels keep their sums in.
+  Precision accumulator = Precision::full;
+  /// What the kernels round to integers, as in `{{.input = 0, .bits = 8, .block = 32}}`.
+  std::vector<Quantisation> quantised{};
+  /// The functions that the kernels compute roughly, as in `{{"exp", 1e-3}}`.
+  std::vector<Approximation> approximate{};
+  /// The values that the kernels are meant for, as in `{{.input = 0, .low = -10, .high = 10}}`.
+  std::vector<InputRange> ranges{};
 
   /// Floating-point inputs must hold `T`; others may be int64 or bool.
   template <Operand... Xs>
@@ -174,8 +171,6 @@ class CustomNode final : public CustomNodeBase {
  public:
   CustomNode(const CustomOp<T>& op, Context<T> context)
       : CustomNodeBase(raw(context.output_)), op_(op), context_(std::move(context)) {
-    preamble = op.preamble;
-    precision = op.precision;
     for (const RawTensor& saved : context_.saved_) saved_stamps_.push_back(Stamp::of(saved));
   }
 
@@ -184,6 +179,7 @@ class CustomNode final : public CustomNodeBase {
     check(!op.torch.empty() && op.forward, op.name, ": a CustomOp needs .torch and .forward");
     const Timed timed(op.name, "forward");
     Context<T> context = context_for(op.name, operands);
+    declaration_of(op).validate(op.name, operands);
     const ReadOnlyWatch watch = watch_inputs(op.name, context);
     Tensor<T> result;
     {
@@ -202,6 +198,8 @@ class CustomNode final : public CustomNodeBase {
 
   [[nodiscard]] std::string_view op_name() const override { return op_.name; }
   [[nodiscard]] std::string torch() const override { return op_.torch; }
+  [[nodiscard]] const std::string& preamble() const override { return op_.preamble; }
+  [[nodiscard]] Declaration declaration() const override { return declaration_of(op_); }
   [[nodiscard]] NodePtr replay(std::span<const NodePtr> others) const override {
     return run(op_, others);
   }
@@ -231,6 +229,10 @@ class CustomNode final : public CustomNodeBase {
   }
 
  private:
+  static Declaration declaration_of(const CustomOp<T>& op) {
+    return {op.precision, op.accumulator, op.quantised, op.approximate, op.ranges};
+  }
+
   /// A kernel may reuse a buffer of its own on its next call, while the graph still needs this.
   static RawTensor private_copy(const RawTensor& tensor) {
     const bool kept = tensor.storage.use_count() > 1 || tensor.storage->owned_bytes() == 0;
