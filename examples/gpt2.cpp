@@ -1,9 +1,7 @@
 // Loads GPT-2 or DistilGPT-2, fine-tunes it on token ids and samples from it. docs/examples.md says
 // how to get the files.
 #include <algorithm>
-#include <cctype>
 #include <cstdint>
-#include <fstream>
 #include <iostream>
 #include <stdexcept>
 #include <string>
@@ -27,22 +25,6 @@ Gpt2 load(const std::string& path) {
   const auto missing = model.load_state_dict(weights, {.strict = false}).missing_keys;
   if (!missing.empty()) throw std::runtime_error(path + " lacks " + missing[0]);
   return model;
-}
-
-/// Whole numbers, with spaces, commas or anything else that is not a letter between them.
-Tokens read_tokens(const std::string& path) {
-  std::ifstream file(path);
-  Tokens tokens;
-  for (int next = file.peek(); next != EOF; next = file.peek()) {
-    if (std::isalpha(next) != 0 || next == '-' || next == '.' || next == '\0') break;
-    if (std::isdigit(next) != 0) {
-      file >> tokens.emplace_back();
-    } else {
-      file.ignore();
-    }
-  }
-  if (file.eof() && !tokens.empty()) return tokens;
-  throw std::runtime_error("cannot read token ids, as UTF-8 text, from " + path);
 }
 
 void run(const CommandLine& line) {

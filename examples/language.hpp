@@ -1,8 +1,10 @@
-// What the two language models share: batches of text, the loss, and sampling.
+// What the language models share: files of tokens, batches of text, the loss, and sampling.
 #pragma once
 
 #include <algorithm>
+#include <cctype>
 #include <cstdint>
+#include <fstream>
 #include <stdexcept>
 #include <string>
 #include <tinytensor.hpp>
@@ -11,6 +13,22 @@
 namespace tt = tinytensor;
 
 using Tokens = std::vector<std::int64_t>;
+
+/// Whole numbers, with spaces, commas or anything else that is not a letter between them.
+inline Tokens read_tokens(const std::string& path) {
+  std::ifstream file(path);
+  Tokens tokens;
+  for (int next = file.peek(); next != EOF; next = file.peek()) {
+    if (std::isalpha(next) != 0 || next == '-' || next == '.' || next == '\0') break;
+    if (std::isdigit(next) != 0) {
+      file >> tokens.emplace_back();
+    } else {
+      file.ignore();
+    }
+  }
+  if (file.eof() && !tokens.empty()) return tokens;
+  throw std::runtime_error("cannot read token ids, as UTF-8 text, from " + path);
+}
 
 /// How well the model predicts each next token, in `rows` random stretches of the text.
 template <class Model>
@@ -26,9 +44,8 @@ tt::Variable<float> next_token_loss(const Model& model, const Tokens& text, std:
     targets.insert(targets.end(), text.begin() + start + 1, text.begin() + start + length + 1);
   }
   const auto logits = model(tt::Tensor<std::int64_t>({rows, length}, inputs));
-  return tt::cross_entropy(tt::flatten(logits, 0, 1),
-                           tt::Tensor<std::int64_t>({rows * length}, targets))
-      .named("loss");
+  const tt::Variable<std::int64_t> labels(tt::Tensor<std::int64_t>({rows * length}, targets));
+  return tt::cross_entropy(tt::flatten(logits, 0, 1), labels.named("labels")).named("loss");
 }
 
 /// Continues `text` by `count` tokens, each drawn from the 40 likeliest given the last `context`.
