@@ -6,7 +6,7 @@ from pathlib import Path
 PACKAGE = Path(__file__).resolve().parent / "tinytensor_check"
 HEADER = PACKAGE.parents[1] / "include" / "tinytensor" / "codegen" / "checker_sources.hpp"
 SUFFIXES = (".py", ".css", ".html", ".js")
-LEFT_OUT = PACKAGE / "_port"  # no generated script needs it
+LEFT_OUT = PACKAGE / "_sources" / "port"  # no generated script needs it
 LONGEST_LITERAL = 16000  # bytes; the least that any common compiler takes
 DELIMITER = "embedded"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from tinytensor_check._program import Program, load
+from tinytensor_check._sources.script.program import Program, load
 from torch import Tensor
 
 

@@ -5,9 +5,10 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from tinytensor_check._case import VALUE, Case, Target, evaluate, run
-from tinytensor_check._compare import compare
-from tinytensor_check._precision import precision_of
+from tinytensor_check._judge.compare import compare
+from tinytensor_check._rounding.case import VALUE, Case, Target, run
+from tinytensor_check._rounding.evaluate import evaluate
+from tinytensor_check._rounding.precision import precision_of
 
 # One expression for each way in which the library spells an op, over the operands below.
 EXPRESSIONS = """

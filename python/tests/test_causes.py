@@ -7,11 +7,13 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from tinytensor_check._case import VALUE, Case, Evidence, Target, evaluate
 from tinytensor_check._causes import diagnose
-from tinytensor_check._compare import compare
-from tinytensor_check._optimizer import Update
-from tinytensor_check._precision import precision_of
+from tinytensor_check._judge.compare import compare
+from tinytensor_check._judge.finding import Evidence
+from tinytensor_check._rounding.case import VALUE, Case, Target
+from tinytensor_check._rounding.evaluate import evaluate
+from tinytensor_check._rounding.precision import precision_of
+from tinytensor_check._rounding.update import Update
 
 FLOAT = precision_of(torch.float32)
 GENERATOR = torch.Generator().manual_seed(0)

@@ -10,11 +10,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from tinytensor_check._case import VALUE, Case, Evidence, evaluate
-from tinytensor_check._html import write_html
-from tinytensor_check._html.heat_map import heat_map
-from tinytensor_check._precision import precision_of
+from tinytensor_check._judge.finding import Evidence
+from tinytensor_check._report.html import write_html
+from tinytensor_check._report.html.heat_map import heat_map
 from tinytensor_check._results import Comparison, Failure, NodeSummary, Notice, Verdict
+from tinytensor_check._rounding.case import VALUE, Case
+from tinytensor_check._rounding.evaluate import evaluate
+from tinytensor_check._rounding.precision import precision_of
 
 HOSTILE = '</script><!--<script><img src=x onerror="document.title=1">&amp; "\' é'
 
@@ -79,7 +81,7 @@ def chain(count, culprit):
         nodes.append(node)
     nodes[culprit].forward = Comparison("fail", float("inf"))
     failure = Failure(nodes[culprit].name, "layer", "forward", "its value is off", "unwritten row")
-    failure.identifier, failure.evidence = f"n{culprit}", evidence((4, 6), 3)
+    failure.identifier, failure.heat_map = f"n{culprit}", heat_map(evidence((4, 6), 3))
     return Verdict(Path("test.py"), failures=[failure], nodes=nodes)
 
 

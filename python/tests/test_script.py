@@ -12,10 +12,12 @@ import tinytensor_check
 import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
-from tinytensor_check import _case, _cli, check_folder, check_script
+from tinytensor_check import _cli, check_folder, check_script
 
 PYTHON = Path(__file__).resolve().parents[1]
 FIXTURES = PYTHON.parent / "tests" / "fixtures" / "record_v1"
+# ./run puts the packages that an interpreter lacks, such as pytest, on this path.
+INSTALLED = [each for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
 
 
 class Copy:
@@ -58,6 +60,7 @@ def step(tmp_path):
 
 
 def run(*command, cwd=None, path=(PYTHON,)):
+    path = [*path, *INSTALLED] if path else []
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, path))}
     return subprocess.run(
         [sys.executable, *command], cwd=cwd, env=environment, capture_output=True, text=True
@@ -74,7 +77,7 @@ def test_records_of_version_1_still_pass():
 
 
 def test_one_percent_on_any_largest_element_fails_unless_coarse(step, monkeypatch):
-    monkeypatch.setattr("tinytensor_check._checker.MOST_EXPLAINED", 0)
+    monkeypatch.setattr("tinytensor_check._judge.findings.MOST_EXPLAINED", 0)
     clean = step.check()
     assert clean.passed
     assert len(clean.counts.coarse) <= clean.counts.tensors / 10
@@ -231,12 +234,12 @@ def test_a_damaged_record_says_what_to_do(step, damage):
 
 
 def test_a_record_from_the_future_is_refused(step):
-    step.save(version="2")
-    assert "format version 2" in step.check().error
+    step.save(version="99")
+    assert "format version 99" in step.check().error
 
 
 def test_without_the_dispatch_hooks_the_fallback_is_used(step, monkeypatch):
-    monkeypatch.setattr(_case, "_new_mode", lambda precision: None)
+    monkeypatch.setattr("tinytensor_check._rounding.evaluate._new_mode", lambda precision: None)
     verdict = step.check()
     assert verdict.passed, str(verdict)
     assert "lacks the hooks" in verdict.warnings[0].message

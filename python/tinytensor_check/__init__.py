@@ -5,8 +5,8 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._api import check_folder, check_script
-    from ._port.check import compare
     from ._results import Failure, Notice, Verdict
+    from ._sources.port.check import compare
 
 __all__ = ["Failure", "Notice", "Verdict", "check_folder", "check_script", "compare"]
 
@@ -19,7 +19,7 @@ def __getattr__(name: str) -> object:
 
         if not has_port():
             raise ImportError(LEFT_OUT)
-        from ._port.check import compare
+        from ._sources.port.check import compare
 
         return compare
     from . import _api, _results

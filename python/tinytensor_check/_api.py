@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import traceback
 import warnings
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ._errors import CannotCheckError, describe
+from ._report.text import as_text
 from ._results import Verdict
+
+if TYPE_CHECKING:
+    from ._judge.findings import Findings
 
 _MARK = b"\nRECORD_ID = "
 _HEAD_BYTES = 8192
@@ -18,21 +25,48 @@ def check_script(
     script: str | os.PathLike[str], *, strict: bool = False, allow_non_finite: bool = False
 ) -> Verdict:
     """Checks a script written by `generate_test`. What stops the check is in `Verdict.error`."""
-    verdict = Verdict(Path(script), strict)
+
+    def check(findings: Findings) -> None:
+        from ._report.repro import replace_repros
+        from ._sources.script.check import check
+
+        check(findings, allow_non_finite=allow_non_finite)
+        replace_repros(findings)
+
+    return conclude(Verdict(Path(script), strict), check)
+
+
+def conclude(verdict: Verdict, check: Callable[[Findings], None]) -> Verdict:
+    """Runs a check, and completes the verdict whatever happens."""
     try:
-        from ._checker import check
-    except (ImportError, OSError) as error:
-        verdict.error = f"{describe(error)}; run: pip install torch numpy safetensors"
-        return verdict
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # PyTorch's advice about the user's options
-            check(verdict, allow_non_finite=allow_non_finite)
+        _run(verdict, check)
     except CannotCheckError as error:
-        verdict.error = str(error)
+        if verdict.failures:  # they stand, whatever else could not be checked
+            verdict.notes.append(str(error))
+        else:
+            verdict.error = str(error)
     except Exception:  # exit status 1 would blame the user's model
         verdict.error = f"the checker itself failed; please report this\n{traceback.format_exc()}"
+    verdict.report = as_text(verdict)
     return verdict
+
+
+def _run(verdict: Verdict, check: Callable[[Findings], None]) -> None:
+    try:
+        for package in ("numpy", "torch", "safetensors"):
+            importlib.import_module(package)
+    except (ImportError, OSError) as error:
+        advice = "run: pip install torch numpy safetensors"
+        raise CannotCheckError(f"{describe(error)}; {advice}") from error
+    from ._judge.findings import Findings
+    from ._report.html.heat_map import heat_map
+
+    findings = Findings(verdict)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # PyTorch's advice about the user's options
+        check(findings)
+    for failure, (evidence, *_) in findings.evidence.items():
+        failure.heat_map = heat_map(evidence)
 
 
 def find_scripts(folder: Path) -> list[Path]:

@@ -13,8 +13,10 @@ from typing import Any
 
 from . import _diff_command
 from ._api import check_script, find_scripts
-from ._html import write_html
-from ._report import as_json, counted, printable, write_whole
+from ._report.data import as_json
+from ._report.files import write_whole
+from ._report.html import write_html
+from ._report.text import as_text, counted, printable
 from ._results import Verdict
 
 
@@ -52,12 +54,9 @@ def _check_many(options: argparse.Namespace) -> list[Verdict]:
         scripts = find_scripts(path) if path.is_dir() else [path]
         if not scripts:
             verdicts.append(Verdict(path, error="no script written by generate_test is there"))
-            print(f"{printable(str(path))}: {verdicts[-1]}")
+            print(f"{printable(str(path))}: {as_text(verdicts[-1])}")
         for script in scripts:
             verdict = _check_one(script, options)
-            if verdict.failures and any(each.failures for each in verdicts):
-                for failure in verdict.failures:
-                    failure.evidence = None  # only the first failing script gets a page
             verdicts.append(verdict)
             name = printable(str(script))
             quiet = verdict.passed and not verdict.warnings

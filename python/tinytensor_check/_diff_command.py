@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ._errors import describe
-from ._report import as_json
+from ._report.data import as_json
+from ._report.text import as_text
 from ._results import Verdict
 
 PRECISIONS = ("float64", "float32", "tf32", "half", "bfloat16")
@@ -21,7 +22,7 @@ LEFT_OUT = (
 
 def has_port() -> bool:
     """Whether this is the whole package."""
-    return find_spec(f"{__package__}._port") is not None
+    return find_spec(f"{__package__}._sources.port") is not None
 
 
 def _share(text: str) -> float:
@@ -73,11 +74,12 @@ def run(options: argparse.Namespace) -> tuple[Verdict, dict[str, Any]]:
     problem = LEFT_OUT
     if has_port():
         try:
-            from ._port.command import run_diff
+            from ._sources.port.command import run_diff
         except (ImportError, OSError) as error:
             problem = f"{describe(error)}; run: pip install torch numpy safetensors"
         else:
             diff = run_diff(options)
             return diff, diff.as_json()
     verdict = Verdict(options.trace, error=problem)
+    verdict.report = as_text(verdict)
     return verdict, as_json(verdict)

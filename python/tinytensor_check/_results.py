@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
-
-if TYPE_CHECKING:
-    from ._case import Evidence
+from typing import Any, Literal, NamedTuple
 
 Status = Literal["pass", "suspect", "fail"]
 Phase = Literal[
@@ -53,7 +50,15 @@ def worse(first: Comparison | None, second: Comparison) -> Comparison:
     return max(first, second, key=lambda each: (_SEVERITY[each.status], each.ratio))
 
 
-@dataclass
+class Site(NamedTuple):
+    """An op of a graph, or a leaf, to which a finding belongs."""
+
+    identifier: str  # unique in its graph
+    name: str  # the user's name for it, or else the identifier
+    op: str
+
+
+@dataclass(eq=False)
 class Failure:
     """A culprit: a node whose op, run alone on its recorded inputs, disagrees with PyTorch."""
 
@@ -66,8 +71,7 @@ class Failure:
     repro: Path | None = None
     identifier: str = ""  # its name in the script
     comparison: Comparison | None = None
-    evidence: Evidence | None = field(default=None, repr=False)
-    probes: list[Evidence] = field(default_factory=list, repr=False)  # that failed after it
+    heat_map: dict[str, Any] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -114,9 +118,11 @@ class Verdict:
     error: str | None = None  # why nothing could be checked
     failures: list[Failure] = field(default_factory=list)  # the first culprit first
     warnings: list[Notice] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # what to know of the check; never fatal
     nodes: list[NodeSummary] = field(default_factory=list, repr=False)
     counts: Counts = field(default_factory=Counts, repr=False)
     drift: float | None = None  # end to end, relative to a tensor's largest value
+    report: str = field(default="", repr=False)  # as text, once the check is over
 
     @property
     def status(self) -> Literal["pass", "fail", "error"]:
@@ -136,6 +142,4 @@ class Verdict:
         return ("pass", "fail", "error").index(self.status)
 
     def __str__(self) -> str:
-        from ._report import as_text
-
-        return as_text(self)
+        return self.report

@@ -16,7 +16,7 @@ def close(reference: object, recorded: object) -> bool:
     The checker judges the asserts that `generate_test` wrote by each op's own error bound. Only an
     assert that has been edited into some other form comes here.
     """
-    from ._compare import agree
+    from ._judge.compare import agree
 
     return agree(reference, recorded)
 

@@ -19,8 +19,8 @@ inline constexpr SourcePiece checker_sources[] = {
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._api import check_folder, check_script
-    from ._port.check import compare
     from ._results import Failure, Notice, Verdict
+    from ._sources.port.check import compare
 
 __all__ = ["Failure", "Notice", "Verdict", "check_folder", "check_script", "compare"]
 
@@ -33,7 +33,7 @@ def __getattr__(name: str) -> object:
 
         if not has_port():
             raise ImportError(LEFT_OUT)
-        from ._port.check import compare
+        from ._sources.port.check import compare
 
         return compare
     from . import _api, _results
@@ -57,13 +57,20 @@ if __name__ == "__main__":
 
 from __future__ import annotations
 
+import importlib
 import os
 import traceback
 import warnings
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ._errors import CannotCheckError, describe
+from ._report.text import as_text
 from ._results import Verdict
+
+if TYPE_CHECKING:
+    from ._judge.findings import Findings
 
 _MARK = b"\nRECORD_ID = "
 _HEAD_BYTES = 8192
@@ -73,21 +80,48 @@ def check_script(
     script: str | os.PathLike[str], *, strict: bool = False, allow_non_finite: bool = False
 ) -> Verdict:
     """Checks a script written by `generate_test`. What stops the check is in `Verdict.error`."""
-    verdict = Verdict(Path(script), strict)
+
+    def check(findings: Findings) -> None:
+        from ._report.repro import replace_repros
+        from ._sources.script.check import check
+
+        check(findings, allow_non_finite=allow_non_finite)
+        replace_repros(findings)
+
+    return conclude(Verdict(Path(script), strict), check)
+
+
+def conclude(verdict: Verdict, check: Callable[[Findings], None]) -> Verdict:
+    """Runs a check, and completes the verdict whatever happens."""
     try:
-        from ._checker import check
-    except (ImportError, OSError) as error:
-        verdict.error = f"{describe(error)}; run: pip install torch numpy safetensors"
-        return verdict
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # PyTorch's advice about the user's options
-            check(verdict, allow_non_finite=allow_non_finite)
+        _run(verdict, check)
     except CannotCheckError as error:
-        verdict.error = str(error)
+        if verdict.failures:  # they stand, whatever else could not be checked
+            verdict.notes.append(str(error))
+        else:
+            verdict.error = str(error)
     except Exception:  # exit status 1 would blame the user's model
         verdict.error = f"the checker itself failed; please report this\n{traceback.format_exc()}"
+    verdict.report = as_text(verdict)
     return verdict
+
+
+def _run(verdict: Verdict, check: Callable[[Findings], None]) -> None:
+    try:
+        for package in ("numpy", "torch", "safetensors"):
+            importlib.import_module(package)
+    except (ImportError, OSError) as error:
+        advice = "run: pip install torch numpy safetensors"
+        raise CannotCheckError(f"{describe(error)}; {advice}") from error
+    from ._judge.findings import Findings
+    from ._report.html.heat_map import heat_map
+
+    findings = Findings(verdict)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # PyTorch's advice about the user's options
+        check(findings)
+    for failure, (evidence, *_) in findings.evidence.items():
+        failure.heat_map = heat_map(evidence)
 
 
 def find_scripts(folder: Path) -> list[Path]:
@@ -128,1456 +162,23 @@ def check_folder(
         verdicts[name] = check_script(script, strict=strict, allow_non_finite=allow_non_finite)
     return verdicts
 )embedded"},
-{"_bound/__init__.py", R"embedded("""A running error bound for any PyTorch expression, forward and backward."""
-
-from . import decisions, elementwise, expansions, moves, reductions  # noqa: F401  (register rules)
-from .mode import BoundMode, RandomExpressionError
-
-__all__ = ["BoundMode", "RandomExpressionError"]
-)embedded"},
-{"_bound/call.py", R"embedded("""One call of a primitive as a rule sees it, and the tables of rules."""
-
-from __future__ import annotations
-
-import struct
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache
-from typing import Any, TypeVar
-
-import torch
-from torch import Tensor
-
-from .._precision import Precision
-from .ledger import EXACT, Ledger
-
-_Value = TypeVar("_Value")
-
-
-class UnmodelledError(Exception):
-    """The bound cannot follow this call."""
-
-
-@cache
-def _parameters(primitive: Any) -> dict[str, tuple[int, Any]]:
-    arguments = primitive._schema.arguments
-    return {each.name: (index, each.default_value) for index, each in enumerate(arguments)}
-
-
-def as_tensor(value: Any) -> Tensor:
-    """A tensor or a Python number as a float64 tensor."""
-    if isinstance(value, Tensor):
-        return value if value.dtype == torch.float64 else value.double()
-    return torch.tensor(value, dtype=torch.float64)
-
-
-def to_float32(number: float) -> float:
-    """`number` rounded to float32, or unchanged if it is too large for that."""
-    try:
-        rounded: float = struct.unpack("f", struct.pack("f", number))[0]
-    except OverflowError:
-        return number
-    return rounded
-
-
-def total(*estimates: Tensor) -> Tensor:
-    """The sum of estimates, which is EXACT if they all are."""
-    inexact = [each for each in estimates if each is not EXACT]
-    return sum(inexact[1:], inexact[0]) if inexact else EXACT
-
-
-class Call:
-    """A primitive, its arguments and its result.
-
-    A rule runs once for the tight estimate, and again for the worst if the two can differ.
-    """
-
-    def __init__(
-        self,
-        primitive: Any,
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-        ledger: Ledger,
-        precision: Precision,
-    ) -> None:
-        self.primitive = primitive
-        self.args = args
-        self.kwargs = kwargs
-        self.precision = precision
-        self.result: Any = primitive(*args, **kwargs)
-        self.worst_case = False
-        self.estimates_differ = False
-        self._ledger = ledger
-        self._kept: dict[str, Any] = {}
-
-    def get(self, name: str, missing: Any = None) -> Any:
-        """The argument called `name`, or `missing` if this overload has none."""
-        if name not in _parameters(self.primitive):
-            return missing
-        index, default = _parameters(self.primitive)[name]
-        return self.args[index] if index < len(self.args) else self.kwargs.get(name, default)
-
-    def rerun(self, replaced: dict[str, Any]) -> Any:
-        """The same primitive with some arguments replaced."""
-        args, kwargs = list(self.args), dict(self.kwargs)
-        for name, value in replaced.items():
-            index = _parameters(self.primitive)[name][0]
-            if index < len(args):
-                args[index] = value
-            else:
-                kwargs[name] = value
-        return self.primitive(*args, **kwargs)
-
-    def with_first(self, first: Tensor) -> Any:
-        """The same primitive on another first argument."""
-        return self.primitive(first, *self.args[1:], **self.kwargs)
-
-    def once(self, key: str, compute: Callable[[], _Value]) -> _Value:
-        """Keeps work that both runs of a rule need."""
-        if key not in self._kept:
-            self._kept[key] = compute()
-        kept: _Value = self._kept[key]
-        return kept
-
-    def error(self, value: Any) -> Tensor:
-        """The estimate of an argument: a tensor, a number or None."""
-        if isinstance(value, Tensor):
-            estimate = self._ledger.read(value)
-            self.estimates_differ |= estimate.worst is not estimate.tight
-            return estimate.worst if self.worst_case else estimate.tight
-        if value is None or self.precision.dtype == torch.float64 or to_float32(value) == value:
-            return EXACT
-        return as_tensor(abs(value))
-
-    def require_exact(self, *indices: Any) -> None:
-        """Gives up if indices came from a choice that rounding could have changed."""
-        if any(bool(self.error(each).any()) for each in indices):
-            raise UnmodelledError
-
-    def rounding(self, weight: float = 1) -> Tensor:
-        """The estimate for rounding the result `weight` times."""
-        rounded = as_tensor(self.result).abs()
-        return (rounded if weight == 1 else rounded.mul_(weight)).add_(self.precision.underflow)
-
-    def summation(self, terms: Tensor | float, absolute: Tensor, result: Tensor) -> Tensor:
-        """The estimate for adding `terms` numbers whose magnitudes total `absolute`."""
-        self.estimates_differ = True
-        floor = terms * self.precision.underflow
-        if self.worst_case:
-            return (absolute * terms).add_(floor)
-        # Roundings mostly cancel, but repeated terms, like an image's background, round one way.
-        return (absolute * terms**0.5).add_(result.abs().mul_(terms / 8)).add_(floor)
-
-    def spread(
-        self, function: Callable[[Tensor], Tensor], x: Tensor, error: Tensor, y: Tensor
-    ) -> Tensor:
-        """How far `y = function(x)` can move while x stays within its error."""
-        if error is EXACT:
-            return EXACT
-        reach = error * self.precision.margin
-        above = (as_tensor(function(x + reach)) - y).abs_()
-        below = (as_tensor(function(x - reach)) - y).abs_()
-        return torch.maximum(above, below).div_(self.precision.margin)
-
-
-# A rule returns one estimate for each result.
-RuleFunction = Callable[[Call], Tensor | tuple[Tensor, ...]]
-_Rule = TypeVar("_Rule", bound=RuleFunction)
-
-
-@dataclass(frozen=True)
-class Rule:
-    """How a primitive's error follows from its arguments'."""
-
-    estimate: RuleFunction
-    rounds: bool  # whether the result is rounded, or only made of the arguments' elements
-    decides: bool  # whether it compares or selects, so that the expression may have a kink
-
-
-RULES: dict[str, Rule] = {}
-
-
-def rule(names: str, *, rounds: bool = True, decides: bool = False) -> Callable[[_Rule], _Rule]:
-    """Registers a rule for every overload of the primitives in `names`."""
-
-    def register(estimate: _Rule) -> _Rule:
-        RULES.update(dict.fromkeys(names.split(), Rule(estimate, rounds, decides)))
-        return estimate
-
-    return register
-)embedded"},
-{"_bound/decisions.py", R"embedded("""Rules for primitives that compare or select.
-
-A comparison within its operands' error is *unsure*: its estimate is one whole value, so whatever
-depends on it is allowed either outcome.
-"""
-
-from __future__ import annotations
-
-from typing import Any
-
-import torch
-from torch import Tensor
-
-from .call import Call, as_tensor, rule, total
-from .ledger import EXACT
-
-COMPARISONS = "eq ne lt le gt ge"
-
-
-def _reach(call: Call, *values: Any) -> Tensor:
-    """How far tensors may be from their reference. Underflow alone does not undo an exact tie."""
-    error = total(*(call.error(each) for each in values if isinstance(each, Tensor)))
-    if error is EXACT:
-        return EXACT
-    reach = error * call.precision.margin
-    return reach.masked_fill_(reach < 64 * call.precision.tiny, 0.0)
-
-
-def _unsure(call: Call, where: Tensor) -> Tensor:
-    return where.double() / call.precision.unit if where.any() else EXACT
-
-
-@rule(COMPARISONS, rounds=False, decides=True)
-def _comparison(call: Call) -> Tensor:
-    a, b = call.args
-    reach = _reach(call, a, b)
-    if reach is EXACT:
-        return EXACT
-    gap = (as_tensor(a) - as_tensor(b)).abs_()
-    unsure = gap < reach
-    if call.primitive is torch.ops.aten.eq.Tensor:
-        unsure &= gap > 0  # a maximum equals the element that it was copied from
-    return _unsure(call, unsure)
-
-
-@rule(
-    "logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_not",
-    rounds=False,
-)
-def _logic(call: Call) -> Tensor:
-    return total(*(call.error(each) for each in call.args if isinstance(each, Tensor)))
-
-
-@rule("any all", rounds=False)
-def _quantifier(call: Call) -> Tensor:
-    call.require_exact(call.args[0])
-    return EXACT
-
-
-def _choice(call: Call, condition: Tensor, a: Any, b: Any) -> Tensor:
-    error_a, error_b, doubt = call.error(a), call.error(b), call.error(condition)
-    exact = error_a is EXACT and error_b is EXACT
-    error = EXACT if exact else torch.where(condition, error_a, error_b)
-    if doubt is EXACT:
-        return error
-    either = error_a + error_b + (as_tensor(a) - as_tensor(b)).abs_() / call.precision.unit
-    return torch.where(doubt > 0, either, error)
-
-
-@rule("where", rounds=False)
-def _where(call: Call) -> Tensor:
-    return _choice(call, *call.args)
-
-
-@rule("masked_fill", rounds=False)
-def _masked_fill(call: Call) -> Tensor:
-    values, mask, fill = call.args
-    return _choice(call, mask, fill, values)
-
-
-@rule("sign sgn floor ceil round trunc", rounds=False, decides=True)
-def _step(call: Call) -> Tensor:
-    reach = _reach(call, call.args[0])
-    error = EXACT if reach is EXACT else reach / call.precision.margin
-    return call.spread(call.with_first, as_tensor(call.args[0]), error, as_tensor(call.result))
-
-
-@rule(
-    "relu clamp clamp_min clamp_max hardtanh maximum minimum amax amin max min argmax argmin topk "
-    "max_pool2d_with_indices",
-    rounds=False,
-    decides=True,
-)
-def _selection(call: Call) -> Tensor | tuple[Tensor, Tensor]:
-    name = call.primitive.overloadpacket.__name__
-    if name.startswith("arg"):
-        return _index_error(call, name, call.result)
-    if isinstance(call.result, tuple):
-        return _monotone(call, call.result[0]), _index_error(call, name, call.result[1])
-    return _monotone(call, call.result)
-
-
-def _monotone(call: Call, result: Tensor) -> Tensor:
-    """A selection rises with each argument, so it is farthest when all move the same way."""
-    errors = [call.error(each) if isinstance(each, Tensor | float) else EXACT for each in call.args]
-    if all(error is EXACT for error in errors):
-        return EXACT
-
-    def distance(step: float) -> Tensor:
-        args = [
-            value
-            if error is EXACT
-            else value + step * (error if isinstance(value, Tensor) else error.item())
-            for value, error in zip(call.args, errors, strict=True)
-        ]
-        moved = call.primitive(*args, **call.kwargs)
-        return (as_tensor(moved[0] if isinstance(moved, tuple) else moved) - result).abs_()
-
-    margin = call.precision.margin
-    return torch.maximum(distance(margin), distance(-margin)).div_(margin)
-
-
-def _index_error(call: Call, name: str, indices: Tensor) -> Tensor:
-    x = call.args[0]
-    reach = _reach(call, x)
-    if x.dim() == 0 or indices.numel() == 0 or (reach is EXACT and name != "topk"):
-        return EXACT
-    if name == "max_pool2d_with_indices":
-        unsure = _pool_can_change(call, reach, indices)
-    else:
-        largest = call.get("largest", "max" in name)
-        unsure = _ranks_can_change(x, reach, call.get("dim"), call.get("k", 1), largest=largest)
-    return _unsure(call, unsure.reshape(indices.shape)) * x.numel() if unsure.any() else EXACT
-
-
-def _pool_can_change(call: Call, reach: Tensor, indices: Tensor) -> Tensor:
-    x = call.args[0]
-    winners = torch.zeros(x.shape, dtype=torch.bool)
-    winners.flatten(-2).scatter_(-1, indices.flatten(-2), True)
-    changed: Tensor = call.with_first(torch.where(winners, x - reach, x + reach))[1] != indices
-    return changed
-
-
-def _ranks_can_change(
-    x: Tensor, reach: Tensor, dim: int | None, count: int, *, largest: bool
-) -> Tensor:
-    """Which of the first `count` places has a neighbour within reach. topk leaves ties open."""
-    reach = reach.expand(x.shape)
-    if dim is None:
-        x, reach, dim = x.flatten(), reach.flatten(), 0
-    x, reach = as_tensor(x).movedim(dim, -1), reach.movedim(dim, -1)
-    ranked, order = x.topk(min(count + 1, x.shape[-1]), largest=largest)
-    reach = reach.gather(-1, order)
-    gaps = ranked.nan_to_num(1e307, 1e306, -1e306).diff().abs_()
-    near = gaps <= reach[..., 1:] + reach[..., :-1]
-    before, after = (torch.nn.functional.pad(near, padding) for padding in ((1, 0), (0, 1)))
-    return (before | after)[..., :count].movedim(-1, dim)
-)embedded"},
-{"_bound/elementwise.py", R"embedded("""Rules for arithmetic and for functions of one element."""
-
-from __future__ import annotations
-
-from typing import Any
-
-import torch
-from torch import Tensor
-
-from .call import Call, RuleFunction, as_tensor, rule, total
-from .ledger import EXACT
-
-
-def _scaled(error: Tensor, factor: Any) -> Tensor:
-    return EXACT if error is EXACT else error * as_tensor(factor).abs()
-
-
-def _rounding(call: Call) -> Tensor:
-    return call.rounding() if call.result.is_floating_point() else EXACT
-
-
-@rule("add sub rsub")
-def _sum(call: Call) -> Tensor:
-    first, second = call.args[:2]
-    if call.primitive.overloadpacket is torch.ops.aten.rsub:
-        first, second = second, first
-    alpha = call.get("alpha", 1)
-    error = call.error(second)
-    if abs(alpha) != 1:
-        error = total(_scaled(error, alpha), 2 * as_tensor(second * alpha).abs())
-    return total(call.error(first), error, _rounding(call))
-
-
-@rule("mul")
-def _product(call: Call) -> Tensor:
-    a, b = call.args
-    error_a, error_b = call.error(a), call.error(b)
-    both = EXACT if error_a is EXACT else _scaled(error_b, error_a * call.precision.margin)
-    return total(_scaled(error_a, b), _scaled(error_b, a), both, _rounding(call))
-
-
-def _quotient_error(call: Call, a: Any, b: Any) -> Tensor:
-    error = total(call.error(a), _scaled(call.error(b), call.result))
-    return total(EXACT if error is EXACT else error / as_tensor(b).abs(), call.rounding())
-
-
-@rule("div")
-def _quotient(call: Call) -> Tensor:
-    a, b = call.args[:2]
-    if call.get("rounding_mode") is None:
-        return _quotient_error(call, a, b)
-    if not call.result.is_floating_point():
-        call.require_exact(a, b)
-        return EXACT
-    quotient = as_tensor(a) / b
-    carried = total(call.error(a), _scaled(call.error(b), quotient)) / as_tensor(b).abs()
-    whole = torch.floor if call.get("rounding_mode") == "floor" else torch.trunc
-    return call.spread(whole, quotient, carried + quotient.abs(), call.result) + call.rounding()
-
-
-@rule("reciprocal")
-def _reciprocal(call: Call) -> Tensor:
-    return _quotient_error(call, 1, call.args[0])
-
-
-def _argument_error(call: Call, value: Any, *, rounded: bool) -> Tensor:
-    """A function's argument: subnormals may be flushed, and range reduction rounds once."""
-    size = as_tensor(value).abs()
-    subnormal = (size > 0) & (size < call.precision.tiny)
-    flushed = subnormal.double() * call.precision.underflow if subnormal.any() else EXACT
-    reduced = size.nan_to_num_(0.0, 0.0) if rounded else EXACT
-    return total(call.error(value), flushed, reduced)
-
-
-def _function_rule(*, lowest: float | None = None, absolute: float = 0) -> RuleFunction:
-    def estimate(call: Call) -> Tensor:
-        def function(x: Tensor) -> Any:
-            return call.with_first(x if lowest is None else x.clamp(min=lowest))
-
-        error = _argument_error(call, call.args[0], rounded=True)
-        spread = call.spread(function, as_tensor(call.args[0]), error, call.result)
-        return spread + call.rounding(4) + absolute
-
-    return estimate
-
-
-rule("exp exp2 expm1 tan sinh cosh atan asinh")(_function_rule())
-rule("log log2 log10 rsqrt")(_function_rule(lowest=0))
-rule("log1p")(_function_rule(lowest=-1))
-# Vector code for these is accurate relative to 1, not to the result.
-rule("tanh sigmoid")(_function_rule(absolute=1))
-rule("erf erfc")(_function_rule(absolute=4))
-
-
-@rule("sin cos")
-def _wave(call: Call) -> Tensor:
-    # Over more than a radian, the ends of an interval say nothing about its middle.
-    error = _argument_error(call, call.args[0], rounded=True)
-    spread = call.spread(call.with_first, as_tensor(call.args[0]), error, call.result)
-    margin = call.precision.margin
-    return torch.where(error * margin > 1, 2 / margin, spread) + call.rounding(4)
-
-
-@rule("sqrt")
-def _root(call: Call) -> Tensor:
-    error = _argument_error(call, call.args[0], rounded=False)
-    x = as_tensor(call.args[0])
-    spread = call.spread(lambda moved: moved.clamp(min=0).sqrt_(), x, error, call.result)
-    return total(spread, call.rounding(2))
-
-
-@rule("pow")
-def _power(call: Call) -> Tensor:
-    if not call.result.is_floating_point():
-        call.require_exact(*call.args)
-        return EXACT
-    base, exponent, y = as_tensor(call.args[0]), as_tensor(call.args[1]), call.result
-    lowest = torch.where(exponent == exponent.round(), -torch.inf, 0.0)
-    error = _argument_error(call, call.args[0], rounded=True)
-    spread = call.spread(lambda x: x.clamp(min=lowest) ** exponent, base, error, y)
-    # exp(exponent * log(base)) rounds the product, and is as sensitive to the exponent's error.
-    size = y.abs()
-    through_logarithm = torch.xlogy(size, size).abs_()
-    sensitivity = (size * base.abs().log()).nan_to_num_(0.0, 0.0, 0.0)
-    from_exponent = _scaled(call.error(call.args[1]), sensitivity)
-    return total(spread, through_logarithm, from_exponent, call.rounding(4))
-)embedded"},
-{"_bound/expansions.py", R"embedded("""Formulas that the bound follows where PyTorch's own decomposition would miss a rounding."""
-
-from __future__ import annotations
-
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
-
-import torch
-from torch import Tensor
-
-aten = torch.ops.aten
-
-# widen(x, extra) is a copy of x that is allowed abs(extra) more units of error.
-Widen = Callable[[Tensor, Tensor], Tensor]
-_Expansion = TypeVar("_Expansion", bound=Callable[..., Any])
-
-# Each takes a Widen, then its primitive's arguments.
-EXPANSIONS: dict[Any, Callable[..., Any]] = {}
-
-
-def _expands(*primitives: Any) -> Callable[[_Expansion], _Expansion]:
-    def register(expansion: _Expansion) -> _Expansion:
-        EXPANSIONS.update(dict.fromkeys(primitives, expansion))
-        return expansion
-
-    return register
-
-
-def _shifted(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
-    top = x.amax(dim, keepdim=True)
-    return x - top, top
-
-
-# Kernels that subtract the log-sum-exp in one step round in proportion to the row's maximum.
-@_expands(aten._softmax.default)
-def _softmax(widen: Widen, x: Tensor, dim: int, *_: Any) -> Tensor:
-    shifted, top = _shifted(x, dim)
-    powers = shifted.exp()
-    y = powers / powers.sum(dim, keepdim=True)
-    return widen(y, y * top)
-
-
-@_expands(aten._log_softmax.default)
-def _log_softmax(widen: Widen, x: Tensor, dim: int, *_: Any) -> Tensor:
-    shifted, top = _shifted(x, dim)
-    return widen(shifted - shifted.exp().sum(dim, keepdim=True).log(), top)
-
-
-@_expands(aten._safe_softmax.default)
-def _safe_softmax(widen: Widen, x: Tensor, dim: int, *_: Any) -> Tensor:
-    masked = x.amax(dim, keepdim=True).isneginf()
-    # Multiplying by one allows each weight to be flushed to zero.
-    return torch.where(masked, 0.0, _softmax(widen, x, dim)) * 1.0
-
-
-@_expands(aten.silu_backward.default)
-def _silu_backward(_: Widen, gradient: Tensor, x: Tensor) -> Tensor:
-    gate = x.sigmoid()
-    return gradient * gate * (1 + x * (1 - gate))
-
-
-@_expands(aten.silu.default)
-def _silu(_: Widen, x: Tensor) -> Tensor:
-    return x * x.sigmoid()
-
-
-@_expands(aten.threshold_backward.default)
-def _threshold_backward(_: Widen, gradient: Tensor, x: Tensor, threshold: float) -> Tensor:
-    return gradient.masked_fill(x <= threshold, 0.0)
-
-
-# Two passes, so that one-pass code fails once it cancels.
-@_expands(aten.var_mean.correction)
-def _variance_and_mean(
-    _: Widen | None,
-    x: Tensor,
-    dim: Sequence[int] | None = None,
-    *,
-    correction: float | None = None,
-    keepdim: bool = False,
-) -> tuple[Tensor, Tensor]:
-    dims = list(dim or range(x.dim()))
-    mean = x.mean(dims, keepdim=True)
-    centred = x - mean
-    squares = (centred * centred).sum(dims, keepdim=keepdim)
-    degrees = x.numel() // mean.numel() - (1 if correction is None else correction)
-    return squares / max(degrees, 0), mean.reshape(squares.shape)
-
-
-@_expands(aten.var.correction)
-def _variance(*args: Any, **kwargs: Any) -> Tensor:
-    return _variance_and_mean(*args, **kwargs)[0]
-
-
-@_expands(aten.std.correction)
-def _deviation(*args: Any, **kwargs: Any) -> Tensor:
-    return _variance_and_mean(*args, **kwargs)[0].sqrt()
-
-
-@_expands(aten.native_batch_norm.default)
-def _batch_norm(
-    widen: Widen,
-    x: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    running_mean: Tensor | None,
-    running_variance: Tensor | None,
-    training: bool,
-    momentum: float,
-    epsilon: float,
-) -> tuple[Tensor, Tensor, Tensor]:
-    if training:
-        variance, mean = _variance_and_mean(None, x, [0, *range(2, x.dim())], correction=0)
-        count = x.numel() // mean.numel()
-        unbiased = variance * count / (count - 1)
-        for running, batch in ((running_mean, mean), (running_variance, unbiased)):
-            if running is not None:
-                # Kernels also write this as running + momentum * (batch - running).
-                running.copy_(widen((1 - momentum) * running + momentum * batch, running))
-    else:
-        assert running_mean is not None
-        assert running_variance is not None
-        # Kernels fold the mean into a shift, which rounds it.
-        mean, variance = widen(running_mean, running_mean), running_variance
-    channels = [-1, *[1] * (x.dim() - 2)]
-    scale = (variance + epsilon).rsqrt()
-    y = (x - mean.view(channels)) * scale.view(channels)
-    y = y if weight is None else y * weight.view(channels)
-    return y if bias is None else y + bias.view(channels), mean, scale
-)embedded"},
-{"_bound/ledger.py", R"embedded("""Error estimates kept per storage, so that views and saved tensors keep theirs."""
-
-from __future__ import annotations
-
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
-
-import torch
-from torch import Tensor
-
-# The estimate of a value with no error. Rules may compute with it, or skip work if they see it.
-EXACT = torch.zeros((), dtype=torch.float64)
-
-
-class Estimate(NamedTuple):
-    """Errors per element, in units of roundoff. The two are one object until a sum parts them."""
-
-    tight: Tensor
-    worst: Tensor
-
-
-NO_ERROR = Estimate(EXACT, EXACT)
-
-
-def _window(flat: Tensor, tensor: Tensor) -> Tensor:
-    return flat.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
-
-
-class Ledger:
-    """Maps each storage to flat estimates of the same length, for as long as it lives."""
-
-    def __init__(self) -> None:
-        self._entries: WeakKeyDictionary[torch.UntypedStorage, Estimate] = WeakKeyDictionary()
-
-    def read(self, tensor: Tensor) -> Estimate:
-        """The estimates of `tensor`, in its shape, or NO_ERROR."""
-        entry = self._entries.get(tensor.untyped_storage())
-        if entry is None:
-            return NO_ERROR
-        tight = _window(entry.tight, tensor)
-        return Estimate(
-            tight, tight if entry.worst is entry.tight else _window(entry.worst, tensor)
-        )
-
-    def write(self, tensor: Tensor, estimate: Estimate) -> None:
-        """Sets the estimates of `tensor`. The rest of its storage keeps what it had."""
-        storage = tensor.untyped_storage()
-        old = self._entries.get(storage, NO_ERROR)
-        if (
-            tensor.numel() == 0
-            or tensor.is_complex()
-            or (old is NO_ERROR and estimate.worst is EXACT)
-        ):
-            return
-        size = storage.nbytes() // tensor.element_size()
-
-        def updated(before: Tensor, errors: Tensor) -> Tensor:
-            if size == tensor.numel() and tensor.is_contiguous():
-                return errors.expand(tensor.shape).contiguous().view(-1)
-            # Entries may share memory with each other, so none is changed in place.
-            flat = before.expand(size).clone()
-            _window(flat, tensor).copy_(errors)
-            return flat
-
-        tight = updated(old.tight, estimate.tight)
-        same = estimate.worst is estimate.tight and old.worst is old.tight
-        worst = tight if same else updated(old.worst, estimate.worst)
-        self._entries[storage] = Estimate(tight, worst)
-)embedded"},
-{"_bound/mode.py", R"embedded("""The dispatch mode that carries an error estimate through every primitive."""
-
-from __future__ import annotations
-
-import importlib
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
-from typing import Any
-
-import torch
-from torch import Tensor
-from torch._decomp import decomposition_table
-from torch.utils._python_dispatch import TorchDispatchMode
-
-from .._precision import Precision
-from .call import RULES, Call, Rule, UnmodelledError, to_float32
-from .decisions import COMPARISONS
-from .expansions import EXPANSIONS
-from .ledger import EXACT, NO_ERROR, Estimate, Ledger
-
-aten = torch.ops.aten
-Arguments = Sequence[Any]
-Keywords = dict[str, Any]
-
-_COMPARISONS = frozenset(COMPARISONS.split())
-_UNMARKED_VIEWS = frozenset({"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"})
-
-
-class RandomExpressionError(Exception):
-    """The expression draws random numbers, so it has no one value."""
-
-
-def _tensors(values: Any) -> Iterator[Tensor]:
-    if isinstance(values, Tensor):
-        yield values
-    elif isinstance(values, list | tuple):
-        for each in values:
-            yield from _tensors(each)
-
-
-def _listed(result: Any) -> Sequence[Any]:
-    return result if isinstance(result, list | tuple) else (result,)
-
-
-@cache
-def _treatment(primitive: Any) -> Callable[[BoundMode, Any, Arguments, Keywords], Any]:
-    """How the mode handles a primitive; the first that applies."""
-    name = primitive.overloadpacket.__name__
-    if torch.Tag.nondeterministic_seeded in primitive.tags:
-        raise RandomExpressionError(f"{name} draws random numbers; pass them as an input")
-    if primitive.namespace == "prims":
-        return lambda mode, _, args, kwargs: mode.follow(primitive.impl_aten, args, kwargs)
-    if torch._C._dispatch_has_kernel_for_dispatch_key(
-        primitive.name(), "CompositeImplicitAutograd"
-    ):
-        return lambda mode, _, args, kwargs: mode.follow(primitive.decompose, args, kwargs)
-    mutable = primitive._schema.is_mutable
-    if name in RULES and not mutable:
-        return partial(BoundMode.by_rule, rule=RULES[name])
-    if primitive.is_view or name in _UNMARKED_VIEWS or torch.Tag.inplace_view in primitive.tags:
-        return lambda _mode, _, args, kwargs: primitive(*args, **kwargs)
-    if mutable:
-        has_twin = name.endswith("_") and hasattr(aten, name[:-1])
-        return BoundMode.in_place if has_twin else BoundMode.without_rule
-    return BoundMode.by_expansion
-
-
-class BoundMode(TorchDispatchMode):
-    """Runs an expression in float64, and estimates the error of running it in `precision`."""
-
-    def __init__(self, precision: Precision) -> None:
-        super().__init__()  # type: ignore[no-untyped-call, unused-ignore]
-        self.precision = precision
-        self.ledger = Ledger()
-        self.unmodelled: list[str] = []  # primitives that the bound could not follow
-        self.decisions = 0  # comparisons and selections made on floating-point values
-        self.selections = 0  # those of them that returned indices
-        self.narrowed = False  # whether the expression asked for a narrower type
-        self._expanding: set[Any] = set()
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # guarding against torch.compile would import it, which takes a second
-
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Arguments = (), kwargs: Keywords | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if any(each.is_complex() for each in _tensors(args)):
-            self.unmodelled.append("complex numbers")
-            return func(*args, **kwargs)
-        dtype = kwargs.get("dtype")
-        if dtype is None or dtype == torch.float64 or not dtype.is_floating_point:
-            return _treatment(func)(self, func, args, kwargs)
-        # The reference stays in float64 whatever type is asked for. A cast still rounds.
-        self.narrowed = True
-        if func is not aten._to_copy.default:
-            return _treatment(func)(self, func, args, {**kwargs, "dtype": torch.float64})
-        rounded = _treatment(func)(self, func, args, kwargs)
-        result = rounded.double()
-        self.ledger.write(result, self.ledger.read(rounded))
-        return result
-
-    def allow(self, tensor: Tensor, extra: Tensor) -> None:
-        """Adds `abs(extra)` to a tensor's estimates. The mode must be off."""
-        more = extra.abs().nan_to_num_(0.0, 0.0)
-        tight, worst = self.ledger.read(tensor)
-        widened = tight + more
-        self.ledger.write(tensor, Estimate(widened, widened if worst is tight else worst + more))
-
-    def follow(self, function: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
-        """Runs `function` with the mode on again."""
-        with self:
-            return function(*args, **kwargs)
-
-    def by_rule(self, primitive: Any, args: Arguments, kwargs: Keywords, rule: Rule) -> Any:
-        """Runs a primitive, and its rule once or twice."""
-        if rule.decides and args[0].is_floating_point():
-            self.decisions += 1
-            args = self._with_rounded_threshold(primitive, args)
-        call = Call(primitive, args, kwargs, self.ledger, self.precision)
-        results = _listed(call.result)
-        self.selections += rule.decides and len(results) > 1
-        try:
-            tight = worst = self._estimates(call, rule, results)
-            if call.estimates_differ:
-                call.worst_case = True
-                worst = self._estimates(call, rule, results)
-        except UnmodelledError:
-            self.unmodelled.append(primitive.overloadpacket.__name__)
-            return call.result
-        for result, *errors in zip(results, tight, worst, strict=True):
-            if result is not None:
-                self.ledger.write(result, Estimate(*errors))
-        return call.result
-
-    def in_place(self, primitive: Any, args: Arguments, kwargs: Keywords) -> Any:
-        """Runs the primitive's twin that returns a new tensor, and copies the outcome back."""
-        result = self.follow(getattr(aten, primitive.overloadpacket.__name__[:-1]), args, kwargs)
-        args[0].copy_(result)
-        self.ledger.write(args[0], self.ledger.read(result))
-        return args[0]
-
-    def by_expansion(self, primitive: Any, args: Arguments, kwargs: Keywords) -> Any:
-        """Takes values from the primitive itself, and errors from a formula in simpler ones."""
-        tensors = list(_tensors([*args, *kwargs.values()]))
-        if not any(
-            each.is_floating_point() or self.ledger.read(each) is not NO_ERROR for each in tensors
-        ):
-            return self._on_integers(primitive, args, kwargs)
-        if tensors[0].numel() == 0:
-            return primitive(*args, **kwargs)
-        if primitive in EXPANSIONS:
-            formula: Any = partial(EXPANSIONS[primitive], self._widen)
-        else:
-            formula = decomposition_table.get(primitive)
-            # Decompositions import this on first use, which fails while the mode is on.
-            importlib.import_module("torch._dynamo")
-        if formula is None or primitive in self._expanding:
-            return self.without_rule(primitive, args, kwargs)
-        # Batch norm updates its running statistics, which only the formula may do.
-        updates = primitive is aten.native_batch_norm.default
-        spare = [each.clone() if updates and isinstance(each, Tensor) else each for each in args]
-        results = primitive(*spare, **kwargs)
-        self._expanding.add(primitive)
-        try:
-            models = self.follow(formula, args, kwargs)
-        except (RuntimeError, AssertionError, IndexError, TypeError, ValueError):
-            self.unmodelled.append(primitive.overloadpacket.__name__)
-            return results
-        finally:
-            self._expanding.remove(primitive)
-        for result, model in zip(_listed(results), _listed(models), strict=True):
-            if isinstance(result, Tensor) and model is not None and result.numel() == model.numel():
-                self.ledger.write(result, self.ledger.read(model.reshape(result.shape)))
-        return results
-
-    def without_rule(self, primitive: Any, args: Arguments, kwargs: Keywords) -> Any:
-        """Runs a primitive that the bound cannot follow, and notes that."""
-        if primitive is not aten._local_scalar_dense.default or self.ledger.read(args[0]).worst:
-            self.unmodelled.append(primitive.overloadpacket.__name__)
-        return primitive(*args, **kwargs)
-
-    def _on_integers(self, primitive: Any, args: Arguments, kwargs: Keywords) -> Any:
-        result = primitive(*args, **kwargs)
-        if any(each.is_floating_point() for each in _tensors(result)):
-            self.unmodelled.append(primitive.overloadpacket.__name__)
-        return result
-
-    def _with_rounded_threshold(self, primitive: Any, args: Arguments) -> Arguments:
-        """In float32, `x > 0.1` compares with the float32 nearest to 0.1."""
-        if self.precision.dtype == torch.float64:
-            return args
-        if primitive.overloadpacket.__name__ in _COMPARISONS and isinstance(args[1], float):
-            return args[0], to_float32(args[1])
-        return args
-
-    def _estimates(self, call: Call, rule: Rule, results: Sequence[Any]) -> list[Tensor]:
-        errors = list(_listed(rule.estimate(call)))
-        narrow = self.precision.narrow
-        for index, result in enumerate(results):
-            if errors[index] is not EXACT and result.numel() > 0:
-                if rule.rounds and narrow and narrow.stored and result.is_floating_point():
-                    errors[index] = errors[index] + self.precision.narrowing(result)
-                errors[index] = self._settled(errors[index], result)
-        return errors
-
-    def _settled(self, error: Tensor, value: Tensor) -> Tensor:
-        """Infinities and NaNs are exact; nothing is known of other values that may overflow."""
-        unknown, largest = self.precision.unknown, self.precision.largest
-        if not value.is_floating_point():
-            return error.nan_to_num(unknown, unknown)
-        low, high = torch.aminmax(value)
-        if -largest <= low.item() and high.item() <= largest and error.max().item() <= unknown:
-            return error
-        error = error.nan_to_num(unknown, unknown).clamp_(max=unknown)
-        error = torch.where(value.abs() > largest, unknown, error)
-        return torch.where(value.isfinite(), error, 0.0)
-
-    def _widen(self, x: Tensor, extra: Tensor) -> Tensor:
-        result = x.clone()
-        with torch._C._DisableTorchDispatch():
-            self.allow(result, extra)
-        return result
-)embedded"},
-{"_bound/moves.py", R"embedded("""Rules for primitives that only make, copy or rearrange elements."""
-
-from __future__ import annotations
-
-from typing import Any
-
-import torch
-from torch import Tensor
-
-from .call import Call, RuleFunction, as_tensor, rule, total
-from .ledger import EXACT
-
-# Each primitive, and the arguments that its result is made of.
-_MOVES = {
-    "clone flip roll repeat tril triu gather index_select index take masked_select im2col "
-    "pixel_shuffle pixel_unshuffle diag_embed upsample_nearest1d upsample_nearest2d "
-    "reflection_pad1d reflection_pad2d reflection_pad3d "
-    "replication_pad1d replication_pad2d replication_pad3d": "self",
-    "cat stack": "tensors",
-    "embedding": "weight",
-    "constant_pad_nd": "self value",
-    "scatter slice_scatter select_scatter": "self src value",
-    "index_copy": "self source",
-    "select_backward slice_backward diagonal_backward": "grad_output",
-}
-
-
-def index_arguments(call: Call) -> list[Any]:
-    """The integer and boolean tensors that steer a call."""
-    indices = call.get("indices")
-    listed = indices if isinstance(indices, list | tuple) else [indices]
-    return [
-        each for each in (call.get("index"), call.get("mask"), *listed) if torch.is_tensor(each)
-    ]
-
-
-def moved(call: Call, names: list[str]) -> Tensor:
-    """The estimates of the arguments `names`, sent through the primitive in their place."""
-    call.require_exact(*index_arguments(call))
-    inexact = False
-
-    def shadow(value: Any) -> Any:
-        nonlocal inexact
-        if isinstance(value, list | tuple):
-            return [shadow(each) for each in value]
-        error = call.error(value)
-        inexact |= error is not EXACT
-        return error.expand(value.shape) if isinstance(value, Tensor) else error.item()
-
-    shadows = {name: shadow(call.get(name)) for name in names if call.get(name) is not None}
-    return as_tensor(call.rerun(shadows)) if inexact else EXACT
-
-
-def _move_rule(names: list[str]) -> RuleFunction:
-    return lambda call: moved(call, names)
-
-
-for _primitives, _arguments in _MOVES.items():
-    rule(_primitives, rounds=False)(_move_rule(_arguments.split()))
-
-
-@rule("neg abs", rounds=False)
-def _same_magnitude(call: Call) -> Tensor:
-    return call.error(call.args[0])
-
-
-@rule("copy fill", rounds=False)
-def _overwrite(call: Call) -> Tensor:
-    return call.error(call.args[1])
-
-
-@rule(
-    "zero zeros zeros_like new_zeros ones ones_like new_ones eye isnan isinf isneginf isposinf "
-    "empty empty_like empty_strided empty_permuted new_empty new_empty_strided",
-    rounds=False,
-)
-def _exact(_: Call) -> Tensor:
-    return EXACT
-
-
-@rule("full full_like new_full scalar_tensor lift_fresh lift_fresh_copy", rounds=False)
-def constant(call: Call) -> Tensor:
-    """Constants are exact where the type can hold them."""
-    values = call.result
-    if not values.is_floating_point():
-        return EXACT
-    rounded = values.to(call.precision.dtype) != values
-    return torch.where(rounded, values.abs(), 0.0) if rounded.any() else EXACT
-
-
-@rule("arange linspace")
-def _progression(call: Call) -> Tensor:
-    # start + i * step rounds in proportion to the ends, even where it passes through zero.
-    values = call.result
-    if not values.is_floating_point() or bool((values == values.round()).all()):
-        return constant(call)
-    return as_tensor(2 * values.abs().max())
-
-
-@rule("_to_copy", rounds=False)
-def _convert(call: Call) -> Tensor:
-    source, result = call.args[0], call.result
-    error = call.error(source)
-    if not source.is_floating_point():
-        return total(error, constant(call))
-    if not result.is_floating_point():
-        return call.spread(call.with_first, source, error, as_tensor(result))
-    if error is EXACT or result.dtype == torch.float64:
-        return error
-    return error + as_tensor(result).abs() * (torch.finfo(result.dtype).eps / call.precision.unit)
-)embedded"},
-{"_bound/reductions.py", R"embedded("""Rules for sums: reductions, pooling, scatters, matrix products and convolutions."""
-
-from __future__ import annotations
-
-import math
-from collections.abc import Callable
-from typing import Any
-
-import torch
-from torch import Tensor
-
-from .call import Call, RuleFunction, UnmodelledError, as_tensor, rule, total
-from .ledger import EXACT
-from .moves import moved
-
-Terms = Callable[[Call, list[str]], Tensor | float]
-Product = Callable[[Tensor, Tensor], Tensor]
-
-
-def _linear_rule(arguments: str, count_terms: Terms) -> RuleFunction:
-    """For a primitive that adds up elements of `arguments` with weights that are not negative."""
-    names = arguments.split()
-
-    def estimate(call: Call) -> Tensor:
-        if call.get("alpha", 1) < 0:
-            raise UnmodelledError
-        carried = moved(call, names)
-        if not call.result.is_floating_point():
-            return carried
-        absolute = call.once(
-            "absolute",
-            lambda: call.rerun({name: as_tensor(call.get(name)).abs() for name in names}),
-        )
-        terms = call.once("terms", lambda: count_terms(call, names))
-        return total(carried, call.summation(terms, absolute, call.result))
-
-    return estimate
-
-
-def _reduced(call: Call, _: list[str]) -> float:
-    return float(call.args[0].numel() / max(call.result.numel(), 1))
-
-
-def _counted(call: Call, names: list[str]) -> Tensor:
-    ones = {name: torch.ones(call.get(name).shape, dtype=torch.float64) for name in names}
-    if call.get("scale_grad_by_freq"):
-        return as_tensor(call.rerun({**ones, "scale_grad_by_freq": False}))
-    return as_tensor(call.rerun(ones))
-
-
-def _window(call: Call, _: list[str]) -> float:
-    kernel = call.get("kernel_size")
-    return float(math.prod(kernel) if len(kernel) > 1 else kernel[0] ** 2)
-
-
-def _adaptive_window(call: Call, _: list[str]) -> float:
-    sizes = zip(call.args[0].shape[-2:], call.result.shape[-2:], strict=True)
-    return float(math.prod(source // max(target, 1) + 2 for source, target in sizes))
-
-
-rule("sum mean")(_linear_rule("self", _reduced))
-rule("cumsum col2im")(_linear_rule("self", _counted))
-rule("scatter_add")(_linear_rule("self src", _counted))
-rule("index_add")(_linear_rule("self source", _counted))
-rule("index_put")(_linear_rule("self values", _counted))
-rule("unfold_backward")(_linear_rule("grad_in", _counted))
-rule("avg_pool2d")(_linear_rule("self", _window))
-rule("avg_pool2d_backward")(_linear_rule("grad_output", _window))
-rule("_adaptive_avg_pool2d")(_linear_rule("self", _adaptive_window))
-rule("_adaptive_avg_pool2d_backward")(_linear_rule("grad_output", _adaptive_window))
-rule(
-    "embedding_dense_backward max_pool2d_with_indices_backward "
-    "upsample_nearest1d_backward upsample_nearest2d_backward "
-    "reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward "
-    "replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward"
-)(_linear_rule("grad_output", _counted))
-
-
-def _operand_error(call: Call, operand: Tensor) -> Tensor:
-    narrowed = call.precision.narrowing(operand) if call.precision.narrow else EXACT
-    return total(call.error(operand), narrowed)
-
-
-def _bilinear(
-    call: Call,
-    product: Product,
-    operands: tuple[Tensor, Tensor],
-    terms: float,
-    result: Tensor,
-    bias: Tensor | None = None,
-) -> Tensor:
-    """For `result = product(a, b) + bias`, where each element is a sum of `terms` products."""
-    a, b = as_tensor(operands[0]), as_tensor(operands[1])
-    error_a, error_b = (_operand_error(call, each) for each in operands)
-    carried = total(
-        EXACT if error_a is EXACT else product(error_a, b.abs()),
-        EXACT if error_b is EXACT else product(a.abs(), error_b),
-    )
-    if not result.is_floating_point():
-        return carried
-
-    def absolute() -> Tensor:
-        products = product(a.abs(), b.abs())
-        return products if bias is None else products + bias.abs()
-
-    magnitudes = call.once(str(id(result)), absolute)
-    own = call.summation(terms + (bias is not None), magnitudes, result)
-    return total(carried, call.error(bias), own)
-
-
-@rule("mm bmm mv dot")
-def _matrix_product(call: Call) -> Tensor:
-    a, b = call.args
-    return _bilinear(call, torch.matmul, (a, b), a.shape[-1], call.result)
-
-
-@rule("addmm baddbmm addmv")
-def _biased_matrix_product(call: Call) -> Tensor:
-    bias, a, b = call.args
-    alpha, beta = abs(call.get("alpha")), abs(call.get("beta"))
-
-    def product(left: Tensor, right: Tensor) -> Tensor:
-        return left @ right if alpha == 1 else alpha * (left @ right)
-
-    if beta == 1:
-        return _bilinear(call, product, (a, b), a.shape[-1], call.result, bias)
-    own = _bilinear(call, product, (a, b), a.shape[-1], call.result, beta * bias if beta else None)
-    return total(own, call.error(bias) * float(beta))
-
-
-def _channel_terms(weight: Tensor, groups: int, *, by_rows: bool) -> int:
-    channels = weight.shape[0] // groups if by_rows else weight.shape[1]
-    return channels * math.prod(weight.shape[2:])
-
-
-@rule("convolution")
-def _convolution(call: Call) -> Tensor:
-    x, weight, bias = call.args[:3]
-    terms = _channel_terms(weight, call.get("groups"), by_rows=call.get("transposed"))
-    if bias is not None:
-        bias = bias.view(-1, *[1] * (weight.dim() - 2))
-
-    def product(a: Tensor, b: Tensor) -> Any:
-        return call.rerun({"input": a, "weight": b, "bias": None})
-
-    return _bilinear(call, product, (x, weight), terms, call.result, bias)
-
-
-@rule("convolution_backward")
-def _convolution_gradients(call: Call) -> tuple[Tensor, ...]:
-    gradient, x, weight = call.args[:3]
-    transposed = call.get("transposed")
-
-    def of_product(index: int, name: str, other: Tensor, terms: float) -> Tensor:
-        def product(a: Tensor, b: Tensor) -> Any:
-            mask = [each == index for each in range(3)]
-            return call.rerun({"grad_output": a, name: b, "output_mask": mask})[index]
-
-        return _bilinear(call, product, (gradient, other), terms, call.result[index])
-
-    def positions(tensor: Tensor) -> int:
-        return tensor.shape[0] * math.prod(tensor.shape[2:])
-
-    errors = [EXACT] * 3
-    wanted = call.get("output_mask")
-    if wanted[0]:
-        terms = _channel_terms(weight, call.get("groups"), by_rows=not transposed)
-        errors[0] = of_product(0, "weight", weight, terms)
-    if wanted[1]:
-        errors[1] = of_product(1, "input", x, positions(x if transposed else gradient))
-    if wanted[2]:
-        dims = [0, *range(2, gradient.dim())]
-        carried = call.error(gradient).expand(gradient.shape).sum(dims)
-        own = call.summation(positions(gradient), gradient.abs().sum(dims), call.result[2])
-        errors[2] = carried + own
-    return tuple(errors)
-)embedded"},
-{"_case.py", R"embedded("""One op alone: its reference values and bounds, and the evidence that a failure leaves."""
-
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
-
-import torch
-from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
-
-from ._compare import Expected, compare, peak, within
-from ._precision import Precision
-
-if TYPE_CHECKING:
-    from ._bound import BoundMode
-
-Function = Callable[..., Any]
-
-FALLBACK_FACTOR = 64
-FALLBACK_RUNS = 5
-
-
-@dataclass(frozen=True)
-class Case:
-    """A function of tensors, what it was given, and the precision that it claims."""
-
-    function: Function
-    inputs: tuple[Tensor, ...]
-    differentiable: tuple[bool, ...]
-    upstream: Tensor | None
-    precision: Precision
-    updated: tuple[int, ...] = ()  # inputs that the function changes, as batch norm does
-
-
-class Target(NamedTuple):
-    """One of a case's results. `position` is that of an input."""
-
-    kind: Literal["value", "gradient", "state"]
-    position: int = 0
-
-
-VALUE = Target("value")
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """Everything that a case should produce."""
-
-    value: Expected
-    gradients: dict[int, Expected]  # by input; absent where PyTorch has none
-    states: dict[int, Expected]
-    has_gradient: bool  # whether PyTorch can differentiate the result at all
-    kinked: bool  # whether the gradient jumps as the inputs move
-    narrowed: bool  # whether the function names a type
-
-    def __getitem__(self, target: Target) -> Expected | None:
-        if target.kind == "value":
-            return self.value
-        return (self.gradients if target.kind == "gradient" else self.states).get(target.position)
-
-
-@contextmanager
-def reference_settings(dtype: torch.dtype = torch.float64) -> Iterator[None]:
-    """New tensors get `dtype`, gradients are on, and attention is made of plain ops."""
-    before = torch.get_default_dtype()
-    if before == dtype and torch.is_grad_enabled() and not torch.backends.cuda.flash_sdp_enabled():
-        yield  # they are in force already, and switching costs more than a small op
-        return
-    torch.set_default_dtype(dtype)
-    try:
-        with sdpa_kernel(SDPBackend.MATH), torch.enable_grad():
-            yield
-    finally:
-        torch.set_default_dtype(before)
-
-
-def _fresh_inputs(case: Case, dtype: torch.dtype) -> list[Tensor]:
-    return [
-        each.detach()
-        .to(dtype if each.is_floating_point() else each.dtype, copy=True)
-        .contiguous()
-        .requires_grad_(wanted and each.is_floating_point())
-        for each, wanted in zip(case.inputs, case.differentiable, strict=True)
-    ]
-
-
-def _forward(case: Case, inputs: Sequence[Tensor]) -> dict[Target, Tensor]:
-    value = case.function(*inputs)
-    if not isinstance(value, Tensor):
-        raise TypeError(f"the result is a {type(value).__name__}, not a tensor")
-    return {VALUE: value} | {Target("state", index): inputs[index] for index in case.updated}
-
-
-def _backward(
-    value: Tensor, inputs: Sequence[Tensor], upstream: Tensor | None
-) -> dict[Target, Tensor]:
-    if upstream is None or not value.requires_grad or upstream.shape != value.shape:
-        return {}
-    wanted = [index for index, each in enumerate(inputs) if each.requires_grad]
-    found = torch.autograd.grad(value, [inputs[i] for i in wanted], upstream, allow_unused=True)
-    return {
-        Target("gradient", index): gradient
-        for index, gradient in zip(wanted, found, strict=True)
-        if gradient is not None
-    }
-
-
-def run(case: Case, dtype: torch.dtype = torch.float64) -> dict[Target, Tensor]:
-    """Plain PyTorch's results for a case in `dtype`, with no bound."""
-    with reference_settings(dtype):
-        inputs = _fresh_inputs(case, dtype)
-        results = _forward(case, inputs)
-        upstream = None if case.upstream is None else case.upstream.to(results[VALUE].dtype)
-        return results | _backward(results[VALUE], inputs, upstream)
-
-
-def _new_mode(precision: Precision) -> BoundMode | None:
-    try:
-        from ._bound import BoundMode
-    except (ImportError, AttributeError):  # the hooks are semi-private, and may move
-        return None
-    return BoundMode(precision)
-
-
-def evaluate(case: Case) -> Evaluation:
-    """Runs the function and its gradient in float64, and bounds a correct kernel's error."""
-    mode = _new_mode(case.precision)
-    if mode is None:
-        results = run(case)
-        expected = _sampled(case, results, "this PyTorch lacks the hooks that the bound needs")
-        return _evaluation(expected, results[VALUE], kinked=True, narrowed=True)
-
-    with reference_settings():
-        inputs = _fresh_inputs(case, torch.float64)
-        upstream = None if case.upstream is None else case.upstream.to(torch.float64, copy=True)
-        if case.precision.narrow:
-            for each in (*inputs, upstream):
-                if each is not None and each.is_floating_point():
-                    mode.allow(each, case.precision.narrowing(each.detach()))
-        with mode:
-            results = _forward(case, inputs)
-        modelled = [] if mode.unmodelled else list(results)
-        selections, decisions = mode.selections, mode.decisions
-        with mode:
-            results |= _backward(results[VALUE], inputs, upstream)
-    modelled = modelled if mode.unmodelled else list(results)
-    expected = {target: _bounded(case, mode, results[target]) for target in modelled}
-    if mode.unmodelled:
-        reason = "the bound cannot follow " + ", ".join(dict.fromkeys(mode.unmodelled))
-        expected = _sampled(case, results, reason) | expected
-    kinked = selections > 0 or mode.decisions > decisions
-    return _evaluation(expected, results[VALUE], kinked=kinked, narrowed=mode.narrowed)
-
-
-def _evaluation(
-    expected: dict[Target, Expected], value: Tensor, *, kinked: bool, narrowed: bool
-) -> Evaluation:
-    def of_kind(kind: str) -> dict[int, Expected]:
-        return {target.position: each for target, each in expected.items() if target.kind == kind}
-
-    gradients, states = of_kind("gradient"), of_kind("state")
-    return Evaluation(expected[VALUE], gradients, states, value.requires_grad, kinked, narrowed)
-
-
-def _bounded(case: Case, mode: BoundMode, result: Tensor) -> Expected:
-    precision, reference = case.precision, result.detach()
-    tight, worst = estimate = mode.ledger.read(reference)
-    tight = tight * precision.margin + precision.tiny
-    if estimate.worst is estimate.tight:
-        worst = tight
-    else:
-        worst = torch.maximum(tight, worst * precision.unit + precision.tiny)
-    # A result in a narrower type than some of its sources is rounded once more.
-    sources = {each.dtype for each in (*case.inputs, case.upstream) if each is not None}
-    mixed = precision.dtype == torch.float32 and torch.float64 in sources
-    if mixed and reference.is_floating_point():
-        rounding = reference.abs().nan_to_num_(0.0, 0.0) * precision.unit
-        tight, worst = tight + rounding, worst + rounding
-    return within(reference, tight, worst, precision)
-
-
-def _sampled(case: Case, results: dict[Target, Tensor], reason: str) -> dict[Target, Expected]:
-    """Bounds from PyTorch's own error in the op's type, on inputs nudged by one place."""
-    precision = case.precision
-    generator = torch.Generator().manual_seed(0)
-
-    def nudged(tensor: Tensor) -> Tensor:
-        if not tensor.is_floating_point():
-            return tensor
-        tensor = tensor.to(precision.dtype)
-        signs = torch.randint(0, 2, tensor.shape, generator=generator, dtype=tensor.dtype) * 2 - 1
-        moved = tensor * (1 + signs * 2 * (precision.narrow or precision).unit)
-        return torch.where(moved.isfinite(), moved, tensor)
-
-    largest = dict.fromkeys(results, 0.0)
-    for index in range(FALLBACK_RUNS):
-        inputs = tuple(nudged(each) for each in case.inputs) if index else case.inputs
-        for target, sample in run(replace(case, inputs=inputs), precision.dtype).items():
-            error = sample.detach().double() - results[target].detach().double()
-            largest[target] = max(largest[target], peak(error))
-
-    def expected(target: Target) -> Expected:
-        reference = results[target].detach()
-        finite = reference.double().nan_to_num(0.0, 0.0, 0.0)
-        rms = finite.norm() / max(finite.numel(), 1) ** 0.5 * reference.is_floating_point()
-        bound = FALLBACK_FACTOR * (largest[target] + precision.unit * rms) + precision.tiny
-        return replace(within(reference, bound, bound, precision), fallback=reason)
-
-    return {target: expected(target) for target in results}
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """A failed comparison, with the means to try other explanations of it."""
-
-    case: Case
-    target: Target
-    got: Tensor
-    expected: Expected
-    probe: str | None = None  # the kind of probe, if the inputs are not the recorded ones
-
-    def expect(
-        self,
-        function: Function | None = None,
-        inputs: Sequence[Tensor] | None = None,
-        upstream: Tensor | None = None,
-        precision: Precision | None = None,
-    ) -> Expected | None:
-        """What the same result should be if part of the case were different."""
-        case = self.case
-        upstream = case.upstream if upstream is None else upstream
-        changed = replace(
-            case,
-            function=function or case.function,
-            inputs=case.inputs if inputs is None else tuple(inputs),
-            upstream=upstream if self.target.kind == "gradient" else None,
-            precision=precision or case.precision,
-        )
-        return evaluate(changed)[self.target]
-
-    def explains(
-        self,
-        function: Function | None = None,
-        inputs: Sequence[Tensor] | None = None,
-        upstream: Tensor | None = None,
-        precision: Precision | None = None,
-    ) -> bool:
-        """Whether the changed case gives the recorded values, within its own tight bound."""
-        try:
-            expected = self.expect(function, inputs, upstream, precision)
-        except (RuntimeError, IndexError, TypeError, ValueError):
-            return False
-        return expected is not None and compare(self.got, expected).status == "pass"
-)embedded"},
 {"_causes/__init__.py", R"embedded("""Finds why an op fails, by trying hypotheses against the record."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
-from .._case import Evidence, reference_settings
-from .._compare import compare
-from .._results import Failure
+from .._judge.compare import compare
+from .._judge.finding import Evidence
+from .._judge.findings import Findings
+from .._rounding.case import reference_settings
 from . import formulas, layouts, optimizers, sums, values
 from .describe import describe
-from .repro import forget_repros, write_repro
 from .trial import Hypothesis, Trial, untouched
 
-__all__ = ["Diagnosis", "diagnose", "explain", "forget_repros"]
+__all__ = ["Diagnosis", "diagnose", "explain"]
 
 HYPOTHESES: tuple[Hypothesis, ...] = (
     values.zero_gradient,
@@ -1676,15 +277,13 @@ def diagnose(
     return Diagnosis(search.causes[0], detail)
 
 
-def explain(failures: Sequence[Failure], script: Path) -> None:
-    """Fills in each failure's cause and detail, and writes its repro script."""
+def explain(findings: Findings) -> None:
+    """Fills in the cause and detail of each failure that has evidence, and no cause yet."""
     proven: dict[str, list[Hypothesis]] = {}
-    for failure in failures:
-        evidence, probes, failure.probes = failure.evidence, failure.probes, []
-        if evidence is not None:
+    for failure, (evidence, *probes) in findings.evidence.items():
+        if failure.cause == "unknown":
             earlier = proven.setdefault(failure.op, [])
             failure.cause, failure.detail = diagnose(evidence, failure.phase, probes, earlier)
-            failure.repro = write_repro(failure, evidence, script)
 )embedded"},
 {"_causes/describe.py", R"embedded("""Says where the errors of a tensor lie, whatever their cause."""
 
@@ -2098,7 +697,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from .._optimizer import Update
+from .._rounding.update import Update
 from .trial import Guess, Trial, Variant
 
 # After so many steps no bias is left to correct.
@@ -2135,149 +734,6 @@ def other_options(trial: Trial) -> Iterator[Guess]:
         yield guess("other momentum", "the buffer is overwritten by the gradient", 1)
         dampening = 0 if options["dampening"] else options["momentum"]
         yield guess("other momentum", f"dampening {dampening:g}", dampening=dampening)
-)embedded"},
-{"_causes/repro.py", R"embedded("""Writes a script that runs one culprit alone, and needs only PyTorch and safetensors."""
-
-from __future__ import annotations
-
-import os
-from contextlib import suppress
-from pathlib import Path
-
-import torch
-from safetensors.torch import save
-
-from .._case import Evidence
-from .._compare import unchecked_elements
-from .._optimizer import Update
-from .._program import Expression
-from .._results import Failure
-
-_SCRIPT = '''\
-"""One op alone, against what the C++ kernel gave. Exits with 1 while they differ.
-
-To test an idea of what the kernel really computes, write it into one_op.
-"""
-
-# op {failure.op!a}, node {failure.node!a}, {failure.phase}
-# cause: {failure.cause!a}
-
-import math
-import sys
-from pathlib import Path
-
-import torch
-import torch.nn.functional as F
-from safetensors.torch import load_file
-
-torch.set_default_dtype(torch.float64)
-{preamble}
-
-def one_op({parameters}):
-    {body}
-
-
-def reproduce():
-    saved = load_file(Path(__file__).with_suffix(".safetensors"))
-    saved |= {{key: each.double() for key, each in saved.items() if each.is_floating_point()}}
-    inputs = [saved[f"input{{index}}"] for index in range({count})]
-    {reference}
-    got, bound, reference = saved["got"].double(), saved["bound"], reference.detach().double()
-    same = (got == reference) | (got.isnan() & reference.isnan()) | bound.isinf()
-    wrong = ~same & ~((got - reference).abs() <= bound)
-    print(f"{{int(wrong.sum())}} of {{wrong.numel()}} elements are outside the bound")
-    for index in map(tuple, wrong.nonzero()[:10].tolist()):
-        print(f"{{list(index)}}: got {{got[index]:.9g}}, PyTorch gives {{reference[index]:.9g}}")
-    return int(wrong.any())
-
-
-if __name__ == "__main__":
-    sys.exit(reproduce())
-'''
-
-_REFERENCES = {
-    "value": "reference = one_op(*inputs)",
-    "state": "one_op(*inputs)\nreference = inputs[{0}]",
-    "gradient": "inputs[{0}].requires_grad_()\n"
-    'one_op(*inputs).backward(saved["upstream"])\n'
-    "reference = inputs[{0}].grad",
-}
-
-
-def _folder(script: Path) -> Path:
-    return script.with_name(f"{script.stem}_repro")
-
-
-def forget_repros(script: Path) -> None:
-    """Removes what an earlier check of `script` wrote."""
-    with suppress(OSError):
-        for suffix in ("py", "safetensors"):
-            for path in _folder(script).glob(f"repro_*.{suffix}"):
-                path.unlink()
-        _folder(script).rmdir()
-
-
-def _step(update: Update) -> list[str]:
-    names = "lr momentum dampening nesterov betas eps amsgrad weight_decay maximize".split()  # noqa: SIM905
-    options = [f"{name}={update.options[name]!r}" for name in names if name in update.options]
-    kind = "AdamW" if update.options.get("decoupled_weight_decay") else update.kind
-    lines = [
-        "weight.grad = grad",
-        f"optimizer = torch.optim.{kind}([weight], {', '.join(options)})",
-    ]
-    state = [f"{name}={name}" for name in update.state_names]
-    if kind != "SGD":
-        state.append(f"step=torch.tensor({update.step - 1}.0)")
-    lines.append(f"optimizer.state[weight] = dict({', '.join(state)})")
-    if kind == "SGD" and update.step == 1 and state:  # PyTorch makes the buffer in the first step
-        made = 'momentum_buffer.copy_(optimizer.state[weight]["momentum_buffer"])'
-        return [*lines[:-1], "optimizer.step()", made, "return weight"]
-    return [*lines, "optimizer.step()", "return weight"]
-
-
-def _text(failure: Failure, evidence: Evidence) -> str | None:
-    function, count, preamble = evidence.case.function, len(evidence.case.inputs), ""
-    if isinstance(function, Expression):
-        names, body, preamble = function.names, [f"return {function.source}"], function.preamble
-    elif isinstance(function, Update):
-        names, body = ("weight", "grad", *function.state_names), _step(function)
-    elif failure.phase in ("accumulate", "stored-grad"):
-        names, body = ("*shares",), ["return sum(shares)"]
-    else:
-        return None
-    kind, position = evidence.target
-    return _SCRIPT.format(
-        failure=failure,
-        preamble=f"\n{preamble.strip()}\n" if preamble else "",
-        parameters=", ".join(names),
-        body="\n    ".join(body),
-        count=count,
-        reference=_REFERENCES[kind].format(position).replace("\n", "\n    "),
-    )
-
-
-def write_repro(failure: Failure, evidence: Evidence, script: Path) -> Path | None:
-    """Writes the script and its tensors, unless the folder cannot be written to."""
-    text = _text(failure, evidence)
-    if text is None:
-        return None
-    case, expected = evidence.case, evidence.expected
-    tensors = {f"input{index}": each for index, each in enumerate(case.inputs)}
-    tensors["got"] = evidence.got
-    tensors["bound"] = expected.worst.masked_fill(unchecked_elements(expected), torch.inf)
-    if evidence.target.kind == "gradient" and case.upstream is not None:
-        tensors["upstream"] = case.upstream
-    data = save({key: each.detach().contiguous().clone() for key, each in tensors.items()})
-    path = _folder(script) / f"repro_{failure.identifier[:100]}_{failure.phase}.py"
-    try:
-        path.parent.mkdir(exist_ok=True)
-        for target, content in ((path.with_suffix(".safetensors"), data), (path, text.encode())):
-            temporary = target.with_name(f".{target.name}.{os.getpid()}")
-            temporary.write_bytes(content)
-            temporary.replace(target)
-    except OSError:
-        return None
-    return path
 )embedded"},
 {"_causes/steps.py", R"embedded("""Lists the primitives that a computation runs, forward and backward, and edits chosen ones."""
 
@@ -2539,8 +995,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._case import Case, Evidence, Function, evaluate, reference_settings
-from .._compare import compare, errors, peak, unchecked_elements, widened
+from .._judge.compare import compare, errors
+from .._judge.finding import Evidence
+from .._rounding.case import Case, Function, reference_settings
+from .._rounding.evaluate import evaluate
+from .._rounding.expected import peak, unchecked_elements, widened
 from .steps import Edit, Editor, Step
 
 # A guess must remove most of the error. Otherwise, where a tensor only just fails, any small
@@ -2930,280 +1389,6 @@ def narrow_format(trial: Trial) -> Iterator[Guess]:
     for name in _FORMATS:
         yield from trial.first_fitting(guesses(name))
 )embedded"},
-{"_checker.py", R"embedded("""Checks one script: leaves, each op alone, sums of gradients, the step, and then end to end."""
-
-from __future__ import annotations
-
-import ast
-from collections import defaultdict
-from typing import Any
-
-import torch
-from torch import Tensor
-
-from ._case import VALUE, Case, Evidence, reference_settings, run
-from ._causes import explain, forget_repros
-from ._compare import agree, compare, exactly, mismatch, peak, within
-from ._drift import DRIFT_LIMIT, Replay
-from ._errors import CannotCheckError, describe
-from ._findings import Findings
-from ._ops import OpCheck, case_of
-from ._optimizer import check_step
-from ._precision import precision_of
-from ._program import Program, load, names_in
-from ._record import Node, Record, checksum
-from ._results import Verdict
-
-# Looking for a cause runs the op dozens of times.
-MOST_EXPLAINED = 12
-
-
-def check(verdict: Verdict, *, allow_non_finite: bool) -> None:
-    """Fills in `verdict` for its script, or raises CannotCheckError."""
-    program = load(verdict.script)
-    if not allow_non_finite:
-        _require_finite_root(program)
-    findings = Findings(verdict, program.record)
-    with reference_settings():
-        _Checker(program, findings).check_everything()
-    findings.finish()
-    forget_repros(verdict.script)
-    for failure in verdict.failures[MOST_EXPLAINED:]:
-        failure.evidence = None
-    explain(verdict.failures, verdict.script)
-
-
-def _require_finite_root(program: Program) -> None:
-    record = program.record
-    node = record.root
-    if record.value(node.identifier).isfinite().all():
-        return
-    # Following the loss back passes by infinities that did no harm, such as an attention mask's.
-    while True:
-        inputs = {name: record.value(name) for name in node.recorded.inputs}
-        suspects = [name for name, value in inputs.items() if value.isnan().any()]
-        suspects += [name for name, value in inputs.items() if value.isinf().any()]
-        if not suspects:
-            break
-        node = record.nodes[suspects[0]]
-    origin = f"op {node.op!r} made the first non-finite value, in node {node.name!r}"
-    if node.is_leaf:
-        origin = f"the leaf {node.name!r} holds the first non-finite value"
-    elif _reference_is_finite(program, node):
-        origin += ", where PyTorch in float64 makes none"
-    raise CannotCheckError(
-        f"{record.root.name!r} is not finite: {origin}; pass --allow-non-finite to check it anyway"
-    )
-
-
-def _reference_is_finite(program: Program, node: Node) -> bool:
-    try:
-        case = case_of(program, node, program.expression(node.identifier), node.recorded)
-        return bool(run(case)[VALUE].isfinite().all())
-    except Exception:  # this only adds a hint to another error
-        return False
-
-
-def _source_of_non_finite_gradient(record: Record, leaf: Node) -> Node:
-    """Follows NaNs and infinities towards the loss, to the op that was given none."""
-    source = leaf
-    for node in record.nodes.values():  # each consumer comes after its inputs
-        share = node.recorded.shares.get(source.identifier)
-        if share is not None and not record.tensor(share).isfinite().all():
-            source = node
-    return source
-
-
-def _usual_asserts(node: Node) -> list[tuple[str, ...]]:
-    """Those that generate_test writes for a node, as in `Program.asserted`."""
-    name = node.identifier
-    asserts: list[tuple[str, ...]] = [] if node.is_leaf else [("value", name)]
-    asserts += [("after", name, state) for state in node.recorded.after]
-    asserts += [] if node.recorded.grad is None else [("grad", name)]
-    asserts += [] if node.stored_grad is None else [("stored_grad", name)]
-    for step in node.steps:
-        asserts += [("stepped", name), *(("stepped", name, state) for state in step.new_state)]
-    return asserts
-
-
-def _add_shares(*shares: Tensor) -> Tensor:
-    return sum(shares[1:], shares[0])
-
-
-class _Checker:
-    def __init__(self, program: Program, findings: Findings) -> None:
-        self._program = program
-        self._record = program.record
-        self._findings = findings
-        self._checks: dict[str, OpCheck] = {}
-        self._shares: defaultdict[str, list[str]] = defaultdict(list)  # keys, by receiver
-        self._share_bounds: defaultdict[str, float] = defaultdict(float)
-
-    def check_everything(self) -> None:
-        nodes = self._record.nodes.values()
-        for node in nodes:
-            if node.identifier not in self._program.definitions:
-                continue
-            if node.is_leaf:
-                self._check_leaf(node)
-            else:
-                self._check_op(node)
-        self._check_seed()
-        for node in nodes:
-            self._check_gradient(node)
-            for step in node.steps:
-                check_step(self._program, self._findings, node, step)
-        self._run_other_lines()
-        complete = self._warn_of_gaps()
-        if complete and not self._findings.verdict.failures:
-            Replay(self._program, self._findings, self._checks).measure()
-
-    def _check_leaf(self, node: Node) -> None:
-        name, value = node.identifier, self._record.value(node.identifier)
-        if checksum(value) != node.checksum:
-            changed = mismatch("is not what generate_test wrote: the record has been changed")
-            self._findings.add(node, "record", "its value", changed)
-        requires_grad = self._program.plain_leaves.get(name)
-        if requires_grad is None:
-            edited = self._evaluate(self._program.definitions[name])
-            requires_grad = edited.requires_grad
-            comparison = compare(value, exactly(edited.detach()))
-            self._findings.add(node, "forward", "its value", comparison, key=name)
-        if requires_grad != node.requires_grad:
-            problem = mismatch(f"is {node.requires_grad} in C++, but not in the script")
-            self._findings.add(node, "backward", "requires_grad", problem)
-
-    def _check_op(self, node: Node) -> None:
-        check = self._checks[node.identifier] = OpCheck(self._program, self._findings, node)
-        self._findings.summaries[node.identifier].source = check.expression.source
-        check.check_recorded()
-        check.check_probes()
-        for name, key in node.recorded.shares.items():
-            self._shares[name].append(key)
-            self._share_bounds[name] += check.share_bounds.get(name, 0.0)
-
-    def _check_seed(self) -> None:
-        root, call = self._record.root, self._program.backward
-        if root.recorded.grad is None or ("grad", root.identifier) not in self._program.asserted:
-            return
-        if call is None:
-            raise CannotCheckError("the script asserts gradients, but no line calls backward()")
-        seed = self._record.tensor(root.recorded.grad)
-        given = [*call.args, *(each.value for each in call.keywords if each.arg == "gradient")]
-        wanted = self._evaluate(given[0]) if given else torch.ones_like(seed)
-        if not agree(wanted, seed):
-            problem = mismatch("is not the one that the script gives to backward()")
-            self._findings.add(root, "backward", "its own gradient", problem)
-
-    def _check_gradient(self, node: Node) -> None:
-        name, key, asserted = node.identifier, node.recorded.grad, self._program.asserted
-        shares = self._shares[name]
-        if ("grad", name) in asserted and shares and shares != [key]:
-            self._check_sum(node, shares)
-        if ("stored_grad", name) in asserted and node.stored_grad not in (None, key):
-            self._check_stored(node)
-
-    def _check_sum(self, node: Node, keys: list[str]) -> None:
-        subject = f"the sum of its {len(keys)} consumers' gradients"
-        got = self._record.grad(node.identifier)
-        shares = tuple(self._record.tensor(key) for key in keys)
-        if got is None or node.recorded.grad is None:
-            self._findings.add(node, "accumulate", subject, mismatch("is missing"))
-            return
-        if any(share.shape != shares[0].shape for share in shares):
-            return  # the consumer that gave the wrong shape has been blamed
-        precision = precision_of(got.dtype)
-        reference = torch.zeros(shares[0].shape, dtype=torch.float64)
-        absolute = torch.zeros_like(reference)
-        for share in shares:
-            reference += share
-            absolute += share.abs().nan_to_num_(0.0, 0.0)
-        bound = absolute * (precision.margin * (len(shares) - 1)) + precision.tiny
-        bound.masked_fill_(absolute > precision.largest, torch.inf)
-        expected = within(reference, bound, bound, precision)
-        case = Case(_add_shares, shares, (False,) * len(shares), None, precision)
-        comparison = compare(got, expected)
-        evidence = None if comparison.problem else Evidence(case, VALUE, got, expected)
-        key = node.recorded.grad
-        self._findings.add(node, "accumulate", subject, comparison, key=key, evidence=evidence)
-        self._share_bounds[node.identifier] += comparison.widest_bound
-
-    def _check_stored(self, node: Node) -> None:
-        """The record shares one tensor where grad() has the bits of the checked gradient."""
-        if any(each.phase == "backward" for each in self._findings.verdict.failures):
-            return  # a faulty kernel need not give the same twice, and it has been blamed
-        got, checked = self._record.stored_grad(node.identifier), self._record.grad(node.identifier)
-        assert got is not None
-        reference = torch.zeros(got.shape).double() if checked is None else checked.double()
-        # Kernels that add in no fixed order make two passes differ, by errors that travel.
-        precision = precision_of(got.dtype)
-        own = min(2 * self._share_bounds[node.identifier], DRIFT_LIMIT * peak(reference))
-        tight = torch.tensor(own + precision.tiny, dtype=torch.float64)
-        worst = tight.clamp(min=DRIFT_LIMIT * peak(reference))
-        comparison = compare(got, within(reference, tight, worst, precision))
-        subject = "the grad() that backward() left"
-        self._findings.add(node, "stored-grad", subject, comparison, key=node.stored_grad)
-
-    def _variables(self, tree: ast.AST) -> dict[str, Any]:
-        """The script's globals, and the recorded value and gradient of each node in `tree`."""
-        variables = dict(self._program.namespace)
-        for name in names_in(tree):
-            if name in self._program.definitions:
-                variables[name] = self._record.leaf(name)
-                variables[name].grad = self._record.grad(name)
-        return variables
-
-    def _evaluate(self, tree: ast.expr) -> Tensor:
-        try:
-            return torch.as_tensor(eval(self._program.compile(tree), self._variables(tree)))
-        except Exception as error:
-            raise CannotCheckError(
-                f"line {tree.lineno} does not run ({describe(error)})"
-            ) from error
-
-    def _run_other_lines(self) -> None:
-        for statement in self._program.others:
-            # `python -O` must not switch the asserts off.
-            code = compile(ast.Module([statement], []), str(self._program.path), "exec", optimize=0)
-            try:
-                exec(code, self._variables(statement))
-            except AssertionError:
-                names = [name for name in names_in(statement) if name in self._record.nodes]
-                node = self._record.nodes[names[0]] if names else self._record.root
-                problem = mismatch(f"does not hold: {ast.unparse(statement)}")
-                self._findings.add(node, "assert", f"line {statement.lineno}", problem)
-            except (Exception, SystemExit) as error:
-                message = f"line {statement.lineno} does not run ({describe(error)})"
-                raise CannotCheckError(message) from error
-
-    def _warn_of_gaps(self) -> bool:
-        """Says where the check proved little. Returns whether every node has a line and asserts."""
-        record, warn, asserted = self._record, self._findings.warn, self._program.asserted
-        complete = True
-        differentiable = record.value(record.root.identifier).is_floating_point()
-        if record.root.is_leaf:
-            warn("empty", record.root, "it has no graph; was it computed under a NoGradGuard?")
-        for name, node in record.nodes.items():
-            gradient = record.grad(name)
-            needed = _usual_asserts(node)
-            if name not in self._program.definitions or not asserted.issuperset(needed):
-                warn("unasserted", node, "the script no longer checks it")
-                complete = False
-            if gradient is None and node.is_leaf and node.requires_grad and differentiable:
-                warn("unreached", node, f"no gradient of {record.root.name!r} reaches it")
-            elif gradient is not None and gradient.numel() > 0 and not gradient.any():
-                what = (
-                    "it does not learn" if node.is_leaf else f"{node.op}'s backward proved little"
-                )
-                warn("zero-gradient", node, f"its gradient is all zeros, so {what}")
-            elif gradient is not None and node.is_leaf and not gradient.isfinite().all():
-                source = _source_of_non_finite_gradient(record, node)
-                origin = f"since the backward of {source.name!r} ({source.op})"
-                warn("non-finite", node, f"its gradient holds NaN or infinity, {origin}")
-            if gradient is not None and name in self._program.optimizers and not node.steps:
-                warn("no-step", node, "it has no grad() to step with; call backward() first")
-        return complete
-)embedded"},
 {"_cli.py", R"embedded("""The `tinytensor-check` command."""
 
 from __future__ import annotations
@@ -3219,8 +1404,10 @@ from typing import Any
 
 from . import _diff_command
 from ._api import check_script, find_scripts
-from ._html import write_html
-from ._report import as_json, counted, printable, write_whole
+from ._report.data import as_json
+from ._report.files import write_whole
+from ._report.html import write_html
+from ._report.text import as_text, counted, printable
 from ._results import Verdict
 
 
@@ -3258,12 +1445,9 @@ def _check_many(options: argparse.Namespace) -> list[Verdict]:
         scripts = find_scripts(path) if path.is_dir() else [path]
         if not scripts:
             verdicts.append(Verdict(path, error="no script written by generate_test is there"))
-            print(f"{printable(str(path))}: {verdicts[-1]}")
+            print(f"{printable(str(path))}: {as_text(verdicts[-1])}")
         for script in scripts:
             verdict = _check_one(script, options)
-            if verdict.failures and any(each.failures for each in verdicts):
-                for failure in verdict.failures:
-                    failure.evidence = None  # only the first failing script gets a page
             verdicts.append(verdict)
             name = printable(str(script))
             quiet = verdict.passed and not verdict.warnings
@@ -3312,65 +1496,118 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return verdict.exit_status or 2
     return verdict.exit_status
 )embedded"},
-{"_compare.py", R"embedded("""Judges one recorded tensor against its reference and bound."""
+{"_diff_command.py", R"embedded("""The options of `tinytensor-check diff`, and the way in to its code, which may be absent."""
 
 from __future__ import annotations
 
+import argparse
 import math
-from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from ._errors import describe
+from ._report.data import as_json
+from ._report.text import as_text
+from ._results import Verdict
+
+PRECISIONS = ("float64", "float32", "tf32", "half", "bfloat16")
+LEFT_OUT = (
+    "the copy of the checker that generate_test writes cannot compare models; "
+    "run `pip install './python[onnx]'` in tinytensor's sources, and use that from another folder"
+)
+
+
+def has_port() -> bool:
+    """Whether this is the whole package."""
+    return find_spec(f"{__package__}._sources.port") is not None
+
+
+def _share(text: str) -> float:
+    value = float(text)
+    if not (math.isfinite(value) and 0 < value < 1):
+        raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1")
+    return value
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """Adds those that `check` does not have."""
+    parser.add_argument(
+        "trace",
+        type=Path,
+        metavar="TRACE",
+        help="a trace.h file, a folder of .npy files, a safetensors file or record, or a log",
+    )
+    model = parser.add_mutually_exclusive_group(required=True)
+    model.add_argument("--onnx", type=Path, metavar="MODEL", help="the reference, as an ONNX file")
+    model.add_argument(
+        "--torch", metavar="FILE.py:FUNCTION", help="returns a module, or a module and optimizer"
+    )
+    parser.add_argument(
+        "--input",
+        action="append",
+        default=[],
+        metavar="[NAME=]FILE.npy",
+        help="an input of the model, if the trace lacks it",
+    )
+    parser.add_argument(
+        "--precision", choices=PRECISIONS, help="the engine's arithmetic (default: what it stores)"
+    )
+    parser.add_argument(
+        "--tolerance",
+        type=_share,
+        metavar="SHARE",
+        help="the relative error allowed in summaries and across several layers (default: 0.001)",
+    )
+    parser.add_argument("--step", type=int, metavar="N", help="check only this step of the trace")
+    parser.add_argument(
+        "--own-parameters",
+        action="store_true",
+        help="do not give the module the trace's parameters",
+    )
+
+
+def run(options: argparse.Namespace) -> tuple[Verdict, dict[str, Any]]:
+    """The verdict, and its JSON."""
+    problem = LEFT_OUT
+    if has_port():
+        try:
+            from ._sources.port.command import run_diff
+        except (ImportError, OSError) as error:
+            problem = f"{describe(error)}; run: pip install torch numpy safetensors"
+        else:
+            diff = run_diff(options)
+            return diff, diff.as_json()
+    verdict = Verdict(options.trace, error=problem)
+    verdict.report = as_text(verdict)
+    return verdict, as_json(verdict)
+)embedded"},
+{"_errors.py", R"embedded("""The exception that ends a check with exit status 2."""
+
+
+class CannotCheckError(Exception):
+    """No verdict is possible. The message says why, and what to do."""
+
+
+def describe(error: BaseException) -> str:
+    """An exception's type and the first line of its message."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
+)embedded"},
+{"_judge/__init__.py", R"embedded("""Decides whether recorded values are right. Nothing else in the checker passes or fails them."""
+)embedded"},
+{"_judge/compare.py", R"embedded("""Judges one recorded tensor against its reference and bound."""
+
+from __future__ import annotations
 
 import torch
 from torch import Tensor
 
-from ._precision import Precision, precision_of
-from ._results import Comparison, Status
+from .._results import Comparison, Status
+from .._rounding.expected import Expected, peak, unchecked_elements, widened, within
+from .._rounding.precision import precision_of
 
 COARSE_SHARE = 0.01
-
-
-@dataclass(frozen=True)
-class Expected:
-    """What a tensor should hold. Errors up to `tight` pass; errors above `worst` fail."""
-
-    reference: Tensor
-    tight: Tensor  # in the reference's shape
-    worst: Tensor
-    precision: Precision
-    fallback: str | None = None  # why the bound was sampled rather than derived
-
-
-def within(reference: Tensor, tight: Tensor, worst: Tensor, precision: Precision) -> Expected:
-    """An expectation whose bounds may be given in any shape that broadcasts."""
-    return Expected(reference, tight.expand_as(reference), worst.expand_as(reference), precision)
-
-
-def exactly(reference: Tensor) -> Expected:
-    """Equality, but for numbers too small to be normal."""
-    precision = precision_of(reference.dtype)
-    tiny = torch.tensor(precision.tiny, dtype=torch.float64)
-    return within(widened(reference), tiny, tiny, precision)
-
-
-def widened(tensor: Tensor) -> Tensor:
-    """Floating-point tensors in float64, and others as they are."""
-    return tensor.double() if tensor.is_floating_point() else tensor
-
-
-def peak(tensor: Tensor) -> float:
-    """The largest finite magnitude, or 0."""
-    if tensor.numel() == 0:
-        return 0.0
-    low, high = (float(each) for each in tensor.aminmax())
-    if math.isfinite(low) and math.isfinite(high):
-        return max(-low, high)
-    return float(tensor.abs().nan_to_num_(0.0, 0.0).max())
-
-
-def unchecked_elements(expected: Expected) -> Tensor:
-    """Where a correct kernel may overflow, so that any value is accepted."""
-    size, precision = expected.reference.double().abs(), expected.precision
-    ceiling = min(torch.finfo(precision.dtype).max, precision.unknown * precision.unit**2)
-    return (expected.tight > ceiling) | (size.isfinite() & (size > precision.largest))
 
 
 def errors(got: Tensor, expected: Expected) -> Tensor:
@@ -3457,235 +1694,83 @@ def agree(reference: object, recorded: object) -> bool:
     bound = wanted.double().abs().nan_to_num(0.0, 0.0) * precision.margin + precision.tiny
     return compare(got, within(wanted, bound, bound, precision)).status == "pass"
 )embedded"},
-{"_diff_command.py", R"embedded("""The options of `tinytensor-check diff`, and the way in to its code, which may be absent."""
+{"_judge/finding.py", R"embedded("""One call of an op and its recorded values in, a finding for each value out."""
 
 from __future__ import annotations
 
-import argparse
-import math
-from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
-
-from ._errors import describe
-from ._report import as_json
-from ._results import Verdict
-
-PRECISIONS = ("float64", "float32", "tf32", "half", "bfloat16")
-LEFT_OUT = (
-    "the copy of the checker that generate_test writes cannot compare models; "
-    "run `pip install './python[onnx]'` in tinytensor's sources, and use that from another folder"
-)
-
-
-def has_port() -> bool:
-    """Whether this is the whole package."""
-    return find_spec(f"{__package__}._port") is not None
-
-
-def _share(text: str) -> float:
-    value = float(text)
-    if not (math.isfinite(value) and 0 < value < 1):
-        raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1")
-    return value
-
-
-def add_options(parser: argparse.ArgumentParser) -> None:
-    """Adds those that `check` does not have."""
-    parser.add_argument(
-        "trace",
-        type=Path,
-        metavar="TRACE",
-        help="a trace.h file, a folder of .npy files, a safetensors file or record, or a log",
-    )
-    model = parser.add_mutually_exclusive_group(required=True)
-    model.add_argument("--onnx", type=Path, metavar="MODEL", help="the reference, as an ONNX file")
-    model.add_argument(
-        "--torch", metavar="FILE.py:FUNCTION", help="returns a module, or a module and optimizer"
-    )
-    parser.add_argument(
-        "--input",
-        action="append",
-        default=[],
-        metavar="[NAME=]FILE.npy",
-        help="an input of the model, if the trace lacks it",
-    )
-    parser.add_argument(
-        "--precision", choices=PRECISIONS, help="the engine's arithmetic (default: what it stores)"
-    )
-    parser.add_argument(
-        "--tolerance",
-        type=_share,
-        metavar="SHARE",
-        help="the relative error allowed in summaries and across several layers (default: 0.001)",
-    )
-    parser.add_argument("--step", type=int, metavar="N", help="check only this step of the trace")
-    parser.add_argument(
-        "--own-parameters",
-        action="store_true",
-        help="do not give the module the trace's parameters",
-    )
-
-
-def run(options: argparse.Namespace) -> tuple[Verdict, dict[str, Any]]:
-    """The verdict, and its JSON."""
-    problem = LEFT_OUT
-    if has_port():
-        try:
-            from ._port.command import run_diff
-        except (ImportError, OSError) as error:
-            problem = f"{describe(error)}; run: pip install torch numpy safetensors"
-        else:
-            diff = run_diff(options)
-            return diff, diff.as_json()
-    verdict = Verdict(options.trace, error=problem)
-    return verdict, as_json(verdict)
-)embedded"},
-{"_drift.py", R"embedded("""Replays the graph from its leaves in float64, to see error that builds up across ops."""
-
-from __future__ import annotations
-
-from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ._case import VALUE, Case, Target, evaluate, run
-from ._compare import peak
-from ._findings import Findings
-from ._ops import OpCheck, case_of
-from ._precision import NARROW_FORMATS
-from ._program import Program
-from ._record import Node
-
-DRIFT_LIMIT = 1e-3
+from .._results import Comparison
+from .._rounding.case import Case, Target
+from .._rounding.evaluate import evaluate
+from .._rounding.expected import Expected, exactly
+from .compare import compare
+from .probes import SIGNS, to_the_term
 
 
-def _references(check: OpCheck, case: Case) -> dict[Target, Tensor]:
-    """In a plain run, what a line casts with `.float()` would not mix with float64 inputs."""
-    if not check.narrowed:
-        return run(case)
-    evaluation = evaluate(case)
-    gradients = evaluation.gradients.items()
-    return {VALUE: evaluation.value.reference} | {
-        Target("gradient", index): each.reference for index, each in gradients
-    }
+@dataclass(frozen=True)
+class Evidence:
+    """What a failure leaves for the search for its cause, and for its heat map."""
+
+    case: Case
+    target: Target
+    got: Tensor
+    expected: Expected
+    probe: str | None = None  # the kind of probe, if the inputs are not the recorded ones
 
 
-class Replay:
-    """One pass forward and one back. Integer results and kinks keep their recorded decisions."""
+class Finding(NamedTuple):
+    """A comparison. It has evidence if it failed on the values, and not on a shape or a type."""
 
-    def __init__(self, program: Program, findings: Findings, checks: dict[str, OpCheck]) -> None:
-        self._program = program
-        self._record = program.record
-        self._findings = findings
-        self._checks = checks
-        self._values: dict[str, Tensor] = {}
-        declared = {check.node.precision for check in checks.values()}
-        self._limit = max([DRIFT_LIMIT, *(64 * NARROW_FORMATS[d].unit for d in declared if d)])
-        self._largest = 0.0
-        self._first_past_limit: tuple[Node, str, float] | None = None
+    comparison: Comparison
+    evidence: Evidence | None = None
 
-    def measure(self) -> None:
-        """Sets the verdict's drift, and warns of the first tensor that passes the limit."""
-        self._forward()
-        self._backward()
-        self._findings.verdict.drift = self._largest
-        if self._first_past_limit is not None:
-            node, what, drift = self._first_past_limit
-            self._findings.warn(
-                "drift",
-                node,
-                f"end to end, its {what} is off by {drift:.1e} of its largest element, though "
-                "each op passes alone: look for an unstable formula at or before it",
-            )
 
-    def _case(self, check: OpCheck, *, drifted: bool) -> Case:
-        case = case_of(self._program, check.node, check.expression, check.node.recorded)
-        if not drifted:
-            return case
-        pairs = zip(check.expression.names, case.inputs, strict=True)
-        return replace(case, inputs=tuple(self._values.get(name, each) for name, each in pairs))
+class Judge:
+    """Runs a case in PyTorch once, and then judges any of its results."""
 
-    def _forward(self) -> None:
-        noise: set[str] = set()
-        for name, check in self._checks.items():
-            got = self._record.tensor(name)
-            if not got.is_floating_point():
-                continue
-            case = replace(self._case(check, drifted=True), upstream=None)
-            value = self._values[name] = _references(check, case)[VALUE].detach().double()
-            inherited = not noise.isdisjoint(check.expression.names)
-            if self._is_noise(check.node, "value", got, value, check.value_bound, inherited):
-                noise.add(name)
+    def __init__(self, case: Case, probe: str | None = None) -> None:
+        """Raises whatever the case's function does."""
+        self.case, self.probe = case, probe
+        self.evaluation = evaluate(case)
+        if probe == SIGNS:
+            self.evaluation = to_the_term(case, self.evaluation)
 
-    def _backward(self) -> None:
-        root = self._record.root
-        if root.recorded.grad is None:
-            return
-        gradients = {root.identifier: self._record.tensor(root.recorded.grad).double()}
-        bounds: defaultdict[str, float] = defaultdict(float)
-        from_noise: set[str] = set()
-        for name, node in reversed(self._record.nodes.items()):
-            gradient, check = gradients.pop(name, None), self._checks.get(name)
-            self._values.pop(name, None)
-            if gradient is None or node.recorded.grad is None:
-                continue
-            got = self._record.tensor(node.recorded.grad)
-            noise = self._is_noise(
-                node, "gradient", got, gradient, bounds[name], name in from_noise
-            )
-            if check is None:
-                continue
-            case = replace(self._case(check, drifted=not check.kinked), upstream=gradient)
-            results = _references(check, case)
-            for index, source in enumerate(check.expression.names):
-                if (share := results.get(Target("gradient", index))) is not None:
-                    gradients[source] = gradients[source] + share if source in gradients else share
-                    bounds[source] += check.share_bounds.get(source, 0.0)
-                    if noise:
-                        from_noise.add(source)
+    def expected(self, target: Target) -> Expected:
+        """Where PyTorch has no gradient, zeros are right."""
+        found = self.evaluation[target]
+        return found or exactly(torch.zeros_like(self.case.inputs[target.position]))
 
-    def _is_noise(
-        self, node: Node, what: str, got: Tensor, reference: Tensor, bound: float, inherited: bool
-    ) -> bool:
-        """Notes a tensor's drift, unless it is only what a cancellation left behind."""
-        error, scale = peak(reference - got), peak(reference)
-        smallest = torch.finfo(got.dtype).tiny
-        if error <= smallest:
-            return False
-        if error > self._limit * scale and (inherited or error <= bound):
-            return True
-        drift = error / max(scale, smallest)
-        self._largest = max(self._largest, drift)
-        if drift > self._limit and self._first_past_limit is None:
-            self._first_past_limit = (node, what, drift)
-        return False
+    def finding(self, target: Target, got: Tensor, reference: Tensor | None = None) -> Finding:
+        """`reference` replaces the case's own values, and keeps their bound."""
+        expected = self.expected(target)
+        if reference is not None:
+            expected = replace(expected, reference=reference)
+        return finding_for(Evidence(self.case, target, got, expected, self.probe))
+
+
+def finding_for(claim: Evidence) -> Finding:
+    """Judges values whose expectation is known already."""
+    comparison = compare(claim.got, claim.expected)
+    failed = comparison.status == "fail" and comparison.problem is None
+    return Finding(comparison, claim if failed else None)
 )embedded"},
-{"_errors.py", R"embedded("""The exception that ends a check with exit status 2."""
-
-
-class CannotCheckError(Exception):
-    """No verdict is possible. The message says why, and what to do."""
-
-
-def describe(error: BaseException) -> str:
-    """An exception's type and the first line of its message."""
-    lines = str(error).strip().splitlines()
-    return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
-)embedded"},
-{"_findings.py", R"embedded("""Collects comparisons into a verdict: failures, warnings, counts and each node's summary."""
+{"_judge/findings.py", R"embedded("""Collects findings into a verdict: failures, warnings, counts and each node's summary."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
-from ._case import Evidence
-from ._record import Node, Record
-from ._results import Comparison, Failure, NodeSummary, Notice, Phase, Verdict, worse
+from .._results import Comparison, Failure, NodeSummary, Notice, Phase, Site, Verdict, worse
+from .finding import Evidence, Finding
 
-# Evidence holds whole tensors, so it is kept only up to a point.
+# Looking for a cause runs the op hundreds of times, and evidence holds whole tensors.
+MOST_EXPLAINED = 12
 MOST_EVIDENCE_BYTES = 2**30
 MOST_PROBES_KEPT = 3
 
@@ -3703,70 +1788,86 @@ _PHASE_RANK: dict[Phase, int] = {
 
 
 class Findings:
-    """Everything found so far in one script."""
+    """Everything found so far in one check."""
 
-    def __init__(self, verdict: Verdict, record: Record) -> None:
+    def __init__(self, verdict: Verdict) -> None:
         self.verdict = verdict
-        self.summaries = {
-            name: NodeSummary(
-                node.name, name, node.op, *record.layout(name), tuple(node.recorded.inputs)
-            )
-            for name, node in record.nodes.items()
-        }
+        self.summaries: dict[str, NodeSummary] = {}
+        # Of each failure: its own, then that of the same op's probes that failed too.
+        self.evidence: dict[Failure, list[Evidence]] = {}
         self.probed_ops: set[str] = set()
-        self._coarse_ops: dict[str, tuple[Node, str]] = {}
+        self._coarse_ops: dict[str, tuple[Site, str]] = {}
         self._failed: dict[tuple[str, Phase], Failure] = {}
         self._warned: set[tuple[str, str]] = set()
         self._evidence_bytes = 0
 
-    def warn(self, kind: str, node: Node, message: str) -> None:
-        """Adds a warning, unless the node has one of this kind."""
-        if (kind, node.identifier) not in self._warned:
-            self._warned.add((kind, node.identifier))
-            self.verdict.warnings.append(Notice(kind, node.name, message))
+    def start(self, nodes: Iterable[NodeSummary]) -> None:
+        """Begins a graph. Each node comes after its inputs."""
+        self.verdict.nodes = list(nodes)
+        self.summaries = {node.identifier: node for node in self.verdict.nodes}
+
+    def warn(self, kind: str, name: str, message: str) -> None:
+        """Adds a warning, unless the node of that name has one of this kind."""
+        if (kind, name) not in self._warned:
+            self._warned.add((kind, name))
+            self.verdict.warnings.append(Notice(kind, name, message))
+
+    def note(self, text: str) -> None:
+        """Adds a remark on the check itself, once."""
+        if text not in self.verdict.notes:
+            self.verdict.notes.append(text)
 
     def add(
         self,
-        node: Node,
+        site: Site,
         phase: Phase,
         subject: str,
-        comparison: Comparison,
+        finding: Finding | Comparison,
         *,
         key: str | None = None,
         probe: str | None = None,
-        evidence: Evidence | None = None,
-        op: str | None = None,
-    ) -> None:
-        """Files one comparison. `subject` names the tensor in words, and `key` in the record."""
+    ) -> Failure | None:
+        """Files a finding, and returns the failure if it makes a new one.
+
+        `subject` names the tensor in words, and `key` in its file.
+        """
+        comparison, evidence = finding if isinstance(finding, Finding) else (finding, None)
         if comparison.fallback:
-            self.warn("fallback", node, f"{comparison.fallback}, so {node.op} has a sampled bound")
+            message = f"{comparison.fallback}, so {site.op} has a sampled bound"
+            self.warn("fallback", site.name, message)
             if comparison.status == "fail" and probe is None and comparison.problem is None:
                 comparison = replace(comparison, status="suspect")
         if probe is None:
-            self._count(node, phase, subject, comparison, key)
+            self._count(site, phase, subject, comparison, key)
         else:
             subject = f"on a probe ({probe}), {subject}"
-        summary = self.summaries[node.identifier]
+        self.mark(site.identifier, phase, comparison)
+        if comparison.status == "suspect":
+            self.warn("suspect", site.name, f"{subject} {comparison.describe()}")
+        if comparison.status != "fail":
+            return None
+        if earlier := self._failed.get((site.identifier, phase)):
+            if probe is not None and 0 < len(self.evidence.get(earlier, ())) <= MOST_PROBES_KEPT:
+                self._keep(earlier, evidence)
+            return None
+        failure = Failure(site.name, site.op, phase, f"{subject} {comparison.describe()}")
+        failure.identifier, failure.comparison = site.identifier, comparison
+        self.verdict.failures.append(failure)
+        self._failed[site.identifier, phase] = failure
+        self._keep(failure, evidence)
+        return failure
+
+    def mark(self, identifier: str, phase: Phase, comparison: Comparison) -> None:
+        """Enters a comparison in a node's row of the table."""
+        if (summary := self.summaries.get(identifier)) is None:
+            return
         if _PHASE_RANK[phase] <= _PHASE_RANK["forward"]:
             summary.forward = worse(summary.forward, comparison)
         else:
             summary.backward = worse(summary.backward, comparison)
 
-        if comparison.status == "suspect":
-            self.warn("suspect", node, f"{subject} {comparison.describe()}")
-        elif comparison.status == "fail" and (node.identifier, phase) not in self._failed:
-            failure = Failure(node.name, op or node.op, phase, f"{subject} {comparison.describe()}")
-            failure.identifier, failure.comparison = node.identifier, comparison
-            failure.evidence = self._affordable(evidence)
-            self.verdict.failures.append(failure)
-            self._failed[node.identifier, phase] = failure
-        elif comparison.status == "fail" and probe is not None:
-            probes = self._failed[node.identifier, phase].probes
-            if len(probes) < MOST_PROBES_KEPT and (evidence := self._affordable(evidence)):
-                probes.append(evidence)
-
     def _count(
-        self, node: Node, phase: Phase, subject: str, comparison: Comparison, key: str | None
+        self, site: Site, phase: Phase, subject: str, comparison: Comparison, key: str | None
     ) -> None:
         counts = self.verdict.counts
         counts.tensors += key is not None
@@ -3775,31 +1876,143 @@ class Findings:
         if comparison.coarse and key is not None:
             counts.coarse.append(key)
             if phase in ("forward", "backward"):
-                self._coarse_ops.setdefault(node.op, (node, subject))
+                self._coarse_ops.setdefault(site.op, (site, subject))
 
-    def _affordable(self, evidence: Evidence | None) -> Evidence | None:
-        if evidence is None or self._evidence_bytes > MOST_EVIDENCE_BYTES:
-            return None
-        self._evidence_bytes += 3 * evidence.expected.reference.nbytes
-        return evidence
+    def _keep(self, failure: Failure, evidence: Evidence | None) -> None:
+        if evidence is not None and self._evidence_bytes <= MOST_EVIDENCE_BYTES:
+            self._evidence_bytes += 3 * evidence.expected.reference.nbytes
+            self.evidence.setdefault(failure, []).append(evidence)
 
     def finish(self) -> None:
-        """Puts the first culprit first, and fills in the nodes' summaries."""
-        for op, (node, subject) in self._coarse_ops.items():
+        """Puts the first culprit first, and keeps the evidence of the first few."""
+        for op, (site, subject) in self._coarse_ops.items():
             if op not in self.probed_ops:
-                self.warn("coarse", node, f"{subject} could be 1% off, and no probe covers {op}")
+                message = f"{subject} could be 1% off, and no probe covers {op}"
+                self.warn("coarse", site.name, message)
         place = {name: index for index, name in enumerate(self.summaries)}
 
         def order(failure: Failure) -> tuple[int, int, bool]:
             rank = _PHASE_RANK[failure.phase]
             backwards = rank == _PHASE_RANK["backward"]
-            position = place[failure.identifier] * (-1 if backwards else 1)
+            position = place.get(failure.identifier, -1) * (-1 if backwards else 1)
             return rank, position, failure.phase != "accumulate"  # summed, and then passed on
 
         self.verdict.failures.sort(key=order)
-        self.verdict.nodes = list(self.summaries.values())
+        first = self.verdict.failures[:MOST_EXPLAINED]
+        self.evidence = {each: self.evidence[each] for each in first if each in self.evidence}
 )embedded"},
-{"_html/__init__.py", R"embedded("""A verdict as one self-contained page. The page builds itself from JSON, as text nodes only."""
+{"_judge/probes.py", R"embedded("""What is particular to judging a probe: its domain, and sums that are exact."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from torch import Tensor
+
+from .._rounding.case import Case
+from .._rounding.evaluate import Evaluation
+from .._rounding.expected import Expected, peak
+
+SIGNS = "signs"  # the kind of probe whose inputs and gradient are all 1 or -1
+
+
+def outside_domain(case: Case, evaluation: Evaluation) -> bool:
+    results = (evaluation.value, *evaluation.gradients.values(), *evaluation.states.values())
+    if all(each.isfinite().all() for each in case.inputs):
+        return not all(each.reference.isfinite().all() for each in results)
+    return any(each.reference.isnan().any() for each in results)
+
+
+def to_the_term(case: Case, evaluation: Evaluation) -> Evaluation:
+    """Sums of 1 and -1 are exact in any order, so one lost term shows however long they are."""
+    value = evaluation.value
+    count = case.inputs[0].numel() / max(value.reference.numel(), 1)
+    return replace(
+        evaluation,
+        value=_tightened(value, 1.0) or _tightened(value, 1 / max(count, 1)) or value,
+        gradients={
+            index: _tightened(each, 1.0) or each for index, each in evaluation.gradients.items()
+        },
+    )
+
+
+def _tightened(expected: Expected, term: float) -> Expected | None:
+    """A bound of a quarter of `term`, if the reference is a modest whole number of them."""
+    if expected.fallback:
+        return None  # it may hang on a tie that PyTorch leaves open, as in topk and sort
+    terms: Tensor = expected.reference / term
+    precision = expected.precision
+    most = 1 / (64 * (precision.narrow or precision).unit)
+    if term < 1:  # scaled terms do round, and only signs that cancel keep that small
+        most = min(most, 8 * term**-0.5)
+    if peak(terms) > most or peak(terms - terms.round()) > 1e-6:
+        return None
+    tight, worst = expected.tight.clamp(max=term / 4), expected.worst.clamp(max=term / 4)
+    return replace(expected, tight=tight, worst=worst)
+)embedded"},
+{"_report/__init__.py", R"embedded("""Presents a verdict: as text, JSON, a page, and a script for each culprit."""
+)embedded"},
+{"_report/data.py", R"embedded("""A verdict as plain data, for JSON."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+from .._results import Failure, Verdict
+
+
+def json_number(value: float | None) -> float | str | None:
+    """JSON has no NaN or infinity, so those become strings."""
+    return value if value is None or math.isfinite(value) else str(value)
+
+
+def _failure_json(failure: Failure) -> dict[str, Any]:
+    fields = ("node", "op", "phase", "cause", "message", "detail")
+    entry: dict[str, Any] = {name: getattr(failure, name) for name in fields}
+    entry["repro"] = failure.repro and str(failure.repro)
+    worst = failure.comparison
+    if worst is not None and worst.problem is None:
+        entry["index"] = list(worst.index)
+        entry |= {name: json_number(getattr(worst, name)) for name in ("got", "reference", "bound")}
+    return entry
+
+
+def as_json(verdict: Verdict) -> dict[str, Any]:
+    """The verdict as plain data; docs/verdict.md lists the fields."""
+    return {
+        "verdict": verdict.status,
+        "script": str(verdict.script),
+        "error": verdict.error,
+        "failures": [_failure_json(each) for each in verdict.failures],
+        "warnings": [asdict(each) for each in verdict.warnings],
+        "notes": verdict.notes,
+        "counts": {"nodes": len(verdict.nodes), **asdict(verdict.counts)},
+        "drift": json_number(verdict.drift),
+    }
+)embedded"},
+{"_report/files.py", R"embedded("""Writes a report's file."""
+
+import os
+from pathlib import Path
+
+
+def write_whole(path: Path, content: str) -> None:
+    """Writes under a temporary name and renames, so that no reader sees half a file."""
+    if path.exists() and not path.is_file() and not path.is_dir():  # such as /dev/stdout
+        path.write_text(content, encoding="utf-8")
+        return
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    try:
+        temporary.write_text(content, encoding="utf-8")
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+)embedded"},
+{"_report/html/__init__.py", R"embedded("""A verdict as one self-contained page. The page builds itself from JSON, as text nodes only."""
 
 from __future__ import annotations
 
@@ -3807,8 +2020,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from .._report import printable, write_whole
-from .._results import Comparison, Failure, Verdict
+from ..._results import Comparison, Failure, Verdict
+from ..files import write_whole
+from ..text import printable
 
 LARGEST_RATIO = 1e30  # JSON has no infinity
 
@@ -3824,10 +2038,8 @@ def _failure(failure: Failure, place: dict[str, int]) -> dict[str, Any]:
     entry: dict[str, Any] = {name: printable(getattr(failure, name)) for name in fields}
     entry["repro"] = failure.repro and printable(str(failure.repro))
     entry["place"] = place.get(failure.identifier)
-    if failure.evidence is not None:
-        from .heat_map import heat_map  # needs PyTorch, which a page about its absence must not
-
-        entry["map"] = heat_map(failure.evidence)
+    if failure.heat_map is not None:
+        entry["map"] = failure.heat_map
     return entry
 
 
@@ -3867,7 +2079,7 @@ def write_html(verdict: Verdict, path: Path) -> None:
     data = json.dumps(_data(verdict), separators=(",", ":")).replace("<", "\\u003c")
     write_whole(Path(path), f"{page}<script>\nconst data = {data};\n{code}</script>\n")
 )embedded"},
-{"_html/heat_map.py", R"embedded("""Folds a tensor's errors over their bounds into a small two-dimensional picture."""
+{"_report/html/heat_map.py", R"embedded("""Folds a tensor's errors over their bounds into a small two-dimensional picture."""
 
 from __future__ import annotations
 
@@ -3877,8 +2089,8 @@ from typing import Any
 import torch
 import torch.nn.functional as functional
 
-from .._case import Evidence
-from .._compare import errors
+from ..._judge.compare import errors
+from ..._judge.finding import Evidence
 
 MOST_CELLS = (96, 192)
 LINE_LENGTH = 64  # a vector is wrapped into lines
@@ -3909,7 +2121,7 @@ def heat_map(evidence: Evidence) -> dict[str, Any]:
     cells = [[None if math.isnan(each) else each for each in row] for row in powers.tolist()]
     return {"cells": cells, "tile": tile, "caption": f"{shape}: {axes}"}
 )embedded"},
-{"_html/page.html", R"embedded(<!doctype html>
+{"_report/html/page.html", R"embedded(<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'">
@@ -3971,7 +2183,7 @@ tr.chosen { outline: 2px solid #111; outline-offset: -2px }
 </main>
 </section>
 )embedded"},
-{"_html/page.js", R"embedded(// Builds the report from `data`. Text enters the page only as text nodes.
+{"_report/html/page.js", R"embedded(// Builds the report from `data`. Text enters the page only as text nodes.
 const find = (selector) => document.querySelector(selector);
 const nodes = data.nodes;
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
@@ -4177,7 +2389,1840 @@ drawStrip();
 drawTable();
 choose(data.failures[0]?.place);
 )embedded"},
-{"_ops.py", R"embedded("""Checks one op alone: on its recorded inputs and gradient, and on its probes."""
+{"_report/repro.py", R"embedded("""Writes a script that runs one culprit alone, and needs only PyTorch and safetensors."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+from safetensors.torch import save
+
+from .._judge.finding import Evidence
+from .._judge.findings import Findings
+from .._results import Failure
+from .._rounding.expected import unchecked_elements
+from .._rounding.update import Update
+from .._sources.script.program import Expression
+
+_SCRIPT = '''\
+"""One op alone, against what the C++ kernel gave. Exits with 1 while they differ.
+
+To test an idea of what the kernel really computes, write it into one_op.
+"""
+
+# op {failure.op!a}, node {failure.node!a}, {failure.phase}
+# cause: {failure.cause!a}
+
+import math
+import sys
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file
+
+torch.set_default_dtype(torch.float64)
+{preamble}
+
+def one_op({parameters}):
+    {body}
+
+
+def reproduce():
+    saved = load_file(Path(__file__).with_suffix(".safetensors"))
+    saved |= {{key: each.double() for key, each in saved.items() if each.is_floating_point()}}
+    inputs = [saved[f"input{{index}}"] for index in range({count})]
+    {reference}
+    got, bound, reference = saved["got"].double(), saved["bound"], reference.detach().double()
+    same = (got == reference) | (got.isnan() & reference.isnan()) | bound.isinf()
+    wrong = ~same & ~((got - reference).abs() <= bound)
+    print(f"{{int(wrong.sum())}} of {{wrong.numel()}} elements are outside the bound")
+    for index in map(tuple, wrong.nonzero()[:10].tolist()):
+        print(f"{{list(index)}}: got {{got[index]:.9g}}, PyTorch gives {{reference[index]:.9g}}")
+    return int(wrong.any())
+
+
+if __name__ == "__main__":
+    sys.exit(reproduce())
+'''
+
+_FIRST_LINE = _SCRIPT.partition("\n")[0].encode()
+
+_REFERENCES = {
+    "value": "reference = one_op(*inputs)",
+    "state": "one_op(*inputs)\nreference = inputs[{0}]",
+    "gradient": "inputs[{0}].requires_grad_()\n"
+    'one_op(*inputs).backward(saved["upstream"])\n'
+    "reference = inputs[{0}].grad",
+}
+
+
+def _folder(script: Path) -> Path:
+    return script.with_name(f"{script.stem}_repro")
+
+
+def _is_ours(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_FIRST_LINE)) == _FIRST_LINE
+
+
+def replace_repros(findings: Findings) -> None:
+    """Writes a script for each failure, in place of those of the last check. Other files stay."""
+    script = findings.verdict.script
+    with suppress(OSError):
+        for path in filter(_is_ours, _folder(script).glob("repro_*.py")):
+            path.with_suffix(".safetensors").unlink(missing_ok=True)
+            path.unlink()
+        _folder(script).rmdir()
+    for failure, (evidence, *_) in findings.evidence.items():
+        failure.repro = _write_repro(failure, evidence, script)
+
+
+def _step(update: Update) -> list[str]:
+    names = "lr momentum dampening nesterov betas eps amsgrad weight_decay maximize".split()  # noqa: SIM905
+    options = [f"{name}={update.options[name]!r}" for name in names if name in update.options]
+    kind = "AdamW" if update.options.get("decoupled_weight_decay") else update.kind
+    lines = [
+        "weight.grad = grad",
+        f"optimizer = torch.optim.{kind}([weight], {', '.join(options)})",
+    ]
+    state = [f"{name}={name}" for name in update.state_names]
+    if kind != "SGD":
+        state.append(f"step=torch.tensor({update.step - 1}.0)")
+    lines.append(f"optimizer.state[weight] = dict({', '.join(state)})")
+    if kind == "SGD" and update.step == 1 and state:  # PyTorch makes the buffer in the first step
+        made = 'momentum_buffer.copy_(optimizer.state[weight]["momentum_buffer"])'
+        return [*lines[:-1], "optimizer.step()", made, "return weight"]
+    return [*lines, "optimizer.step()", "return weight"]
+
+
+def _text(failure: Failure, evidence: Evidence) -> str | None:
+    function, count, preamble = evidence.case.function, len(evidence.case.inputs), ""
+    if isinstance(function, Expression):
+        names, body, preamble = function.names, [f"return {function.source}"], function.preamble
+    elif isinstance(function, Update):
+        names, body = ("weight", "grad", *function.state_names), _step(function)
+    elif failure.phase in ("accumulate", "stored-grad"):
+        names, body = ("*shares",), ["return sum(shares)"]
+    else:
+        return None
+    kind, position = evidence.target
+    return _SCRIPT.format(
+        failure=failure,
+        preamble=f"\n{preamble.strip()}\n" if preamble else "",
+        parameters=", ".join(names),
+        body="\n    ".join(body),
+        count=count,
+        reference=_REFERENCES[kind].format(position).replace("\n", "\n    "),
+    )
+
+
+def _write_repro(failure: Failure, evidence: Evidence, script: Path) -> Path | None:
+    """Writes the script and its tensors, unless the folder cannot be written to."""
+    text = _text(failure, evidence)
+    if text is None:
+        return None
+    case, expected = evidence.case, evidence.expected
+    tensors = {f"input{index}": each for index, each in enumerate(case.inputs)}
+    tensors["got"] = evidence.got
+    tensors["bound"] = expected.worst.masked_fill(unchecked_elements(expected), torch.inf)
+    if evidence.target.kind == "gradient" and case.upstream is not None:
+        tensors["upstream"] = case.upstream
+    data = save({key: each.detach().contiguous().clone() for key, each in tensors.items()})
+    path = _folder(script) / f"repro_{failure.identifier[:100]}_{failure.phase}.py"
+    try:
+        path.parent.mkdir(exist_ok=True)
+        for target, content in ((path.with_suffix(".safetensors"), data), (path, text.encode())):
+            temporary = target.with_name(f".{target.name}.{os.getpid()}")
+            temporary.write_bytes(content)
+            temporary.replace(target)
+    except OSError:
+        return None
+    return path
+)embedded"},
+{"_report/text.py", R"embedded("""A verdict as text for a terminal."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from functools import reduce
+
+from .._results import Comparison, Failure, NodeSummary, Verdict, worse
+
+MOST_ROWS = 24  # beyond this the table has a row for each op, not each node
+MOST_FAILURES = 8
+MOST_WARNINGS_OF_A_KIND = 3
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with nothing that a terminal would act on."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 probe`, `2 probes`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _cell(comparisons: Iterable[Comparison | None]) -> str:
+    present = [each for each in comparisons if each is not None]
+    if not present:
+        return "-"
+    worst = reduce(worse, present)
+    mark = {"pass": "", "suspect": " suspect", "fail": " FAIL"}[worst.status]
+    return (f"{worst.ratio:.2f}" if worst.ratio < 1000 else f"{worst.ratio:.1e}") + mark
+
+
+def _table(nodes: list[NodeSummary]) -> list[str]:
+    shown = [
+        node
+        for node in nodes
+        if node.source or "fail" in (each and each.status for each in (node.forward, node.backward))
+    ]
+    groups: defaultdict[tuple[str, ...], list[NodeSummary]] = defaultdict(list)
+    by_node = len(shown) <= MOST_ROWS
+    for node in shown:
+        groups[(node.identifier, node.op) if by_node else (node.op,)].append(node)
+    rows = [["node", "op", "shape"] if by_node else ["op", "nodes"]]
+    rows[0] += ["forward", "backward"]
+    for members in groups.values():
+        first = members[0]
+        row = [first.name, first.op, str(list(first.shape))]
+        row = row if by_node else [first.op, str(len(members))]
+        cells = [_cell(each.forward for each in members), _cell(each.backward for each in members)]
+        rows.append([printable(each)[:40] for each in row] + cells)
+    widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]))]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return [*lines, "(the worst error, as a share of its bound)", ""] if shown else []
+
+
+def _failure_lines(failure: Failure) -> list[str]:
+    lines = [f"FAILED {failure.node!r} ({failure.op}, {failure.phase}): {failure.message}"]
+    if failure.detail or failure.cause != "unknown":
+        lines.append(f"  cause: {failure.cause}")
+    lines += [f"  {each}" for each in failure.detail.splitlines()]
+    lines += [f"  to reproduce: python {failure.repro}"] if failure.repro else []
+    return [printable(line) for line in lines]
+
+
+def _warning_lines(verdict: Verdict) -> list[str]:
+    lines = []
+    seen: Counter[str] = Counter()
+    for notice in verdict.warnings:
+        seen[notice.kind] += 1
+        if seen[notice.kind] <= MOST_WARNINGS_OF_A_KIND:
+            lines.append(printable(f"warning ({notice.kind}) {notice.node!r}: {notice.message}"))
+    for kind, count in seen.items():
+        if count > MOST_WARNINGS_OF_A_KIND:
+            lines.append(f"warning ({kind}): and {count - MOST_WARNINGS_OF_A_KIND} more")
+    return lines
+
+
+def as_text(verdict: Verdict, *, table: bool = True) -> str:
+    """The table, the failures and warnings, the counts, and the verdict on the last line."""
+    if verdict.error is not None:
+        return "COULD NOT CHECK: " + "\n".join(map(printable, verdict.error.splitlines()))
+    lines = _table(verdict.nodes) if table else []
+    lines += [f"note: {printable(note)}" for note in verdict.notes if table]
+    for failure in verdict.failures[:MOST_FAILURES]:
+        lines += _failure_lines(failure)
+    if len(verdict.failures) > MOST_FAILURES:
+        lines.append(f"and {len(verdict.failures) - MOST_FAILURES} more; --json lists them all")
+    lines += _warning_lines(verdict)
+    counts = verdict.counts
+    lines.append(
+        f"{counted(len(verdict.nodes), 'node')}, {counted(counts.tensors, 'tensor')} "
+        f"({len(counts.coarse)} coarse), {counted(counts.elements, 'element')} "
+        f"({counts.unchecked} unchecked), {counted(counts.probes, 'probe')}"
+    )
+    tally = [counted(len(verdict.failures), "failure"), counted(len(verdict.warnings), "warning")]
+    if verdict.strict and verdict.warnings:
+        tally[-1] += " (fatal under --strict)"
+    if verdict.drift is not None:
+        tally.append(f"end-to-end drift {verdict.drift:.1e}")
+    return "\n".join([*lines, ", ".join(tally), "TEST PASSED" if verdict.passed else "TEST FAILED"])
+)embedded"},
+{"_results.py", R"embedded("""What a check finds. Needs no PyTorch, so that its absence can be a result too."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+Status = Literal["pass", "suspect", "fail"]
+Phase = Literal[
+    "record", "forward", "state", "backward", "accumulate", "stored-grad", "optimizer", "assert"
+]
+_SEVERITY = {"pass": 0, "suspect": 1, "fail": 2}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One tensor against its reference, and its worst element."""
+
+    status: Status
+    ratio: float = 0.0  # the worst error over its tight bound
+    elements: int = 0
+    wrong: int = 0
+    unchecked: int = 0
+    coarse: bool = False  # an error of 1% of the largest value might not fail
+    fallback: str | None = None
+    problem: str | None = None  # a wrong shape or type, or a missing tensor
+    index: tuple[int, ...] = ()
+    got: float = 0.0
+    reference: float = 0.0
+    bound: float = 0.0
+    widest_bound: float = 0.0
+
+    def describe(self) -> str:
+        """The rest of a sentence that starts with the tensor's name."""
+        if self.problem:
+            return self.problem
+        digits = 9 if self.bound > 1e-9 * abs(self.reference) else 17
+        return (
+            f"is off in {self.wrong} of {self.elements} elements; worst at {list(self.index)}: "
+            f"got {self.got:.{digits}g}, PyTorch gives {self.reference:.{digits}g}, "
+            f"bound {self.bound:.3g}"
+        )
+
+
+def worse(first: Comparison | None, second: Comparison) -> Comparison:
+    """The comparison with the graver status, or else the larger ratio."""
+    if first is None:
+        return second
+    return max(first, second, key=lambda each: (_SEVERITY[each.status], each.ratio))
+
+
+class Site(NamedTuple):
+    """An op of a graph, or a leaf, to which a finding belongs."""
+
+    identifier: str  # unique in its graph
+    name: str  # the user's name for it, or else the identifier
+    op: str
+
+
+@dataclass(eq=False)
+class Failure:
+    """A culprit: a node whose op, run alone on its recorded inputs, disagrees with PyTorch."""
+
+    node: str  # the user's name for it, or else its name in the script
+    op: str
+    phase: Phase
+    message: str
+    cause: str = "unknown"
+    detail: str = ""
+    repro: Path | None = None
+    identifier: str = ""  # its name in the script
+    comparison: Comparison | None = None
+    heat_map: dict[str, Any] | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A warning: something doubtful, or a check that proved little."""
+
+    kind: str
+    node: str
+    message: str
+
+
+@dataclass
+class NodeSummary:
+    """A node, and the worst comparison of each direction on recorded data and probes."""
+
+    name: str
+    identifier: str
+    op: str
+    shape: tuple[int, ...]
+    dtype: str
+    inputs: tuple[str, ...]  # identifiers
+    source: str = ""
+    forward: Comparison | None = None
+    backward: Comparison | None = None
+
+
+@dataclass
+class Counts:
+    """How much was compared. Probes count only as `probes`."""
+
+    tensors: int = 0
+    elements: int = 0
+    unchecked: int = 0
+    probes: int = 0
+    coarse: list[str] = field(default_factory=list)  # the tensors' keys in the record
+
+
+@dataclass
+class Verdict:
+    """The outcome of checking one script. `str(verdict)` is the printed report."""
+
+    script: Path
+    strict: bool = False
+    error: str | None = None  # why nothing could be checked
+    failures: list[Failure] = field(default_factory=list)  # the first culprit first
+    warnings: list[Notice] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # what to know of the check; never fatal
+    nodes: list[NodeSummary] = field(default_factory=list, repr=False)
+    counts: Counts = field(default_factory=Counts, repr=False)
+    drift: float | None = None  # end to end, relative to a tensor's largest value
+    report: str = field(default="", repr=False)  # as text, once the check is over
+
+    @property
+    def status(self) -> Literal["pass", "fail", "error"]:
+        """Warnings make it "fail" only in a strict check."""
+        if self.error is not None:
+            return "error"
+        return "fail" if self.failures or (self.strict and self.warnings) else "pass"
+
+    @property
+    def passed(self) -> bool:
+        """Whether the status is "pass"."""
+        return self.status == "pass"
+
+    @property
+    def exit_status(self) -> int:
+        """0 passed, 1 failed, 2 could not check."""
+        return ("pass", "fail", "error").index(self.status)
+
+    def __str__(self) -> str:
+        return self.report
+)embedded"},
+{"_rounding/__init__.py", R"embedded("""What a correct result may be: its reference values, and how far rounding can move them."""
+)embedded"},
+{"_rounding/bound/__init__.py", R"embedded("""A running error bound for any PyTorch expression, forward and backward."""
+
+from . import decisions, elementwise, expansions, moves, reductions  # noqa: F401  (register rules)
+from .mode import BoundMode, RandomExpressionError
+
+__all__ = ["BoundMode", "RandomExpressionError"]
+)embedded"},
+{"_rounding/bound/call.py", R"embedded("""One call of a primitive as a rule sees it, and the tables of rules."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from ..precision import Precision
+from .ledger import EXACT, Ledger
+
+_Value = TypeVar("_Value")
+
+
+class UnmodelledError(Exception):
+    """The bound cannot follow this call."""
+
+
+@cache
+def _parameters(primitive: Any) -> dict[str, tuple[int, Any]]:
+    arguments = primitive._schema.arguments
+    return {each.name: (index, each.default_value) for index, each in enumerate(arguments)}
+
+
+def as_tensor(value: Any) -> Tensor:
+    """A tensor or a Python number as a float64 tensor."""
+    if isinstance(value, Tensor):
+        return value if value.dtype == torch.float64 else value.double()
+    return torch.tensor(value, dtype=torch.float64)
+
+
+def to_float32(number: float) -> float:
+    """`number` rounded to float32, or unchanged if it is too large for that."""
+    try:
+        rounded: float = struct.unpack("f", struct.pack("f", number))[0]
+    except OverflowError:
+        return number
+    return rounded
+
+
+def total(*estimates: Tensor) -> Tensor:
+    """The sum of estimates, which is EXACT if they all are."""
+    inexact = [each for each in estimates if each is not EXACT]
+    return sum(inexact[1:], inexact[0]) if inexact else EXACT
+
+
+class Call:
+    """A primitive, its arguments and its result.
+
+    A rule runs once for the tight estimate, and again for the worst if the two can differ.
+    """
+
+    def __init__(
+        self,
+        primitive: Any,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        ledger: Ledger,
+        precision: Precision,
+    ) -> None:
+        self.primitive = primitive
+        self.args = args
+        self.kwargs = kwargs
+        self.precision = precision
+        self.result: Any = primitive(*args, **kwargs)
+        self.worst_case = False
+        self.estimates_differ = False
+        self._ledger = ledger
+        self._kept: dict[str, Any] = {}
+
+    def get(self, name: str, missing: Any = None) -> Any:
+        """The argument called `name`, or `missing` if this overload has none."""
+        if name not in _parameters(self.primitive):
+            return missing
+        index, default = _parameters(self.primitive)[name]
+        return self.args[index] if index < len(self.args) else self.kwargs.get(name, default)
+
+    def rerun(self, replaced: dict[str, Any]) -> Any:
+        """The same primitive with some arguments replaced."""
+        args, kwargs = list(self.args), dict(self.kwargs)
+        for name, value in replaced.items():
+            index = _parameters(self.primitive)[name][0]
+            if index < len(args):
+                args[index] = value
+            else:
+                kwargs[name] = value
+        return self.primitive(*args, **kwargs)
+
+    def with_first(self, first: Tensor) -> Any:
+        """The same primitive on another first argument."""
+        return self.primitive(first, *self.args[1:], **self.kwargs)
+
+    def once(self, key: str, compute: Callable[[], _Value]) -> _Value:
+        """Keeps work that both runs of a rule need."""
+        if key not in self._kept:
+            self._kept[key] = compute()
+        kept: _Value = self._kept[key]
+        return kept
+
+    def error(self, value: Any) -> Tensor:
+        """The estimate of an argument: a tensor, a number or None."""
+        if isinstance(value, Tensor):
+            estimate = self._ledger.read(value)
+            self.estimates_differ |= estimate.worst is not estimate.tight
+            return estimate.worst if self.worst_case else estimate.tight
+        if value is None or self.precision.dtype == torch.float64 or to_float32(value) == value:
+            return EXACT
+        return as_tensor(abs(value))
+
+    def require_exact(self, *indices: Any) -> None:
+        """Gives up if indices came from a choice that rounding could have changed."""
+        if any(bool(self.error(each).any()) for each in indices):
+            raise UnmodelledError
+
+    def rounding(self, weight: float = 1) -> Tensor:
+        """The estimate for rounding the result `weight` times."""
+        rounded = as_tensor(self.result).abs()
+        return (rounded if weight == 1 else rounded.mul_(weight)).add_(self.precision.underflow)
+
+    def summation(self, terms: Tensor | float, absolute: Tensor, result: Tensor) -> Tensor:
+        """The estimate for adding `terms` numbers whose magnitudes total `absolute`."""
+        self.estimates_differ = True
+        floor = terms * self.precision.underflow
+        if self.worst_case:
+            return (absolute * terms).add_(floor)
+        # Roundings mostly cancel, but repeated terms, like an image's background, round one way.
+        return (absolute * terms**0.5).add_(result.abs().mul_(terms / 8)).add_(floor)
+
+    def spread(
+        self, function: Callable[[Tensor], Tensor], x: Tensor, error: Tensor, y: Tensor
+    ) -> Tensor:
+        """How far `y = function(x)` can move while x stays within its error."""
+        if error is EXACT:
+            return EXACT
+        reach = error * self.precision.margin
+        above = (as_tensor(function(x + reach)) - y).abs_()
+        below = (as_tensor(function(x - reach)) - y).abs_()
+        return torch.maximum(above, below).div_(self.precision.margin)
+
+
+# A rule returns one estimate for each result.
+RuleFunction = Callable[[Call], Tensor | tuple[Tensor, ...]]
+_Rule = TypeVar("_Rule", bound=RuleFunction)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How a primitive's error follows from its arguments'."""
+
+    estimate: RuleFunction
+    rounds: bool  # whether the result is rounded, or only made of the arguments' elements
+    decides: bool  # whether it compares or selects, so that the expression may have a kink
+
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(names: str, *, rounds: bool = True, decides: bool = False) -> Callable[[_Rule], _Rule]:
+    """Registers a rule for every overload of the primitives in `names`."""
+
+    def register(estimate: _Rule) -> _Rule:
+        RULES.update(dict.fromkeys(names.split(), Rule(estimate, rounds, decides)))
+        return estimate
+
+    return register
+)embedded"},
+{"_rounding/bound/decisions.py", R"embedded("""Rules for primitives that compare or select.
+
+A comparison within its operands' error is *unsure*: its estimate is one whole value, so whatever
+depends on it is allowed either outcome.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .call import Call, as_tensor, rule, total
+from .ledger import EXACT
+
+COMPARISONS = "eq ne lt le gt ge"
+
+
+def _reach(call: Call, *values: Any) -> Tensor:
+    """How far tensors may be from their reference. Underflow alone does not undo an exact tie."""
+    error = total(*(call.error(each) for each in values if isinstance(each, Tensor)))
+    if error is EXACT:
+        return EXACT
+    reach = error * call.precision.margin
+    return reach.masked_fill_(reach < 64 * call.precision.tiny, 0.0)
+
+
+def _unsure(call: Call, where: Tensor) -> Tensor:
+    return where.double() / call.precision.unit if where.any() else EXACT
+
+
+@rule(COMPARISONS, rounds=False, decides=True)
+def _comparison(call: Call) -> Tensor:
+    a, b = call.args
+    reach = _reach(call, a, b)
+    if reach is EXACT:
+        return EXACT
+    gap = (as_tensor(a) - as_tensor(b)).abs_()
+    unsure = gap < reach
+    if call.primitive is torch.ops.aten.eq.Tensor:
+        unsure &= gap > 0  # a maximum equals the element that it was copied from
+    return _unsure(call, unsure)
+
+
+@rule(
+    "logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_not",
+    rounds=False,
+)
+def _logic(call: Call) -> Tensor:
+    return total(*(call.error(each) for each in call.args if isinstance(each, Tensor)))
+
+
+@rule("any all", rounds=False)
+def _quantifier(call: Call) -> Tensor:
+    call.require_exact(call.args[0])
+    return EXACT
+
+
+def _choice(call: Call, condition: Tensor, a: Any, b: Any) -> Tensor:
+    error_a, error_b, doubt = call.error(a), call.error(b), call.error(condition)
+    exact = error_a is EXACT and error_b is EXACT
+    error = EXACT if exact else torch.where(condition, error_a, error_b)
+    if doubt is EXACT:
+        return error
+    either = error_a + error_b + (as_tensor(a) - as_tensor(b)).abs_() / call.precision.unit
+    return torch.where(doubt > 0, either, error)
+
+
+@rule("where", rounds=False)
+def _where(call: Call) -> Tensor:
+    return _choice(call, *call.args)
+
+
+@rule("masked_fill", rounds=False)
+def _masked_fill(call: Call) -> Tensor:
+    values, mask, fill = call.args
+    return _choice(call, mask, fill, values)
+
+
+@rule("sign sgn floor ceil round trunc", rounds=False, decides=True)
+def _step(call: Call) -> Tensor:
+    reach = _reach(call, call.args[0])
+    error = EXACT if reach is EXACT else reach / call.precision.margin
+    return call.spread(call.with_first, as_tensor(call.args[0]), error, as_tensor(call.result))
+
+
+@rule(
+    "relu clamp clamp_min clamp_max hardtanh maximum minimum amax amin max min argmax argmin topk "
+    "max_pool2d_with_indices",
+    rounds=False,
+    decides=True,
+)
+def _selection(call: Call) -> Tensor | tuple[Tensor, Tensor]:
+    name = call.primitive.overloadpacket.__name__
+    if name.startswith("arg"):
+        return _index_error(call, name, call.result)
+    if isinstance(call.result, tuple):
+        return _monotone(call, call.result[0]), _index_error(call, name, call.result[1])
+    return _monotone(call, call.result)
+
+
+def _monotone(call: Call, result: Tensor) -> Tensor:
+    """A selection rises with each argument, so it is farthest when all move the same way."""
+    errors = [call.error(each) if isinstance(each, Tensor | float) else EXACT for each in call.args]
+    if all(error is EXACT for error in errors):
+        return EXACT
+
+    def distance(step: float) -> Tensor:
+        args = [
+            value
+            if error is EXACT
+            else value + step * (error if isinstance(value, Tensor) else error.item())
+            for value, error in zip(call.args, errors, strict=True)
+        ]
+        moved = call.primitive(*args, **call.kwargs)
+        return (as_tensor(moved[0] if isinstance(moved, tuple) else moved) - result).abs_()
+
+    margin = call.precision.margin
+    return torch.maximum(distance(margin), distance(-margin)).div_(margin)
+
+
+def _index_error(call: Call, name: str, indices: Tensor) -> Tensor:
+    x = call.args[0]
+    reach = _reach(call, x)
+    if x.dim() == 0 or indices.numel() == 0 or (reach is EXACT and name != "topk"):
+        return EXACT
+    if name == "max_pool2d_with_indices":
+        unsure = _pool_can_change(call, reach, indices)
+    else:
+        largest = call.get("largest", "max" in name)
+        unsure = _ranks_can_change(x, reach, call.get("dim"), call.get("k", 1), largest=largest)
+    return _unsure(call, unsure.reshape(indices.shape)) * x.numel() if unsure.any() else EXACT
+
+
+def _pool_can_change(call: Call, reach: Tensor, indices: Tensor) -> Tensor:
+    x = call.args[0]
+    winners = torch.zeros(x.shape, dtype=torch.bool)
+    winners.flatten(-2).scatter_(-1, indices.flatten(-2), True)
+    changed: Tensor = call.with_first(torch.where(winners, x - reach, x + reach))[1] != indices
+    return changed
+
+
+def _ranks_can_change(
+    x: Tensor, reach: Tensor, dim: int | None, count: int, *, largest: bool
+) -> Tensor:
+    """Which of the first `count` places has a neighbour within reach. topk leaves ties open."""
+    reach = reach.expand(x.shape)
+    if dim is None:
+        x, reach, dim = x.flatten(), reach.flatten(), 0
+    x, reach = as_tensor(x).movedim(dim, -1), reach.movedim(dim, -1)
+    ranked, order = x.topk(min(count + 1, x.shape[-1]), largest=largest)
+    reach = reach.gather(-1, order)
+    gaps = ranked.nan_to_num(1e307, 1e306, -1e306).diff().abs_()
+    near = gaps <= reach[..., 1:] + reach[..., :-1]
+    before, after = (torch.nn.functional.pad(near, padding) for padding in ((1, 0), (0, 1)))
+    return (before | after)[..., :count].movedim(-1, dim)
+)embedded"},
+{"_rounding/bound/elementwise.py", R"embedded("""Rules for arithmetic and for functions of one element."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .call import Call, RuleFunction, as_tensor, rule, total
+from .ledger import EXACT
+
+
+def _scaled(error: Tensor, factor: Any) -> Tensor:
+    return EXACT if error is EXACT else error * as_tensor(factor).abs()
+
+
+def _rounding(call: Call) -> Tensor:
+    return call.rounding() if call.result.is_floating_point() else EXACT
+
+
+@rule("add sub rsub")
+def _sum(call: Call) -> Tensor:
+    first, second = call.args[:2]
+    if call.primitive.overloadpacket is torch.ops.aten.rsub:
+        first, second = second, first
+    alpha = call.get("alpha", 1)
+    error = call.error(second)
+    if abs(alpha) != 1:
+        error = total(_scaled(error, alpha), 2 * as_tensor(second * alpha).abs())
+    return total(call.error(first), error, _rounding(call))
+
+
+@rule("mul")
+def _product(call: Call) -> Tensor:
+    a, b = call.args
+    error_a, error_b = call.error(a), call.error(b)
+    both = EXACT if error_a is EXACT else _scaled(error_b, error_a * call.precision.margin)
+    return total(_scaled(error_a, b), _scaled(error_b, a), both, _rounding(call))
+
+
+def _quotient_error(call: Call, a: Any, b: Any) -> Tensor:
+    error = total(call.error(a), _scaled(call.error(b), call.result))
+    return total(EXACT if error is EXACT else error / as_tensor(b).abs(), call.rounding())
+
+
+@rule("div")
+def _quotient(call: Call) -> Tensor:
+    a, b = call.args[:2]
+    if call.get("rounding_mode") is None:
+        return _quotient_error(call, a, b)
+    if not call.result.is_floating_point():
+        call.require_exact(a, b)
+        return EXACT
+    quotient = as_tensor(a) / b
+    carried = total(call.error(a), _scaled(call.error(b), quotient)) / as_tensor(b).abs()
+    whole = torch.floor if call.get("rounding_mode") == "floor" else torch.trunc
+    return call.spread(whole, quotient, carried + quotient.abs(), call.result) + call.rounding()
+
+
+@rule("reciprocal")
+def _reciprocal(call: Call) -> Tensor:
+    return _quotient_error(call, 1, call.args[0])
+
+
+def _argument_error(call: Call, value: Any, *, rounded: bool) -> Tensor:
+    """A function's argument: subnormals may be flushed, and range reduction rounds once."""
+    size = as_tensor(value).abs()
+    subnormal = (size > 0) & (size < call.precision.tiny)
+    flushed = subnormal.double() * call.precision.underflow if subnormal.any() else EXACT
+    reduced = size.nan_to_num_(0.0, 0.0) if rounded else EXACT
+    return total(call.error(value), flushed, reduced)
+
+
+def _function_rule(*, lowest: float | None = None, absolute: float = 0) -> RuleFunction:
+    def estimate(call: Call) -> Tensor:
+        def function(x: Tensor) -> Any:
+            return call.with_first(x if lowest is None else x.clamp(min=lowest))
+
+        error = _argument_error(call, call.args[0], rounded=True)
+        spread = call.spread(function, as_tensor(call.args[0]), error, call.result)
+        return spread + call.rounding(4) + absolute
+
+    return estimate
+
+
+rule("exp exp2 expm1 tan sinh cosh atan asinh")(_function_rule())
+rule("log log2 log10 rsqrt")(_function_rule(lowest=0))
+rule("log1p")(_function_rule(lowest=-1))
+# Vector code for these is accurate relative to 1, not to the result.
+rule("tanh sigmoid")(_function_rule(absolute=1))
+rule("erf erfc")(_function_rule(absolute=4))
+
+
+@rule("sin cos")
+def _wave(call: Call) -> Tensor:
+    # Over more than a radian, the ends of an interval say nothing about its middle.
+    error = _argument_error(call, call.args[0], rounded=True)
+    spread = call.spread(call.with_first, as_tensor(call.args[0]), error, call.result)
+    margin = call.precision.margin
+    return torch.where(error * margin > 1, 2 / margin, spread) + call.rounding(4)
+
+
+@rule("sqrt")
+def _root(call: Call) -> Tensor:
+    error = _argument_error(call, call.args[0], rounded=False)
+    x = as_tensor(call.args[0])
+    spread = call.spread(lambda moved: moved.clamp(min=0).sqrt_(), x, error, call.result)
+    return total(spread, call.rounding(2))
+
+
+@rule("pow")
+def _power(call: Call) -> Tensor:
+    if not call.result.is_floating_point():
+        call.require_exact(*call.args)
+        return EXACT
+    base, exponent, y = as_tensor(call.args[0]), as_tensor(call.args[1]), call.result
+    lowest = torch.where(exponent == exponent.round(), -torch.inf, 0.0)
+    error = _argument_error(call, call.args[0], rounded=True)
+    spread = call.spread(lambda x: x.clamp(min=lowest) ** exponent, base, error, y)
+    # exp(exponent * log(base)) rounds the product, and is as sensitive to the exponent's error.
+    size = y.abs()
+    through_logarithm = torch.xlogy(size, size).abs_()
+    sensitivity = (size * base.abs().log()).nan_to_num_(0.0, 0.0, 0.0)
+    from_exponent = _scaled(call.error(call.args[1]), sensitivity)
+    return total(spread, through_logarithm, from_exponent, call.rounding(4))
+)embedded"},
+{"_rounding/bound/expansions.py", R"embedded("""Formulas that the bound follows where PyTorch's own decomposition would miss a rounding."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+aten = torch.ops.aten
+
+# widen(x, extra) is a copy of x that is allowed abs(extra) more units of error.
+Widen = Callable[[Tensor, Tensor], Tensor]
+_Expansion = TypeVar("_Expansion", bound=Callable[..., Any])
+
+# Each takes a Widen, then its primitive's arguments.
+EXPANSIONS: dict[Any, Callable[..., Any]] = {}
+
+
+def _expands(*primitives: Any) -> Callable[[_Expansion], _Expansion]:
+    def register(expansion: _Expansion) -> _Expansion:
+        EXPANSIONS.update(dict.fromkeys(primitives, expansion))
+        return expansion
+
+    return register
+
+
+def _shifted(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    top = x.amax(dim, keepdim=True)
+    return x - top, top
+
+
+# Kernels that subtract the log-sum-exp in one step round in proportion to the row's maximum.
+@_expands(aten._softmax.default)
+def _softmax(widen: Widen, x: Tensor, dim: int, *_: Any) -> Tensor:
+    shifted, top = _shifted(x, dim)
+    powers = shifted.exp()
+    y = powers / powers.sum(dim, keepdim=True)
+    return widen(y, y * top)
+
+
+@_expands(aten._log_softmax.default)
+def _log_softmax(widen: Widen, x: Tensor, dim: int, *_: Any) -> Tensor:
+    shifted, top = _shifted(x, dim)
+    return widen(shifted - shifted.exp().sum(dim, keepdim=True).log(), top)
+
+
+@_expands(aten._safe_softmax.default)
+def _safe_softmax(widen: Widen, x: Tensor, dim: int, *_: Any) -> Tensor:
+    masked = x.amax(dim, keepdim=True).isneginf()
+    # Multiplying by one allows each weight to be flushed to zero.
+    return torch.where(masked, 0.0, _softmax(widen, x, dim)) * 1.0
+
+
+@_expands(aten.silu_backward.default)
+def _silu_backward(_: Widen, gradient: Tensor, x: Tensor) -> Tensor:
+    gate = x.sigmoid()
+    return gradient * gate * (1 + x * (1 - gate))
+
+
+@_expands(aten.silu.default)
+def _silu(_: Widen, x: Tensor) -> Tensor:
+    return x * x.sigmoid()
+
+
+@_expands(aten.threshold_backward.default)
+def _threshold_backward(_: Widen, gradient: Tensor, x: Tensor, threshold: float) -> Tensor:
+    return gradient.masked_fill(x <= threshold, 0.0)
+
+
+# Two passes, so that one-pass code fails once it cancels.
+@_expands(aten.var_mean.correction)
+def _variance_and_mean(
+    _: Widen | None,
+    x: Tensor,
+    dim: Sequence[int] | None = None,
+    *,
+    correction: float | None = None,
+    keepdim: bool = False,
+) -> tuple[Tensor, Tensor]:
+    dims = list(dim or range(x.dim()))
+    mean = x.mean(dims, keepdim=True)
+    centred = x - mean
+    squares = (centred * centred).sum(dims, keepdim=keepdim)
+    degrees = x.numel() // mean.numel() - (1 if correction is None else correction)
+    return squares / max(degrees, 0), mean.reshape(squares.shape)
+
+
+@_expands(aten.var.correction)
+def _variance(*args: Any, **kwargs: Any) -> Tensor:
+    return _variance_and_mean(*args, **kwargs)[0]
+
+
+@_expands(aten.std.correction)
+def _deviation(*args: Any, **kwargs: Any) -> Tensor:
+    return _variance_and_mean(*args, **kwargs)[0].sqrt()
+
+
+@_expands(aten.native_batch_norm.default)
+def _batch_norm(
+    widen: Widen,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_variance: Tensor | None,
+    training: bool,
+    momentum: float,
+    epsilon: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    if training:
+        variance, mean = _variance_and_mean(None, x, [0, *range(2, x.dim())], correction=0)
+        count = x.numel() // mean.numel()
+        unbiased = variance * count / (count - 1)
+        for running, batch in ((running_mean, mean), (running_variance, unbiased)):
+            if running is not None:
+                # Kernels also write this as running + momentum * (batch - running).
+                running.copy_(widen((1 - momentum) * running + momentum * batch, running))
+    else:
+        assert running_mean is not None
+        assert running_variance is not None
+        # Kernels fold the mean into a shift, which rounds it.
+        mean, variance = widen(running_mean, running_mean), running_variance
+    channels = [-1, *[1] * (x.dim() - 2)]
+    scale = (variance + epsilon).rsqrt()
+    y = (x - mean.view(channels)) * scale.view(channels)
+    y = y if weight is None else y * weight.view(channels)
+    return y if bias is None else y + bias.view(channels), mean, scale
+)embedded"},
+{"_rounding/bound/ledger.py", R"embedded("""Error estimates kept per storage, so that views and saved tensors keep theirs."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+
+# The estimate of a value with no error. Rules may compute with it, or skip work if they see it.
+EXACT = torch.zeros((), dtype=torch.float64)
+
+
+class Estimate(NamedTuple):
+    """Errors per element, in units of roundoff. The two are one object until a sum parts them."""
+
+    tight: Tensor
+    worst: Tensor
+
+
+NO_ERROR = Estimate(EXACT, EXACT)
+
+
+def _window(flat: Tensor, tensor: Tensor) -> Tensor:
+    return flat.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
+class Ledger:
+    """Maps each storage to flat estimates of the same length, for as long as it lives."""
+
+    def __init__(self) -> None:
+        self._entries: WeakKeyDictionary[torch.UntypedStorage, Estimate] = WeakKeyDictionary()
+
+    def read(self, tensor: Tensor) -> Estimate:
+        """The estimates of `tensor`, in its shape, or NO_ERROR."""
+        entry = self._entries.get(tensor.untyped_storage())
+        if entry is None:
+            return NO_ERROR
+        tight = _window(entry.tight, tensor)
+        return Estimate(
+            tight, tight if entry.worst is entry.tight else _window(entry.worst, tensor)
+        )
+
+    def write(self, tensor: Tensor, estimate: Estimate) -> None:
+        """Sets the estimates of `tensor`. The rest of its storage keeps what it had."""
+        storage = tensor.untyped_storage()
+        old = self._entries.get(storage, NO_ERROR)
+        if (
+            tensor.numel() == 0
+            or tensor.is_complex()
+            or (old is NO_ERROR and estimate.worst is EXACT)
+        ):
+            return
+        size = storage.nbytes() // tensor.element_size()
+
+        def updated(before: Tensor, errors: Tensor) -> Tensor:
+            if size == tensor.numel() and tensor.is_contiguous():
+                return errors.expand(tensor.shape).contiguous().view(-1)
+            # Entries may share memory with each other, so none is changed in place.
+            flat = before.expand(size).clone()
+            _window(flat, tensor).copy_(errors)
+            return flat
+
+        tight = updated(old.tight, estimate.tight)
+        same = estimate.worst is estimate.tight and old.worst is old.tight
+        worst = tight if same else updated(old.worst, estimate.worst)
+        self._entries[storage] = Estimate(tight, worst)
+)embedded"},
+{"_rounding/bound/mode.py", R"embedded("""The dispatch mode that carries an error estimate through every primitive."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ..precision import Precision
+from .call import RULES, Call, Rule, UnmodelledError, to_float32
+from .decisions import COMPARISONS
+from .expansions import EXPANSIONS
+from .ledger import EXACT, NO_ERROR, Estimate, Ledger
+
+aten = torch.ops.aten
+Arguments = Sequence[Any]
+Keywords = dict[str, Any]
+
+_COMPARISONS = frozenset(COMPARISONS.split())
+_UNMARKED_VIEWS = frozenset({"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"})
+
+
+class RandomExpressionError(Exception):
+    """The expression draws random numbers, so it has no one value."""
+
+
+def _tensors(values: Any) -> Iterator[Tensor]:
+    if isinstance(values, Tensor):
+        yield values
+    elif isinstance(values, list | tuple):
+        for each in values:
+            yield from _tensors(each)
+
+
+def _listed(result: Any) -> Sequence[Any]:
+    return result if isinstance(result, list | tuple) else (result,)
+
+
+@cache
+def _treatment(primitive: Any) -> Callable[[BoundMode, Any, Arguments, Keywords], Any]:
+    """How the mode handles a primitive; the first that applies."""
+    name = primitive.overloadpacket.__name__
+    if torch.Tag.nondeterministic_seeded in primitive.tags:
+        raise RandomExpressionError(f"{name} draws random numbers; pass them as an input")
+    if primitive.namespace == "prims":
+        return lambda mode, _, args, kwargs: mode.follow(primitive.impl_aten, args, kwargs)
+    if torch._C._dispatch_has_kernel_for_dispatch_key(
+        primitive.name(), "CompositeImplicitAutograd"
+    ):
+        return lambda mode, _, args, kwargs: mode.follow(primitive.decompose, args, kwargs)
+    mutable = primitive._schema.is_mutable
+    if name in RULES and not mutable:
+        return partial(BoundMode.by_rule, rule=RULES[name])
+    if primitive.is_view or name in _UNMARKED_VIEWS or torch.Tag.inplace_view in primitive.tags:
+        return lambda _mode, _, args, kwargs: primitive(*args, **kwargs)
+    if mutable:
+        has_twin = name.endswith("_") and hasattr(aten, name[:-1])
+        return BoundMode.in_place if has_twin else BoundMode.without_rule
+    return BoundMode.by_expansion
+
+
+class BoundMode(TorchDispatchMode):
+    """Runs an expression in float64, and estimates the error of running it in `precision`."""
+
+    def __init__(self, precision: Precision) -> None:
+        super().__init__()  # type: ignore[no-untyped-call, unused-ignore]
+        self.precision = precision
+        self.ledger = Ledger()
+        self.unmodelled: list[str] = []  # primitives that the bound could not follow
+        self.decisions = 0  # comparisons and selections made on floating-point values
+        self.selections = 0  # those of them that returned indices
+        self.narrowed = False  # whether the expression asked for a narrower type
+        self._expanding: set[Any] = set()
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # guarding against torch.compile would import it, which takes a second
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Arguments = (), kwargs: Keywords | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if any(each.is_complex() for each in _tensors(args)):
+            self.unmodelled.append("complex numbers")
+            return func(*args, **kwargs)
+        dtype = kwargs.get("dtype")
+        if dtype is None or dtype == torch.float64 or not dtype.is_floating_point:
+            return _treatment(func)(self, func, args, kwargs)
+        # The reference stays in float64 whatever type is asked for. A cast still rounds.
+        self.narrowed = True
+        if func is not aten._to_copy.default:
+            return _treatment(func)(self, func, args, {**kwargs, "dtype": torch.float64})
+        rounded = _treatment(func)(self, func, args, kwargs)
+        result = rounded.double()
+        self.ledger.write(result, self.ledger.read(rounded))
+        return result
+
+    def allow(self, tensor: Tensor, extra: Tensor) -> None:
+        """Adds `abs(extra)` to a tensor's estimates. The mode must be off."""
+        more = extra.abs().nan_to_num_(0.0, 0.0)
+        tight, worst = self.ledger.read(tensor)
+        widened = tight + more
+        self.ledger.write(tensor, Estimate(widened, widened if worst is tight else worst + more))
+
+    def follow(self, function: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
+        """Runs `function` with the mode on again."""
+        with self:
+            return function(*args, **kwargs)
+
+    def by_rule(self, primitive: Any, args: Arguments, kwargs: Keywords, rule: Rule) -> Any:
+        """Runs a primitive, and its rule once or twice."""
+        if rule.decides and args[0].is_floating_point():
+            self.decisions += 1
+            args = self._with_rounded_threshold(primitive, args)
+        call = Call(primitive, args, kwargs, self.ledger, self.precision)
+        results = _listed(call.result)
+        self.selections += rule.decides and len(results) > 1
+        try:
+            tight = worst = self._estimates(call, rule, results)
+            if call.estimates_differ:
+                call.worst_case = True
+                worst = self._estimates(call, rule, results)
+        except UnmodelledError:
+            self.unmodelled.append(primitive.overloadpacket.__name__)
+            return call.result
+        for result, *errors in zip(results, tight, worst, strict=True):
+            if result is not None:
+                self.ledger.write(result, Estimate(*errors))
+        return call.result
+
+    def in_place(self, primitive: Any, args: Arguments, kwargs: Keywords) -> Any:
+        """Runs the primitive's twin that returns a new tensor, and copies the outcome back."""
+        result = self.follow(getattr(aten, primitive.overloadpacket.__name__[:-1]), args, kwargs)
+        args[0].copy_(result)
+        self.ledger.write(args[0], self.ledger.read(result))
+        return args[0]
+
+    def by_expansion(self, primitive: Any, args: Arguments, kwargs: Keywords) -> Any:
+        """Takes values from the primitive itself, and errors from a formula in simpler ones."""
+        tensors = list(_tensors([*args, *kwargs.values()]))
+        if not any(
+            each.is_floating_point() or self.ledger.read(each) is not NO_ERROR for each in tensors
+        ):
+            return self._on_integers(primitive, args, kwargs)
+        if tensors[0].numel() == 0:
+            return primitive(*args, **kwargs)
+        if primitive in EXPANSIONS:
+            formula: Any = partial(EXPANSIONS[primitive], self._widen)
+        else:
+            formula = decomposition_table.get(primitive)
+            # Decompositions import this on first use, which fails while the mode is on.
+            importlib.import_module("torch._dynamo")
+        if formula is None or primitive in self._expanding:
+            return self.without_rule(primitive, args, kwargs)
+        # Batch norm updates its running statistics, which only the formula may do.
+        updates = primitive is aten.native_batch_norm.default
+        spare = [each.clone() if updates and isinstance(each, Tensor) else each for each in args]
+        results = primitive(*spare, **kwargs)
+        self._expanding.add(primitive)
+        try:
+            models = self.follow(formula, args, kwargs)
+        except (RuntimeError, AssertionError, IndexError, TypeError, ValueError):
+            self.unmodelled.append(primitive.overloadpacket.__name__)
+            return results
+        finally:
+            self._expanding.remove(primitive)
+        for result, model in zip(_listed(results), _listed(models), strict=True):
+            if isinstance(result, Tensor) and model is not None and result.numel() == model.numel():
+                self.ledger.write(result, self.ledger.read(model.reshape(result.shape)))
+        return results
+
+    def without_rule(self, primitive: Any, args: Arguments, kwargs: Keywords) -> Any:
+        """Runs a primitive that the bound cannot follow, and notes that."""
+        if primitive is not aten._local_scalar_dense.default or self.ledger.read(args[0]).worst:
+            self.unmodelled.append(primitive.overloadpacket.__name__)
+        return primitive(*args, **kwargs)
+
+    def _on_integers(self, primitive: Any, args: Arguments, kwargs: Keywords) -> Any:
+        result = primitive(*args, **kwargs)
+        if any(each.is_floating_point() for each in _tensors(result)):
+            self.unmodelled.append(primitive.overloadpacket.__name__)
+        return result
+
+    def _with_rounded_threshold(self, primitive: Any, args: Arguments) -> Arguments:
+        """In float32, `x > 0.1` compares with the float32 nearest to 0.1."""
+        if self.precision.dtype == torch.float64:
+            return args
+        if primitive.overloadpacket.__name__ in _COMPARISONS and isinstance(args[1], float):
+            return args[0], to_float32(args[1])
+        return args
+
+    def _estimates(self, call: Call, rule: Rule, results: Sequence[Any]) -> list[Tensor]:
+        errors = list(_listed(rule.estimate(call)))
+        narrow = self.precision.narrow
+        for index, result in enumerate(results):
+            if errors[index] is not EXACT and result.numel() > 0:
+                if rule.rounds and narrow and narrow.stored and result.is_floating_point():
+                    errors[index] = errors[index] + self.precision.narrowing(result)
+                errors[index] = self._settled(errors[index], result)
+        return errors
+
+    def _settled(self, error: Tensor, value: Tensor) -> Tensor:
+        """Infinities and NaNs are exact; nothing is known of other values that may overflow."""
+        unknown, largest = self.precision.unknown, self.precision.largest
+        if not value.is_floating_point():
+            return error.nan_to_num(unknown, unknown)
+        low, high = torch.aminmax(value)
+        if -largest <= low.item() and high.item() <= largest and error.max().item() <= unknown:
+            return error
+        error = error.nan_to_num(unknown, unknown).clamp_(max=unknown)
+        error = torch.where(value.abs() > largest, unknown, error)
+        return torch.where(value.isfinite(), error, 0.0)
+
+    def _widen(self, x: Tensor, extra: Tensor) -> Tensor:
+        result = x.clone()
+        with torch._C._DisableTorchDispatch():
+            self.allow(result, extra)
+        return result
+)embedded"},
+{"_rounding/bound/moves.py", R"embedded("""Rules for primitives that only make, copy or rearrange elements."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .call import Call, RuleFunction, as_tensor, rule, total
+from .ledger import EXACT
+
+# Each primitive, and the arguments that its result is made of.
+_MOVES = {
+    "clone flip roll repeat tril triu gather index_select index take masked_select im2col "
+    "pixel_shuffle pixel_unshuffle diag_embed upsample_nearest1d upsample_nearest2d "
+    "reflection_pad1d reflection_pad2d reflection_pad3d "
+    "replication_pad1d replication_pad2d replication_pad3d": "self",
+    "cat stack": "tensors",
+    "embedding": "weight",
+    "constant_pad_nd": "self value",
+    "scatter slice_scatter select_scatter": "self src value",
+    "index_copy": "self source",
+    "select_backward slice_backward diagonal_backward": "grad_output",
+}
+
+
+def index_arguments(call: Call) -> list[Any]:
+    """The integer and boolean tensors that steer a call."""
+    indices = call.get("indices")
+    listed = indices if isinstance(indices, list | tuple) else [indices]
+    return [
+        each for each in (call.get("index"), call.get("mask"), *listed) if torch.is_tensor(each)
+    ]
+
+
+def moved(call: Call, names: list[str]) -> Tensor:
+    """The estimates of the arguments `names`, sent through the primitive in their place."""
+    call.require_exact(*index_arguments(call))
+    inexact = False
+
+    def shadow(value: Any) -> Any:
+        nonlocal inexact
+        if isinstance(value, list | tuple):
+            return [shadow(each) for each in value]
+        error = call.error(value)
+        inexact |= error is not EXACT
+        return error.expand(value.shape) if isinstance(value, Tensor) else error.item()
+
+    shadows = {name: shadow(call.get(name)) for name in names if call.get(name) is not None}
+    return as_tensor(call.rerun(shadows)) if inexact else EXACT
+
+
+def _move_rule(names: list[str]) -> RuleFunction:
+    return lambda call: moved(call, names)
+
+
+for _primitives, _arguments in _MOVES.items():
+    rule(_primitives, rounds=False)(_move_rule(_arguments.split()))
+
+
+@rule("neg abs", rounds=False)
+def _same_magnitude(call: Call) -> Tensor:
+    return call.error(call.args[0])
+
+
+@rule("copy fill", rounds=False)
+def _overwrite(call: Call) -> Tensor:
+    return call.error(call.args[1])
+
+
+@rule(
+    "zero zeros zeros_like new_zeros ones ones_like new_ones eye isnan isinf isneginf isposinf "
+    "empty empty_like empty_strided empty_permuted new_empty new_empty_strided",
+    rounds=False,
+)
+def _exact(_: Call) -> Tensor:
+    return EXACT
+
+
+@rule("full full_like new_full scalar_tensor lift_fresh lift_fresh_copy", rounds=False)
+def constant(call: Call) -> Tensor:
+    """Constants are exact where the type can hold them."""
+    values = call.result
+    if not values.is_floating_point():
+        return EXACT
+    rounded = values.to(call.precision.dtype) != values
+    return torch.where(rounded, values.abs(), 0.0) if rounded.any() else EXACT
+
+
+@rule("arange linspace")
+def _progression(call: Call) -> Tensor:
+    # start + i * step rounds in proportion to the ends, even where it passes through zero.
+    values = call.result
+    if not values.is_floating_point() or bool((values == values.round()).all()):
+        return constant(call)
+    return as_tensor(2 * values.abs().max())
+
+
+@rule("_to_copy", rounds=False)
+def _convert(call: Call) -> Tensor:
+    source, result = call.args[0], call.result
+    error = call.error(source)
+    if not source.is_floating_point():
+        return total(error, constant(call))
+    if not result.is_floating_point():
+        return call.spread(call.with_first, source, error, as_tensor(result))
+    if error is EXACT or result.dtype == torch.float64:
+        return error
+    return error + as_tensor(result).abs() * (torch.finfo(result.dtype).eps / call.precision.unit)
+)embedded"},
+{"_rounding/bound/reductions.py", R"embedded("""Rules for sums: reductions, pooling, scatters, matrix products and convolutions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .call import Call, RuleFunction, UnmodelledError, as_tensor, rule, total
+from .ledger import EXACT
+from .moves import moved
+
+Terms = Callable[[Call, list[str]], Tensor | float]
+Product = Callable[[Tensor, Tensor], Tensor]
+
+
+def _linear_rule(arguments: str, count_terms: Terms) -> RuleFunction:
+    """For a primitive that adds up elements of `arguments` with weights that are not negative."""
+    names = arguments.split()
+
+    def estimate(call: Call) -> Tensor:
+        if call.get("alpha", 1) < 0:
+            raise UnmodelledError
+        carried = moved(call, names)
+        if not call.result.is_floating_point():
+            return carried
+        absolute = call.once(
+            "absolute",
+            lambda: call.rerun({name: as_tensor(call.get(name)).abs() for name in names}),
+        )
+        terms = call.once("terms", lambda: count_terms(call, names))
+        return total(carried, call.summation(terms, absolute, call.result))
+
+    return estimate
+
+
+def _reduced(call: Call, _: list[str]) -> float:
+    return float(call.args[0].numel() / max(call.result.numel(), 1))
+
+
+def _counted(call: Call, names: list[str]) -> Tensor:
+    ones = {name: torch.ones(call.get(name).shape, dtype=torch.float64) for name in names}
+    if call.get("scale_grad_by_freq"):
+        return as_tensor(call.rerun({**ones, "scale_grad_by_freq": False}))
+    return as_tensor(call.rerun(ones))
+
+
+def _window(call: Call, _: list[str]) -> float:
+    kernel = call.get("kernel_size")
+    return float(math.prod(kernel) if len(kernel) > 1 else kernel[0] ** 2)
+
+
+def _adaptive_window(call: Call, _: list[str]) -> float:
+    sizes = zip(call.args[0].shape[-2:], call.result.shape[-2:], strict=True)
+    return float(math.prod(source // max(target, 1) + 2 for source, target in sizes))
+
+
+rule("sum mean")(_linear_rule("self", _reduced))
+rule("cumsum col2im")(_linear_rule("self", _counted))
+rule("scatter_add")(_linear_rule("self src", _counted))
+rule("index_add")(_linear_rule("self source", _counted))
+rule("index_put")(_linear_rule("self values", _counted))
+rule("unfold_backward")(_linear_rule("grad_in", _counted))
+rule("avg_pool2d")(_linear_rule("self", _window))
+rule("avg_pool2d_backward")(_linear_rule("grad_output", _window))
+rule("_adaptive_avg_pool2d")(_linear_rule("self", _adaptive_window))
+rule("_adaptive_avg_pool2d_backward")(_linear_rule("grad_output", _adaptive_window))
+rule(
+    "embedding_dense_backward max_pool2d_with_indices_backward "
+    "upsample_nearest1d_backward upsample_nearest2d_backward "
+    "reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward "
+    "replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward"
+)(_linear_rule("grad_output", _counted))
+
+
+def _operand_error(call: Call, operand: Tensor) -> Tensor:
+    narrowed = call.precision.narrowing(operand) if call.precision.narrow else EXACT
+    return total(call.error(operand), narrowed)
+
+
+def _bilinear(
+    call: Call,
+    product: Product,
+    operands: tuple[Tensor, Tensor],
+    terms: float,
+    result: Tensor,
+    bias: Tensor | None = None,
+) -> Tensor:
+    """For `result = product(a, b) + bias`, where each element is a sum of `terms` products."""
+    a, b = as_tensor(operands[0]), as_tensor(operands[1])
+    error_a, error_b = (_operand_error(call, each) for each in operands)
+    carried = total(
+        EXACT if error_a is EXACT else product(error_a, b.abs()),
+        EXACT if error_b is EXACT else product(a.abs(), error_b),
+    )
+    if not result.is_floating_point():
+        return carried
+
+    def absolute() -> Tensor:
+        products = product(a.abs(), b.abs())
+        return products if bias is None else products + bias.abs()
+
+    magnitudes = call.once(str(id(result)), absolute)
+    own = call.summation(terms + (bias is not None), magnitudes, result)
+    return total(carried, call.error(bias), own)
+
+
+@rule("mm bmm mv dot")
+def _matrix_product(call: Call) -> Tensor:
+    a, b = call.args
+    return _bilinear(call, torch.matmul, (a, b), a.shape[-1], call.result)
+
+
+@rule("addmm baddbmm addmv")
+def _biased_matrix_product(call: Call) -> Tensor:
+    bias, a, b = call.args
+    alpha, beta = abs(call.get("alpha")), abs(call.get("beta"))
+
+    def product(left: Tensor, right: Tensor) -> Tensor:
+        return left @ right if alpha == 1 else alpha * (left @ right)
+
+    if beta == 1:
+        return _bilinear(call, product, (a, b), a.shape[-1], call.result, bias)
+    own = _bilinear(call, product, (a, b), a.shape[-1], call.result, beta * bias if beta else None)
+    return total(own, call.error(bias) * float(beta))
+
+
+def _channel_terms(weight: Tensor, groups: int, *, by_rows: bool) -> int:
+    channels = weight.shape[0] // groups if by_rows else weight.shape[1]
+    return channels * math.prod(weight.shape[2:])
+
+
+@rule("convolution")
+def _convolution(call: Call) -> Tensor:
+    x, weight, bias = call.args[:3]
+    terms = _channel_terms(weight, call.get("groups"), by_rows=call.get("transposed"))
+    if bias is not None:
+        bias = bias.view(-1, *[1] * (weight.dim() - 2))
+
+    def product(a: Tensor, b: Tensor) -> Any:
+        return call.rerun({"input": a, "weight": b, "bias": None})
+
+    return _bilinear(call, product, (x, weight), terms, call.result, bias)
+
+
+@rule("convolution_backward")
+def _convolution_gradients(call: Call) -> tuple[Tensor, ...]:
+    gradient, x, weight = call.args[:3]
+    transposed = call.get("transposed")
+
+    def of_product(index: int, name: str, other: Tensor, terms: float) -> Tensor:
+        def product(a: Tensor, b: Tensor) -> Any:
+            mask = [each == index for each in range(3)]
+            return call.rerun({"grad_output": a, name: b, "output_mask": mask})[index]
+
+        return _bilinear(call, product, (gradient, other), terms, call.result[index])
+
+    def positions(tensor: Tensor) -> int:
+        return tensor.shape[0] * math.prod(tensor.shape[2:])
+
+    errors = [EXACT] * 3
+    wanted = call.get("output_mask")
+    if wanted[0]:
+        terms = _channel_terms(weight, call.get("groups"), by_rows=not transposed)
+        errors[0] = of_product(0, "weight", weight, terms)
+    if wanted[1]:
+        errors[1] = of_product(1, "input", x, positions(x if transposed else gradient))
+    if wanted[2]:
+        dims = [0, *range(2, gradient.dim())]
+        carried = call.error(gradient).expand(gradient.shape).sum(dims)
+        own = call.summation(positions(gradient), gradient.abs().sum(dims), call.result[2])
+        errors[2] = carried + own
+    return tuple(errors)
+)embedded"},
+{"_rounding/case.py", R"embedded("""One call of an op, and how PyTorch runs it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from .precision import Precision
+
+Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Case:
+    """A function of tensors, what it was given, and the precision that it claims."""
+
+    function: Function
+    inputs: tuple[Tensor, ...]
+    differentiable: tuple[bool, ...]
+    upstream: Tensor | None
+    precision: Precision
+    updated: tuple[int, ...] = ()  # inputs that the function changes, as batch norm does
+    deep: bool = False  # several layers in a row, through which a derived bound grows useless
+
+
+class Target(NamedTuple):
+    """One of a case's results. `position` is that of an input."""
+
+    kind: Literal["value", "gradient", "state"]
+    position: int = 0
+
+
+VALUE = Target("value")
+
+
+@contextmanager
+def reference_settings(dtype: torch.dtype = torch.float64) -> Iterator[None]:
+    """New tensors get `dtype`, gradients are on, and attention is made of plain ops."""
+    before = torch.get_default_dtype()
+    if before == dtype and torch.is_grad_enabled() and not torch.backends.cuda.flash_sdp_enabled():
+        yield  # they are in force already, and switching costs more than a small op
+        return
+    torch.set_default_dtype(dtype)
+    try:
+        with sdpa_kernel(SDPBackend.MATH), torch.enable_grad():
+            yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+def fresh_inputs(case: Case, dtype: torch.dtype) -> list[Tensor]:
+    return [
+        each.detach()
+        .to(dtype if each.is_floating_point() else each.dtype, copy=True)
+        .contiguous()
+        .requires_grad_(wanted and each.is_floating_point())
+        for each, wanted in zip(case.inputs, case.differentiable, strict=True)
+    ]
+
+
+def forward(case: Case, inputs: Sequence[Tensor]) -> dict[Target, Tensor]:
+    value = case.function(*inputs)
+    if not isinstance(value, Tensor):
+        raise TypeError(f"the result is a {type(value).__name__}, not a tensor")
+    return {VALUE: value} | {Target("state", index): inputs[index] for index in case.updated}
+
+
+def backward(
+    value: Tensor, inputs: Sequence[Tensor], upstream: Tensor | None
+) -> dict[Target, Tensor]:
+    if upstream is None or not value.requires_grad or upstream.shape != value.shape:
+        return {}
+    wanted = [index for index, each in enumerate(inputs) if each.requires_grad]
+    found = torch.autograd.grad(value, [inputs[i] for i in wanted], upstream, allow_unused=True)
+    return {
+        Target("gradient", index): gradient
+        for index, gradient in zip(wanted, found, strict=True)
+        if gradient is not None
+    }
+
+
+def run(case: Case, dtype: torch.dtype = torch.float64) -> dict[Target, Tensor]:
+    """Plain PyTorch's results for a case in `dtype`, with no bound."""
+    with reference_settings(dtype):
+        inputs = fresh_inputs(case, dtype)
+        results = forward(case, inputs)
+        upstream = None if case.upstream is None else case.upstream.to(results[VALUE].dtype)
+        return results | backward(results[VALUE], inputs, upstream)
+)embedded"},
+{"_rounding/evaluate.py", R"embedded("""Works out everything that one call of an op should produce, with its bounds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from .case import VALUE, Case, Target, backward, forward, fresh_inputs, reference_settings, run
+from .expected import Expected, within
+from .fallback import sampled
+from .precision import Precision
+
+if TYPE_CHECKING:
+    from .bound import BoundMode
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Everything that a case should produce."""
+
+    value: Expected
+    gradients: dict[int, Expected]  # by input; absent where PyTorch has none
+    states: dict[int, Expected]
+    has_gradient: bool  # whether PyTorch can differentiate the result at all
+    kinked: bool  # whether the gradient jumps as the inputs move
+    narrowed: bool  # whether the function names a type
+
+    def __getitem__(self, target: Target) -> Expected | None:
+        if target.kind == "value":
+            return self.value
+        return (self.gradients if target.kind == "gradient" else self.states).get(target.position)
+
+
+def _new_mode(precision: Precision) -> BoundMode | None:
+    try:
+        from .bound import BoundMode
+    except (ImportError, AttributeError):  # the hooks are semi-private, and may move
+        return None
+    return BoundMode(precision)
+
+
+def evaluate(case: Case) -> Evaluation:
+    """Runs the function and its gradient in float64, and bounds a correct kernel's error."""
+    mode = None if case.deep else _new_mode(case.precision)
+    if mode is None:
+        results = run(case)
+        lacking = "this PyTorch lacks the hooks that the bound needs"
+        expected = sampled(case, results, None if case.deep else lacking)
+        return _evaluation(expected, results[VALUE], kinked=True, narrowed=True)
+
+    with reference_settings():
+        inputs = fresh_inputs(case, torch.float64)
+        upstream = None if case.upstream is None else case.upstream.to(torch.float64, copy=True)
+        if case.precision.narrow:
+            for each in (*inputs, upstream):
+                if each is not None and each.is_floating_point():
+                    mode.allow(each, case.precision.narrowing(each.detach()))
+        with mode:
+            results = forward(case, inputs)
+        modelled = [] if mode.unmodelled else list(results)
+        selections, decisions = mode.selections, mode.decisions
+        with mode:
+            results |= backward(results[VALUE], inputs, upstream)
+    modelled = modelled if mode.unmodelled else list(results)
+    expected = {target: _bounded(case, mode, results[target]) for target in modelled}
+    if mode.unmodelled:
+        reason = "the bound cannot follow " + ", ".join(dict.fromkeys(mode.unmodelled))
+        expected = sampled(case, results, reason) | expected
+    kinked = selections > 0 or mode.decisions > decisions
+    return _evaluation(expected, results[VALUE], kinked=kinked, narrowed=mode.narrowed)
+
+
+def _evaluation(
+    expected: dict[Target, Expected], value: Tensor, *, kinked: bool, narrowed: bool
+) -> Evaluation:
+    def of_kind(kind: str) -> dict[int, Expected]:
+        return {target.position: each for target, each in expected.items() if target.kind == kind}
+
+    gradients, states = of_kind("gradient"), of_kind("state")
+    return Evaluation(expected[VALUE], gradients, states, value.requires_grad, kinked, narrowed)
+
+
+def _bounded(case: Case, mode: BoundMode, result: Tensor) -> Expected:
+    precision, reference = case.precision, result.detach()
+    tight, worst = estimate = mode.ledger.read(reference)
+    tight = tight * precision.margin + precision.tiny
+    if estimate.worst is estimate.tight:
+        worst = tight
+    else:
+        worst = torch.maximum(tight, worst * precision.unit + precision.tiny)
+    # A result in a narrower type than some of its sources is rounded once more.
+    sources = {each.dtype for each in (*case.inputs, case.upstream) if each is not None}
+    mixed = precision.dtype == torch.float32 and torch.float64 in sources
+    if mixed and reference.is_floating_point():
+        rounding = reference.abs().nan_to_num_(0.0, 0.0) * precision.unit
+        tight, worst = tight + rounding, worst + rounding
+    return within(reference, tight, worst, precision)
+)embedded"},
+{"_rounding/expected.py", R"embedded("""What a tensor should hold, and how far off each element may be."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .precision import Precision, precision_of
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What a tensor should hold. Errors up to `tight` pass; errors above `worst` fail."""
+
+    reference: Tensor
+    tight: Tensor  # in the reference's shape
+    worst: Tensor
+    precision: Precision
+    fallback: str | None = None  # why the bound was sampled rather than derived
+
+
+def within(reference: Tensor, tight: Tensor, worst: Tensor, precision: Precision) -> Expected:
+    """An expectation whose bounds may be given in any shape that broadcasts."""
+    return Expected(reference, tight.expand_as(reference), worst.expand_as(reference), precision)
+
+
+def exactly(reference: Tensor) -> Expected:
+    """Equality, but for numbers too small to be normal."""
+    precision = precision_of(reference.dtype)
+    tiny = torch.tensor(precision.tiny, dtype=torch.float64)
+    return within(widened(reference), tiny, tiny, precision)
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """Floating-point tensors in float64, and others as they are."""
+    return tensor.double() if tensor.is_floating_point() else tensor
+
+
+def peak(tensor: Tensor) -> float:
+    """The largest finite magnitude, or 0."""
+    if tensor.numel() == 0:
+        return 0.0
+    low, high = (float(each) for each in tensor.aminmax())
+    if math.isfinite(low) and math.isfinite(high):
+        return max(-low, high)
+    return float(tensor.abs().nan_to_num_(0.0, 0.0).max())
+
+
+def unchecked_elements(expected: Expected) -> Tensor:
+    """Where a correct kernel may overflow, so that any value is accepted."""
+    size, precision = expected.reference.double().abs(), expected.precision
+    ceiling = min(torch.finfo(precision.dtype).max, precision.unknown * precision.unit**2)
+    return (expected.tight > ceiling) | (size.isfinite() & (size > precision.largest))
+)embedded"},
+{"_rounding/fallback.py", R"embedded("""A bound that is sampled, for expressions that the derived one cannot follow."""
 
 from __future__ import annotations
 
@@ -4186,202 +4231,162 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ._case import VALUE, Case, Evaluation, Evidence, Target, evaluate, reference_settings
-from ._compare import Expected, compare, exactly, mismatch, peak, type_name
-from ._errors import CannotCheckError, describe
-from ._findings import Findings
-from ._precision import precision_of
-from ._program import Expression, Program
-from ._record import Node, Run
-from ._results import Comparison, Phase
+from .case import Case, Target, run
+from .expected import Expected, peak, within
 
-SIGNS = "signs"  # the kind of probe whose inputs and gradient are all 1 or -1
+FALLBACK_FACTOR = 64
+FALLBACK_RUNS = 5
 
 
-def case_of(program: Program, node: Node, expression: Expression, run: Run) -> Case:
-    """The op's line with the tensors of one run."""
-    record = program.record
-    inputs = tuple(record.tensor(run.inputs.get(name, name)) for name in expression.names)
-    types = {each.dtype for each in inputs} | {record.tensor(run.value).dtype}
-    double = torch.float64 in types and torch.float32 not in types
-    return Case(
-        expression,
-        inputs,
-        tuple(record.nodes[name].requires_grad for name in expression.names),
-        None if run.grad is None else record.tensor(run.grad),
-        precision_of(torch.float64 if double else torch.float32, node.precision),
-        tuple(index for index, name in enumerate(expression.names) if name in run.after),
-    )
+def sampled(
+    case: Case, results: dict[Target, Tensor], reason: str | None
+) -> dict[Target, Expected]:
+    """Bounds from PyTorch's own error in the op's type, on inputs nudged by one place."""
+    precision = case.precision
+    generator = torch.Generator().manual_seed(0)
 
+    def nudged(tensor: Tensor) -> Tensor:
+        if not tensor.is_floating_point():
+            return tensor
+        tensor = tensor.to(precision.dtype)
+        signs = torch.randint(0, 2, tensor.shape, generator=generator, dtype=tensor.dtype) * 2 - 1
+        moved = tensor * (1 + signs * 2 * (precision.narrow or precision).unit)
+        return torch.where(moved.isfinite(), moved, tensor)
 
-class OpCheck:
-    """The checks of one node. Afterwards it tells the end-to-end pass what it learnt."""
+    largest = dict.fromkeys(results, 0.0)
+    for index in range(FALLBACK_RUNS):
+        inputs = tuple(nudged(each) for each in case.inputs) if index else case.inputs
+        for target, sample in run(replace(case, inputs=inputs), precision.dtype).items():
+            error = sample.detach().double() - results[target].detach().double()
+            largest[target] = max(largest[target], peak(error))
 
-    def __init__(self, program: Program, findings: Findings, node: Node) -> None:
-        self.node = node
-        self.expression = program.expression(node.identifier)
-        self.kinked = False
-        self.narrowed = False
-        self.value_bound = 0.0
-        self.share_bounds: dict[str, float] = {}
-        self._program = program
-        self._record = program.record
-        self._findings = findings
+    def expected(target: Target) -> Expected:
+        reference = results[target].detach()
+        finite = reference.double().nan_to_num(0.0, 0.0, 0.0)
+        rms = finite.norm() / max(finite.numel(), 1) ** 0.5 * reference.is_floating_point()
+        bound = FALLBACK_FACTOR * (largest[target] + precision.unit * rms) + precision.tiny
+        return replace(within(reference, bound, bound, precision), fallback=reason)
 
-    def check_recorded(self) -> None:
-        """Judges what training really computed."""
-        node = self.node
-        case = case_of(self._program, node, self.expression, node.recorded)
-        try:
-            evaluation = evaluate(case)
-        except (Exception, SystemExit) as error:
-            raise CannotCheckError(
-                f"the PyTorch expression of op {node.op!r}, for node {node.name!r}, does not run: "
-                f"{self.expression.source} ({describe(error)})"
-            ) from error
-        self.kinked, self.narrowed = evaluation.kinked, evaluation.narrowed
-        self._judge(case, node.recorded, evaluation)
-        if problem := self._type_problem(case, evaluation):
-            self._findings.add(node, "forward", "its value", mismatch(problem))
-        if evaluation.has_gradient and not node.requires_grad:
-            cut = mismatch("cuts the graph, but PyTorch can differentiate it")
-            self._findings.add(node, "backward", "the op", cut)
-
-    def check_probes(self) -> None:
-        """Judges the same op on random inputs."""
-        for probe in self.node.probes:
-            case = case_of(self._program, self.node, self.expression, probe)
-            try:
-                evaluation = evaluate(case)
-            except Exception:  # random inputs may be outside the reference's domain
-                continue
-            if _outside_domain(case, evaluation):
-                continue
-            if probe.probe == SIGNS:
-                evaluation = _to_the_term(case, evaluation)
-            self._judge(case, probe, evaluation)
-            self._findings.probed_ops.add(self.node.op)
-            self._findings.verdict.counts.probes += 1
-
-    def _judge(self, case: Case, run: Run, evaluation: Evaluation) -> None:
-        asserted, identifier = self._program.asserted, self.node.identifier
-
-        def judge(phase: Phase, subject: str, key: str, target: Target, wanted: Expected) -> float:
-            got = self._record.tensor(key)
-            comparison = compare(got, wanted)
-            evidence = None
-            if comparison.status == "fail" and comparison.problem is None:
-                evidence = Evidence(case, target, got, wanted, run.probe)
-            self._findings.add(
-                self.node, phase, subject, comparison, key=key, probe=run.probe, evidence=evidence
-            )
-            return torch.inf if comparison.unchecked else comparison.widest_bound
-
-        if ("value", identifier) in asserted:
-            bound = judge("forward", "its value", run.value, VALUE, evaluation.value)
-            self.value_bound = self.value_bound if run.probe else bound
-        for index, name in enumerate(self.expression.names):
-            label = repr(self._record.nodes[name].name)
-            if index in evaluation.states and ("after", identifier, name) in asserted:
-                target, state = Target("state", index), evaluation.states[index]
-                judge("state", f"the new value of {label}", run.after[name], target, state)
-            if run.grad is None or ("grad", name) not in asserted:
-                continue
-            subject, expected = f"its gradient for {label}", evaluation.gradients.get(index)
-            if problem := self._share_problem(case, run, evaluation, index):
-                self._findings.add(self.node, "backward", subject, problem, probe=run.probe)
-            elif name in run.shares and case.upstream is not None:
-                if case.upstream.shape != evaluation.value.reference.shape:
-                    continue  # the value's shape is what is wrong
-                expected = expected or exactly(torch.zeros_like(case.inputs[index]))
-                target = Target("gradient", index)
-                bound = judge("backward", subject, run.shares[name], target, expected)
-                if run.probe is None:
-                    self.share_bounds[name] = bound
-
-    def _share_problem(
-        self, case: Case, run: Run, evaluation: Evaluation, index: int
-    ) -> Comparison | None:
-        key = run.shares.get(self.expression.names[index])
-        if key is None:
-            return mismatch("is missing") if index in evaluation.gradients else None
-        got, wanted = self._record.layout(key)[1], type_name(case.inputs[index].dtype)
-        return None if got == wanted else mismatch(f"has type {got}, but the input is {wanted}")
-
-    def _type_problem(self, case: Case, evaluation: Evaluation) -> str | None:
-        """The reference is all float64, so a change of type needs a run in the recorded types."""
-        got = self._record.tensor(self.node.identifier).dtype
-        given = {each.dtype for each in case.inputs if each.is_floating_point()}
-        names_a_type = evaluation.narrowed or {"double", "float64"} & {
-            *self.expression.code.co_names
-        }
-        if not got.is_floating_point or (given <= {got} and not names_a_type):
-            return None
-        try:
-            with reference_settings(torch.float32):
-                wanted = self.expression(*(each.clone() for each in case.inputs)).dtype
-        except RuntimeError:  # a preamble's float64 constants may not mix with float32
-            return None
-        if wanted == got:
-            return None
-        return f"has type {type_name(got)}, but PyTorch gives {type_name(wanted)}"
-
-
-def _outside_domain(case: Case, evaluation: Evaluation) -> bool:
-    results = (evaluation.value, *evaluation.gradients.values(), *evaluation.states.values())
-    if all(each.isfinite().all() for each in case.inputs):
-        return not all(each.reference.isfinite().all() for each in results)
-    return any(each.reference.isnan().any() for each in results)
-
-
-def _to_the_term(case: Case, evaluation: Evaluation) -> Evaluation:
-    """Sums of 1 and -1 are exact in any order, so one lost term shows however long they are."""
-    value = evaluation.value
-    count = case.inputs[0].numel() / max(value.reference.numel(), 1)
-    return replace(
-        evaluation,
-        value=_tightened(value, 1.0) or _tightened(value, 1 / max(count, 1)) or value,
-        gradients={
-            index: _tightened(each, 1.0) or each for index, each in evaluation.gradients.items()
-        },
-    )
-
-
-def _tightened(expected: Expected, term: float) -> Expected | None:
-    """A bound of a quarter of `term`, if the reference is a modest whole number of them."""
-    if expected.fallback:
-        return None  # it may hang on a tie that PyTorch leaves open, as in topk and sort
-    terms: Tensor = expected.reference / term
-    precision = expected.precision
-    most = 1 / (64 * (precision.narrow or precision).unit)
-    if term < 1:  # scaled terms do round, and only signs that cancel keep that small
-        most = min(most, 8 * term**-0.5)
-    if peak(terms) > most or peak(terms - terms.round()) > 1e-6:
-        return None
-    tight, worst = expected.tight.clamp(max=term / 4), expected.worst.clamp(max=term / 4)
-    return replace(expected, tight=tight, worst=worst)
+    return {target: expected(target) for target in results}
 )embedded"},
-{"_optimizer.py", R"embedded("""Checks an optimizer's step: values from torch.optim, bounds from the documented formula."""
+{"_rounding/precision.py", R"embedded("""The constants of the arithmetic that an op claims to work in."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ._case import VALUE, Case, Evidence, Target, evaluate, reference_settings
-from ._compare import compare, mismatch
-from ._errors import CannotCheckError, describe
-from ._findings import Findings
-from ._precision import precision_of
-from ._program import OptimizerLine, Program
-from ._record import Node, Step
 
-# The update is element-wise, so a large parameter is checked a few rows at a time.
-CHUNK_ELEMENTS = 2**18
+@dataclass(frozen=True)
+class Narrow:
+    """A format narrower than float32. Kernels that use one still accumulate in float32."""
+
+    unit: float
+    spacing: float  # between subnormal numbers, where that matters
+    stored: bool  # whether results are kept in it, or only the operands of products
+
+
+NARROW_FORMATS = {
+    "tf32": Narrow(2.0**-11, 0.0, stored=False),
+    "half": Narrow(2.0**-11, 2.0**-24, stored=True),
+    "bfloat16": Narrow(2.0**-8, 0.0, stored=True),
+}
+
+
+# The functions that a kernel may approximate: those with a relative error, then an absolute one.
+APPROXIMABLE = (
+    *("exp", "rsqrt", "sqrt", "reciprocal"),
+    *("tanh", "sigmoid", "erf", "log", "sin", "cos"),
+)
+
+
+class Quantisation(NamedTuple):
+    """Values rounded to signed integers, with a scale for each block along the last dimension."""
+
+    position: int | None  # of an input; None stands for the operands of every product
+    bits: int
+    block: int  # 0 for the whole row
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """What a kernel does on purpose. The formats are keys of NARROW_FORMATS."""
+
+    format: str | None = None
+    accumulator: str | None = None
+    quantised: tuple[Quantisation, ...] = ()
+    approximate: tuple[tuple[str, float], ...] = ()  # functions, and their largest errors
+
+    def __post_init__(self) -> None:
+        for name in (self.format, self.accumulator):
+            if name not in (None, *NARROW_FORMATS):
+                raise ValueError(f"{name!r} is not a precision")
+        for name, _ in self.approximate:
+            if name not in APPROXIMABLE:
+                raise ValueError(f"{name!r} is not a function that may be approximated")
+
+    @property
+    def unit(self) -> float:
+        """The largest relative error of one declared step."""
+        units = [NARROW_FORMATS[name].unit for name in (self.format, self.accumulator) if name]
+        units += [2.0**-each.bits for each in self.quantised]
+        return max([*units, *(error for _, error in self.approximate)], default=0.0)
+
+
+@dataclass(frozen=True)
+class Precision:
+    """Error estimates are counted in `unit`s; `factor` of them are allowed."""
+
+    dtype: torch.dtype
+    unit: float
+    tiny: float
+    factor: float
+    largest: float  # above this, a rounding may overflow
+    unknown: float  # the estimate of an element about which nothing can be said
+    declared: Declaration | None = None
+
+    @property
+    def narrow(self) -> Narrow | None:
+        """The declared format of operands and results."""
+        return NARROW_FORMATS.get(self.declared.format or "") if self.declared else None
+
+    @property
+    def margin(self) -> float:
+        """The absolute error allowed for an estimate of 1."""
+        return self.factor * self.unit
+
+    @property
+    def underflow(self) -> float:
+        """The estimate for flushing a result to zero."""
+        return self.tiny / self.unit
+
+    def narrowing(self, values: Tensor) -> Tensor:
+        """The estimate for rounding or truncating `values` to the declared narrow format."""
+        assert self.narrow is not None
+        return (values.abs() * (2 * self.narrow.unit) + self.narrow.spacing) / self.margin
+
+
+@cache
+def precision_of(dtype: torch.dtype, declared: Declaration | str | None = None) -> Precision:
+    """The precision of an op on `dtype`. A string declares a format, and nothing else."""
+    declared = Declaration(declared) if isinstance(declared, str) else declared
+    if dtype == torch.float64 and declared is None:
+        return Precision(torch.float64, 2.0**-53, 2.0**-1022, 8, 2.0**1023, 2.0**1023)
+    return Precision(torch.float32, 2.0**-24, 2.0**-126, 4, 2.0**127, 1e150, declared)
+)embedded"},
+{"_rounding/update.py", R"embedded("""An optimizer's step as its documented formula, from which the step's bound follows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -4432,6 +4437,551 @@ def state_names(kind: str, options: dict[str, Any]) -> tuple[str, ...]:
     if kind not in ("Adam", "AdamW"):
         raise ValueError("only SGD, Adam and AdamW can be checked")
     return ("exp_avg", "exp_avg_sq", *(["max_exp_avg_sq"] if options["amsgrad"] else []))
+)embedded"},
+{"_sources/__init__.py", R"embedded("""Turns records, traces and models into ops with values, and hands those to the judge."""
+)embedded"},
+{"_sources/script/__init__.py", R"embedded("""The source behind `check`: a script that generate_test wrote, and its record."""
+)embedded"},
+{"_sources/script/check.py", R"embedded("""Checks one script: leaves, each op alone, sums of gradients, the step, and then end to end."""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._causes import explain
+from ..._errors import CannotCheckError, describe
+from ..._judge.compare import agree, compare, mismatch
+from ..._judge.finding import Evidence, finding_for
+from ..._judge.findings import Findings
+from ..._results import NodeSummary
+from ..._rounding.case import VALUE, Case, reference_settings, run
+from ..._rounding.expected import exactly, within
+from ..._rounding.precision import precision_of
+from .drift import Replay
+from .ops import OpCheck, case_of
+from .optimizer import check_step
+from .program import Program, load, names_in
+from .record import Node, Record, checksum
+from .stored_gradients import check_stored
+
+
+def check(findings: Findings, *, allow_non_finite: bool) -> None:
+    """Checks the verdict's script, or raises CannotCheckError."""
+    program = load(findings.verdict.script)
+    record = program.record
+    findings.start(
+        NodeSummary(node.name, name, node.op, *record.layout(name), tuple(node.recorded.inputs))
+        for name, node in record.nodes.items()
+    )
+    if not allow_non_finite:
+        _require_finite_root(program)
+    with reference_settings():
+        _Checker(program, findings).check_everything()
+    findings.finish()
+    explain(findings)
+
+
+def _require_finite_root(program: Program) -> None:
+    record = program.record
+    node = record.root
+    if record.value(node.identifier).isfinite().all():
+        return
+    # Following the loss back passes by infinities that did no harm, such as an attention mask's.
+    while True:
+        inputs = {name: record.value(name) for name in node.recorded.inputs}
+        suspects = [name for name, value in inputs.items() if value.isnan().any()]
+        suspects += [name for name, value in inputs.items() if value.isinf().any()]
+        if not suspects:
+            break
+        node = record.nodes[suspects[0]]
+    origin = f"op {node.op!r} made the first non-finite value, in node {node.name!r}"
+    if node.is_leaf:
+        origin = f"the leaf {node.name!r} holds the first non-finite value"
+    elif _reference_is_finite(program, node):
+        origin += ", where PyTorch in float64 makes none"
+    raise CannotCheckError(
+        f"{record.root.name!r} is not finite: {origin}; pass --allow-non-finite to check it anyway"
+    )
+
+
+def _reference_is_finite(program: Program, node: Node) -> bool:
+    try:
+        case = case_of(program, node, program.expression(node.identifier), node.recorded)
+        return bool(run(case)[VALUE].isfinite().all())
+    except Exception:  # this only adds a hint to another error
+        return False
+
+
+def _source_of_non_finite_gradient(record: Record, leaf: Node) -> Node:
+    """Follows NaNs and infinities towards the loss, to the op that was given none."""
+    source = leaf
+    for node in record.nodes.values():  # each consumer comes after its inputs
+        share = node.recorded.shares.get(source.identifier)
+        if share is not None and not record.tensor(share).isfinite().all():
+            source = node
+    return source
+
+
+def _usual_asserts(node: Node) -> list[tuple[str, ...]]:
+    """Those that generate_test writes for a node, as in `Program.asserted`."""
+    name = node.identifier
+    asserts: list[tuple[str, ...]] = [] if node.is_leaf else [("value", name)]
+    asserts += [("after", name, state) for state in node.recorded.after]
+    asserts += [] if node.recorded.grad is None else [("grad", name)]
+    asserts += [] if node.stored_grad is None else [("stored_grad", name)]
+    for step in node.steps:
+        asserts += [("stepped", name), *(("stepped", name, state) for state in step.new_state)]
+    return asserts
+
+
+def _add_shares(*shares: Tensor) -> Tensor:
+    return sum(shares[1:], shares[0])
+
+
+class _Checker:
+    def __init__(self, program: Program, findings: Findings) -> None:
+        self._program = program
+        self._record = program.record
+        self._findings = findings
+        self._checks: dict[str, OpCheck] = {}
+        self._shares: defaultdict[str, list[str]] = defaultdict(list)  # keys, by receiver
+        self._share_bounds: defaultdict[str, float] = defaultdict(float)
+
+    def check_everything(self) -> None:
+        nodes = self._record.nodes.values()
+        for node in nodes:
+            if node.identifier not in self._program.definitions:
+                continue
+            if node.is_leaf:
+                self._check_leaf(node)
+            else:
+                self._check_op(node)
+        self._check_seed()
+        for node in nodes:
+            self._check_gradient(node)
+            for step in node.steps:
+                check_step(self._program, self._findings, node, step)
+        self._run_other_lines()
+        complete = self._warn_of_gaps()
+        if complete and not self._findings.verdict.failures:
+            Replay(self._program, self._findings, self._checks).measure()
+
+    def _check_leaf(self, node: Node) -> None:
+        name, value = node.identifier, self._record.value(node.identifier)
+        if checksum(value) != node.checksum:
+            changed = mismatch("is not what generate_test wrote: the record has been changed")
+            self._findings.add(node.site, "record", "its value", changed)
+        requires_grad = self._program.plain_leaves.get(name)
+        if requires_grad is None:
+            edited = self._evaluate(self._program.definitions[name])
+            requires_grad = edited.requires_grad
+            comparison = compare(value, exactly(edited.detach()))
+            self._findings.add(node.site, "forward", "its value", comparison, key=name)
+        if requires_grad != node.requires_grad:
+            problem = mismatch(f"is {node.requires_grad} in C++, but not in the script")
+            self._findings.add(node.site, "backward", "requires_grad", problem)
+
+    def _check_op(self, node: Node) -> None:
+        check = self._checks[node.identifier] = OpCheck(self._program, self._findings, node)
+        self._findings.summaries[node.identifier].source = check.expression.source
+        check.check_recorded()
+        check.check_probes()
+        for name, key in node.recorded.shares.items():
+            self._shares[name].append(key)
+            self._share_bounds[name] += check.share_bounds.get(name, 0.0)
+
+    def _check_seed(self) -> None:
+        root, call = self._record.root, self._program.backward
+        if root.recorded.grad is None or ("grad", root.identifier) not in self._program.asserted:
+            return
+        if call is None:
+            raise CannotCheckError("the script asserts gradients, but no line calls backward()")
+        seed = self._record.tensor(root.recorded.grad)
+        given = [*call.args, *(each.value for each in call.keywords if each.arg == "gradient")]
+        wanted = self._evaluate(given[0]) if given else torch.ones_like(seed)
+        if not agree(wanted, seed):
+            problem = mismatch("is not the one that the script gives to backward()")
+            self._findings.add(root.site, "backward", "its own gradient", problem)
+
+    def _check_gradient(self, node: Node) -> None:
+        name, key, asserted = node.identifier, node.recorded.grad, self._program.asserted
+        shares = self._shares[name]
+        if ("grad", name) in asserted and shares and shares != [key]:
+            self._check_sum(node, shares)
+        if ("stored_grad", name) in asserted and node.stored_grad not in (None, key):
+            check_stored(self._record, self._findings, node, self._share_bounds[name])
+
+    def _check_sum(self, node: Node, keys: list[str]) -> None:
+        subject = f"the sum of its {len(keys)} consumers' gradients"
+        got = self._record.grad(node.identifier)
+        shares = tuple(self._record.tensor(key) for key in keys)
+        if got is None or node.recorded.grad is None:
+            self._findings.add(node.site, "accumulate", subject, mismatch("is missing"))
+            return
+        if any(share.shape != shares[0].shape for share in shares):
+            return  # the consumer that gave the wrong shape has been blamed
+        precision = precision_of(got.dtype)
+        reference = torch.zeros(shares[0].shape, dtype=torch.float64)
+        absolute = torch.zeros_like(reference)
+        for share in shares:
+            reference += share
+            absolute += share.abs().nan_to_num_(0.0, 0.0)
+        bound = absolute * (precision.margin * (len(shares) - 1)) + precision.tiny
+        bound.masked_fill_(absolute > precision.largest, torch.inf)
+        expected = within(reference, bound, bound, precision)
+        case = Case(_add_shares, shares, (False,) * len(shares), None, precision)
+        finding = finding_for(Evidence(case, VALUE, got, expected))
+        self._findings.add(node.site, "accumulate", subject, finding, key=node.recorded.grad)
+        self._share_bounds[node.identifier] += finding.comparison.widest_bound
+
+    def _variables(self, tree: ast.AST) -> dict[str, Any]:
+        """The script's globals, and the recorded value and gradient of each node in `tree`."""
+        variables = dict(self._program.namespace)
+        for name in names_in(tree):
+            if name in self._program.definitions:
+                variables[name] = self._record.leaf(name)
+                variables[name].grad = self._record.grad(name)
+        return variables
+
+    def _evaluate(self, tree: ast.expr) -> Tensor:
+        try:
+            return torch.as_tensor(eval(self._program.compile(tree), self._variables(tree)))
+        except Exception as error:
+            raise CannotCheckError(
+                f"line {tree.lineno} does not run ({describe(error)})"
+            ) from error
+
+    def _run_other_lines(self) -> None:
+        for statement in self._program.others:
+            # `python -O` must not switch the asserts off.
+            code = compile(ast.Module([statement], []), str(self._program.path), "exec", optimize=0)
+            try:
+                exec(code, self._variables(statement))
+            except AssertionError:
+                names = [name for name in names_in(statement) if name in self._record.nodes]
+                node = self._record.nodes[names[0]] if names else self._record.root
+                problem = mismatch(f"does not hold: {ast.unparse(statement)}")
+                self._findings.add(node.site, "assert", f"line {statement.lineno}", problem)
+            except (Exception, SystemExit) as error:
+                message = f"line {statement.lineno} does not run ({describe(error)})"
+                raise CannotCheckError(message) from error
+
+    def _warn_of_gaps(self) -> bool:
+        """Says where the check proved little. Returns whether every node has a line and asserts."""
+        record, warn, asserted = self._record, self._findings.warn, self._program.asserted
+        complete = True
+        differentiable = record.value(record.root.identifier).is_floating_point()
+        if record.root.is_leaf:
+            warn("empty", record.root.name, "it has no graph; was it computed under a NoGradGuard?")
+        for name, node in record.nodes.items():
+            gradient = record.grad(name)
+            needed = _usual_asserts(node)
+            if name not in self._program.definitions or not asserted.issuperset(needed):
+                warn("unasserted", node.name, "the script no longer checks it")
+                complete = False
+            if gradient is None and node.is_leaf and node.requires_grad and differentiable:
+                warn("unreached", node.name, f"no gradient of {record.root.name!r} reaches it")
+            elif gradient is not None and gradient.numel() > 0 and not gradient.any():
+                what = (
+                    "it does not learn" if node.is_leaf else f"{node.op}'s backward proved little"
+                )
+                warn("zero-gradient", node.name, f"its gradient is all zeros, so {what}")
+            elif gradient is not None and node.is_leaf and not gradient.isfinite().all():
+                source = _source_of_non_finite_gradient(record, node)
+                origin = f"since the backward of {source.name!r} ({source.op})"
+                warn("non-finite", node.name, f"its gradient holds NaN or infinity, {origin}")
+            if gradient is not None and name in self._program.optimizers and not node.steps:
+                warn("no-step", node.name, "it has no grad() to step with; call backward() first")
+        return complete
+)embedded"},
+{"_sources/script/drift.py", R"embedded("""Replays the graph from its leaves in float64, to see error that builds up across ops."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ..._judge.findings import Findings
+from ..._rounding.case import VALUE, Case, Target, run
+from ..._rounding.evaluate import evaluate
+from ..._rounding.expected import peak
+from .ops import OpCheck, case_of
+from .program import Program
+from .record import Node
+
+DRIFT_LIMIT = 1e-3
+
+
+def _references(check: OpCheck, case: Case) -> dict[Target, Tensor]:
+    """In a plain run, what a line casts with `.float()` would not mix with float64 inputs."""
+    if not check.narrowed:
+        return run(case)
+    evaluation = evaluate(case)
+    gradients = evaluation.gradients.items()
+    return {VALUE: evaluation.value.reference} | {
+        Target("gradient", index): each.reference for index, each in gradients
+    }
+
+
+class Replay:
+    """One pass forward and one back. Integer results and kinks keep their recorded decisions."""
+
+    def __init__(self, program: Program, findings: Findings, checks: dict[str, OpCheck]) -> None:
+        self._program = program
+        self._record = program.record
+        self._findings = findings
+        self._checks = checks
+        self._values: dict[str, Tensor] = {}
+        declared = {check.node.declared for check in checks.values()}
+        self._limit = max([DRIFT_LIMIT, *(64 * each.unit for each in declared if each)])
+        self._largest = 0.0
+        self._first_past_limit: tuple[Node, str, float] | None = None
+
+    def measure(self) -> None:
+        """Sets the verdict's drift, and warns of the first tensor that passes the limit."""
+        self._forward()
+        self._backward()
+        self._findings.verdict.drift = self._largest
+        if self._first_past_limit is not None:
+            node, what, drift = self._first_past_limit
+            self._findings.warn(
+                "drift",
+                node.name,
+                f"end to end, its {what} is off by {drift:.1e} of its largest element, though "
+                "each op passes alone: look for an unstable formula at or before it",
+            )
+
+    def _case(self, check: OpCheck, *, drifted: bool) -> Case:
+        case = case_of(self._program, check.node, check.expression, check.node.recorded)
+        if not drifted:
+            return case
+        pairs = zip(check.expression.names, case.inputs, strict=True)
+        return replace(case, inputs=tuple(self._values.get(name, each) for name, each in pairs))
+
+    def _forward(self) -> None:
+        noise: set[str] = set()
+        for name, check in self._checks.items():
+            got = self._record.tensor(name)
+            if not got.is_floating_point():
+                continue
+            case = replace(self._case(check, drifted=True), upstream=None)
+            value = self._values[name] = _references(check, case)[VALUE].detach().double()
+            inherited = not noise.isdisjoint(check.expression.names)
+            if self._is_noise(check.node, "value", got, value, check.value_bound, inherited):
+                noise.add(name)
+
+    def _backward(self) -> None:
+        root = self._record.root
+        if root.recorded.grad is None:
+            return
+        gradients = {root.identifier: self._record.tensor(root.recorded.grad).double()}
+        bounds: defaultdict[str, float] = defaultdict(float)
+        from_noise: set[str] = set()
+        for name, node in reversed(self._record.nodes.items()):
+            gradient, check = gradients.pop(name, None), self._checks.get(name)
+            self._values.pop(name, None)
+            if gradient is None or node.recorded.grad is None:
+                continue
+            got = self._record.tensor(node.recorded.grad)
+            noise = self._is_noise(
+                node, "gradient", got, gradient, bounds[name], name in from_noise
+            )
+            if check is None:
+                continue
+            case = replace(self._case(check, drifted=not check.kinked), upstream=gradient)
+            results = _references(check, case)
+            for index, source in enumerate(check.expression.names):
+                if (share := results.get(Target("gradient", index))) is not None:
+                    gradients[source] = gradients[source] + share if source in gradients else share
+                    bounds[source] += check.share_bounds.get(source, 0.0)
+                    if noise:
+                        from_noise.add(source)
+
+    def _is_noise(
+        self, node: Node, what: str, got: Tensor, reference: Tensor, bound: float, inherited: bool
+    ) -> bool:
+        """Notes a tensor's drift, unless it is only what a cancellation left behind."""
+        error, scale = peak(reference - got), peak(reference)
+        smallest = torch.finfo(got.dtype).tiny
+        if error <= smallest:
+            return False
+        if error > self._limit * scale and (inherited or error <= bound):
+            return True
+        drift = error / max(scale, smallest)
+        self._largest = max(self._largest, drift)
+        if drift > self._limit and self._first_past_limit is None:
+            self._first_past_limit = (node, what, drift)
+        return False
+)embedded"},
+{"_sources/script/ops.py", R"embedded("""Checks one op alone: on its recorded inputs and gradient, and on its probes."""
+
+from __future__ import annotations
+
+import torch
+
+from ..._errors import CannotCheckError, describe
+from ..._judge.compare import mismatch, type_name
+from ..._judge.finding import Judge
+from ..._judge.findings import Findings
+from ..._judge.probes import outside_domain
+from ..._results import Comparison, Phase
+from ..._rounding.case import VALUE, Case, Target, reference_settings
+from ..._rounding.evaluate import Evaluation
+from ..._rounding.precision import precision_of
+from .program import Expression, Program
+from .record import Node, Run
+
+
+def case_of(program: Program, node: Node, expression: Expression, run: Run) -> Case:
+    """The op's line with the tensors of one run."""
+    record = program.record
+    inputs = tuple(record.tensor(run.inputs.get(name, name)) for name in expression.names)
+    types = {each.dtype for each in inputs} | {record.tensor(run.value).dtype}
+    double = torch.float64 in types and torch.float32 not in types
+    return Case(
+        expression,
+        inputs,
+        tuple(record.nodes[name].requires_grad for name in expression.names),
+        None if run.grad is None else record.tensor(run.grad),
+        precision_of(torch.float64 if double else torch.float32, node.declared),
+        tuple(index for index, name in enumerate(expression.names) if name in run.after),
+    )
+
+
+class OpCheck:
+    """The checks of one node. Afterwards it tells the end-to-end pass what it learnt."""
+
+    def __init__(self, program: Program, findings: Findings, node: Node) -> None:
+        self.node = node
+        self.expression = program.expression(node.identifier)
+        self.kinked = False
+        self.narrowed = False
+        self.value_bound = 0.0
+        self.share_bounds: dict[str, float] = {}
+        self._program = program
+        self._record = program.record
+        self._findings = findings
+
+    def check_recorded(self) -> None:
+        """Judges what training really computed."""
+        node = self.node
+        case = case_of(self._program, node, self.expression, node.recorded)
+        try:
+            judge = Judge(case)
+        except (Exception, SystemExit) as error:
+            raise CannotCheckError(
+                f"the PyTorch expression of op {node.op!r}, for node {node.name!r}, does not run: "
+                f"{self.expression.source} ({describe(error)})"
+            ) from error
+        evaluation = judge.evaluation
+        self.kinked, self.narrowed = evaluation.kinked, evaluation.narrowed
+        self._judge(judge, node.recorded)
+        if problem := self._type_problem(case, evaluation):
+            self._findings.add(node.site, "forward", "its value", mismatch(problem))
+        if evaluation.has_gradient and not node.requires_grad:
+            cut = mismatch("cuts the graph, but PyTorch can differentiate it")
+            self._findings.add(node.site, "backward", "the op", cut)
+
+    def check_probes(self) -> None:
+        """Judges the same op on random inputs."""
+        for probe in self.node.probes:
+            case = case_of(self._program, self.node, self.expression, probe)
+            try:
+                judge = Judge(case, probe.probe)
+            except Exception:  # random inputs may be outside the reference's domain
+                continue
+            if outside_domain(case, judge.evaluation):
+                continue
+            self._judge(judge, probe)
+            self._findings.probed_ops.add(self.node.op)
+            self._findings.verdict.counts.probes += 1
+
+    def _judge(self, judge: Judge, run: Run) -> None:
+        asserted, identifier = self._program.asserted, self.node.identifier
+        case, evaluation = judge.case, judge.evaluation
+
+        def file(phase: Phase, subject: str, key: str, target: Target) -> float:
+            finding = judge.finding(target, self._record.tensor(key))
+            self._findings.add(self.node.site, phase, subject, finding, key=key, probe=run.probe)
+            return torch.inf if finding.comparison.unchecked else finding.comparison.widest_bound
+
+        if ("value", identifier) in asserted:
+            bound = file("forward", "its value", run.value, VALUE)
+            self.value_bound = self.value_bound if run.probe else bound
+        for index, name in enumerate(self.expression.names):
+            label = repr(self._record.nodes[name].name)
+            if index in evaluation.states and ("after", identifier, name) in asserted:
+                file("state", f"the new value of {label}", run.after[name], Target("state", index))
+            if run.grad is None or ("grad", name) not in asserted:
+                continue
+            subject = f"its gradient for {label}"
+            if problem := self._share_problem(case, run, evaluation, index):
+                self._findings.add(self.node.site, "backward", subject, problem, probe=run.probe)
+            elif name in run.shares and case.upstream is not None:
+                if case.upstream.shape != evaluation.value.reference.shape:
+                    continue  # the value's shape is what is wrong
+                bound = file("backward", subject, run.shares[name], Target("gradient", index))
+                if run.probe is None:
+                    self.share_bounds[name] = bound
+
+    def _share_problem(
+        self, case: Case, run: Run, evaluation: Evaluation, index: int
+    ) -> Comparison | None:
+        key = run.shares.get(self.expression.names[index])
+        if key is None:
+            return mismatch("is missing") if index in evaluation.gradients else None
+        got, wanted = self._record.layout(key)[1], type_name(case.inputs[index].dtype)
+        return None if got == wanted else mismatch(f"has type {got}, but the input is {wanted}")
+
+    def _type_problem(self, case: Case, evaluation: Evaluation) -> str | None:
+        """The reference is all float64, so a change of type needs a run in the recorded types."""
+        got = self._record.tensor(self.node.identifier).dtype
+        given = {each.dtype for each in case.inputs if each.is_floating_point()}
+        names_a_type = evaluation.narrowed or {"double", "float64"} & {
+            *self.expression.code.co_names
+        }
+        if not got.is_floating_point or (given <= {got} and not names_a_type):
+            return None
+        try:
+            with reference_settings(torch.float32):
+                wanted = self.expression(*(each.clone() for each in case.inputs)).dtype
+        except RuntimeError:  # a preamble's float64 constants may not mix with float32
+            return None
+        if wanted == got:
+            return None
+        return f"has type {type_name(got)}, but PyTorch gives {type_name(wanted)}"
+)embedded"},
+{"_sources/script/optimizer.py", R"embedded("""Checks an optimizer's step: values from torch.optim, bounds from the documented formula."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._errors import CannotCheckError, describe
+from ..._judge.compare import mismatch
+from ..._judge.finding import Judge
+from ..._judge.findings import Findings
+from ..._rounding.case import VALUE, Case, Target, reference_settings
+from ..._rounding.precision import precision_of
+from ..._rounding.update import Update, state_names
+from .program import OptimizerLine, Program
+from .record import Node, Step
+
+# The update is element-wise, so a large parameter is checked a few rows at a time.
+CHUNK_ELEMENTS = 2**18
 
 
 def _torch_step(
@@ -4481,7 +5031,7 @@ def check_step(program: Program, findings: Findings, node: Node, step: Step) -> 
     for key in (step.grad, *step.state.values(), *outputs.values()):
         if record.layout(key)[0] != weight.shape:
             problem = mismatch(f"has shape {list(record.layout(key)[0])}, not {list(weight.shape)}")
-            findings.add(node, "optimizer", key, problem)
+            findings.add(node.site, "optimizer", key, problem)
             return
     for rows in _row_ranges(weight):
         _check_rows(program, findings, node, step, outputs, rows)
@@ -4506,102 +5056,28 @@ def _check_rows(
     inputs = (weight, gradient, *(state.get(name, zeros) for name in update.state_names))
     updated = tuple(range(2, len(inputs)))
     case = Case(update, inputs, (False,) * len(inputs), None, precision_of(weight.dtype), updated)
-    evaluation = evaluate(case)
     targets = {"": VALUE} | {
         name: Target("state", 2 + i) for i, name in enumerate(update.state_names)
     }
     probe = ", ".join(f"{name} {value}" for name, value in step.overrides.items()) or None
+    judge, site = Judge(case, probe), node.site._replace(op=update.kind)
+    first_row = 0 if rows is ... else rows.start
 
     # The state first: it is the simpler formula, and the weight follows from it.
     for name in [*(each for each in outputs if each), ""]:
         subject = f"its new {name or 'value'}"
-        bounded = evaluation[targets[name]] if name in targets else None
-        if bounded is None or references.get(name) is None:
-            missing = mismatch("has no counterpart in torch.optim")
-            findings.add(node, "optimizer", subject, missing, op=update.kind)
+        if name not in targets or references.get(name) is None:
+            findings.add(site, "optimizer", subject, mismatch("has no counterpart in torch.optim"))
             continue
-        got = record.tensor(outputs[name])[rows]
-        expected = replace(bounded, reference=references[name])
-        comparison = compare(got, expected)
-        first_row = 0 if rows is ... else rows.start
+        finding = judge.finding(targets[name], record.tensor(outputs[name])[rows], references[name])
         if first_row:
-            index = (comparison.index[0] + first_row, *comparison.index[1:])
-            comparison = replace(comparison, index=index)
-        findings.add(
-            node,
-            "optimizer",
-            subject,
-            comparison,
-            key=None if first_row else outputs[name],
-            probe=probe,
-            evidence=Evidence(case, targets[name], got, expected, probe),
-            op=update.kind,
-        )
+            row, *rest = finding.comparison.index
+            moved = replace(finding.comparison, index=(row + first_row, *rest))
+            finding = finding._replace(comparison=moved)
+        key = None if first_row else outputs[name]
+        findings.add(site, "optimizer", subject, finding, key=key, probe=probe)
 )embedded"},
-{"_precision.py", R"embedded("""The constants of the arithmetic that an op claims to work in."""
-
-from __future__ import annotations
-
-from dataclasses import dataclass
-from functools import cache
-
-import torch
-from torch import Tensor
-
-
-@dataclass(frozen=True)
-class Narrow:
-    """A format narrower than float32. Kernels that use one still accumulate in float32."""
-
-    unit: float
-    spacing: float  # between subnormal numbers, where that matters
-    stored: bool  # whether results are kept in it, or only the operands of products
-
-
-NARROW_FORMATS = {
-    "tf32": Narrow(2.0**-11, 0.0, stored=False),
-    "half": Narrow(2.0**-11, 2.0**-24, stored=True),
-    "bfloat16": Narrow(2.0**-8, 0.0, stored=True),
-}
-
-
-@dataclass(frozen=True)
-class Precision:
-    """Error estimates are counted in `unit`s; `factor` of them are allowed."""
-
-    dtype: torch.dtype
-    unit: float
-    tiny: float
-    factor: float
-    largest: float  # above this, a rounding may overflow
-    unknown: float  # the estimate of an element about which nothing can be said
-    narrow: Narrow | None = None
-
-    @property
-    def margin(self) -> float:
-        """The absolute error allowed for an estimate of 1."""
-        return self.factor * self.unit
-
-    @property
-    def underflow(self) -> float:
-        """The estimate for flushing a result to zero."""
-        return self.tiny / self.unit
-
-    def narrowing(self, values: Tensor) -> Tensor:
-        """The estimate for rounding or truncating `values` to the declared narrow format."""
-        assert self.narrow is not None
-        return (values.abs() * (2 * self.narrow.unit) + self.narrow.spacing) / self.margin
-
-
-@cache
-def precision_of(dtype: torch.dtype, declared: str | None = None) -> Precision:
-    """The precision of an op on `dtype` that declares a key of NARROW_FORMATS, or nothing."""
-    narrow = NARROW_FORMATS[declared] if declared else None
-    if dtype == torch.float64 and narrow is None:
-        return Precision(torch.float64, 2.0**-53, 2.0**-1022, 8, 2.0**1023, 2.0**1023)
-    return Precision(torch.float32, 2.0**-24, 2.0**-126, 4, 2.0**127, 1e150, narrow)
-)embedded"},
-{"_program.py", R"embedded("""Takes a script's lines apart, so that each can run alone on recorded tensors."""
+{"_sources/script/program.py", R"embedded("""Takes a script's lines apart, so that each can run alone on recorded tensors."""
 
 from __future__ import annotations
 
@@ -4617,10 +5093,10 @@ from typing import Any
 
 import torch
 
-from ._case import reference_settings
-from ._errors import CannotCheckError, describe
-from ._record import Record
-from .script import close
+from ..._errors import CannotCheckError, describe
+from ..._judge.compare import agree
+from ..._rounding.case import reference_settings
+from .record import Record
 
 Namespace = dict[str, Any]
 
@@ -4870,7 +5346,7 @@ def load(path: Path) -> Program:
 
     # Whatever else a person has added at the top level is there for the lines to use.
     namespace: Namespace = {"__file__": str(path), "__name__": path.stem}
-    namespace |= {"torch": torch, "F": torch.nn.functional, "math": math, "close": close}
+    namespace |= {"torch": torch, "F": torch.nn.functional, "math": math, "close": agree}
     rest = ast.Module([each for each in module.body if not _is_boilerplate(each)], [])
     try:
         with reference_settings():
@@ -4885,7 +5361,7 @@ def load(path: Path) -> Program:
         program.read(statement)
     return program
 )embedded"},
-{"_record.py", R"embedded("""Reads a record: a safetensors file with the graph as JSON metadata (docs/record-format.md)."""
+{"_sources/script/record.py", R"embedded("""Reads a record: a safetensors file with the graph as JSON metadata (docs/record-format.md)."""
 
 from __future__ import annotations
 
@@ -4899,11 +5375,12 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from ._errors import CannotCheckError, describe
-from ._precision import NARROW_FORMATS
+from ..._errors import CannotCheckError, describe
+from ..._results import Site
+from ..._rounding.precision import Declaration, Quantisation
 
 FORMAT = "tinytensor-record"
-VERSION = 1
+VERSION = 2
 _ADVICE = "run the program that calls generate_test again"
 # Opening a small tensor takes longer than checking it, so recent ones are kept.
 _SMALL_ELEMENTS = 4096
@@ -4951,10 +5428,17 @@ class Node:
     recorded: Run
     stored_grad: str | None = None
     checksum: str | None = None
-    precision: str | None = None
+    declared: Declaration | None = None
     preamble: str | None = None
     probes: list[Run] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
+    ranges: list[dict[str, Any]] = field(default_factory=list)
+    refused_probes: dict[str, str] = field(default_factory=dict)  # what the kernel threw, by kind
+    clipping: Any = None
+
+    @property
+    def site(self) -> Site:
+        return Site(self.identifier, self.name, self.op)
 
     @property
     def is_leaf(self) -> bool:
@@ -4971,6 +5455,20 @@ def _step(entry: dict[str, Any]) -> Step:
     return Step(int(entry["count"]), entry["grad"], entry["value"], *tables)
 
 
+def _declaration(entry: dict[str, Any]) -> Declaration | None:
+    quantised = tuple(
+        Quantisation(
+            entry["inputs"].index(each["input"]) if "input" in each else None,
+            int(each["bits"]),
+            int(each.get("block", 0)),
+        )
+        for each in entry.get("quantised", [])
+    )
+    approximate = tuple((name, float(x)) for name, x in entry.get("approximate", {}).items())
+    declared = Declaration(entry.get("precision"), entry.get("accumulator"), quantised, approximate)
+    return None if declared == Declaration() else declared
+
+
 def _node(entry: dict[str, Any]) -> Node:
     identifier = entry["id"]
     inputs = {name: name for name in entry.get("inputs", [])}
@@ -4982,10 +5480,16 @@ def _node(entry: dict[str, Any]) -> Node:
         _run(entry, inputs, identifier),
         entry.get("stored_grad"),
         entry.get("checksum"),
-        entry.get("precision"),
+        _declaration(entry),
         entry.get("preamble"),
-        [_run(each, dict(each["inputs"]), each["value"]) for each in entry.get("probes", [])],
+        [
+            _run(each, inputs | each.get("inputs", {}), each["value"])
+            for each in entry.get("probes", [])
+        ],
         [_step(each) for each in entry.get("steps", [])],
+        [dict(each) for each in entry.get("ranges", [])],
+        {str(each["kind"]): str(each.get("error", "")) for each in entry.get("refused_probes", [])},
+        entry.get("clipping"),
     )
 
 
@@ -5009,6 +5513,8 @@ class Record:
             graph = json.loads(metadata["graph"])
             self.nodes = {entry["id"]: _node(entry) for entry in graph["nodes"]}
             self.root = self.nodes[graph["root"]]
+            self.unchecked_ops = {x["op"]: x["reason"] for x in graph.get("unchecked_ops", [])}
+            self.clipping = graph.get("clipping")
             self._validate()
         except (
             SafetensorError,
@@ -5033,8 +5539,6 @@ class Record:
                 raise ValueError(f"it has no tensor {min(map(str, missing))!r}")
             if not seen.issuperset(node.recorded.inputs):
                 raise ValueError(f"{node.identifier!r} comes before one of its inputs")
-            if node.precision not in (None, *NARROW_FORMATS):
-                raise ValueError(f"{node.precision!r} is not a precision")
             seen.add(node.identifier)
 
     def tensor(self, key: str) -> Tensor:
@@ -5091,298 +5595,35 @@ def _require_readable(path: Path, metadata: dict[str, str], expected_id: str) ->
             f"{expected_id!r}); {_ADVICE}"
         )
 )embedded"},
-{"_report.py", R"embedded("""A verdict as text for a terminal, and as JSON."""
+{"_sources/script/stored_gradients.py", R"embedded("""Checks the grad() that backward() really left on a leaf."""
 
 from __future__ import annotations
 
-import math
-import os
-from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import asdict
-from functools import reduce
-from pathlib import Path
-from typing import Any
+import torch
 
-from ._results import Comparison, Failure, NodeSummary, Verdict, worse
-
-MOST_ROWS = 24  # beyond this the table has a row for each op, not each node
-MOST_FAILURES = 8
-MOST_WARNINGS_OF_A_KIND = 3
+from ..._judge.compare import compare
+from ..._judge.findings import Findings
+from ..._rounding.expected import peak, within
+from ..._rounding.precision import precision_of
+from .drift import DRIFT_LIMIT
+from .record import Node, Record
 
 
-def printable(text: str) -> str:
-    """`text` on one line, with nothing that a terminal would act on."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
-def counted(count: int, noun: str) -> str:
-    """`1 probe`, `2 probes`."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def _cell(comparisons: Iterable[Comparison | None]) -> str:
-    present = [each for each in comparisons if each is not None]
-    if not present:
-        return "-"
-    worst = reduce(worse, present)
-    mark = {"pass": "", "suspect": " suspect", "fail": " FAIL"}[worst.status]
-    return (f"{worst.ratio:.2f}" if worst.ratio < 1000 else f"{worst.ratio:.1e}") + mark
-
-
-def _table(nodes: list[NodeSummary]) -> list[str]:
-    shown = [
-        node
-        for node in nodes
-        if node.source or "fail" in (each and each.status for each in (node.forward, node.backward))
-    ]
-    groups: defaultdict[tuple[str, ...], list[NodeSummary]] = defaultdict(list)
-    by_node = len(shown) <= MOST_ROWS
-    for node in shown:
-        groups[(node.identifier, node.op) if by_node else (node.op,)].append(node)
-    rows = [["node", "op", "shape"] if by_node else ["op", "nodes"]]
-    rows[0] += ["forward", "backward"]
-    for members in groups.values():
-        first = members[0]
-        row = [first.name, first.op, str(list(first.shape))]
-        row = row if by_node else [first.op, str(len(members))]
-        cells = [_cell(each.forward for each in members), _cell(each.backward for each in members)]
-        rows.append([printable(each)[:40] for each in row] + cells)
-    widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]))]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return [*lines, "(the worst error, as a share of its bound)", ""] if shown else []
-
-
-def _failure_lines(failure: Failure) -> list[str]:
-    lines = [f"FAILED {failure.node!r} ({failure.op}, {failure.phase}): {failure.message}"]
-    if failure.evidence is not None or failure.cause != "unknown":
-        lines.append(f"  cause: {failure.cause}")
-    lines += [f"  {each}" for each in failure.detail.splitlines()]
-    lines += [f"  to reproduce: python {failure.repro}"] if failure.repro else []
-    return [printable(line) for line in lines]
-
-
-def _warning_lines(verdict: Verdict) -> list[str]:
-    lines = []
-    seen: Counter[str] = Counter()
-    for notice in verdict.warnings:
-        seen[notice.kind] += 1
-        if seen[notice.kind] <= MOST_WARNINGS_OF_A_KIND:
-            lines.append(printable(f"warning ({notice.kind}) {notice.node!r}: {notice.message}"))
-    for kind, count in seen.items():
-        if count > MOST_WARNINGS_OF_A_KIND:
-            lines.append(f"warning ({kind}): and {count - MOST_WARNINGS_OF_A_KIND} more")
-    return lines
-
-
-def as_text(verdict: Verdict, *, table: bool = True) -> str:
-    """The table, the failures and warnings, the counts, and the verdict on the last line."""
-    if verdict.error is not None:
-        return "COULD NOT CHECK: " + "\n".join(map(printable, verdict.error.splitlines()))
-    lines = _table(verdict.nodes) if table else []
-    for failure in verdict.failures[:MOST_FAILURES]:
-        lines += _failure_lines(failure)
-    if len(verdict.failures) > MOST_FAILURES:
-        lines.append(f"and {len(verdict.failures) - MOST_FAILURES} more; --json lists them all")
-    lines += _warning_lines(verdict)
-    counts = verdict.counts
-    lines.append(
-        f"{counted(len(verdict.nodes), 'node')}, {counted(counts.tensors, 'tensor')} "
-        f"({len(counts.coarse)} coarse), {counted(counts.elements, 'element')} "
-        f"({counts.unchecked} unchecked), {counted(counts.probes, 'probe')}"
-    )
-    tally = [counted(len(verdict.failures), "failure"), counted(len(verdict.warnings), "warning")]
-    if verdict.strict and verdict.warnings:
-        tally[-1] += " (fatal under --strict)"
-    if verdict.drift is not None:
-        tally.append(f"end-to-end drift {verdict.drift:.1e}")
-    return "\n".join([*lines, ", ".join(tally), "TEST PASSED" if verdict.passed else "TEST FAILED"])
-
-
-def json_number(value: float | None) -> float | str | None:
-    """JSON has no NaN or infinity, so those become strings."""
-    return value if value is None or math.isfinite(value) else str(value)
-
-
-def _failure_json(failure: Failure) -> dict[str, Any]:
-    fields = ("node", "op", "phase", "cause", "message", "detail")
-    entry: dict[str, Any] = {name: getattr(failure, name) for name in fields}
-    entry["repro"] = failure.repro and str(failure.repro)
-    worst = failure.comparison
-    if worst is not None and worst.problem is None:
-        entry["index"] = list(worst.index)
-        entry |= {name: json_number(getattr(worst, name)) for name in ("got", "reference", "bound")}
-    return entry
-
-
-def as_json(verdict: Verdict) -> dict[str, Any]:
-    """The verdict as plain data; docs/verdict.md lists the fields."""
-    return {
-        "verdict": verdict.status,
-        "script": str(verdict.script),
-        "error": verdict.error,
-        "failures": [_failure_json(each) for each in verdict.failures],
-        "warnings": [asdict(each) for each in verdict.warnings],
-        "counts": {"nodes": len(verdict.nodes), **asdict(verdict.counts)},
-        "drift": json_number(verdict.drift),
-    }
-
-
-def write_whole(path: Path, content: str) -> None:
-    """Writes under a temporary name and renames, so that no reader sees half a file."""
-    if path.exists() and not path.is_file() and not path.is_dir():  # such as /dev/stdout
-        path.write_text(content, encoding="utf-8")
-        return
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f"{path.name}.{os.getpid()}.partial")
-    try:
-        temporary.write_text(content, encoding="utf-8")
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
-)embedded"},
-{"_results.py", R"embedded("""What a check finds. Needs no PyTorch, so that its absence can be a result too."""
-
-from __future__ import annotations
-
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Literal
-
-if TYPE_CHECKING:
-    from ._case import Evidence
-
-Status = Literal["pass", "suspect", "fail"]
-Phase = Literal[
-    "record", "forward", "state", "backward", "accumulate", "stored-grad", "optimizer", "assert"
-]
-_SEVERITY = {"pass": 0, "suspect": 1, "fail": 2}
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """One tensor against its reference, and its worst element."""
-
-    status: Status
-    ratio: float = 0.0  # the worst error over its tight bound
-    elements: int = 0
-    wrong: int = 0
-    unchecked: int = 0
-    coarse: bool = False  # an error of 1% of the largest value might not fail
-    fallback: str | None = None
-    problem: str | None = None  # a wrong shape or type, or a missing tensor
-    index: tuple[int, ...] = ()
-    got: float = 0.0
-    reference: float = 0.0
-    bound: float = 0.0
-    widest_bound: float = 0.0
-
-    def describe(self) -> str:
-        """The rest of a sentence that starts with the tensor's name."""
-        if self.problem:
-            return self.problem
-        digits = 9 if self.bound > 1e-9 * abs(self.reference) else 17
-        return (
-            f"is off in {self.wrong} of {self.elements} elements; worst at {list(self.index)}: "
-            f"got {self.got:.{digits}g}, PyTorch gives {self.reference:.{digits}g}, "
-            f"bound {self.bound:.3g}"
-        )
-
-
-def worse(first: Comparison | None, second: Comparison) -> Comparison:
-    """The comparison with the graver status, or else the larger ratio."""
-    if first is None:
-        return second
-    return max(first, second, key=lambda each: (_SEVERITY[each.status], each.ratio))
-
-
-@dataclass
-class Failure:
-    """A culprit: a node whose op, run alone on its recorded inputs, disagrees with PyTorch."""
-
-    node: str  # the user's name for it, or else its name in the script
-    op: str
-    phase: Phase
-    message: str
-    cause: str = "unknown"
-    detail: str = ""
-    repro: Path | None = None
-    identifier: str = ""  # its name in the script
-    comparison: Comparison | None = None
-    evidence: Evidence | None = field(default=None, repr=False)
-    probes: list[Evidence] = field(default_factory=list, repr=False)  # that failed after it
-
-
-@dataclass(frozen=True)
-class Notice:
-    """A warning: something doubtful, or a check that proved little."""
-
-    kind: str
-    node: str
-    message: str
-
-
-@dataclass
-class NodeSummary:
-    """A node, and the worst comparison of each direction on recorded data and probes."""
-
-    name: str
-    identifier: str
-    op: str
-    shape: tuple[int, ...]
-    dtype: str
-    inputs: tuple[str, ...]  # identifiers
-    source: str = ""
-    forward: Comparison | None = None
-    backward: Comparison | None = None
-
-
-@dataclass
-class Counts:
-    """How much was compared. Probes count only as `probes`."""
-
-    tensors: int = 0
-    elements: int = 0
-    unchecked: int = 0
-    probes: int = 0
-    coarse: list[str] = field(default_factory=list)  # the tensors' keys in the record
-
-
-@dataclass
-class Verdict:
-    """The outcome of checking one script. `str(verdict)` is the printed report."""
-
-    script: Path
-    strict: bool = False
-    error: str | None = None  # why nothing could be checked
-    failures: list[Failure] = field(default_factory=list)  # the first culprit first
-    warnings: list[Notice] = field(default_factory=list)
-    nodes: list[NodeSummary] = field(default_factory=list, repr=False)
-    counts: Counts = field(default_factory=Counts, repr=False)
-    drift: float | None = None  # end to end, relative to a tensor's largest value
-
-    @property
-    def status(self) -> Literal["pass", "fail", "error"]:
-        """Warnings make it "fail" only in a strict check."""
-        if self.error is not None:
-            return "error"
-        return "fail" if self.failures or (self.strict and self.warnings) else "pass"
-
-    @property
-    def passed(self) -> bool:
-        """Whether the status is "pass"."""
-        return self.status == "pass"
-
-    @property
-    def exit_status(self) -> int:
-        """0 passed, 1 failed, 2 could not check."""
-        return ("pass", "fail", "error").index(self.status)
-
-    def __str__(self) -> str:
-        from ._report import as_text
-
-        return as_text(self)
+def check_stored(record: Record, findings: Findings, node: Node, bound: float) -> None:
+    """The record shares one tensor where grad() has the bits of the checked gradient."""
+    if any(each.phase == "backward" for each in findings.verdict.failures):
+        return  # a faulty kernel need not give the same twice, and it has been blamed
+    got, checked = record.stored_grad(node.identifier), record.grad(node.identifier)
+    assert got is not None
+    reference = torch.zeros(got.shape).double() if checked is None else checked.double()
+    # Kernels that add in no fixed order make two passes differ, by errors that travel.
+    precision = precision_of(got.dtype)
+    own = min(2 * bound, DRIFT_LIMIT * peak(reference))
+    tight = torch.tensor(own + precision.tiny, dtype=torch.float64)
+    worst = tight.clamp(min=DRIFT_LIMIT * peak(reference))
+    comparison = compare(got, within(reference, tight, worst, precision))
+    subject = "the grad() that backward() left"
+    findings.add(node.site, "stored-grad", subject, comparison, key=node.stored_grad)
 )embedded"},
 {"script.py", R"embedded("""What a generated script imports."""
 
@@ -5402,7 +5643,7 @@ def close(reference: object, recorded: object) -> bool:
     The checker judges the asserts that `generate_test` wrote by each op's own error bound. Only an
     assert that has been edited into some other form comes here.
     """
-    from ._compare import agree
+    from ._judge.compare import agree
 
     return agree(reference, recorded)
 

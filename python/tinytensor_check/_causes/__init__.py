@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
-from .._case import Evidence, reference_settings
-from .._compare import compare
-from .._results import Failure
+from .._judge.compare import compare
+from .._judge.finding import Evidence
+from .._judge.findings import Findings
+from .._rounding.case import reference_settings
 from . import formulas, layouts, optimizers, sums, values
 from .describe import describe
-from .repro import forget_repros, write_repro
 from .trial import Hypothesis, Trial, untouched
 
-__all__ = ["Diagnosis", "diagnose", "explain", "forget_repros"]
+__all__ = ["Diagnosis", "diagnose", "explain"]
 
 HYPOTHESES: tuple[Hypothesis, ...] = (
     values.zero_gradient,
@@ -114,12 +113,10 @@ def diagnose(
     return Diagnosis(search.causes[0], detail)
 
 
-def explain(failures: Sequence[Failure], script: Path) -> None:
-    """Fills in each failure's cause and detail, and writes its repro script."""
+def explain(findings: Findings) -> None:
+    """Fills in the cause and detail of each failure that has evidence, and no cause yet."""
     proven: dict[str, list[Hypothesis]] = {}
-    for failure in failures:
-        evidence, probes, failure.probes = failure.evidence, failure.probes, []
-        if evidence is not None:
+    for failure, (evidence, *probes) in findings.evidence.items():
+        if failure.cause == "unknown":
             earlier = proven.setdefault(failure.op, [])
             failure.cause, failure.detail = diagnose(evidence, failure.phase, probes, earlier)
-            failure.repro = write_repro(failure, evidence, script)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from .._optimizer import Update
+from .._rounding.update import Update
 from .trial import Guess, Trial, Variant
 
 # After so many steps no bias is left to correct.

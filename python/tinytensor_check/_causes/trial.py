@@ -12,8 +12,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._case import Case, Evidence, Function, evaluate, reference_settings
-from .._compare import compare, errors, peak, unchecked_elements, widened
+from .._judge.compare import compare, errors
+from .._judge.finding import Evidence
+from .._rounding.case import Case, Function, reference_settings
+from .._rounding.evaluate import evaluate
+from .._rounding.expected import peak, unchecked_elements, widened
 from .steps import Edit, Editor, Step
 
 # A guess must remove most of the error. Otherwise, where a tensor only just fails, any small

@@ -1,0 +1,1 @@
+"""Decides whether recorded values are right. Nothing else in the checker passes or fails them."""

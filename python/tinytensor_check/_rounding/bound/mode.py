@@ -1,0 +1,224 @@
+"""The dispatch mode that carries an error estimate through every primitive."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ..precision import Precision
+from .call import RULES, Call, Rule, UnmodelledError, to_float32
+from .decisions import COMPARISONS
+from .expansions import EXPANSIONS
+from .ledger import EXACT, NO_ERROR, Estimate, Ledger
+
+aten = torch.ops.aten
+Arguments = Sequence[Any]
+Keywords = dict[str, Any]
+
+_COMPARISONS = frozenset(COMPARISONS.split())
+_UNMARKED_VIEWS = frozenset({"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"})
+
+
+class RandomExpressionError(Exception):
+    """The expression draws random numbers, so it has no one value."""
+
+
+def _tensors(values: Any) -> Iterator[Tensor]:
+    if isinstance(values, Tensor):
+        yield values
+    elif isinstance(values, list | tuple):
+        for each in values:
+            yield from _tensors(each)
+
+
+def _listed(result: Any) -> Sequence[Any]:
+    return result if isinstance(result, list | tuple) else (result,)
+
+
+@cache
+def _treatment(primitive: Any) -> Callable[[BoundMode, Any, Arguments, Keywords], Any]:
+    """How the mode handles a primitive; the first that applies."""
+    name = primitive.overloadpacket.__name__
+    if torch.Tag.nondeterministic_seeded in primitive.tags:
+        raise RandomExpressionError(f"{name} draws random numbers; pass them as an input")
+    if primitive.namespace == "prims":
+        return lambda mode, _, args, kwargs: mode.follow(primitive.impl_aten, args, kwargs)
+    if torch._C._dispatch_has_kernel_for_dispatch_key(
+        primitive.name(), "CompositeImplicitAutograd"
+    ):
+        return lambda mode, _, args, kwargs: mode.follow(primitive.decompose, args, kwargs)
+    mutable = primitive._schema.is_mutable
+    if name in RULES and not mutable:
+        return partial(BoundMode.by_rule, rule=RULES[name])
+    if primitive.is_view or name in _UNMARKED_VIEWS or torch.Tag.inplace_view in primitive.tags:
+        return lambda _mode, _, args, kwargs: primitive(*args, **kwargs)
+    if mutable:
+        has_twin = name.endswith("_") and hasattr(aten, name[:-1])
+        return BoundMode.in_place if has_twin else BoundMode.without_rule
+    return BoundMode.by_expansion
+
+
+class BoundMode(TorchDispatchMode):
+    """Runs an expression in float64, and estimates the error of running it in `precision`."""
+
+    def __init__(self, precision: Precision) -> None:
+        super().__init__()  # type: ignore[no-untyped-call, unused-ignore]
+        self.precision = precision
+        self.ledger = Ledger()
+        self.unmodelled: list[str] = []  # primitives that the bound could not follow
+        self.decisions = 0  # comparisons and selections made on floating-point values
+        self.selections = 0  # those of them that returned indices
+        self.narrowed = False  # whether the expression asked for a narrower type
+        self._expanding: set[Any] = set()
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # guarding against torch.compile would import it, which takes a second
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Arguments = (), kwargs: Keywords | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if any(each.is_complex() for each in _tensors(args)):
+            self.unmodelled.append("complex numbers")
+            return func(*args, **kwargs)
+        dtype = kwargs.get("dtype")
+        if dtype is None or dtype == torch.float64 or not dtype.is_floating_point:
+            return _treatment(func)(self, func, args, kwargs)
+        # The reference stays in float64 whatever type is asked for. A cast still rounds.
+        self.narrowed = True
+        if func is not aten._to_copy.default:
+            return _treatment(func)(self, func, args, {**kwargs, "dtype": torch.float64})
+        rounded = _treatment(func)(self, func, args, kwargs)
+        result = rounded.double()
+        self.ledger.write(result, self.ledger.read(rounded))
+        return result
+
+    def allow(self, tensor: Tensor, extra: Tensor) -> None:
+        """Adds `abs(extra)` to a tensor's estimates. The mode must be off."""
+        more = extra.abs().nan_to_num_(0.0, 0.0)
+        tight, worst = self.ledger.read(tensor)
+        widened = tight + more
+        self.ledger.write(tensor, Estimate(widened, widened if worst is tight else worst + more))
+
+    def follow(self, function: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
+        """Runs `function` with the mode on again."""
+        with self:
+            return function(*args, **kwargs)
+
+    def by_rule(self, primitive: Any, args: Arguments, kwargs: Keywords, rule: Rule) -> Any:
+        """Runs a primitive, and its rule once or twice."""
+        if rule.decides and args[0].is_floating_point():
+            self.decisions += 1
+            args = self._with_rounded_threshold(primitive, args)
+        call = Call(primitive, args, kwargs, self.ledger, self.precision)
+        results = _listed(call.result)
+        self.selections += rule.decides and len(results) > 1
+        try:
+            tight = worst = self._estimates(call, rule, results)
+            if call.estimates_differ:
+                call.worst_case = True
+                worst = self._estimates(call, rule, results)
+        except UnmodelledError:
+            self.unmodelled.append(primitive.overloadpacket.__name__)
+            return call.result
+        for result, *errors in zip(results, tight, worst, strict=True):
+            if result is not None:
+                self.ledger.write(result, Estimate(*errors))
+        return call.result
+
+    def in_place(self, primitive: Any, args: Arguments, kwargs: Keywords) -> Any:
+        """Runs the primitive's twin that returns a new tensor, and copies the outcome back."""
+        result = self.follow(getattr(aten, primitive.overloadpacket.__name__[:-1]), args, kwargs)
+        args[0].copy_(result)
+        self.ledger.write(args[0], self.ledger.read(result))
+        return args[0]
+
+    def by_expansion(self, primitive: Any, args: Arguments, kwargs: Keywords) -> Any:
+        """Takes values from the primitive itself, and errors from a formula in simpler ones."""
+        tensors = list(_tensors([*args, *kwargs.values()]))
+        if not any(
+            each.is_floating_point() or self.ledger.read(each) is not NO_ERROR for each in tensors
+        ):
+            return self._on_integers(primitive, args, kwargs)
+        if tensors[0].numel() == 0:
+            return primitive(*args, **kwargs)
+        if primitive in EXPANSIONS:
+            formula: Any = partial(EXPANSIONS[primitive], self._widen)
+        else:
+            formula = decomposition_table.get(primitive)
+            # Decompositions import this on first use, which fails while the mode is on.
+            importlib.import_module("torch._dynamo")
+        if formula is None or primitive in self._expanding:
+            return self.without_rule(primitive, args, kwargs)
+        # Batch norm updates its running statistics, which only the formula may do.
+        updates = primitive is aten.native_batch_norm.default
+        spare = [each.clone() if updates and isinstance(each, Tensor) else each for each in args]
+        results = primitive(*spare, **kwargs)
+        self._expanding.add(primitive)
+        try:
+            models = self.follow(formula, args, kwargs)
+        except (RuntimeError, AssertionError, IndexError, TypeError, ValueError):
+            self.unmodelled.append(primitive.overloadpacket.__name__)
+            return results
+        finally:
+            self._expanding.remove(primitive)
+        for result, model in zip(_listed(results), _listed(models), strict=True):
+            if isinstance(result, Tensor) and model is not None and result.numel() == model.numel():
+                self.ledger.write(result, self.ledger.read(model.reshape(result.shape)))
+        return results
+
+    def without_rule(self, primitive: Any, args: Arguments, kwargs: Keywords) -> Any:
+        """Runs a primitive that the bound cannot follow, and notes that."""
+        if primitive is not aten._local_scalar_dense.default or self.ledger.read(args[0]).worst:
+            self.unmodelled.append(primitive.overloadpacket.__name__)
+        return primitive(*args, **kwargs)
+
+    def _on_integers(self, primitive: Any, args: Arguments, kwargs: Keywords) -> Any:
+        result = primitive(*args, **kwargs)
+        if any(each.is_floating_point() for each in _tensors(result)):
+            self.unmodelled.append(primitive.overloadpacket.__name__)
+        return result
+
+    def _with_rounded_threshold(self, primitive: Any, args: Arguments) -> Arguments:
+        """In float32, `x > 0.1` compares with the float32 nearest to 0.1."""
+        if self.precision.dtype == torch.float64:
+            return args
+        if primitive.overloadpacket.__name__ in _COMPARISONS and isinstance(args[1], float):
+            return args[0], to_float32(args[1])
+        return args
+
+    def _estimates(self, call: Call, rule: Rule, results: Sequence[Any]) -> list[Tensor]:
+        errors = list(_listed(rule.estimate(call)))
+        narrow = self.precision.narrow
+        for index, result in enumerate(results):
+            if errors[index] is not EXACT and result.numel() > 0:
+                if rule.rounds and narrow and narrow.stored and result.is_floating_point():
+                    errors[index] = errors[index] + self.precision.narrowing(result)
+                errors[index] = self._settled(errors[index], result)
+        return errors
+
+    def _settled(self, error: Tensor, value: Tensor) -> Tensor:
+        """Infinities and NaNs are exact; nothing is known of other values that may overflow."""
+        unknown, largest = self.precision.unknown, self.precision.largest
+        if not value.is_floating_point():
+            return error.nan_to_num(unknown, unknown)
+        low, high = torch.aminmax(value)
+        if -largest <= low.item() and high.item() <= largest and error.max().item() <= unknown:
+            return error
+        error = error.nan_to_num(unknown, unknown).clamp_(max=unknown)
+        error = torch.where(value.abs() > largest, unknown, error)
+        return torch.where(value.isfinite(), error, 0.0)
+
+    def _widen(self, x: Tensor, extra: Tensor) -> Tensor:
+        result = x.clone()
+        with torch._C._DisableTorchDispatch():
+            self.allow(result, extra)
+        return result

@@ -1,0 +1,1 @@
+"""Turns records, traces and models into ops with values, and hands those to the judge."""

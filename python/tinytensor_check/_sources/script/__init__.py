@@ -1,0 +1,1 @@
+"""The source behind `check`: a script that generate_test wrote, and its record."""

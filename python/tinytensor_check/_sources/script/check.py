@@ -1,0 +1,256 @@
+"""Checks one script: leaves, each op alone, sums of gradients, the step, and then end to end."""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._causes import explain
+from ..._errors import CannotCheckError, describe
+from ..._judge.compare import agree, compare, mismatch
+from ..._judge.finding import Evidence, finding_for
+from ..._judge.findings import Findings
+from ..._results import NodeSummary
+from ..._rounding.case import VALUE, Case, reference_settings, run
+from ..._rounding.expected import exactly, within
+from ..._rounding.precision import precision_of
+from .drift import Replay
+from .ops import OpCheck, case_of
+from .optimizer import check_step
+from .program import Program, load, names_in
+from .record import Node, Record, checksum
+from .stored_gradients import check_stored
+
+
+def check(findings: Findings, *, allow_non_finite: bool) -> None:
+    """Checks the verdict's script, or raises CannotCheckError."""
+    program = load(findings.verdict.script)
+    record = program.record
+    findings.start(
+        NodeSummary(node.name, name, node.op, *record.layout(name), tuple(node.recorded.inputs))
+        for name, node in record.nodes.items()
+    )
+    if not allow_non_finite:
+        _require_finite_root(program)
+    with reference_settings():
+        _Checker(program, findings).check_everything()
+    findings.finish()
+    explain(findings)
+
+
+def _require_finite_root(program: Program) -> None:
+    record = program.record
+    node = record.root
+    if record.value(node.identifier).isfinite().all():
+        return
+    # Following the loss back passes by infinities that did no harm, such as an attention mask's.
+    while True:
+        inputs = {name: record.value(name) for name in node.recorded.inputs}
+        suspects = [name for name, value in inputs.items() if value.isnan().any()]
+        suspects += [name for name, value in inputs.items() if value.isinf().any()]
+        if not suspects:
+            break
+        node = record.nodes[suspects[0]]
+    origin = f"op {node.op!r} made the first non-finite value, in node {node.name!r}"
+    if node.is_leaf:
+        origin = f"the leaf {node.name!r} holds the first non-finite value"
+    elif _reference_is_finite(program, node):
+        origin += ", where PyTorch in float64 makes none"
+    raise CannotCheckError(
+        f"{record.root.name!r} is not finite: {origin}; pass --allow-non-finite to check it anyway"
+    )
+
+
+def _reference_is_finite(program: Program, node: Node) -> bool:
+    try:
+        case = case_of(program, node, program.expression(node.identifier), node.recorded)
+        return bool(run(case)[VALUE].isfinite().all())
+    except Exception:  # this only adds a hint to another error
+        return False
+
+
+def _source_of_non_finite_gradient(record: Record, leaf: Node) -> Node:
+    """Follows NaNs and infinities towards the loss, to the op that was given none."""
+    source = leaf
+    for node in record.nodes.values():  # each consumer comes after its inputs
+        share = node.recorded.shares.get(source.identifier)
+        if share is not None and not record.tensor(share).isfinite().all():
+            source = node
+    return source
+
+
+def _usual_asserts(node: Node) -> list[tuple[str, ...]]:
+    """Those that generate_test writes for a node, as in `Program.asserted`."""
+    name = node.identifier
+    asserts: list[tuple[str, ...]] = [] if node.is_leaf else [("value", name)]
+    asserts += [("after", name, state) for state in node.recorded.after]
+    asserts += [] if node.recorded.grad is None else [("grad", name)]
+    asserts += [] if node.stored_grad is None else [("stored_grad", name)]
+    for step in node.steps:
+        asserts += [("stepped", name), *(("stepped", name, state) for state in step.new_state)]
+    return asserts
+
+
+def _add_shares(*shares: Tensor) -> Tensor:
+    return sum(shares[1:], shares[0])
+
+
+class _Checker:
+    def __init__(self, program: Program, findings: Findings) -> None:
+        self._program = program
+        self._record = program.record
+        self._findings = findings
+        self._checks: dict[str, OpCheck] = {}
+        self._shares: defaultdict[str, list[str]] = defaultdict(list)  # keys, by receiver
+        self._share_bounds: defaultdict[str, float] = defaultdict(float)
+
+    def check_everything(self) -> None:
+        nodes = self._record.nodes.values()
+        for node in nodes:
+            if node.identifier not in self._program.definitions:
+                continue
+            if node.is_leaf:
+                self._check_leaf(node)
+            else:
+                self._check_op(node)
+        self._check_seed()
+        for node in nodes:
+            self._check_gradient(node)
+            for step in node.steps:
+                check_step(self._program, self._findings, node, step)
+        self._run_other_lines()
+        complete = self._warn_of_gaps()
+        if complete and not self._findings.verdict.failures:
+            Replay(self._program, self._findings, self._checks).measure()
+
+    def _check_leaf(self, node: Node) -> None:
+        name, value = node.identifier, self._record.value(node.identifier)
+        if checksum(value) != node.checksum:
+            changed = mismatch("is not what generate_test wrote: the record has been changed")
+            self._findings.add(node.site, "record", "its value", changed)
+        requires_grad = self._program.plain_leaves.get(name)
+        if requires_grad is None:
+            edited = self._evaluate(self._program.definitions[name])
+            requires_grad = edited.requires_grad
+            comparison = compare(value, exactly(edited.detach()))
+            self._findings.add(node.site, "forward", "its value", comparison, key=name)
+        if requires_grad != node.requires_grad:
+            problem = mismatch(f"is {node.requires_grad} in C++, but not in the script")
+            self._findings.add(node.site, "backward", "requires_grad", problem)
+
+    def _check_op(self, node: Node) -> None:
+        check = self._checks[node.identifier] = OpCheck(self._program, self._findings, node)
+        self._findings.summaries[node.identifier].source = check.expression.source
+        check.check_recorded()
+        check.check_probes()
+        for name, key in node.recorded.shares.items():
+            self._shares[name].append(key)
+            self._share_bounds[name] += check.share_bounds.get(name, 0.0)
+
+    def _check_seed(self) -> None:
+        root, call = self._record.root, self._program.backward
+        if root.recorded.grad is None or ("grad", root.identifier) not in self._program.asserted:
+            return
+        if call is None:
+            raise CannotCheckError("the script asserts gradients, but no line calls backward()")
+        seed = self._record.tensor(root.recorded.grad)
+        given = [*call.args, *(each.value for each in call.keywords if each.arg == "gradient")]
+        wanted = self._evaluate(given[0]) if given else torch.ones_like(seed)
+        if not agree(wanted, seed):
+            problem = mismatch("is not the one that the script gives to backward()")
+            self._findings.add(root.site, "backward", "its own gradient", problem)
+
+    def _check_gradient(self, node: Node) -> None:
+        name, key, asserted = node.identifier, node.recorded.grad, self._program.asserted
+        shares = self._shares[name]
+        if ("grad", name) in asserted and shares and shares != [key]:
+            self._check_sum(node, shares)
+        if ("stored_grad", name) in asserted and node.stored_grad not in (None, key):
+            check_stored(self._record, self._findings, node, self._share_bounds[name])
+
+    def _check_sum(self, node: Node, keys: list[str]) -> None:
+        subject = f"the sum of its {len(keys)} consumers' gradients"
+        got = self._record.grad(node.identifier)
+        shares = tuple(self._record.tensor(key) for key in keys)
+        if got is None or node.recorded.grad is None:
+            self._findings.add(node.site, "accumulate", subject, mismatch("is missing"))
+            return
+        if any(share.shape != shares[0].shape for share in shares):
+            return  # the consumer that gave the wrong shape has been blamed
+        precision = precision_of(got.dtype)
+        reference = torch.zeros(shares[0].shape, dtype=torch.float64)
+        absolute = torch.zeros_like(reference)
+        for share in shares:
+            reference += share
+            absolute += share.abs().nan_to_num_(0.0, 0.0)
+        bound = absolute * (precision.margin * (len(shares) - 1)) + precision.tiny
+        bound.masked_fill_(absolute > precision.largest, torch.inf)
+        expected = within(reference, bound, bound, precision)
+        case = Case(_add_shares, shares, (False,) * len(shares), None, precision)
+        finding = finding_for(Evidence(case, VALUE, got, expected))
+        self._findings.add(node.site, "accumulate", subject, finding, key=node.recorded.grad)
+        self._share_bounds[node.identifier] += finding.comparison.widest_bound
+
+    def _variables(self, tree: ast.AST) -> dict[str, Any]:
+        """The script's globals, and the recorded value and gradient of each node in `tree`."""
+        variables = dict(self._program.namespace)
+        for name in names_in(tree):
+            if name in self._program.definitions:
+                variables[name] = self._record.leaf(name)
+                variables[name].grad = self._record.grad(name)
+        return variables
+
+    def _evaluate(self, tree: ast.expr) -> Tensor:
+        try:
+            return torch.as_tensor(eval(self._program.compile(tree), self._variables(tree)))
+        except Exception as error:
+            raise CannotCheckError(
+                f"line {tree.lineno} does not run ({describe(error)})"
+            ) from error
+
+    def _run_other_lines(self) -> None:
+        for statement in self._program.others:
+            # `python -O` must not switch the asserts off.
+            code = compile(ast.Module([statement], []), str(self._program.path), "exec", optimize=0)
+            try:
+                exec(code, self._variables(statement))
+            except AssertionError:
+                names = [name for name in names_in(statement) if name in self._record.nodes]
+                node = self._record.nodes[names[0]] if names else self._record.root
+                problem = mismatch(f"does not hold: {ast.unparse(statement)}")
+                self._findings.add(node.site, "assert", f"line {statement.lineno}", problem)
+            except (Exception, SystemExit) as error:
+                message = f"line {statement.lineno} does not run ({describe(error)})"
+                raise CannotCheckError(message) from error
+
+    def _warn_of_gaps(self) -> bool:
+        """Says where the check proved little. Returns whether every node has a line and asserts."""
+        record, warn, asserted = self._record, self._findings.warn, self._program.asserted
+        complete = True
+        differentiable = record.value(record.root.identifier).is_floating_point()
+        if record.root.is_leaf:
+            warn("empty", record.root.name, "it has no graph; was it computed under a NoGradGuard?")
+        for name, node in record.nodes.items():
+            gradient = record.grad(name)
+            needed = _usual_asserts(node)
+            if name not in self._program.definitions or not asserted.issuperset(needed):
+                warn("unasserted", node.name, "the script no longer checks it")
+                complete = False
+            if gradient is None and node.is_leaf and node.requires_grad and differentiable:
+                warn("unreached", node.name, f"no gradient of {record.root.name!r} reaches it")
+            elif gradient is not None and gradient.numel() > 0 and not gradient.any():
+                what = (
+                    "it does not learn" if node.is_leaf else f"{node.op}'s backward proved little"
+                )
+                warn("zero-gradient", node.name, f"its gradient is all zeros, so {what}")
+            elif gradient is not None and node.is_leaf and not gradient.isfinite().all():
+                source = _source_of_non_finite_gradient(record, node)
+                origin = f"since the backward of {source.name!r} ({source.op})"
+                warn("non-finite", node.name, f"its gradient holds NaN or infinity, {origin}")
+            if gradient is not None and name in self._program.optimizers and not node.steps:
+                warn("no-step", node.name, "it has no grad() to step with; call backward() first")
+        return complete

@@ -1,0 +1,137 @@
+"""Checks one op alone: on its recorded inputs and gradient, and on its probes."""
+
+from __future__ import annotations
+
+import torch
+
+from ..._errors import CannotCheckError, describe
+from ..._judge.compare import mismatch, type_name
+from ..._judge.finding import Judge
+from ..._judge.findings import Findings
+from ..._judge.probes import outside_domain
+from ..._results import Comparison, Phase
+from ..._rounding.case import VALUE, Case, Target, reference_settings
+from ..._rounding.evaluate import Evaluation
+from ..._rounding.precision import precision_of
+from .program import Expression, Program
+from .record import Node, Run
+
+
+def case_of(program: Program, node: Node, expression: Expression, run: Run) -> Case:
+    """The op's line with the tensors of one run."""
+    record = program.record
+    inputs = tuple(record.tensor(run.inputs.get(name, name)) for name in expression.names)
+    types = {each.dtype for each in inputs} | {record.tensor(run.value).dtype}
+    double = torch.float64 in types and torch.float32 not in types
+    return Case(
+        expression,
+        inputs,
+        tuple(record.nodes[name].requires_grad for name in expression.names),
+        None if run.grad is None else record.tensor(run.grad),
+        precision_of(torch.float64 if double else torch.float32, node.declared),
+        tuple(index for index, name in enumerate(expression.names) if name in run.after),
+    )
+
+
+class OpCheck:
+    """The checks of one node. Afterwards it tells the end-to-end pass what it learnt."""
+
+    def __init__(self, program: Program, findings: Findings, node: Node) -> None:
+        self.node = node
+        self.expression = program.expression(node.identifier)
+        self.kinked = False
+        self.narrowed = False
+        self.value_bound = 0.0
+        self.share_bounds: dict[str, float] = {}
+        self._program = program
+        self._record = program.record
+        self._findings = findings
+
+    def check_recorded(self) -> None:
+        """Judges what training really computed."""
+        node = self.node
+        case = case_of(self._program, node, self.expression, node.recorded)
+        try:
+            judge = Judge(case)
+        except (Exception, SystemExit) as error:
+            raise CannotCheckError(
+                f"the PyTorch expression of op {node.op!r}, for node {node.name!r}, does not run: "
+                f"{self.expression.source} ({describe(error)})"
+            ) from error
+        evaluation = judge.evaluation
+        self.kinked, self.narrowed = evaluation.kinked, evaluation.narrowed
+        self._judge(judge, node.recorded)
+        if problem := self._type_problem(case, evaluation):
+            self._findings.add(node.site, "forward", "its value", mismatch(problem))
+        if evaluation.has_gradient and not node.requires_grad:
+            cut = mismatch("cuts the graph, but PyTorch can differentiate it")
+            self._findings.add(node.site, "backward", "the op", cut)
+
+    def check_probes(self) -> None:
+        """Judges the same op on random inputs."""
+        for probe in self.node.probes:
+            case = case_of(self._program, self.node, self.expression, probe)
+            try:
+                judge = Judge(case, probe.probe)
+            except Exception:  # random inputs may be outside the reference's domain
+                continue
+            if outside_domain(case, judge.evaluation):
+                continue
+            self._judge(judge, probe)
+            self._findings.probed_ops.add(self.node.op)
+            self._findings.verdict.counts.probes += 1
+
+    def _judge(self, judge: Judge, run: Run) -> None:
+        asserted, identifier = self._program.asserted, self.node.identifier
+        case, evaluation = judge.case, judge.evaluation
+
+        def file(phase: Phase, subject: str, key: str, target: Target) -> float:
+            finding = judge.finding(target, self._record.tensor(key))
+            self._findings.add(self.node.site, phase, subject, finding, key=key, probe=run.probe)
+            return torch.inf if finding.comparison.unchecked else finding.comparison.widest_bound
+
+        if ("value", identifier) in asserted:
+            bound = file("forward", "its value", run.value, VALUE)
+            self.value_bound = self.value_bound if run.probe else bound
+        for index, name in enumerate(self.expression.names):
+            label = repr(self._record.nodes[name].name)
+            if index in evaluation.states and ("after", identifier, name) in asserted:
+                file("state", f"the new value of {label}", run.after[name], Target("state", index))
+            if run.grad is None or ("grad", name) not in asserted:
+                continue
+            subject = f"its gradient for {label}"
+            if problem := self._share_problem(case, run, evaluation, index):
+                self._findings.add(self.node.site, "backward", subject, problem, probe=run.probe)
+            elif name in run.shares and case.upstream is not None:
+                if case.upstream.shape != evaluation.value.reference.shape:
+                    continue  # the value's shape is what is wrong
+                bound = file("backward", subject, run.shares[name], Target("gradient", index))
+                if run.probe is None:
+                    self.share_bounds[name] = bound
+
+    def _share_problem(
+        self, case: Case, run: Run, evaluation: Evaluation, index: int
+    ) -> Comparison | None:
+        key = run.shares.get(self.expression.names[index])
+        if key is None:
+            return mismatch("is missing") if index in evaluation.gradients else None
+        got, wanted = self._record.layout(key)[1], type_name(case.inputs[index].dtype)
+        return None if got == wanted else mismatch(f"has type {got}, but the input is {wanted}")
+
+    def _type_problem(self, case: Case, evaluation: Evaluation) -> str | None:
+        """The reference is all float64, so a change of type needs a run in the recorded types."""
+        got = self._record.tensor(self.node.identifier).dtype
+        given = {each.dtype for each in case.inputs if each.is_floating_point()}
+        names_a_type = evaluation.narrowed or {"double", "float64"} & {
+            *self.expression.code.co_names
+        }
+        if not got.is_floating_point or (given <= {got} and not names_a_type):
+            return None
+        try:
+            with reference_settings(torch.float32):
+                wanted = self.expression(*(each.clone() for each in case.inputs)).dtype
+        except RuntimeError:  # a preamble's float64 constants may not mix with float32
+            return None
+        if wanted == got:
+            return None
+        return f"has type {type_name(got)}, but PyTorch gives {type_name(wanted)}"
