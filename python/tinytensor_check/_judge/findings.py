@@ -122,6 +122,9 @@ class Findings:
             self._evidence_bytes += 3 * evidence.expected.reference.nbytes
             self.evidence.setdefault(failure, []).append(evidence)
 
+    def blind_spots(self) -> dict[str, str]:
+        return {}
+
     def finish(self) -> None:
         """Puts the first culprit first, and keeps the evidence of the first few."""
         for op, (site, subject) in self._coarse_ops.items():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from .float64 import InFloat64
 from .precision import Precision
 
 Function = Callable[..., Any]
@@ -85,10 +86,16 @@ def backward(
     }
 
 
+def in_float64() -> AbstractContextManager[Any]:
+    """While it lasts, a cast to float32 is no cast."""
+    return InFloat64()
+
+
 def run(case: Case, dtype: torch.dtype = torch.float64) -> dict[Target, Tensor]:
     """Plain PyTorch's results for a case in `dtype`, with no bound."""
     with reference_settings(dtype):
         inputs = fresh_inputs(case, dtype)
-        results = forward(case, inputs)
-        upstream = None if case.upstream is None else case.upstream.to(results[VALUE].dtype)
-        return results | backward(results[VALUE], inputs, upstream)
+        with in_float64() if dtype == torch.float64 else nullcontext():
+            results = forward(case, inputs)
+            upstream = None if case.upstream is None else case.upstream.to(results[VALUE].dtype)
+            return results | backward(results[VALUE], inputs, upstream)

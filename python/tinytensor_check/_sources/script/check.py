@@ -15,14 +15,15 @@ from ..._judge.compare import agree, compare, mismatch
 from ..._judge.finding import Evidence, finding_for
 from ..._judge.findings import Findings
 from ..._results import NodeSummary
-from ..._rounding.case import VALUE, Case, reference_settings, run
+from ..._rounding.case import VALUE, Case, reference_settings
 from ..._rounding.expected import exactly, within
 from ..._rounding.precision import precision_of
 from .drift import Replay
-from .ops import OpCheck, case_of
+from .gaps import require_a_graph, require_proof, warn_of_gaps
+from .ops import OpCheck
 from .optimizer import check_step
 from .program import Program, load, names_in
-from .record import Node, Record, checksum
+from .record import Node, checksum
 from .stored_gradients import check_stored
 
 
@@ -34,65 +35,12 @@ def check(findings: Findings, *, allow_non_finite: bool) -> None:
         NodeSummary(node.name, name, node.op, *record.layout(name), tuple(node.recorded.inputs))
         for name, node in record.nodes.items()
     )
-    if not allow_non_finite:
-        _require_finite_root(program)
+    require_a_graph(program)
     with reference_settings():
         _Checker(program, findings).check_everything()
     findings.finish()
     explain(findings)
-
-
-def _require_finite_root(program: Program) -> None:
-    record = program.record
-    node = record.root
-    if record.value(node.identifier).isfinite().all():
-        return
-    # Following the loss back passes by infinities that did no harm, such as an attention mask's.
-    while True:
-        inputs = {name: record.value(name) for name in node.recorded.inputs}
-        suspects = [name for name, value in inputs.items() if value.isnan().any()]
-        suspects += [name for name, value in inputs.items() if value.isinf().any()]
-        if not suspects:
-            break
-        node = record.nodes[suspects[0]]
-    origin = f"op {node.op!r} made the first non-finite value, in node {node.name!r}"
-    if node.is_leaf:
-        origin = f"the leaf {node.name!r} holds the first non-finite value"
-    elif _reference_is_finite(program, node):
-        origin += ", where PyTorch in float64 makes none"
-    raise CannotCheckError(
-        f"{record.root.name!r} is not finite: {origin}; pass --allow-non-finite to check it anyway"
-    )
-
-
-def _reference_is_finite(program: Program, node: Node) -> bool:
-    try:
-        case = case_of(program, node, program.expression(node.identifier), node.recorded)
-        return bool(run(case)[VALUE].isfinite().all())
-    except Exception:  # this only adds a hint to another error
-        return False
-
-
-def _source_of_non_finite_gradient(record: Record, leaf: Node) -> Node:
-    """Follows NaNs and infinities towards the loss, to the op that was given none."""
-    source = leaf
-    for node in record.nodes.values():  # each consumer comes after its inputs
-        share = node.recorded.shares.get(source.identifier)
-        if share is not None and not record.tensor(share).isfinite().all():
-            source = node
-    return source
-
-
-def _usual_asserts(node: Node) -> list[tuple[str, ...]]:
-    """Those that generate_test writes for a node, as in `Program.asserted`."""
-    name = node.identifier
-    asserts: list[tuple[str, ...]] = [] if node.is_leaf else [("value", name)]
-    asserts += [("after", name, state) for state in node.recorded.after]
-    asserts += [] if node.recorded.grad is None else [("grad", name)]
-    asserts += [] if node.stored_grad is None else [("stored_grad", name)]
-    for step in node.steps:
-        asserts += [("stepped", name), *(("stepped", name, state) for state in step.new_state)]
-    return asserts
+    require_proof(program, findings, allow_non_finite=allow_non_finite)
 
 
 def _add_shares(*shares: Tensor) -> Tensor:
@@ -123,7 +71,7 @@ class _Checker:
             for step in node.steps:
                 check_step(self._program, self._findings, node, step)
         self._run_other_lines()
-        complete = self._warn_of_gaps()
+        complete = warn_of_gaps(self._program, self._findings)
         if complete and not self._findings.verdict.failures:
             Replay(self._program, self._findings, self._checks).measure()
 
@@ -226,31 +174,3 @@ class _Checker:
             except (Exception, SystemExit) as error:
                 message = f"line {statement.lineno} does not run ({describe(error)})"
                 raise CannotCheckError(message) from error
-
-    def _warn_of_gaps(self) -> bool:
-        """Says where the check proved little. Returns whether every node has a line and asserts."""
-        record, warn, asserted = self._record, self._findings.warn, self._program.asserted
-        complete = True
-        differentiable = record.value(record.root.identifier).is_floating_point()
-        if record.root.is_leaf:
-            warn("empty", record.root.name, "it has no graph; was it computed under a NoGradGuard?")
-        for name, node in record.nodes.items():
-            gradient = record.grad(name)
-            needed = _usual_asserts(node)
-            if name not in self._program.definitions or not asserted.issuperset(needed):
-                warn("unasserted", node.name, "the script no longer checks it")
-                complete = False
-            if gradient is None and node.is_leaf and node.requires_grad and differentiable:
-                warn("unreached", node.name, f"no gradient of {record.root.name!r} reaches it")
-            elif gradient is not None and gradient.numel() > 0 and not gradient.any():
-                what = (
-                    "it does not learn" if node.is_leaf else f"{node.op}'s backward proved little"
-                )
-                warn("zero-gradient", node.name, f"its gradient is all zeros, so {what}")
-            elif gradient is not None and node.is_leaf and not gradient.isfinite().all():
-                source = _source_of_non_finite_gradient(record, node)
-                origin = f"since the backward of {source.name!r} ({source.op})"
-                warn("non-finite", node.name, f"its gradient holds NaN or infinity, {origin}")
-            if gradient is not None and name in self._program.optimizers and not node.steps:
-                warn("no-step", node.name, "it has no grad() to step with; call backward() first")
-        return complete
