@@ -56,6 +56,8 @@ endif()
 tinytensor_glob(sources ${PROJECT_SOURCE_DIR}/zoo/*.cpp)
 if(sources)
   add_test_program(zoo ${sources})
+  add_test_program(zoo_decoder ${PROJECT_SOURCE_DIR}/zoo/decoder/decoder.cpp)
+  add_dependencies(zoo zoo_decoder)  # so that the target `zoo` builds every part
 endif()
 
 # The module through which PyTorch's own op samples reach the library. It is never installed.

@@ -5,36 +5,22 @@ from __future__ import annotations
 import argparse
 import multiprocessing
 import os
-import subprocess
 import sys
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import partial
+from multiprocessing.pool import Pool
 from pathlib import Path
 
-from zoo.scores import Blame, Graph, Outcome, kind, missed_bars, score, table, thin_spots
+from zoo.parts import PARTS, Part, outside_part, quick_subset
+from zoo.scores import Blame, Graph, Outcome, missed_bars, score, table
 
 OURS = "tinytensor"
-QUICK_STRIDE = 13  # shares no factor with the counts of styles and inputs, so that all are met
 
 
-def zoo(*arguments: str) -> str:
-    """What the zoo's program prints."""
-    program = Path(os.environ.get("TINYTENSOR_BIN", "build/bin"), "zoo")
-    return subprocess.run(
-        [program, *arguments], check=True, stdout=subprocess.PIPE, text=True
-    ).stdout
-
-
-def quick_subset(graphs: Sequence[Graph]) -> list[Graph]:
-    """The first fault with each kind of cause, and a spread of the correct graphs."""
-    faults = {kind(each.cause): each for each in reversed(graphs) if each.op}
-    return [*reversed(faults.values()), *[each for each in graphs if not each.op][::QUICK_STRIDE]]
-
-
-def judge(seed: int, keep: Path | None, graph: Graph) -> dict[str, Outcome]:
+def judge(part: Part, seed: int, keep: Path | None, graph: Graph) -> dict[str, Outcome]:
     """Writes a graph's test, and has every rule judge it. None of them is told the answer."""
     from tinytensor_check import check_script
 
@@ -42,13 +28,13 @@ def judge(seed: int, keep: Path | None, graph: Graph) -> dict[str, Outcome]:
 
     with tempfile.TemporaryDirectory() as temporary:
         script = (keep or Path(temporary)) / f"{graph.name}.py"
-        zoo("write", graph.name, str(seed), str(script.parent))
+        part.run("write", graph.name, str(seed), str(script.parent))
         verdict = check_script(script)
-        if verdict.error is not None:
-            raise RuntimeError(f"{graph.name} could not be checked: {verdict.error}")
-        differences = first_differences(script)
+        differences = first_differences(script) if part.end_to_end else {}
     blames = [Blame(each.op, each.phase, each.cause) for each in verdict.failures]
-    outcomes = {OURS: Outcome(graph, blames, [each.kind for each in verdict.warnings])}
+    warnings = [each.kind for each in verdict.warnings]
+    error = str(verdict.error) if verdict.exit_status == 2 else None
+    outcomes = {OURS: Outcome(graph, blames, warnings, error)}
     for rule, pair in differences.items():
         # A gradient has several consumers, and the rule gets the credit if any is the culprit.
         blames = (
@@ -58,25 +44,51 @@ def judge(seed: int, keep: Path | None, graph: Graph) -> dict[str, Outcome]:
     return outcomes
 
 
-def remark(outcome: Outcome) -> str:
+def remark(part: Part, outcome: Outcome) -> str:
     """The checker's answer for one graph, marked if it is not the one expected."""
     graph, blames = outcome.graph, outcome.blames
+    if not blames and outcome.error is not None:
+        return f"{'MISSED' if graph.op else 'FALSE ALARM'}: could not check: {outcome.error}"
     if not blames:
         return "MISSED" if graph.op else "passed"
     if not outcome.located or outcome.blames_innocent:
         blamed = ", ".join(dict.fromkeys(f"{each.op} {each.phase}" for each in blames))
         return f"{'WRONG OP' if graph.op else 'FALSE ALARM'}: {blamed}"
-    if outcome.wrong_cause:
-        return f"WRONG CAUSE: {'; '.join(dict.fromkeys(each.cause for each in blames))}"
+    if outcome.wrong_cause and not part.free_text:
+        found = "; ".join(dict.fromkeys(each.cause for each in blames))
+        return f"WRONG CAUSE: {found} (it is {graph.cause})"
     found = blames[0].cause
-    return found if found.startswith(graph.cause) else f"{found} (it is {graph.cause})"
+    return found if found.startswith(tuple(graph.causes)) else f"{found} (it is {graph.cause})"
+
+
+def run_part(
+    part: Part, graphs: Sequence[Graph], options: argparse.Namespace, pool: Pool
+) -> list[str]:
+    """Prints a line for each graph and then the scores. Returns the bars that were missed."""
+    print(f"Part: {part.name}\n", flush=True)
+    results = []
+    for result in pool.imap(partial(judge, part, options.seed, options.keep), graphs):
+        results.append(result)
+        print(f"{result[OURS].graph.name:60} {remark(part, result[OURS])}", flush=True)
+
+    scores = {rule: score([each[rule] for each in results]) for rule in results[0]}
+    print(f"\n{table(scores, causes=not part.free_text)}\n")
+    correct = [each[OURS] for each in results if not each[OURS].graph.op]
+    warned = Counter(name for each in correct for name in set(each.warnings))
+    if warned:
+        counts = ", ".join(f"{count} {name}" for name, count in warned.items())
+        print(f"Correct graphs with a warning: {counts}\n")
+    return list(missed_bars(scores[OURS], part.quick_bars if options.quick else part.bars))
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./run zoo", description=__doc__)
     parser.add_argument("patterns", nargs="*", metavar="NAME", help="only these; * is a wildcard")
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--part", choices=PARTS, help="only this part")
+    which.add_argument("--program", type=Path, help="only the graphs of a program of your own")
     parser.add_argument("--quick", action="store_true", help="run a subset, as CI does")
-    parser.add_argument("--seed", type=int, default=0, help="draw other weights and data")
+    parser.add_argument("--seed", type=int, default=0, help="draw other data, and another subset")
     parser.add_argument("--jobs", type=int, default=min(os.cpu_count() or 1, 8))
     parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the scripts there")
     return parser.parse_args()
@@ -84,33 +96,26 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     options = parse_arguments()
-    graphs = [Graph(*line.split("\t")) for line in zoo("list").splitlines()]
-    problems = list(thin_spots(graphs))
+    parts = [each for each in PARTS.values() if options.part in (None, each.name)]
     patterns = options.patterns or ["*"]
-    graphs = [each for each in graphs if any(fnmatchcase(each.name, one) for one in patterns)]
-    graphs = quick_subset(graphs) if options.quick else graphs
-    if not graphs:
+    problems: list[str] = []
+    chosen = {}
+    for part in [outside_part(options.program)] if options.program else parts:
+        graphs = part.graphs()
+        problems += (f"{part.name}: {each}" for each in part.thin_spots(graphs))
+        graphs = [each for each in graphs if any(fnmatchcase(each.name, one) for one in patterns)]
+        if graphs:
+            chosen[part] = quick_subset(graphs, options.seed) if options.quick else graphs
+    if not chosen:
         print("no graph has such a name", file=sys.stderr)
         return 2
 
     os.environ["OMP_NUM_THREADS"] = "1"
-    results = []
     with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
-        for result in pool.imap(partial(judge, options.seed, options.keep), graphs):
-            results.append(result)
-            print(f"{result[OURS].graph.name:48} {remark(result[OURS])}", flush=True)
-
-    scores = {rule: score([each[rule] for each in results]) for rule in results[0]}
-    print(f"\n{table(scores)}\n")
-    correct = [each[OURS] for each in results if not each[OURS].graph.op]
-    warned = Counter(name for each in correct for name in set(each.warnings))
-    if warned:
-        print(
-            "Correct graphs with a warning:", ", ".join(f"{n} {name}" for name, n in warned.items())
-        )
-    problems += missed_bars(scores[OURS])
+        for part, graphs in chosen.items():
+            problems += (f"{part.name}: {each}" for each in run_part(part, graphs, options, pool))
     for problem in problems:
-        print(f"missed: {problem}")
+        print(f"missed in {problem}")
     print("ZOO FAILED" if problems else "ZOO PASSED")
     return int(bool(problems))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,7 +15,11 @@ class Graph(NamedTuple):
     name: str
     op: str = ""
     phase: str = ""
-    cause: str = ""
+    cause: str = ""  # where several are true of the fault, they have "|" between them
+
+    @property
+    def causes(self) -> list[str]:
+        return self.cause.split("|")
 
 
 class Blame(NamedTuple):
@@ -39,6 +42,12 @@ class Outcome:
     graph: Graph
     blames: Sequence[Blame]
     warnings: Sequence[str] = ()  # their kinds
+    error: str | None = None  # why the graph, or an op of it, could not be checked
+
+    @property
+    def false_alarm(self) -> bool:
+        """A correct graph must pass, so "could not check" is an alarm too."""
+        return not self.graph.op and (bool(self.blames) or self.error is not None)
 
     @property
     def located(self) -> bool:
@@ -54,16 +63,15 @@ class Outcome:
     def right_cause(self) -> bool:
         """An honest "unknown" is not wrong, but neither does it count here."""
         named = self.located and self.graph.cause != UNKNOWN
-        return named and self.blames[0].cause.startswith(self.graph.cause)
+        return named and self.blames[0].cause.startswith(tuple(self.graph.causes))
 
     @property
     def wrong_cause(self) -> bool:
         """Whether the first cause is wrong in any part, or a later one in its kind."""
         if self.blames and self.blames[0].cause != UNKNOWN and not self.right_cause:
             return True
-        return any(
-            kind(each.cause) not in (UNKNOWN, kind(self.graph.cause)) for each in self.blames
-        )
+        allowed = {UNKNOWN, *map(kind, self.graph.causes)}
+        return any(kind(each.cause) not in allowed for each in self.blames)
 
 
 class Score(NamedTuple):
@@ -84,7 +92,7 @@ def score(outcomes: Sequence[Outcome]) -> Score:
     correct = [each for each in outcomes if not each.graph.op]
     return Score(
         len(correct),
-        sum(bool(each.blames) for each in correct),
+        sum(each.false_alarm for each in correct),
         len(faulty),
         sum(bool(each.blames) for each in faulty),
         sum(each.located for each in faulty),
@@ -94,8 +102,8 @@ def score(outcomes: Sequence[Outcome]) -> Score:
     )
 
 
-def table(scores: dict[str, Score]) -> str:
-    """The scores in Markdown."""
+def table(scores: dict[str, Score], causes: bool = True) -> str:
+    """The scores in Markdown, with or without the last two columns, which are about causes."""
     first = next(iter(scores.values()))
     rows = [
         ["Rule", f"False alarms, of {first.correct}", f"Faults caught, of {first.faults}"],
@@ -104,32 +112,32 @@ def table(scores: dict[str, Score]) -> str:
     rows[0] += ["Right op and phase first", "Innocent op blamed", "Right cause", "Wrong cause"]
     for row, each in zip(rows[1:], scores.values(), strict=True):
         row += map(str, (each.located, each.innocent, each.right_causes, each.wrong_causes))
+    rows = rows if causes else [row[:-2] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
 
 
-def missed_bars(ours: Score) -> Iterator[str]:
-    """What the checker must reach."""
+class Bars(NamedTuple):
+    """What the checker must reach, in percent of the faults."""
+
+    located: int = 98
+    right_causes: int = 80
+    wrong_causes: int = 0  # at most
+
+
+STRICT = Bars()
+
+
+def missed_bars(ours: Score, bars: Bars = STRICT) -> Iterator[str]:
+    """No bars allow a false alarm, or blame for an innocent op."""
     if ours.false_alarms:
-        yield "no correct graph may fail"
-    if ours.located < 0.98 * ours.faults:
-        yield "98% of faults must be caught with the right op and phase first"
+        yield "no correct graph may fail, or go unchecked"
+    if 100 * ours.located < bars.located * ours.faults:
+        yield f"{bars.located}% of faults must be caught with the right op and phase first"
     if ours.innocent:
         yield "no innocent op may be blamed"
-    if ours.right_causes < 0.8 * ours.faults:
-        yield "80% of faults must get the right cause"
-    if ours.wrong_causes:
-        yield "no fault may get a wrong cause"
-
-
-def thin_spots(graphs: Sequence[Graph]) -> Iterator[str]:
-    """What the whole zoo must be, for its scores to mean something."""
-    faults = [each for each in graphs if each.op]
-    if len(faults) < 60 or len(graphs) - len(faults) < 200:
-        yield "the zoo must have 60 faults and 200 correct graphs"
-    if len({each.name for each in graphs}) < len(graphs):
-        yield "every graph must have a name of its own"
-    for (op, cause), count in Counter((each.op, kind(each.cause)) for each in faults).items():
-        if count > 3:
-            yield f"at most three faults of {op} may have the cause {cause!r}"
+    if 100 * ours.right_causes < bars.right_causes * ours.faults:
+        yield f"{bars.right_causes}% of faults must get the right cause"
+    if 100 * ours.wrong_causes > bars.wrong_causes * ours.faults:
+        yield f"at most {bars.wrong_causes}% of faults may get a wrong cause"

@@ -1,8 +1,7 @@
-// Lists the zoo's graphs, faulty and correct, or writes the tests of some of them.
-#include <exception>
-#include <iostream>
+// The zoo's first part: lists its graphs, faulty and correct, or writes the test of one.
 #include <tuple>
 
+#include "command.hpp"
 #include "faults.hpp"
 #include "models.hpp"
 
@@ -112,10 +111,7 @@ std::vector<Graph> all_graphs() {
   return graphs;
 }
 
-void write_test(const Graph& graph, std::uint64_t seed, const std::string& folder) {
-  for (const char letter : graph.name) seed = seed * 131 + static_cast<unsigned char>(letter);
-  tt::manual_seed(seed);
-  const std::string path = folder + "/" + graph.name + ".py";
+void write_test(const Graph& graph, const std::string& path) {
   Model model(graph.model, graph.scale, graph.offset);
   Variable loss = model.loss(graph.ops);
   if (graph.optimizer.empty()) {
@@ -133,29 +129,9 @@ void write_test(const Graph& graph, std::uint64_t seed, const std::string& folde
   tt::generate_test(loss, *optimizer, {.path = path});
 }
 
-int run(const std::vector<std::string>& arguments) {
-  if (arguments.size() == 1 && arguments[0] == "list") {
-    for (const Graph& graph : all_graphs()) std::cout << graph.name << '\t' << graph.answer << '\n';
-    return 0;
-  }
-  if (arguments.size() == 4 && arguments[0] == "write") {
-    for (const Graph& graph : all_graphs()) {
-      if (graph.name != arguments[1]) continue;
-      write_test(graph, std::stoull(arguments[2]), arguments[3]);
-      return 0;
-    }
-  }
-  std::cerr << "usage: zoo list | zoo write NAME SEED FOLDER\n";
-  return 2;
-}
-
 }  // namespace
 }  // namespace zoo
 
-int main(int count, char** arguments) try {
-  tinytensor::set_num_threads(1);
-  return zoo::run({arguments + 1, arguments + count});
-} catch (const std::exception& error) {
-  std::cerr << "zoo: " << error.what() << '\n';
-  return 2;
+int main(int count, char** arguments) {
+  return zoo::serve({arguments + 1, arguments + count}, zoo::all_graphs(), zoo::write_test);
 }
