@@ -13,6 +13,7 @@ from typing import Any
 
 from . import _diff_command
 from ._api import check_script, find_scripts
+from ._progress import progress_shown
 from ._report.data import as_json
 from ._report.files import write_whole
 from ._report.html import write_html
@@ -71,7 +72,10 @@ def _check_many(options: argparse.Namespace) -> list[Verdict]:
 
 
 def _check_one(script: Path, options: argparse.Namespace) -> Verdict:
-    return check_script(script, strict=options.strict, allow_non_finite=options.allow_non_finite)
+    with progress_shown():
+        return check_script(
+            script, strict=options.strict, allow_non_finite=options.allow_non_finite
+        )
 
 
 def _combined_json(verdicts: list[Verdict]) -> dict[str, Any]:
@@ -86,7 +90,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names may be in any script
     if options.command == "diff":
-        verdict, data = _diff_command.run(options)
+        with progress_shown():
+            verdict, data = _diff_command.run(options)
         print(verdict, flush=True)
     elif len(options.paths) == 1 and not options.paths[0].is_dir():
         verdict = _check_one(options.paths[0], options)

@@ -12,19 +12,20 @@ from torch import Tensor
 from ..._causes import explain
 from ..._errors import CannotCheckError, describe
 from ..._judge.compare import agree, compare, mismatch
-from ..._judge.finding import Evidence, finding_for
 from ..._judge.findings import Findings
+from ..._progress import counted_off
 from ..._results import NodeSummary
-from ..._rounding.case import VALUE, Case, reference_settings
-from ..._rounding.expected import exactly, within
-from ..._rounding.precision import precision_of
+from ..._rounding.case import reference_settings
+from ..._rounding.expected import exactly
 from .drift import Replay
 from .gaps import require_a_graph, require_proof, warn_of_gaps
 from .ops import OpCheck
 from .optimizer import check_step
+from .parts import passes_on_its_part, window_of
 from .program import Program, load, names_in
 from .record import Node, checksum
 from .stored_gradients import check_stored
+from .sums import check_sum
 
 
 def check(findings: Findings, *, allow_non_finite: bool) -> None:
@@ -43,22 +44,19 @@ def check(findings: Findings, *, allow_non_finite: bool) -> None:
     require_proof(program, findings, allow_non_finite=allow_non_finite)
 
 
-def _add_shares(*shares: Tensor) -> Tensor:
-    return sum(shares[1:], shares[0])
-
-
 class _Checker:
     def __init__(self, program: Program, findings: Findings) -> None:
         self._program = program
         self._record = program.record
         self._findings = findings
         self._checks: dict[str, OpCheck] = {}
+        self._picking: set[str] = set()  # the nodes whose line only picks a part of their input
         self._shares: defaultdict[str, list[str]] = defaultdict(list)  # keys, by receiver
         self._share_bounds: defaultdict[str, float] = defaultdict(float)
 
     def check_everything(self) -> None:
         nodes = self._record.nodes.values()
-        for node in nodes:
+        for node in counted_off("checking each op", nodes):
             if node.identifier not in self._program.definitions:
                 continue
             if node.is_leaf:
@@ -66,14 +64,14 @@ class _Checker:
             else:
                 self._check_op(node)
         self._check_seed()
-        for node in nodes:
+        for node in counted_off("checking sums and steps", nodes):
             self._check_gradient(node)
             for step in node.steps:
                 check_step(self._program, self._findings, node, step)
         self._run_other_lines()
         complete = warn_of_gaps(self._program, self._findings)
         if complete and not self._findings.verdict.failures:
-            Replay(self._program, self._findings, self._checks).measure()
+            Replay(self._program, self._findings, self._checks, self._picking).measure()
 
     def _check_leaf(self, node: Node) -> None:
         name, value = node.identifier, self._record.value(node.identifier)
@@ -93,7 +91,10 @@ class _Checker:
     def _check_op(self, node: Node) -> None:
         check = self._checks[node.identifier] = OpCheck(self._program, self._findings, node)
         self._findings.summaries[node.identifier].source = check.expression.source
-        check.check_recorded()
+        if window := window_of(self._program, node, check.expression):
+            self._picking.add(node.identifier)
+        if not (window and passes_on_its_part(self._program, self._findings, node, window)):
+            check.check_recorded()
         check.check_probes()
         for name, key in node.recorded.shares.items():
             self._shares[name].append(key)
@@ -116,32 +117,9 @@ class _Checker:
         name, key, asserted = node.identifier, node.recorded.grad, self._program.asserted
         shares = self._shares[name]
         if ("grad", name) in asserted and shares and shares != [key]:
-            self._check_sum(node, shares)
+            self._share_bounds[name] += check_sum(self._record, self._findings, node, shares)
         if ("stored_grad", name) in asserted and node.stored_grad not in (None, key):
             check_stored(self._record, self._findings, node, self._share_bounds[name])
-
-    def _check_sum(self, node: Node, keys: list[str]) -> None:
-        subject = f"the sum of its {len(keys)} consumers' gradients"
-        got = self._record.grad(node.identifier)
-        shares = tuple(self._record.tensor(key) for key in keys)
-        if got is None or node.recorded.grad is None:
-            self._findings.add(node.site, "accumulate", subject, mismatch("is missing"))
-            return
-        if any(share.shape != shares[0].shape for share in shares):
-            return  # the consumer that gave the wrong shape has been blamed
-        precision = precision_of(got.dtype)
-        reference = torch.zeros(shares[0].shape, dtype=torch.float64)
-        absolute = torch.zeros_like(reference)
-        for share in shares:
-            reference += share
-            absolute += share.abs().nan_to_num_(0.0, 0.0)
-        bound = absolute * (precision.margin * (len(shares) - 1)) + precision.tiny
-        bound.masked_fill_(absolute > precision.largest, torch.inf)
-        expected = within(reference, bound, bound, precision)
-        case = Case(_add_shares, shares, (False,) * len(shares), None, precision)
-        finding = finding_for(Evidence(case, VALUE, got, expected))
-        self._findings.add(node.site, "accumulate", subject, finding, key=node.recorded.grad)
-        self._share_bounds[node.identifier] += finding.comparison.widest_bound
 
     def _variables(self, tree: ast.AST) -> dict[str, Any]:
         """The script's globals, and the recorded value and gradient of each node in `tree`."""

@@ -2,43 +2,62 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from ..._judge.findings import Findings
+from ..._progress import counted_off
 from ..._rounding.case import VALUE, Case, Target, run
-from ..._rounding.evaluate import evaluate
 from ..._rounding.expected import peak
 from .ops import OpCheck, case_of
 from .program import Program
-from .record import Node
+from .record import Node, Record
 
 DRIFT_LIMIT = 1e-3
+STRETCH_ELEMENTS = 2**24
 
 
-def _references(check: OpCheck, case: Case) -> dict[Target, Tensor]:
-    """In a plain run, what a line casts with `.float()` would not mix with float64 inputs."""
-    if not check.narrowed:
-        return run(case)
-    evaluation = evaluate(case)
-    gradients = evaluation.gradients.items()
-    return {VALUE: evaluation.value.reference} | {
-        Target("gradient", index): each.reference for index, each in gradients
-    }
+def _stretches(record: Record, ops: Iterable[str]) -> list[list[str]]:
+    """The ops that have floating-point results, in runs of about STRETCH_ELEMENTS."""
+    stretches: list[list[str]] = []
+    room = 0
+    for name in ops:
+        shape, dtype = record.layout(name)
+        if not dtype.startswith("float"):
+            continue
+        if room <= 0:
+            stretches.append([])
+            room = STRETCH_ELEMENTS
+        stretches[-1].append(name)
+        room -= math.prod(shape)
+    return stretches
 
 
 class Replay:
-    """One pass forward and one back. Integer results and kinks keep their recorded decisions."""
+    """One pass forward and one back. Integer results and kinks keep their recorded decisions.
 
-    def __init__(self, program: Program, findings: Findings, checks: dict[str, OpCheck]) -> None:
+    The values would take twice the memory of the graph's own. So the ops are cut into stretches,
+    and the pass back computes each stretch again when it gets there.
+    """
+
+    def __init__(
+        self, program: Program, findings: Findings, checks: dict[str, OpCheck], picking: set[str]
+    ) -> None:
+        """`picking` names the nodes whose line only picks a part of their input."""
         self._program = program
         self._record = program.record
         self._findings = findings
         self._checks = checks
+        self._picking = picking
+        self._stretches = _stretches(program.record, checks)
+        self._stretch_of = {name: i for i, names in enumerate(self._stretches) for name in names}
         self._values: dict[str, Tensor] = {}
+        self._gradients: dict[str, Tensor] = {}
         declared = {check.node.declared for check in checks.values()}
         self._limit = max([DRIFT_LIMIT, *(64 * each.unit for each in declared if each)])
         self._largest = 0.0
@@ -65,27 +84,47 @@ class Replay:
         pairs = zip(check.expression.names, case.inputs, strict=True)
         return replace(case, inputs=tuple(self._values.get(name, each) for name, each in pairs))
 
+    def _compute(self, check: OpCheck) -> Tensor:
+        if check.node.identifier in self._picking:
+            (source,) = check.expression.names
+            whole = self._values[source] if source in self._values else self._record.strided(source)
+            part: Tensor = check.expression(whole)
+            return part.to(torch.float64, copy=True)
+        case = replace(self._case(check, drifted=True), upstream=None)
+        return run(case)[VALUE].detach().double()
+
     def _forward(self) -> None:
+        """Leaves the last stretch's values, and those that one stretch hands to another."""
+        handed_on = {
+            source
+            for name, stretch in self._stretch_of.items()
+            for source in self._checks[name].expression.names
+            if self._stretch_of.get(source, stretch) != stretch
+        }
         noise: set[str] = set()
-        for name, check in self._checks.items():
-            got = self._record.tensor(name)
-            if not got.is_floating_point():
-                continue
-            case = replace(self._case(check, drifted=True), upstream=None)
-            value = self._values[name] = _references(check, case)[VALUE].detach().double()
-            inherited = not noise.isdisjoint(check.expression.names)
-            if self._is_noise(check.node, "value", got, value, check.value_bound, inherited):
+        for name in counted_off("replaying forward", self._stretch_of):
+            stretch, check = self._stretch_of[name], self._checks[name]
+            if stretch > 0 and name == self._stretches[stretch][0]:
+                for finished in {*self._stretches[stretch - 1]} - handed_on:
+                    del self._values[finished]
+            self._values[name] = self._compute(check)
+            got, inherited = self._record.tensor(name), not noise.isdisjoint(check.expression.names)
+            bound = check.value_bound
+            if self._is_noise(check.node, "value", got, self._values[name], bound, inherited):
                 noise.add(name)
 
     def _backward(self) -> None:
         root = self._record.root
         if root.recorded.grad is None:
             return
-        gradients = {root.identifier: self._record.tensor(root.recorded.grad).double()}
+        seed = self._record.tensor(root.recorded.grad)
+        self._gradients[root.identifier] = seed.to(torch.float64, copy=True)
         bounds: defaultdict[str, float] = defaultdict(float)
         from_noise: set[str] = set()
-        for name, node in reversed(self._record.nodes.items()):
-            gradient, check = gradients.pop(name, None), self._checks.get(name)
+        for node in counted_off("replaying backward", [*reversed(self._record.nodes.values())]):
+            name = node.identifier
+            self._bring_back_stretch_ending_at(name)
+            gradient, check = self._gradients.pop(name, None), self._checks.get(name)
             self._values.pop(name, None)
             if gradient is None or node.recorded.grad is None:
                 continue
@@ -95,14 +134,35 @@ class Replay:
             )
             if check is None:
                 continue
-            case = replace(self._case(check, drifted=not check.kinked), upstream=gradient)
-            results = _references(check, case)
-            for index, source in enumerate(check.expression.names):
-                if (share := results.get(Target("gradient", index))) is not None:
-                    gradients[source] = gradients[source] + share if source in gradients else share
-                    bounds[source] += check.share_bounds.get(source, 0.0)
-                    if noise:
-                        from_noise.add(source)
+            for source in self._pass_on(check, gradient):
+                bounds[source] += check.share_bounds.get(source, 0.0)
+                if noise:
+                    from_noise.add(source)
+
+    def _bring_back_stretch_ending_at(self, name: str) -> None:
+        if self._stretches and name == self._stretches[-1][-1]:
+            for member in self._stretches.pop():
+                if member not in self._values:
+                    self._values[member] = self._compute(self._checks[member])
+
+    def _pass_on(self, check: OpCheck, gradient: Tensor) -> list[str]:
+        """Adds the op's shares to its inputs' gradients, and returns the names of those inputs."""
+        if check.node.identifier in self._picking:
+            (source,) = check.expression.names
+            check.expression(self._gradient_so_far(source)).add_(gradient)
+            return [source]
+        case = replace(self._case(check, drifted=not check.kinked), upstream=gradient)
+        results, receivers = run(case), []
+        for index, source in enumerate(check.expression.names):
+            if (share := results.get(Target("gradient", index))) is not None:
+                self._gradient_so_far(source).add_(share)
+                receivers.append(source)
+        return receivers
+
+    def _gradient_so_far(self, name: str) -> Tensor:
+        if name not in self._gradients:
+            self._gradients[name] = torch.zeros(self._record.layout(name)[0], dtype=torch.float64)
+        return self._gradients[name]
 
     def _is_noise(
         self, node: Node, what: str, got: Tensor, reference: Tensor, bound: float, inherited: bool

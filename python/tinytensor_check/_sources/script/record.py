@@ -9,20 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from ..._errors import CannotCheckError, describe
 from ..._results import Site
 from ..._rounding.precision import Declaration, Quantisation
+from .tensor_file import TensorFile
 
 FORMAT = "tinytensor-record"
 VERSION = 2
 _ADVICE = "run the program that calls generate_test again"
-# Opening a small tensor takes longer than checking it, so recent ones are kept.
-_SMALL_ELEMENTS = 4096
-_MOST_KEPT = 1024
-_TYPES = {"F32": "float32", "F64": "float64", "I64": "int64", "BOOL": "bool"}
 
 
 @dataclass(frozen=True)
@@ -142,19 +138,19 @@ class Record:
     def __init__(self, path: Path, expected_id: str) -> None:
         if not path.is_file():
             raise CannotCheckError(f"the record {path} is missing; {_ADVICE}")
-        self._small: dict[str, Tensor] = {}
         try:
-            self._file: Any = safe_open(path, framework="pt")
-            metadata = self._file.metadata() or {}
+            self._file = TensorFile(path)
+            metadata = self._file.metadata
             _require_readable(path, metadata, expected_id)
-            graph = json.loads(metadata["graph"])
+            graph = json.loads(metadata.pop("graph"))
+            self._file.define(graph.get("views", {}), graph.get("parts", {}))
+            self.parts = self._file.parts  # the shares that are zero outside a window, by key
             self.nodes = {entry["id"]: _node(entry) for entry in graph["nodes"]}
             self.root = self.nodes[graph["root"]]
             self.unchecked_ops = {x["op"]: x["reason"] for x in graph.get("unchecked_ops", [])}
             self.clipping = graph.get("clipping")
             self._validate()
         except (
-            SafetensorError,
             OSError,
             ValueError,
             KeyError,
@@ -165,34 +161,29 @@ class Record:
             raise CannotCheckError(f"{path} is damaged ({describe(error)}); {_ADVICE}") from error
 
     def _validate(self) -> None:
-        stored: set[str | None] = {None, *self._file.keys()}
         seen: set[str] = set()
         for node in self.nodes.values():
             keys = [node.stored_grad, *node.recorded.keys()]
             keys += [key for probe in node.probes for key in probe.keys()]  # noqa: SIM118
             for step in node.steps:
                 keys += [step.grad, step.value, *step.state.values(), *step.new_state.values()]
-            if missing := set(keys) - stored:
-                raise ValueError(f"it has no tensor {min(map(str, missing))!r}")
+            if missing := [key for key in keys if key is not None and key not in self._file]:
+                raise ValueError(f"it has no tensor {missing[0]!r}")
             if not seen.issuperset(node.recorded.inputs):
                 raise ValueError(f"{node.identifier!r} comes before one of its inputs")
             seen.add(node.identifier)
 
     def tensor(self, key: str) -> Tensor:
-        """A stored tensor, which must not be written to."""
-        tensor = self._small.get(key)
-        if tensor is None:
-            tensor = self._file.get_tensor(key)
-            if len(self._small) == _MOST_KEPT:
-                self._small.clear()
-            if tensor.numel() <= _SMALL_ELEMENTS:
-                self._small[key] = tensor
-        return tensor
+        """A whole tensor, row-major, which must not be written to."""
+        return self._file.strided(key).contiguous()
+
+    def strided(self, key: str) -> Tensor:
+        """The same in any order in memory. Taking a view of it reads no other elements."""
+        return self._file.strided(key)
 
     def layout(self, key: str) -> tuple[tuple[int, ...], str]:
-        """A stored tensor's shape and type, without reading it."""
-        stored = self._file.get_slice(key)
-        return tuple(stored.get_shape()), _TYPES.get(stored.get_dtype(), "unknown")
+        """A tensor's shape and type, without reading it."""
+        return self._file.layout(key)
 
     # What a script's lines may call once they have been edited out of their usual form.
 
