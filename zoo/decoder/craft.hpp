@@ -63,7 +63,7 @@ struct Craft {
   bool ranged = false;       // it is only for inputs within `range` of zero
   bool unshifted = false;    // its softmax subtracts no maximum, which needs `ranged`
 
-  static constexpr float range = 20;
+  static constexpr float range = 12;
 
   /// From words such as "bfloat16 eager lanes einsum".
   explicit Craft(const std::string& words) {
