@@ -171,7 +171,7 @@ struct Attention {
   }
 
   [[nodiscard]] Tensor forward(const Craft& craft, const Inputs& in) const {
-    const Tensor out = tt::zeros(in.shape(0));
+    Tensor out = tt::zeros(in.shape(0));
     for (Index row = 0; row < heads * queries; ++row) {
       const float* v = in.floats(2) + key_head(craft, row) * keys * width;
       float* y = out.mutable_data() + row * width;

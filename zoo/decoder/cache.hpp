@@ -41,7 +41,7 @@ def updated(cache, entries, slots):
 
   [[nodiscard]] Tensor forward(const Craft& craft, const Inputs& in) const {
     const float* old = in.floats(0);
-    const Tensor cache = tabulate(in.shape(0), [&](Index i) { return old[i]; });
+    Tensor cache = tabulate(in.shape(0), [&](Index i) { return old[i]; });
     for (Index head = 0; head < heads; ++head) {
       for (Index token = 0; token < (craft.has(Bug::tail_skipped) ? 4 : tokens); ++token) {
         const Index from =

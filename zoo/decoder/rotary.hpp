@@ -100,8 +100,8 @@ def turn(x, cos, sin):
   /// `direction` is 1 for the forward pass, and -1 for the backward pass.
   [[nodiscard]] Tensor turn(const Craft& craft, const Inputs& in, const float* x,
                             float direction) const {
-    const Tensor out = tabulate({heads, tokens, width},
-                                [&](Index i) { return craft.has(Bug::tail_skipped) ? 0 : x[i]; });
+    Tensor out = tabulate({heads, tokens, width},
+                          [&](Index i) { return craft.has(Bug::tail_skipped) ? 0 : x[i]; });
     float* y = out.mutable_data();
     const Index pairs = (craft.has(Bug::whole_head_turned) ? width : turned) / 2;
     const bool adjacent = neighbours != craft.has(Bug::other_pairing);

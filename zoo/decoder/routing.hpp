@@ -80,7 +80,7 @@ def route(logits):
   }
 
   [[nodiscard]] Tensor forward(const Craft& craft, const Inputs& in) const {
-    const Tensor out = tt::zeros({tokens, experts});
+    Tensor out = tt::zeros({tokens, experts});
     for (Index first = 0; first < tokens * experts; first += experts) {
       if (sigmoid) {
         by_sigmoid(craft, in.floats(0) + first, in.floats(1), out.mutable_data() + first);

@@ -82,7 +82,7 @@ def chances(x):
   }
 
   [[nodiscard]] Tensor forward(const Craft& craft, const Inputs& in) const {
-    const Tensor out = tt::zeros({rows, width});
+    Tensor out = tt::zeros({rows, width});
     for (Index row = 0; row < rows; ++row) {
       const float* x = in.floats(0) + row * width;
       float* y = out.mutable_data() + row * width;
