@@ -202,3 +202,57 @@ def test_nan_matches_only_nan_and_overflow_is_unchecked():
     assert (comparison.status, comparison.unchecked) == ("pass", 1)
     assert compare(torch.tensor([0.0, math.inf, 1.0]), expected).status == "fail"
     assert compare(torch.tensor([math.nan, math.inf, math.nan]), expected).status == "fail"
+
+
+def winograd(x, kernel, points):
+    """F(m x m, 3 x 3) in float32, for an image that whole tiles cover, from its sample points."""
+    size = len(points) + 1
+
+    def evaluation(count):
+        rows = [[point**power for power in range(count)] for point in points]
+        return torch.tensor([*rows, [0] * (count - 1) + [1]], dtype=torch.float64)
+
+    out, taps = evaluation(size - 2).T.float(), evaluation(3).float()
+    pixels = evaluation(size).inverse().T.float()
+    tiles = x.unfold(2, size, size - 2).unfold(3, size, size - 2)
+    mixed = torch.einsum("nchwij,ocij->nohwij", pixels @ tiles @ pixels.T, taps @ kernel @ taps.T)
+    return (out @ mixed @ out.T).transpose(3, 4).flatten(4).flatten(2, 3)
+
+
+@pytest.mark.parametrize("points", [(0, 1, -1), (0, 1, -1, 2, -2), (0, 1, -1, 2, -2, 0.5, -0.5)])
+@pytest.mark.parametrize("channels", [1, 3, 32])
+def test_winograd_passes_undeclared(points, channels):
+    generator = torch.Generator().manual_seed(channels)
+    image = torch.randn(4, channels, 26, 26, generator=generator)
+    kernel = torch.randn(8, channels, 3, 3, generator=generator)
+    for x, taps in [(image, kernel), (image + 50, kernel), (image.relu() ** 4, kernel.relu())]:
+        case = make_case("F.conv2d(image, kernel)", image=x, kernel=taps)
+        for comparison in judge(case, lambda x, w: winograd(x, w, points)).values():
+            assert comparison.status == "pass", comparison.ratio
+    case = make_case("F.conv2d(image, kernel)", image=image, kernel=kernel)
+    assert judge(case, lambda x, w: F.conv2d(x.half().float(), w))[VALUE].status == "fail"
+
+
+@pytest.mark.parametrize("lowest", ["torch.finfo(x.dtype).min", "torch.finfo(torch.float32).min"])
+@pytest.mark.parametrize("form", ["x.masked_fill(index == 0, {})", "(x + (index == 0) * {})"])
+def test_a_mask_of_the_lowest_number_leaves_its_row_checked(form, lowest):
+    case = make_case(f"{form.format(lowest)}.softmax(1)")
+    for comparison in judge(case).values():
+        assert (comparison.status, comparison.unchecked, comparison.coarse) == ("pass", 0, False)
+
+
+def test_at_its_bound_a_clamp_may_pass_the_gradient_on_or_not():
+    case = make_case("x.clamp(0, 1)", x=torch.tensor([0.0, 1.0, 0.5, 2.0]))
+    expected = evaluate(case).gradients[0]
+    for passed_on, status in [([1, 1, 1, 0], "pass"), ([0, 0, 1, 0], "pass"), ([1] * 4, "fail")]:
+        assert compare(case.upstream * torch.tensor(passed_on), expected).status == status
+
+
+@pytest.mark.parametrize("source", ["x.norm(dim=1)", "F.normalize(x)", "x.std(1)"])
+def test_nan_fails_where_the_bound_knows_nothing_and_pytorch_has_a_number(source):
+    case = make_case(source, x=torch.tensor([[0.0, 0.0], [3.0, 4.0]]))
+    right = run(case, torch.float32)[Target("gradient", 0)]
+    assert right.isfinite().all()
+    expected = evaluate(case).gradients[0]
+    assert compare(right, expected).status == "pass"
+    assert compare(right.index_fill(0, torch.tensor(0), math.nan), expected).status == "fail"

@@ -23,8 +23,10 @@ class Comparison:
     wrong: int = 0
     unchecked: int = 0
     coarse: bool = False  # an error of 1% of the largest value might not fail
+    is_sharp: bool = False  # the largest value is not zero, and an error of 1% of it would fail
     fallback: str | None = None
     problem: str | None = None  # a wrong shape or type, or a missing tensor
+    pooled: str | None = None  # if it is many small errors together that fail
     index: tuple[int, ...] = ()
     got: float = 0.0
     reference: float = 0.0
@@ -39,7 +41,7 @@ class Comparison:
         return (
             f"is off in {self.wrong} of {self.elements} elements; worst at {list(self.index)}: "
             f"got {self.got:.{digits}g}, PyTorch gives {self.reference:.{digits}g}, "
-            f"bound {self.bound:.3g}"
+            f"bound {self.bound:.3g}{f'; {self.pooled}' if self.pooled else ''}"
         )
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from .._results import Comparison, Status
 from .._rounding.expected import Expected, peak, unchecked_elements, widened, within
 from .._rounding.precision import precision_of
+from .scattered import ELEMENT_LIMIT, excess
 
 COARSE_SHARE = 0.01
 
@@ -15,7 +18,10 @@ COARSE_SHARE = 0.01
 def errors(got: Tensor, expected: Expected) -> Tensor:
     """Absolute errors: 0 where NaNs or infinities match or nothing is checked, else never NaN."""
     reference = expected.reference
-    same = (got == reference) | (got.isnan() & reference.isnan()) | unchecked_elements(expected)
+    unchecked = unchecked_elements(expected)
+    if expected.finite is not None:
+        unchecked &= got.isfinite() | ~expected.finite
+    same = (got == reference) | (got.isnan() & reference.isnan()) | unchecked
     error = _difference(got, reference).nan_to_num_(torch.inf, torch.inf)
     return error.masked_fill_(same, 0.0)
 
@@ -28,28 +34,70 @@ def _difference(got: Tensor, reference: Tensor) -> Tensor:
 
 
 def compare(got: Tensor, expected: Expected) -> Comparison:
-    """Compares element by element, and describes the worst."""
-    reference = expected.reference
+    """Compares a tensor with what is expected of it, and describes its worst element."""
+    return compared(got, expected)[0]
+
+
+def compared(got: Tensor, expected: Expected) -> tuple[Comparison, Expected]:
+    """Also gives bounds for each element that agree with the comparison, to show where it fails."""
+    if problem := _form_problem(got, expected.reference):
+        return mismatch(problem), expected
+    if got.numel() == 0:
+        return Comparison("pass"), expected
+    scatter = expected.scatter
+    if scatter is None:
+        return _by_element(got, expected), expected
+    plain = _by_element(got, replace(expected, tight=scatter.floor, worst=scatter.floor))
+    if plain.status == "pass" and expected.precision.narrow is None:
+        return plain, expected
+    return _by_scatter(got, expected)
+
+
+def _by_scatter(got: Tensor, expected: Expected) -> tuple[Comparison, Expected]:
+    assert expected.scatter is not None
+    sizes = errors(got, expected)
+    # What float arithmetic alone may cause does not count.
+    sizes.masked_fill_(sizes <= expected.scatter.floor, 0.0)
+    found = excess(sizes.copysign_((got - expected.reference).nan_to_num_(1.0)), expected)
+    # A group may fail though none of its elements is far off.
+    limit = found.rms / found.ratio if found.group and found.ratio > 1 else ELEMENT_LIMIT
+    bound = torch.maximum(found.units * limit, expected.scatter.floor)
+    shown = replace(expected, tight=bound, worst=bound, finite=sizes.isinf())
+    comparison = _by_element(got, shown)
+    if found.ratio <= 1:
+        return replace(comparison, status="pass", ratio=found.ratio, wrong=0), shown
+    if found.group is None:
+        return replace(comparison, status="fail"), shown
+    pooled = (
+        f"over {found.group}, the error is {found.ratio:.2g} times the most "
+        "that the declared roundings can cause"
+    )
+    return replace(comparison, status="fail", ratio=found.ratio, pooled=pooled), shown
+
+
+def _form_problem(got: Tensor, reference: Tensor) -> str | None:
     if got.shape != reference.shape:
-        return mismatch(f"has shape {list(got.shape)}, but PyTorch gives {list(reference.shape)}")
+        return f"has shape {list(got.shape)}, but PyTorch gives {list(reference.shape)}"
     if got.is_floating_point() != reference.is_floating_point() or (
         not got.is_floating_point() and got.dtype != reference.dtype
     ):
         kind = "floating point" if reference.is_floating_point() else type_name(reference.dtype)
-        return mismatch(f"has type {type_name(got.dtype)}, but PyTorch gives {kind}")
-    if got.numel() == 0:
-        return Comparison("pass")
+        return f"has type {type_name(got.dtype)}, but PyTorch gives {kind}"
+    return None
 
+
+def _by_element(got: Tensor, expected: Expected) -> Comparison:
+    reference = expected.reference
     error = _difference(got, reference)
     scale, widest, unchecked = peak(reference), float(expected.worst.max()), 0
-    if not float(error.max()) + widest + scale < 1e30:  # NaN comes this way too
+    if expected.scatter or not float(error.max()) + widest + scale < 1e30:  # NaN comes this way too
         error, unchecked = errors(got, expected), int(unchecked_elements(expected).sum())
     ratios = (error / expected.tight).nan_to_num_(torch.inf, torch.inf)
     ratio, position = ratios.flatten().max(0)
     status: Status = "pass"
     wrong = 0
     if ratio > 1:
-        failing = error > expected.worst
+        failing = (error > expected.worst) | error.isinf()
         status = "fail" if failing.any() else "suspect"
         wrong = int(failing.sum() if status == "fail" else (ratios > 1).sum())
         if status == "fail":
@@ -62,6 +110,7 @@ def compare(got: Tensor, expected: Expected) -> Comparison:
         wrong=wrong,
         unchecked=unchecked,
         coarse=widest > COARSE_SHARE * scale and (scale > 0 or bool(got.any())),
+        is_sharp=widest < COARSE_SHARE * scale and not unchecked and not expected.scatter,
         fallback=expected.fallback,
         index=index,
         got=got[index].item(),

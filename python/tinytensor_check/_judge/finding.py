@@ -11,9 +11,9 @@ from torch import Tensor
 from .._results import Comparison
 from .._rounding.case import Case, Target
 from .._rounding.evaluate import evaluate
-from .._rounding.expected import Expected, exactly
-from .compare import compare
-from .probes import SIGNS, to_the_term
+from .._rounding.expected import Expected, exactly, peak
+from .compare import compare, compared
+from .probes import for_probe, is_in_domain
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,9 @@ class Judge:
         """Raises whatever the case's function does."""
         self.case, self.probe = case, probe
         self.evaluation = evaluate(case)
-        if probe == SIGNS:
-            self.evaluation = to_the_term(case, self.evaluation)
+        self.is_in_domain = probe is None or is_in_domain(case, self.evaluation)
+        if probe is not None:
+            self.evaluation = for_probe(case, self.evaluation, probe)
 
     def expected(self, target: Target) -> Expected:
         """Where PyTorch has no gradient, zeros are right."""
@@ -56,9 +57,20 @@ class Judge:
             expected = replace(expected, reference=reference)
         return finding_for(Evidence(self.case, target, got, expected, self.probe))
 
+    def can_see(self, target: Target) -> bool:
+        """Whether a result of zeros would fail, and so would one that is 10% too large."""
+        expected = self.evaluation[target]
+        if expected is None or not expected.reference.is_floating_point():
+            return True
+        reference = expected.reference
+        if self.probe is not None and not reference.any():
+            return peak(expected.worst) < 1e-30  # zeros are right, as for a step's gradient
+        wrong = (torch.where(reference.isfinite(), reference * x, reference) for x in (1.1, 0))
+        return all(compare(each, expected).status == "fail" for each in wrong)
+
 
 def finding_for(claim: Evidence) -> Finding:
     """Judges values whose expectation is known already."""
-    comparison = compare(claim.got, claim.expected)
+    comparison, shown = compared(claim.got, claim.expected)
     failed = comparison.status == "fail" and comparison.problem is None
-    return Finding(comparison, claim if failed else None)
+    return Finding(comparison, replace(claim, expected=shown) if failed else None)

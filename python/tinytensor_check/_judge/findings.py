@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 
 from .._results import Comparison, Failure, NodeSummary, Notice, Phase, Site, Verdict, worse
 from .finding import Evidence, Finding
+from .sight import Sight
 
 # Looking for a cause runs the op hundreds of times, and evidence holds whole tensors.
 MOST_EXPLAINED = 12
@@ -26,6 +28,11 @@ _PHASE_RANK: dict[Phase, int] = {
 }
 
 
+def _side(phase: Phase) -> str:
+    """The column of the table in which a phase stands."""
+    return "forward" if _PHASE_RANK[phase] <= _PHASE_RANK["forward"] else "backward"
+
+
 class Findings:
     """Everything found so far in one check."""
 
@@ -34,7 +41,7 @@ class Findings:
         self.summaries: dict[str, NodeSummary] = {}
         # Of each failure: its own, then that of the same op's probes that failed too.
         self.evidence: dict[Failure, list[Evidence]] = {}
-        self.probed_ops: set[str] = set()
+        self.sight = Sight()
         self._coarse_ops: dict[str, tuple[Site, str]] = {}
         self._failed: dict[tuple[str, Phase], Failure] = {}
         self._warned: set[tuple[str, str]] = set()
@@ -74,8 +81,6 @@ class Findings:
         if comparison.fallback:
             message = f"{comparison.fallback}, so {site.op} has a sampled bound"
             self.warn("fallback", site.name, message)
-            if comparison.status == "fail" and probe is None and comparison.problem is None:
-                comparison = replace(comparison, status="suspect")
         if probe is None:
             self._count(site, phase, subject, comparison, key)
         else:
@@ -98,12 +103,8 @@ class Findings:
 
     def mark(self, identifier: str, phase: Phase, comparison: Comparison) -> None:
         """Enters a comparison in a node's row of the table."""
-        if (summary := self.summaries.get(identifier)) is None:
-            return
-        if _PHASE_RANK[phase] <= _PHASE_RANK["forward"]:
-            summary.forward = worse(summary.forward, comparison)
-        else:
-            summary.backward = worse(summary.backward, comparison)
+        if (summary := self.summaries.get(identifier)) is not None:
+            setattr(summary, _side(phase), worse(getattr(summary, _side(phase)), comparison))
 
     def _count(
         self, site: Site, phase: Phase, subject: str, comparison: Comparison, key: str | None
@@ -122,13 +123,23 @@ class Findings:
             self._evidence_bytes += 3 * evidence.expected.reference.nbytes
             self.evidence.setdefault(failure, []).append(evidence)
 
-    def blind_spots(self) -> dict[str, str]:
-        return {}
+    def _clear_doubtful_failures(self) -> None:
+        """A sampled bound can be too tight for unlucky data. Probes that pass show that it was."""
+        for failure in list(self.verdict.failures):
+            worst = failure.comparison
+            if worst is None or not worst.fallback or not math.isfinite(worst.ratio):
+                continue
+            if self.sight.cleared(failure.op, failure.phase):
+                self.verdict.failures.remove(failure)
+                self.warn("suspect", failure.node, failure.message)
+                summary, side = self.summaries[failure.identifier], _side(failure.phase)
+                setattr(summary, side, replace(worst, status="suspect"))
 
     def finish(self) -> None:
         """Puts the first culprit first, and keeps the evidence of the first few."""
+        self._clear_doubtful_failures()
         for op, (site, subject) in self._coarse_ops.items():
-            if op not in self.probed_ops:
+            if op not in self.sight.probed_ops:
                 message = f"{subject} could be 1% off, and no probe covers {op}"
                 self.warn("coarse", site.name, message)
         place = {name: index for index, name in enumerate(self.summaries)}

@@ -2,25 +2,51 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from torch import Tensor
 
-from .._rounding.case import Case
+from .._rounding.case import Case, Target
 from .._rounding.evaluate import Evaluation
 from .._rounding.expected import Expected, peak
 
 SIGNS = "signs"  # the kind of probe whose inputs and gradient are all 1 or -1
 
 
-def outside_domain(case: Case, evaluation: Evaluation) -> bool:
-    results = (evaluation.value, *evaluation.gradients.values(), *evaluation.states.values())
-    if all(each.isfinite().all() for each in case.inputs):
-        return not all(each.reference.isfinite().all() for each in results)
-    return any(each.reference.isnan().any() for each in results)
+def is_in_domain(case: Case, evaluation: Evaluation) -> bool:
+    """Whether a kernel that is right for real data can be expected to cope with these inputs."""
+    narrow, value = case.precision.narrow, evaluation.value.reference
+    if not all(each.isfinite().all() for each in case.inputs):
+        # A mask's -inf is ordinary. One that turns into NaN, or enters a product, is not.
+        spoiled = value.isnan().any() or value.isposinf().any()
+        if spoiled or evaluation.multiplies_infinity:
+            return False
+    can_overflow = narrow is not None and narrow.largest < case.precision.largest
+    return not (can_overflow and evaluation.simulation and evaluation.simulation.overflows)
 
 
-def to_the_term(case: Case, evaluation: Evaluation) -> Evaluation:
+def for_probe(case: Case, evaluation: Evaluation, kind: str) -> Evaluation:
+    """A probe is judged only where PyTorch gives a number."""
+    if kind == SIGNS and case.precision.declared is None:
+        evaluation = _to_the_term(case, evaluation)
+    has_value = bool(evaluation.value.reference.isfinite().all())
+
+    def where_finite(target: Target, expected: Expected) -> Expected:
+        judged = expected.reference.isfinite() & (has_value or target.kind != "gradient")
+        if judged.all():
+            return expected
+        return replace(
+            expected,
+            tight=expected.tight.masked_fill(~judged, math.inf),
+            worst=expected.worst.masked_fill(~judged, math.inf),
+            finite=None if expected.finite is None else expected.finite & judged,
+        )
+
+    return evaluation.changed(where_finite)
+
+
+def _to_the_term(case: Case, evaluation: Evaluation) -> Evaluation:
     """Sums of 1 and -1 are exact in any order, so one lost term shows however long they are."""
     value = evaluation.value
     count = case.inputs[0].numel() / max(value.reference.numel(), 1)
@@ -38,8 +64,7 @@ def _tightened(expected: Expected, term: float) -> Expected | None:
     if expected.fallback:
         return None  # it may hang on a tie that PyTorch leaves open, as in topk and sort
     terms: Tensor = expected.reference / term
-    precision = expected.precision
-    most = 1 / (64 * (precision.narrow or precision).unit)
+    most = 1 / (64 * expected.precision.unit)
     if term < 1:  # scaled terms do round, and only signs that cancel keep that small
         most = min(most, 8 * term**-0.5)
     if peak(terms) > most or peak(terms - terms.round()) > 1e-6:

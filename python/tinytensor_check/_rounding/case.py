@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from .float64 import InFloat64
+from .dispatch import InFloat64
 from .precision import Precision
 
 Function = Callable[..., Any]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import torch
@@ -15,6 +16,7 @@ from .precision import Precision
 
 if TYPE_CHECKING:
     from .bound import BoundMode
+    from .simulation import Simulation
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,22 @@ class Evaluation:
     has_gradient: bool  # whether PyTorch can differentiate the result at all
     kinked: bool  # whether the gradient jumps as the inputs move
     narrowed: bool  # whether the function names a type
+    multiplies_infinity: bool = False
+    simulation: Simulation | None = None
 
     def __getitem__(self, target: Target) -> Expected | None:
         if target.kind == "value":
             return self.value
         return (self.gradients if target.kind == "gradient" else self.states).get(target.position)
+
+    def changed(self, change: Callable[[Target, Expected], Expected]) -> Evaluation:
+        """The same, with `change` applied to each result."""
+        return replace(
+            self,
+            value=change(VALUE, self.value),
+            gradients={i: change(Target("gradient", i), x) for i, x in self.gradients.items()},
+            states={i: change(Target("state", i), x) for i, x in self.states.items()},
+        )
 
 
 def _new_mode(precision: Precision) -> BoundMode | None:
@@ -44,6 +57,25 @@ def _new_mode(precision: Precision) -> BoundMode | None:
 
 def evaluate(case: Case) -> Evaluation:
     """Runs the function and its gradient in float64, and bounds a correct kernel's error."""
+    evaluation = _evaluate_plainly(case)
+    if case.precision.declared is None:
+        return evaluation
+    from .simulation import Scatter, Simulation
+
+    references: dict[Target, Tensor] = {}
+    simulation = Simulation(case, references)
+
+    def with_scatter(target: Target, expected: Expected) -> Expected:
+        if not expected.reference.is_floating_point():
+            return expected
+        references[target] = expected.reference
+        return replace(expected, scatter=Scatter(simulation, target, expected.tight))
+
+    return replace(evaluation.changed(with_scatter), simulation=simulation)
+
+
+def _evaluate_plainly(case: Case) -> Evaluation:
+    """As if the kernel had declared nothing."""
     mode = None if case.deep else _new_mode(case.precision)
     if mode is None:
         results = run(case)
@@ -54,10 +86,6 @@ def evaluate(case: Case) -> Evaluation:
     with reference_settings():
         inputs = fresh_inputs(case, torch.float64)
         upstream = None if case.upstream is None else case.upstream.to(torch.float64, copy=True)
-        if case.precision.narrow:
-            for each in (*inputs, upstream):
-                if each is not None and each.is_floating_point():
-                    mode.allow(each, case.precision.narrowing(each.detach()))
         with mode:
             results = forward(case, inputs)
         modelled = [] if mode.unmodelled else list(results)
@@ -69,8 +97,27 @@ def evaluate(case: Case) -> Evaluation:
     if mode.unmodelled:
         reason = "the bound cannot follow " + ", ".join(dict.fromkeys(mode.unmodelled))
         expected = sampled(case, results, reason) | expected
+    if not mode.overflowed:
+        expected = _kept_finite(case, expected)
     kinked = selections > 0 or mode.decisions > decisions
-    return _evaluation(expected, results[VALUE], kinked=kinked, narrowed=mode.narrowed)
+    evaluation = _evaluation(expected, results[VALUE], kinked=kinked, narrowed=mode.narrowed)
+    return replace(evaluation, multiplies_infinity=mode.multiplied_infinity)
+
+
+def _kept_finite(case: Case, expected: dict[Target, Expected]) -> dict[Target, Expected]:
+    """At 0 / 0 the bound knows nothing, but NaN is still wrong where PyTorch has a number."""
+    if not any(x.tight.numel() and x.tight.max() > 1e30 for x in expected.values()):
+        return expected
+    try:
+        rough = run(case, case.precision.dtype)
+    except RuntimeError:  # a preamble's float64 constants may not mix with float32
+        rough = {}
+    return {
+        target: replace(
+            each, finite=rough.get(target, each.reference).isfinite() & each.reference.isfinite()
+        )
+        for target, each in expected.items()
+    }
 
 
 def _evaluation(

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from .precision import Precision, precision_of
+
+if TYPE_CHECKING:
+    from .simulation import Scatter
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,19 @@ class Expected:
     worst: Tensor
     precision: Precision
     fallback: str | None = None  # why the bound was sampled rather than derived
+    finite: Tensor | None = None  # elements that must be numbers even if they have no bound
+    scatter: Scatter | None = None  # what a declaration allows; it overrules the two bounds
+
+    def moved(self, values: Tensor, scale: float = 1) -> Expected:
+        """The same bounds around other values, which are about `scale` times as large."""
+        rounding = values.abs().nan_to_num(0.0, 0.0) * self.precision.margin + self.precision.tiny
+        return replace(
+            self,
+            reference=values,
+            tight=self.tight * scale + rounding,
+            worst=self.worst * scale + rounding,
+            scatter=self.scatter and self.scatter.scaled(scale),
+        )
 
 
 def within(reference: Tensor, tight: Tensor, worst: Tensor, precision: Precision) -> Expected:
@@ -53,4 +70,6 @@ def unchecked_elements(expected: Expected) -> Tensor:
     """Where a correct kernel may overflow, so that any value is accepted."""
     size, precision = expected.reference.double().abs(), expected.precision
     ceiling = min(torch.finfo(precision.dtype).max, precision.unknown * precision.unit**2)
-    return (expected.tight > ceiling) | (size.isfinite() & (size > precision.largest))
+    narrow = precision.narrow
+    largest = narrow.largest * (1 - 8 * narrow.unit) if narrow else precision.largest
+    return (expected.tight > ceiling) | (size.isfinite() & (size > largest))

@@ -26,7 +26,7 @@ def sampled(
             return tensor
         tensor = tensor.to(precision.dtype)
         signs = torch.randint(0, 2, tensor.shape, generator=generator, dtype=tensor.dtype) * 2 - 1
-        moved = tensor * (1 + signs * 2 * (precision.narrow or precision).unit)
+        moved = tensor * (1 + signs * 2 * precision.unit)
         return torch.where(moved.isfinite(), moved, tensor)
 
     largest = dict.fromkeys(results, 0.0)

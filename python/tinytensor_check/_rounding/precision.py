@@ -7,22 +7,22 @@ from functools import cache
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 
 @dataclass(frozen=True)
 class Narrow:
-    """A format narrower than float32. Kernels that use one still accumulate in float32."""
+    """A format narrower than float32."""
 
     unit: float
     spacing: float  # between subnormal numbers, where that matters
+    largest: float
     stored: bool  # whether results are kept in it, or only the operands of products
 
 
 NARROW_FORMATS = {
-    "tf32": Narrow(2.0**-11, 0.0, stored=False),
-    "half": Narrow(2.0**-11, 2.0**-24, stored=True),
-    "bfloat16": Narrow(2.0**-8, 0.0, stored=True),
+    "tf32": Narrow(2.0**-11, 0.0, 2.0**127, stored=False),
+    "half": Narrow(2.0**-11, 2.0**-24, 65504.0, stored=True),
+    "bfloat16": Narrow(2.0**-8, 0.0, 2.0**127, stored=True),
 }
 
 
@@ -65,6 +65,16 @@ class Declaration:
         units += [2.0**-each.bits for each in self.quantised]
         return max([*units, *(error for _, error in self.approximate)], default=0.0)
 
+    def describe(self) -> str:
+        """In words."""
+        parts = [f"{self.format} arithmetic"] if self.format else []
+        parts += [f"sums in {self.accumulator}"] if self.accumulator else []
+        for position, bits, block in self.quantised:
+            what = "the operands of its products" if position is None else f"input {position}"
+            parts.append(f"{what} in {bits} bits, with a scale for each {block or 'row'}")
+        parts += [f"{name} to within {error:.3g}" for name, error in self.approximate]
+        return "; ".join(parts)
+
 
 @dataclass(frozen=True)
 class Precision:
@@ -92,11 +102,6 @@ class Precision:
     def underflow(self) -> float:
         """The estimate for flushing a result to zero."""
         return self.tiny / self.unit
-
-    def narrowing(self, values: Tensor) -> Tensor:
-        """The estimate for rounding or truncating `values` to the declared narrow format."""
-        assert self.narrow is not None
-        return (values.abs() * (2 * self.narrow.unit) + self.narrow.spacing) / self.margin
 
 
 @cache

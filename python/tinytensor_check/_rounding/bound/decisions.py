@@ -34,6 +34,9 @@ def _unsure(call: Call, where: Tensor) -> Tensor:
 def _comparison(call: Call) -> Tensor:
     a, b = call.args
     reach = _reach(call, a, b)
+    if _in_gradient_of_clamp():
+        # Exactly at a bound, PyTorch's releases disagree on the gradient, so either is right.
+        return _unsure(call, (as_tensor(a) - as_tensor(b)).abs_() <= reach)
     if reach is EXACT:
         return EXACT
     gap = (as_tensor(a) - as_tensor(b)).abs_()
@@ -41,6 +44,11 @@ def _comparison(call: Call) -> Tensor:
     if call.primitive is torch.ops.aten.eq.Tensor:
         unsure &= gap > 0  # a maximum equals the element that it was copied from
     return _unsure(call, unsure)
+
+
+def _in_gradient_of_clamp() -> bool:
+    node = torch._C._current_autograd_node()
+    return node is not None and node.name().startswith("Clamp")
 
 
 @rule(

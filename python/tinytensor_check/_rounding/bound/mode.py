@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from ..dispatch import (
+    PRODUCTS,
+    Arguments,
+    Keywords,
+    Mode,
+    is_view,
+    stand_in,
+    tensors_in,
+    with_float32_extremes,
+)
 from ..precision import Precision
 from .call import RULES, Call, Rule, UnmodelledError, to_float32
 from .decisions import COMPARISONS
@@ -19,23 +28,12 @@ from .expansions import EXPANSIONS
 from .ledger import EXACT, NO_ERROR, Estimate, Ledger
 
 aten = torch.ops.aten
-Arguments = Sequence[Any]
-Keywords = dict[str, Any]
 
 _COMPARISONS = frozenset(COMPARISONS.split())
-_UNMARKED_VIEWS = frozenset({"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"})
 
 
 class RandomExpressionError(Exception):
     """The expression draws random numbers, so it has no one value."""
-
-
-def _tensors(values: Any) -> Iterator[Tensor]:
-    if isinstance(values, Tensor):
-        yield values
-    elif isinstance(values, list | tuple):
-        for each in values:
-            yield from _tensors(each)
 
 
 def _listed(result: Any) -> Sequence[Any]:
@@ -48,16 +46,12 @@ def _treatment(primitive: Any) -> Callable[[BoundMode, Any, Arguments, Keywords]
     name = primitive.overloadpacket.__name__
     if torch.Tag.nondeterministic_seeded in primitive.tags:
         raise RandomExpressionError(f"{name} draws random numbers; pass them as an input")
-    if primitive.namespace == "prims":
-        return lambda mode, _, args, kwargs: mode.follow(primitive.impl_aten, args, kwargs)
-    if torch._C._dispatch_has_kernel_for_dispatch_key(
-        primitive.name(), "CompositeImplicitAutograd"
-    ):
-        return lambda mode, _, args, kwargs: mode.follow(primitive.decompose, args, kwargs)
+    if (simpler := stand_in(primitive)) is not None:
+        return lambda mode, _, args, kwargs: mode.follow(simpler, args, kwargs)
     mutable = primitive._schema.is_mutable
     if name in RULES and not mutable:
         return partial(BoundMode.by_rule, rule=RULES[name])
-    if primitive.is_view or name in _UNMARKED_VIEWS or torch.Tag.inplace_view in primitive.tags:
+    if is_view(primitive):
         return lambda _mode, _, args, kwargs: primitive(*args, **kwargs)
     if mutable:
         has_twin = name.endswith("_") and hasattr(aten, name[:-1])
@@ -65,28 +59,28 @@ def _treatment(primitive: Any) -> Callable[[BoundMode, Any, Arguments, Keywords]
     return BoundMode.by_expansion
 
 
-class BoundMode(TorchDispatchMode):
+class BoundMode(Mode):
     """Runs an expression in float64, and estimates the error of running it in `precision`."""
 
     def __init__(self, precision: Precision) -> None:
-        super().__init__()  # type: ignore[no-untyped-call, unused-ignore]
+        super().__init__()
         self.precision = precision
         self.ledger = Ledger()
         self.unmodelled: list[str] = []  # primitives that the bound could not follow
         self.decisions = 0  # comparisons and selections made on floating-point values
         self.selections = 0  # those of them that returned indices
         self.narrowed = False  # whether the expression asked for a narrower type
+        self.overflowed = False  # whether a finite value was too large for the type
+        self.multiplied_infinity = False  # whether a matrix product or a convolution met one
         self._expanding: set[Any] = set()
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # guarding against torch.compile would import it, which takes a second
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Arguments = (), kwargs: Keywords | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if any(each.is_complex() for each in _tensors(args)):
+        if self.precision.dtype == torch.float32:
+            args = with_float32_extremes(args)
+        if any(each.is_complex() for each in tensors_in(args)):
             self.unmodelled.append("complex numbers")
             return func(*args, **kwargs)
         dtype = kwargs.get("dtype")
@@ -101,7 +95,7 @@ class BoundMode(TorchDispatchMode):
         self.ledger.write(result, self.ledger.read(rounded))
         return result
 
-    def allow(self, tensor: Tensor, extra: Tensor) -> None:
+    def _allow(self, tensor: Tensor, extra: Tensor) -> None:
         """Adds `abs(extra)` to a tensor's estimates. The mode must be off."""
         more = extra.abs().nan_to_num_(0.0, 0.0)
         tight, worst = self.ledger.read(tensor)
@@ -120,6 +114,8 @@ class BoundMode(TorchDispatchMode):
             args = self._with_rounded_threshold(primitive, args)
         call = Call(primitive, args, kwargs, self.ledger, self.precision)
         results = _listed(call.result)
+        if primitive.overloadpacket.__name__ in PRODUCTS:
+            self.multiplied_infinity |= not all(x.sum().isfinite() for x in tensors_in(results))
         self.selections += rule.decides and len(results) > 1
         try:
             tight = worst = self._estimates(call, rule, results)
@@ -143,7 +139,7 @@ class BoundMode(TorchDispatchMode):
 
     def by_expansion(self, primitive: Any, args: Arguments, kwargs: Keywords) -> Any:
         """Takes values from the primitive itself, and errors from a formula in simpler ones."""
-        tensors = list(_tensors([*args, *kwargs.values()]))
+        tensors = list(tensors_in([*args, *kwargs.values()]))
         if not any(
             each.is_floating_point() or self.ledger.read(each) is not NO_ERROR for each in tensors
         ):
@@ -183,7 +179,7 @@ class BoundMode(TorchDispatchMode):
 
     def _on_integers(self, primitive: Any, args: Arguments, kwargs: Keywords) -> Any:
         result = primitive(*args, **kwargs)
-        if any(each.is_floating_point() for each in _tensors(result)):
+        if any(each.is_floating_point() for each in tensors_in(result)):
             self.unmodelled.append(primitive.overloadpacket.__name__)
         return result
 
@@ -197,11 +193,8 @@ class BoundMode(TorchDispatchMode):
 
     def _estimates(self, call: Call, rule: Rule, results: Sequence[Any]) -> list[Tensor]:
         errors = list(_listed(rule.estimate(call)))
-        narrow = self.precision.narrow
         for index, result in enumerate(results):
             if errors[index] is not EXACT and result.numel() > 0:
-                if rule.rounds and narrow and narrow.stored and result.is_floating_point():
-                    errors[index] = errors[index] + self.precision.narrowing(result)
                 errors[index] = self._settled(errors[index], result)
         return errors
 
@@ -214,11 +207,14 @@ class BoundMode(TorchDispatchMode):
         if -largest <= low.item() and high.item() <= largest and error.max().item() <= unknown:
             return error
         error = error.nan_to_num(unknown, unknown).clamp_(max=unknown)
-        error = torch.where(value.abs() > largest, unknown, error)
-        return torch.where(value.isfinite(), error, 0.0)
+        # A mask holds the type's lowest number, and keeps it whatever small number is added.
+        is_mask = (value / torch.finfo(self.precision.dtype).min - 1).abs() < 0.01
+        too_large = (value.abs() > largest) & value.isfinite() & ~is_mask
+        self.overflowed |= bool(too_large.any())
+        return error.masked_fill(too_large, unknown).masked_fill(~value.isfinite(), 0.0)
 
     def _widen(self, x: Tensor, extra: Tensor) -> Tensor:
         result = x.clone()
         with torch._C._DisableTorchDispatch():
-            self.allow(result, extra)
+            self._allow(result, extra)
         return result

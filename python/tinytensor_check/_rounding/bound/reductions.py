@@ -12,6 +12,7 @@ from torch import Tensor
 from .call import Call, RuleFunction, UnmodelledError, as_tensor, rule, total
 from .ledger import EXACT
 from .moves import moved
+from .winograd import winograd_error
 
 Terms = Callable[[Call, list[str]], Tensor | float]
 Product = Callable[[Tensor, Tensor], Tensor]
@@ -76,11 +77,6 @@ rule(
 )(_linear_rule("grad_output", _counted))
 
 
-def _operand_error(call: Call, operand: Tensor) -> Tensor:
-    narrowed = call.precision.narrowing(operand) if call.precision.narrow else EXACT
-    return total(call.error(operand), narrowed)
-
-
 def _bilinear(
     call: Call,
     product: Product,
@@ -91,7 +87,7 @@ def _bilinear(
 ) -> Tensor:
     """For `result = product(a, b) + bias`, where each element is a sum of `terms` products."""
     a, b = as_tensor(operands[0]), as_tensor(operands[1])
-    error_a, error_b = (_operand_error(call, each) for each in operands)
+    error_a, error_b = (call.error(each) for each in operands)
     carried = total(
         EXACT if error_a is EXACT else product(error_a, b.abs()),
         EXACT if error_b is EXACT else product(a.abs(), error_b),
@@ -143,7 +139,8 @@ def _convolution(call: Call) -> Tensor:
     def product(a: Tensor, b: Tensor) -> Any:
         return call.rerun({"input": a, "weight": b, "bias": None})
 
-    return _bilinear(call, product, (x, weight), terms, call.result, bias)
+    direct = _bilinear(call, product, (x, weight), terms, call.result, bias)
+    return total(direct, winograd_error(call, product, x, weight, call.result))
 
 
 @rule("convolution_backward")
@@ -156,7 +153,9 @@ def _convolution_gradients(call: Call) -> tuple[Tensor, ...]:
             mask = [each == index for each in range(3)]
             return call.rerun({"grad_output": a, name: b, "output_mask": mask})[index]
 
-        return _bilinear(call, product, (gradient, other), terms, call.result[index])
+        result = call.result[index]
+        direct = _bilinear(call, product, (gradient, other), terms, result)
+        return total(direct, winograd_error(call, product, gradient, other, result))
 
     def positions(tensor: Tensor) -> int:
         return tensor.shape[0] * math.prod(tensor.shape[2:])

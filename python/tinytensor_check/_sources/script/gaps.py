@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import re
+
 from ..._errors import CannotCheckError
 from ..._judge.findings import Findings
 from .program import Program
 from .record import Node, Record
+
+# generate_test says in a remark which lines are custom ops.
+_CUSTOM_LINE = re.compile(r'^\s*(\w+) = .*, custom op "', re.MULTILINE)
 
 
 def require_a_graph(program: Program) -> None:
@@ -25,10 +30,28 @@ def require_proof(program: Program, findings: Findings, *, allow_non_finite: boo
         _require_finite_root(program.record)
     if not findings.verdict.counts.tensors:
         raise CannotCheckError("the script asserts nothing")
-    unchecked = findings.blind_spots() | program.record.unchecked_ops
+    unchecked = _blind_custom_ops(program, findings) | program.record.unchecked_ops
     if unchecked:
         lines = (f"the custom op {op!r} is unchecked: {why}" for op, why in unchecked.items())
         raise CannotCheckError("\n".join(lines))
+
+
+def _blind_custom_ops(program: Program, findings: Findings) -> dict[str, str]:
+    """Why each is unchecked. The library's own ops are tested elsewhere, and only get a warning."""
+    spots = list(findings.sight.blind_spots())
+    text = program.path.read_text("utf-8", "replace") if spots else ""
+    custom = {*_CUSTOM_LINE.findall(text)}
+    reasons: dict[str, str] = {}
+    for site, phase, subject, is_zero in spots:
+        if site.identifier in custom:
+            why = "is all zeros" if is_zero else "could be zeros, or 10% too large, and still pass"
+            probed = site.op in findings.sight.probed_ops
+            rest = "no probe does better" if probed else "no probe of it was judged"
+            reasons.setdefault(site.op, f"{subject} {why}, and {rest}")
+        elif is_zero and phase == "backward" and not findings.sight.has_seen_a_gradient(site.op):
+            message = f"{subject} is all zeros, so {site.op}'s backward proved little"
+            findings.warn("zero-gradient", site.name, message)
+    return reasons
 
 
 def _require_finite_root(record: Record) -> None:

@@ -8,7 +8,6 @@ from ..._errors import CannotCheckError, describe
 from ..._judge.compare import mismatch, type_name
 from ..._judge.finding import Judge
 from ..._judge.findings import Findings
-from ..._judge.probes import outside_domain
 from ..._results import Comparison, Phase
 from ..._rounding.case import VALUE, Case, Target, reference_settings
 from ..._rounding.evaluate import Evaluation
@@ -61,6 +60,8 @@ class OpCheck:
         evaluation = judge.evaluation
         self.kinked, self.narrowed = evaluation.kinked, evaluation.narrowed
         self._judge(judge, node.recorded)
+        if node.declared:
+            self._findings.note(f"{node.op} declares {node.declared.describe()}")
         if problem := self._type_problem(case, evaluation):
             self._findings.add(node.site, "forward", "its value", mismatch(problem))
         if evaluation.has_gradient and not node.requires_grad:
@@ -75,10 +76,9 @@ class OpCheck:
                 judge = Judge(case, probe.probe)
             except Exception:  # random inputs may be outside the reference's domain
                 continue
-            if outside_domain(case, judge.evaluation):
+            if not judge.is_in_domain:
                 continue
             self._judge(judge, probe)
-            self._findings.probed_ops.add(self.node.op)
             self._findings.verdict.counts.probes += 1
 
     def _judge(self, judge: Judge, run: Run) -> None:
@@ -88,6 +88,9 @@ class OpCheck:
         def file(phase: Phase, subject: str, key: str, target: Target) -> float:
             finding = judge.finding(target, self._record.tensor(key))
             self._findings.add(self.node.site, phase, subject, finding, key=key, probe=run.probe)
+            self._findings.sight.add(
+                self.node.site, phase, subject, judge, target, finding.comparison
+            )
             return torch.inf if finding.comparison.unchecked else finding.comparison.widest_bound
 
         if ("value", identifier) in asserted:

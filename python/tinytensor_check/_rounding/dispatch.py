@@ -1,18 +1,51 @@
-"""Keeps an expression in float64, whatever types it names."""
+"""What every mode that follows an expression's primitives needs: above all, to stay in float64."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 Arguments = Sequence[Any]
 Keywords = dict[str, Any]
 
+PRODUCTS = frozenset(
+    {"mm", "bmm", "mv", "dot", "addmm", "baddbmm", "addmv", "convolution", "convolution_backward"}
+)
+_UNMARKED_VIEWS = frozenset({"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"})
 _FLOAT32_MAX = torch.finfo(torch.float32).max
+
+
+def tensors_in(values: Any) -> Iterator[Tensor]:
+    """The tensors in a primitive's arguments or results."""
+    if isinstance(values, Tensor):
+        yield values
+    elif isinstance(values, list | tuple):
+        for each in values:
+            yield from tensors_in(each)
+
+
+@cache
+def stand_in(primitive: Any) -> Callable[..., Any] | None:
+    """For a primitive that is only a name for others, the function that calls those."""
+    if primitive.namespace == "prims":
+        return primitive.impl_aten  # type: ignore[no-any-return]
+    is_composite = torch._C._dispatch_has_kernel_for_dispatch_key
+    return (
+        primitive.decompose if is_composite(primitive.name(), "CompositeImplicitAutograd") else None
+    )
+
+
+@cache
+def is_view(primitive: Any) -> bool:
+    """Whether the result shares the first argument's storage, and no value changes."""
+    unmarked = primitive.overloadpacket.__name__ in _UNMARKED_VIEWS
+    return bool(primitive.is_view or unmarked or torch.Tag.inplace_view in primitive.tags)
 
 
 def with_float32_extremes(args: Arguments) -> Arguments:
