@@ -120,9 +120,6 @@ void doubtful_graphs() {
   const Var many = parameter("many", tt::randn({1000000}));
   generate_test(tt::sum(many), to("long_sum_unprobed", false));
   generate_test(tt::sum(many), to("long_sum"));
-
-  const tt::NoGradGuard no_graph;
-  generate_test(tt::sum(x), to("no_graph"));
 }
 
 /// `factor` times the square of its input, and a gradient that is `slope` times the input.

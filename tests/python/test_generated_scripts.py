@@ -35,7 +35,7 @@ def kinds(verdict):
     [
         *("before_backward", "softmax", "integer_root", "select", "nested/double", "names"),
         *("long_sum", "custom", "quoted", "preamble", "declared_precision"),
-        *("wrong_epsilon_unprobed", "cast", "own_buffer"),
+        *("wrong_epsilon_unprobed", "cast", "own_buffer", "open_ties"),
     ],
 )
 def test_passes_without_a_warning(verdicts, name):
@@ -59,7 +59,8 @@ def test_a_training_step_passes(verdicts, name):
         ("wrong_forward", "my_square", ["forward"], False),
         ("wrong_backward", "my_square", ["backward"], False),
         ("wrong_shape", "my_square", ["forward"], False),
-        ("no_rule_wrong", "my_square", ["forward"], True),
+        ("no_rule_wrong", "my_square", ["forward"], False),
+        ("no_rule_unprobed", "my_square", ["forward"], False),
         ("wrong_epsilon", "my_root", ["forward", "backward"], True),
         ("lost_term", "my_sum", ["forward"], True),
     ],
@@ -81,13 +82,9 @@ def test_missing_weight_decay_is_caught_by_the_probe(verdicts):
     [
         ("dead", {"zero-gradient"}),
         ("nan_grad", {"non-finite"}),
-        ("open_ties", {"fallback"}),
-        ("no_graph", {"empty"}),
         ("unstable", {"drift"}),
         ("no_rule", {"fallback"}),
-        ("no_rule_unprobed", {"fallback", "suspect", "drift"}),
         ("long_sum_unprobed", {"coarse"}),
-        ("lost_term_unprobed", {"coarse"}),
         ("step_large", {"unreached"}),
         ("step_too_early", {"unreached", "no-step"}),
     ],
@@ -104,6 +101,7 @@ def test_a_pass_that_proves_little_says_so(verdicts, name, expected):
         ("bad_name", ["'my_square'", "does not run", "squarify"]),
         ("bad_random", ["'my_square'", "random numbers"]),
         ("bad_preamble", ["'my_square'", "preamble"]),
+        ("lost_term_unprobed", ["'my_sum'", "unchecked"]),
         ("nan_loss", ["op 'log'", "'culprit'", "--allow-non-finite"]),
     ],
 )

@@ -51,11 +51,25 @@ struct Effect {
   RawTensor after;
 };
 
+/// One call that clipped some leaves' gradients, kept so that `generate_test` can repeat it.
+struct Clipping final : Counted {
+  double limit = 0;
+  /// 0 if it clamped each element.
+  double norm_type = 0;
+  /// The norm that it found.
+  RawTensor norm;
+  std::size_t gradients = 0;
+  /// Grows with the time of the call.
+  std::uint64_t ticket = 0;
+};
+
 /// What only leaves with a gradient have.
 struct LeafGradient final : Counted {
   RawTensor value;
-  /// The ticket of the root whose `backward()` alone wrote `value`, or 0; and what it wrote.
+  /// The ticket of the root whose `backward()` alone wrote `value`, or 0.
   std::uint64_t writer = 0;
+  /// What has clipped it since, and its contents after that.
+  List<Shared<Clipping>> clippings;
   Stamp written;
   std::uint64_t times_cleared = 0;
 };
@@ -139,12 +153,7 @@ class Node : public Counted {
     if (!gradient.defined()) ++leaf->times_cleared;
     leaf->value = std::move(gradient);
     leaf->writer = 0;
-  }
-
-  /// Whether `grad()` is exactly what one `root.backward()` gave, untouched since.
-  [[nodiscard]] bool grad_written_only_by(const NodePtr& root) const {
-    return leaf && leaf->value.defined() && leaf->writer != 0 && leaf->writer == root->ticket &&
-           leaf->written == Stamp::of(leaf->value);
+    leaf->clippings.clear();
   }
 
   RawTensor value;

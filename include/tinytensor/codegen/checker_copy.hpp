@@ -1,7 +1,6 @@
 // Writes the embedded Python checker beside a script, so that it needs no installing.
 #pragma once
 
-#include <cstdio>
 #include <filesystem>
 #include <iterator>
 #include <string>
@@ -9,18 +8,10 @@
 #include <system_error>
 
 #include "tinytensor/codegen/checker_sources.hpp"
-#include "tinytensor/codegen/recording.hpp"
+#include "tinytensor/codegen/own_files.hpp"
 #include "tinytensor/io/atomic_file.hpp"
 
 namespace tinytensor::detail::codegen {
-
-TINYTENSOR_COLD inline bool file_holds(const std::string& path, std::string_view content) {
-  std::FILE* file = std::fopen(path.c_str(), "rb");
-  if (file == nullptr) return false;
-  std::string found(content.size() + 1, '\0');
-  found.resize(std::fread(found.data(), 1, found.size(), file));
-  return std::fclose(file) == 0 && found == content;
-}
 
 /// `folder` is empty or ends in a slash.
 /// Files that are already right are not touched. Nor is a link to a checker that lives elsewhere.
@@ -35,7 +26,11 @@ TINYTENSOR_COLD inline void write_checker(std::string_view folder) {
       content += piece->text;
     }
     const std::string path = text(package, '/', name);
-    if (file_holds(path, content)) continue;
+    // Python would import a package that another release left in place of this module.
+    if (name.ends_with(".py")) {
+      std::filesystem::remove(text(path.substr(0, path.size() - 3), "/__init__.py"), ignored);
+    }
+    if (start_of_file(path, content.size() + 1) == content) continue;
     AtomicFile file(path);
     file.write(content);
     file.commit();

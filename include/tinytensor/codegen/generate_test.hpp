@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <exception>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -9,6 +10,8 @@
 #include "tinytensor/autograd/variable.hpp"
 #include "tinytensor/codegen/checker_copy.hpp"
 #include "tinytensor/codegen/optimizer_steps.hpp"
+#include "tinytensor/codegen/outside_nodes.hpp"
+#include "tinytensor/codegen/own_files.hpp"
 #include "tinytensor/codegen/picture.hpp"
 #include "tinytensor/codegen/probes.hpp"
 #include "tinytensor/codegen/record_file.hpp"
@@ -19,6 +22,7 @@ namespace tinytensor {
 /// The options of `generate_test`.
 struct GenerateTestOptions {
   /// The script. Its record (`.safetensors`), its picture (`.dot`) and the checker go beside it.
+  /// If a file of one of these names is not from an earlier call, `generate_test` throws.
   std::filesystem::path path = "generated/test.py";
   /// Whether to run each distinct op on random inputs too, which finds what one batch hides.
   bool probes = true;
@@ -62,28 +66,46 @@ TINYTENSOR_COLD inline void write_files(const Recording& recording, const Optimi
 }
 
 TINYTENSOR_COLD inline void generate(const NodePtr& root, const OptimizerPart* optimizer,
-                                     const GenerateTestOptions& options) {
+                                     bool probes, std::string_view stem) {
   check(root != nullptr, "generate_test: the Variable is undefined");
-  const std::string_view path = options.path.native();
-  check(path.ends_with(".py") && path != ".py" && !path.ends_with("/.py"),
-        "generate_test: the path \"", path, R"(" must end in ".py")");
+  const GeneratorKeeper keeper;
+  OutsideNodes outside(root);
+  check(!root->is_leaf(), "generate_test: ", root->label(),
+        " is the result of no op, so there is nothing to check; was it computed under a "
+        "NoGradGuard, or from plain Tensors?");
   List<NodePtr> roots(1);
   roots[0] = root;
   if (optimizer != nullptr) optimizer->add_parameters(roots);
+  outside.add_to(roots);
   Recording recording(roots);
+  outside.attach(recording);
   name_nodes(recording);
   if (optimizer != nullptr) optimizer->attach(recording);
-  {
-    const GeneratorKeeper keeper;
-    Noise noise;
-    if (root->requires_grad()) {
-      // With a gradient of all ones, a softmax would pass none on.
-      const auto kind = root->value.numel() == 1 ? Noise::Kind::ones : Noise::Kind::any;
-      recording.record_gradients(root, noise.like(root->value, root->value.shape, kind));
-    }
-    if (options.probes) Prober(recording, noise).probe_all();
+  Noise noise;
+  if (root->requires_grad()) {
+    // With a gradient of all ones, a softmax would pass none on.
+    const auto kind = root->value.numel() == 1 ? Noise::Kind::ones : Noise::Kind::any;
+    recording.record_gradients(root, noise.like(root->value, root->value.shape, kind));
   }
-  write_files(recording, optimizer, text(path.substr(0, path.size() - 3), stem_suffix));
+  if (probes) Prober(recording, noise).probe_all();
+  write_files(recording, optimizer, stem);
+}
+
+/// Calls `write` with the path's stem, if only our own files lie there. An earlier script is put
+/// out of use first, so that it cannot pass for this run's if `write` throws or the program dies.
+template <class Write>
+void replace_test(std::string_view path, const Write& write) {
+  check(path.ends_with(".py") && path != ".py" && !path.ends_with("/.py"),
+        "generate_test: the path \"", path, R"(" must end in ".py")");
+  const std::string stem = text(path.substr(0, path.size() - 3), stem_suffix);
+  retire_script(stem, "the program ended while it ran");
+  try {
+    require_own_files(stem);
+    write(stem);
+  } catch (const std::exception& error) {
+    retire_script(stem, error.what());
+    throw;
+  }
 }
 
 }  // namespace detail::codegen
@@ -92,15 +114,19 @@ TINYTENSOR_COLD inline void generate(const NodePtr& root, const OptimizerPart* o
 /// Call it before or after `backward()`, but before the weights change. It changes nothing.
 template <Element T>
 void generate_test(const Variable<T>& loss, const GenerateTestOptions& options = {}) {
-  detail::codegen::generate(detail::node_of(loss), nullptr, options);
+  detail::codegen::replace_test(options.path.native(), [&](std::string_view stem) {
+    detail::codegen::generate(detail::node_of(loss), nullptr, options.probes, stem);
+  });
 }
 
 /// Also checks the step that `optimizer` is about to take, so call it after `backward()`.
 template <Element T, Floating Parameter>
 void generate_test(const Variable<T>& loss, const optim::Optimizer<Parameter>& optimizer,
                    const GenerateTestOptions& options = {}) {
-  const detail::codegen::OptimizerSteps<Parameter> steps(optimizer, options.probes);
-  detail::codegen::generate(detail::node_of(loss), &steps, options);
+  detail::codegen::replace_test(options.path.native(), [&](std::string_view stem) {
+    const detail::codegen::OptimizerSteps<Parameter> steps(optimizer, options.probes);
+    detail::codegen::generate(detail::node_of(loss), &steps, options.probes, stem);
+  });
 }
 
 }  // namespace tinytensor

@@ -1,11 +1,10 @@
 // Runs each distinct op again on random inputs, since one batch hides many faults.
+// A custom op draws its own probes (ops/custom/probes.hpp); this file decides which calls get them.
 #pragma once
 
 #include <array>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <exception>
 #include <memory>
 #include <string>
@@ -15,7 +14,7 @@
 
 namespace tinytensor::detail::codegen {
 
-class Prober final : GradientObserver {
+class Prober final : GradientObserver, ProbeSink {
  public:
   Prober(Recording& recording, Noise& noise) : recording_(recording), noise_(noise) {}
 
@@ -24,14 +23,17 @@ class Prober final : GradientObserver {
     const GradModeGuard gradients(true);
     for (RecordedNode& entry : recording_.nodes()) {
       if (entry.node->is_leaf() || entry.node->value.numel() == 0) continue;
-      const bool custom = as_custom(entry) != nullptr;
+      entry_ = &entry;
+      if (const CustomNodeBase* custom = as_custom(entry)) {
+        probe_custom(*custom);
+        continue;
+      }
       const bool view = entry.node->value.storage == entry.node->inputs[0].node->value.storage;
-      if ((custom || !view) && is_new(entry, "scales", custom)) probe_scales(entry, custom);
-      if ((custom || adds_terms(entry)) && elements(*entry.node) <= most_for_signs &&
+      if (!view && is_new(entry, "scales", false)) probe_scales(entry);
+      if (adds_terms(entry) && elements(*entry.node) <= most_for_signs &&
           is_new(entry, "signs", true)) {
         probe(entry, {"signs", 0}, as_recorded);
       }
-      if (std::exchange(buffers_overwritten_, false)) refill_buffers(*entry.node);
     }
   }
 
@@ -43,6 +45,7 @@ class Prober final : GradientObserver {
 
   // Limits that keep a record within a few times the size of the graph's own tensors.
   static constexpr std::size_t most_variants_of_an_op = 32;
+  static constexpr std::size_t most_with_all_probes = 6;
   static constexpr Index small_enough = Index{1} << 10U;
   static constexpr Index most_for_scales = Index{1} << 20U;
   static constexpr Index most_for_signs = Index{1} << 24U;
@@ -78,18 +81,61 @@ class Prober final : GradientObserver {
     return broadcast;
   }
 
-  TINYTENSOR_COLD bool is_new(const RecordedNode& entry, const char* family, bool by_shape) {
-    const std::string op = text(family, ' ', entry.node->op_name());
-    std::string key = text(op, ' ', entry.expression, ' ', entry.preamble);
+  /// What two nodes must share for the probes of one to speak for the other.
+  TINYTENSOR_COLD static std::string variant(const RecordedNode& entry, bool by_shape) {
+    std::string key = text(entry.node->op_name(), ' ', entry.expression, ' ', entry.preamble);
     for (const Edge& edge : entry.node->inputs) {
       const RawTensor& value = edge.node->value;
       key += text(' ', value.dtype, ' ', value.device(), edge.node->requires_grad() ? "+" : "-");
       key += by_shape ? text(value.shape) : text(value.shape.rank());
     }
-    return seen_[key]++ == 0 && seen_[op]++ < most_variants_of_an_op;
+    return key;
   }
 
-  TINYTENSOR_COLD void probe_scales(RecordedNode& entry, bool custom) {
+  TINYTENSOR_COLD bool is_new(const RecordedNode& entry, const char* family, bool by_shape) {
+    return seen_[text(family, ' ', variant(entry, by_shape))]++ == 0 &&
+           seen_[text(family, ' ', entry.node->op_name())]++ < most_variants_of_an_op;
+  }
+
+  /// The first call of an op gets all the probes, and so does one that is twice as large as those
+  /// before it. Calls of other shapes get the basic ones, and another expression at least one.
+  TINYTENSOR_COLD void probe_custom(const CustomNodeBase& node) {
+    if (!entry_->can_run || seen_[text("custom ", variant(*entry_, true))]++ > 0) return;
+    std::size_t& largest = seen_[text("largest ", variant(*entry_, false))];
+    const auto size = static_cast<std::size_t>(elements(node));
+    const bool first = largest == 0;
+    const bool grown = size >= 2 * largest;
+    if (grown) largest = size;
+    if (grown && seen_[text("all ", node.op_name())]++ < most_with_all_probes) {
+      node.probe(ProbeSet::all, *this);
+    } else if (seen_[text("basic ", node.op_name())]++ < most_variants_of_an_op ||
+               (grown && !first)) {
+      node.probe(ProbeSet::basic, *this);
+    } else if (first) {
+      node.probe(ProbeSet::one, *this);
+    }
+  }
+
+  [[gnu::cold]] void take(Probe&& probe) override {
+    if (!probe.value) return entry_->refused_probes.push_back({probe.kind, probe.error});
+    auto run = std::make_unique<Run>();
+    run->probe = probe.kind;
+    run->value = probe.value;
+    run->grad = probe.grad;
+    for (std::size_t i = 0; i < probe.inputs.size(); ++i) {
+      run->uses.push_back({probe.inputs[i], probe.shares[i], nullptr});
+    }
+    keep(std::move(run));
+  }
+
+  /// Every finished probe ends here.
+  void keep(std::unique_ptr<Run> run) {
+    Run* last = &entry_->run;
+    while (last->next) last = last->next.get();
+    last->next = std::move(run);
+  }
+
+  TINYTENSOR_COLD void probe_scales(RecordedNode& entry) {
     constexpr std::array<Inputs, 3> scales{
         {{"scale 1", 1}, {"scale 0.001", 1e-3}, {"scale 100", 100}}};
     const Index count = elements(*entry.node);
@@ -97,15 +143,12 @@ class Prober final : GradientObserver {
     const Index last = first.rank() > 0 ? first[-1] : 0;
     const Index channels = first.rank() > 1 ? first[1] : 0;
     for (const Index spared : {Index{0}, last, channels, as_recorded}) {
-      // Only a custom op's author knows what other shapes it takes.
-      const bool allowed = spared == as_recorded ? custom || count <= most_for_scales
-                                                 : !custom && count > small_enough;
+      const bool allowed = spared == as_recorded ? count <= most_for_scales : count > small_enough;
       if (!allowed || !probe(entry, scales[0], spared)) continue;
       probe(entry, scales[1], spared);
       probe(entry, scales[2], spared);
       return;
     }
-    if (custom) probe(entry, scales[1], as_recorded);
   }
 
   /// Returns false if the op refused the inputs.
@@ -114,58 +157,44 @@ class Prober final : GradientObserver {
     Run& run = *run_;
     run.probe = inputs.kind;
     run.uses = List<Use>(entry.inputs.size());
-    const bool custom = as_custom(entry) != nullptr;
-    buffers_overwritten_ |= custom;
     for (std::size_t i = 0; i < entry.inputs.size(); ++i) {
       const Node& original = *recording_.input(entry, i).node;
-      run.uses[i].value =
-          make_leaf(draw(original, shrunk(original.value.shape, spared), inputs, custom));
+      run.uses[i].value = make_leaf(draw(original, shrunk(original.value.shape, spared), inputs));
       run.uses[i].value->add = original.add;
     }
     List<NodePtr> operands(entry.operands.size());
     for (std::size_t i = 0; i < operands.size(); ++i)
       operands[i] = run.uses[entry.operands[i]].value;
     try {
-      if (custom) spoil_free_memory(*entry.node);
       const NodePtr result = entry.node->replay(operands);
       const RawTensor& value = result->value;
-      // A user's kernel may return the same buffer on its next call.
-      run.value = custom ? make_leaf(clone(value)) : result;
+      run.value = result;
       run.keep_effects(*result, entry.operands);
       if (result->requires_grad()) {
         const auto kind = inputs.scale == 0 ? Noise::Kind::signs : Noise::Kind::any;
         run.grad = make_leaf(noise_.like(value, value.shape, kind));
-        if (custom) spoil_free_memory(*entry.node);
         observe_backward(result, run.grad->value, *this);
       }
     } catch (const std::exception&) {
       return false;
     }
-    Run* last = &entry.run;
-    while (last->next) last = last->next.get();
-    last->next = std::move(run_);
+    keep(std::move(run_));
     return true;
   }
 
-  TINYTENSOR_COLD RawTensor draw(const Node& original, const Shape& shape, Inputs inputs,
-                                 bool custom) {
+  TINYTENSOR_COLD RawTensor draw(const Node& original, const Shape& shape, Inputs inputs) {
     const RawTensor& value = original.value;
     const bool floating = is_floating(value.dtype);
     if (!floating && shape == value.shape) return value;
     if (value.dtype == DType::int64) return smaller_indices(value, shape);
     if (!floating) return noise_.like(value, shape);
 
-    bool whole = true;
     bool positive = true;
     const RawTensor host = on_host(value);
-    for (Index i = 0, count = host.numel(); i < count && (whole || positive); ++i) {
-      const double x = value.dtype == DType::float32 ? static_cast<const float*>(host.data())[i]
-                                                     : static_cast<const double*>(host.data())[i];
-      whole = whole && x == std::floor(x);
-      positive = positive && x >= 0;
+    for (Index i = 0, count = host.numel(); i < count && positive; ++i) {
+      positive = value.dtype == DType::float32 ? static_cast<const float*>(host.data())[i] >= 0
+                                               : static_cast<const double*>(host.data())[i] >= 0;
     }
-    // To a user's kernel, a constant of whole numbers may be a mask, or indices.
-    if (custom && whole && !original.requires_grad()) return value;
     if (inputs.scale == 0) return noise_.like(value, shape, Noise::Kind::signs);
     const auto kind = positive ? Noise::Kind::positive : Noise::Kind::any;
     return noise_.like(value, shape, kind, inputs.scale);
@@ -183,25 +212,6 @@ class Prober final : GradientObserver {
     return to_device(smaller, indices.device());
   }
 
-  /// A user's kernel may keep its result, or what it saves, in memory of its own, which the probes
-  /// have now overwritten.
-  TINYTENSOR_COLD static void refill_buffers(const Node& node) {
-    List<NodePtr> operands(node.inputs.size());
-    for (std::size_t i = 0; i < operands.size(); ++i) operands[i] = node.inputs[i].node;
-    static_cast<void>(node.replay(operands));
-  }
-
-  /// Fills the blocks that a user's kernel is likely to be given with NaN, so that what it leaves
-  /// unwritten shows.
-  TINYTENSOR_COLD static void spoil_free_memory(const Node& node) {
-    List<NodePtr> blocks(2 * (node.inputs.size() + 1));
-    for (std::size_t i = 0; i < blocks.size(); ++i) {
-      const RawTensor& model = (i / 2 < node.inputs.size() ? *node.inputs[i / 2].node : node).value;
-      blocks[i] = make_leaf(RawTensor::allocate(model.dtype, model.shape, Device::cpu()));
-      std::memset(blocks[i]->value.mutable_data(), 0xff, model.byte_count());
-    }
-  }
-
   [[gnu::cold]] void on_gradient(const NodePtr& node, const NodePtr& gradient) override {
     for (Use& use : run_->uses) {
       if (use.value == node) use.share = gradient;
@@ -212,7 +222,7 @@ class Prober final : GradientObserver {
   Noise& noise_;
   Tally seen_;
   std::unique_ptr<Run> run_;
-  bool buffers_overwritten_ = false;
+  RecordedNode* entry_ = nullptr;
 };
 
 }  // namespace tinytensor::detail::codegen

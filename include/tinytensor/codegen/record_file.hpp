@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -97,6 +98,18 @@ class JsonList {
   std::string items_;
 };
 
+TINYTENSOR_COLD inline std::string gaps_json(const List<Gap>& gaps, std::string_view subject,
+                                             std::string_view reason) {
+  JsonList list;
+  for (const Gap& gap : gaps) {
+    JsonList item;
+    item.add(subject, json_string(gap.subject));
+    item.add(reason, json_string(gap.reason));
+    list.add(item.object());
+  }
+  return list.array();
+}
+
 class RecordFile {
  public:
   /// `script` is the text that the id must also depend on.
@@ -108,6 +121,7 @@ class RecordFile {
     JsonList graph;
     graph.add_string("root", recording.root().identifier);
     graph.add("nodes", nodes.array());
+    graph.add("unchecked_ops", gaps_json(recording.unchecked_ops, "op", "reason"));
     const std::string json = graph.object();
     check(json_string(json).size() + header_bytes_ < largest_header, "generate_test: a graph of ",
           recording.nodes().size(), " nodes is too large for a record; check a part of it");
@@ -157,6 +171,16 @@ class RecordFile {
     if (tensor) json.add_string(field, store(key, tensor->value));
   }
 
+  /// As `put`, for a tensor that an earlier probe may have stored already.
+  TINYTENSOR_COLD void put_once(JsonList& json, std::string_view field,
+                                std::initializer_list<std::string_view> key,
+                                const NodePtr& tensor) {
+    if (!tensor) return;
+    std::string& known = drawn_[tensor->age_rank];
+    if (known.empty()) known = store(key, tensor->value);
+    json.add_string(field, known);
+  }
+
   TINYTENSOR_COLD std::string node_json(const RecordedNode& entry) {
     const Node& node = *entry.node;
     const CustomNodeBase* custom = as_custom(entry);
@@ -174,8 +198,10 @@ class RecordFile {
       json.add_string("stored_grad",
                       store_gradient(entry, ".stored_grad", {}, entry.stored_grad->value));
     }
+    if (entry.unchecked_grad != nullptr) json.add_string("unchecked_grad", entry.unchecked_grad);
 
     JsonList probes;
+    drawn_.clear();
     int count = 0;
     for (const Run* run = entry.run.next.get(); run != nullptr; run = run->next.get()) {
       JsonList probe;
@@ -183,6 +209,7 @@ class RecordFile {
       probes.add(probe.object());
     }
     json.add("probes", probes.array());
+    json.add("refused_probes", gaps_json(entry.refused_probes, "kind", "error"));
     if (entry.step != nullptr) json.add("steps", optimizer_->store(entry, *this));
     return json.object();
   }
@@ -228,20 +255,24 @@ class RecordFile {
       const RecordedNode& input = recording_.input(entry, i);
       const std::string& name = input.identifier;
       const Use& use = run.uses[i];
-      if (run.probe == nullptr) {
+      if (run.probe.empty()) {
         inputs.add(json_string(name));
         if (use.share)
           shares.add_string(name, store_gradient(input, ".grad.from.", prefix, use.share->value));
       } else {
-        put(inputs, name, {prefix, ".input.", name}, use.value);
+        put_once(inputs, name, {prefix, ".input.", name}, use.value);
         put(shares, name, {prefix, ".share.", name}, use.share);
       }
       put(after, name, {prefix, ".after.", name}, use.after);
     }
-    if (run.probe != nullptr) json.add_string("kind", run.probe);
+    json.add_string("kind", run.probe);
     put(json, "value", {prefix}, run.value);
-    json.add("inputs", run.probe == nullptr ? inputs.array() : inputs.object());
-    put(json, "grad", {prefix, ".grad"}, run.grad);
+    json.add("inputs", run.probe.empty() ? inputs.array() : inputs.object());
+    if (run.probe.empty()) {
+      put(json, "grad", {prefix, ".grad"}, run.grad);
+    } else {
+      put_once(json, "grad", {prefix, ".grad"}, run.grad);
+    }
     json.add("shares", shares.object());
     json.add("after", after.object());
   }
@@ -249,6 +280,8 @@ class RecordFile {
   const Recording& recording_;
   const OptimizerPart* optimizer_;
   SafetensorsWriter writer_;
+  /// The keys of what the current node's probes were given, by the `age_rank` of its leaf.
+  std::map<std::uint64_t, std::string> drawn_;
   std::size_t header_bytes_ = 0;
   std::uint64_t hash_ = 0;
 };

@@ -20,7 +20,7 @@ namespace tinytensor::detail::codegen {
 
 /// What one execution of an op read from, and gave to, one of its distinct inputs.
 struct Use {
-  /// A probe's stand-in for the input.
+  /// A probe's stand-in for the input, if it has one. Probes of one op may share it.
   NodePtr value;
   NodePtr share;
   /// Set if the op updates this input, as batch norm does its running statistics.
@@ -29,7 +29,8 @@ struct Use {
 
 /// One execution of an op: the recorded one, or a probe.
 struct Run {
-  const char* probe = nullptr;
+  /// A probe's kind; empty for the recorded run.
+  std::string probe;
   List<Use> uses;
   /// A probe's result.
   NodePtr value;
@@ -45,6 +46,12 @@ struct Run {
   }
 };
 
+/// Something that could not be checked, and why.
+struct Gap {
+  std::string subject;
+  std::string reason;
+};
+
 struct RecordedNode {
   const Node* node = nullptr;
   /// Its name in the script and the record.
@@ -57,8 +64,16 @@ struct RecordedNode {
   List<std::size_t> inputs, operands;
   /// The recorded run, which leads to the probes.
   Run run;
-  /// The leaf's `grad()`, if one `backward()` from this root alone wrote it.
+  /// The kinds of probe that a custom op did not take.
+  List<Gap> refused_probes;
+  /// Whether it stands for a custom op's call that left no node in the loss's graph.
+  bool outside_graph = false;
+  /// False for such a call once its `CustomOp` is gone.
+  bool can_run = true;
+  /// The leaf's `grad()`, if only one `backward()` from this root, and clipping, wrote it.
   NodePtr stored_grad;
+  /// Otherwise, why its `grad()` cannot be checked, if it has one.
+  const char* unchecked_grad = nullptr;
   /// The optimizer's next step for this parameter, and the same with the probe's options.
   const StepPreview* step = nullptr;
   const StepPreview* step_probe = nullptr;
@@ -100,16 +115,14 @@ class Noise {
 /// A graph with its gradients: each node after its inputs, the ops in the program's order.
 class Recording final : GradientObserver {
  public:
-  /// `roots` holds the loss, then any parameters that it may not reach. They must outlive this.
+  /// `roots` holds the loss, then whatever else is to be recorded. They must outlive this.
   TINYTENSOR_COLD explicit Recording(const List<NodePtr>& roots)
       : walk_(roots, Walk::Follow::everything), nodes_(walk_.size()), places_(walk_.size()) {
     for (std::size_t place = 0; place < nodes_.size(); ++place) {
       const std::size_t id = walk_.order()[nodes_.size() - 1 - place];
       places_[id] = place;
       enter(*walk_.node(id), nodes_[place]);
-      if (walk_.node(id)->grad_written_only_by(roots[0])) {
-        nodes_[place].stored_grad = make_leaf(walk_.node(id)->grad());
-      }
+      if (walk_.node(id)->grad().defined()) keep_stored_grad(*roots[0], nodes_[place]);
     }
     root_ = place_of(*roots[0]);
   }
@@ -129,6 +142,9 @@ class Recording final : GradientObserver {
     return nodes_[consumer.inputs[i]];
   }
 
+  /// Custom ops that ran, but are in no node.
+  List<Gap> unchecked_ops;
+
  private:
   [[nodiscard]] std::size_t place_of(const Node& node) const { return places_[walk_.id(node)]; }
 
@@ -137,6 +153,19 @@ class Recording final : GradientObserver {
     std::size_t i = 0;
     while (i < consumer.inputs.size() && consumer.inputs[i] != place) ++i;
     return i;
+  }
+
+  TINYTENSOR_COLD static void keep_stored_grad(const Node& root, RecordedNode& entry) {
+    const LeafGradient& stored = *entry.node->leaf;
+    if (stored.writer == 0) {
+      entry.unchecked_grad = "accumulated, averaged over ranks, or from backward(gradient)";
+    } else if (stored.writer != root.ticket) {
+      entry.unchecked_grad = "from the backward() of another loss";
+    } else if (stored.written != Stamp::of(stored.value)) {
+      entry.unchecked_grad = "changed after backward()";
+    } else {
+      entry.stored_grad = make_leaf(stored.value);
+    }
   }
 
   static void require_unchanged(bool changed, const Node& node) {

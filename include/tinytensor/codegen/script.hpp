@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "tinytensor/codegen/clipping.hpp"
 #include "tinytensor/codegen/naming.hpp"
 
 namespace tinytensor::detail::codegen {
@@ -39,6 +40,7 @@ class StepWriter {
     ops();
     activations();
     gradients();
+    stored_gradients();
   }
 
   [[nodiscard]] const std::string& body() const { return out_; }
@@ -66,6 +68,7 @@ class StepWriter {
       out += text(", ", json_string(node.name));
     }
     if (as_custom(entry) != nullptr) out += text(", custom op ", json_string(node.op_name()));
+    if (entry.outside_graph) out += ", called outside the graph";
     return out;
   }
 
@@ -117,8 +120,16 @@ class StepWriter {
       // A gradient that C++ lacks is asserted too, since PyTorch may have it.
       if (!entry.node->requires_grad()) continue;
       line(R"(assert close(@.grad, record.grad("@")))", {name, name});
-      if (!entry.stored_grad) continue;
-      line(R"(assert close(@.grad, record.stored_grad("@")))", {name, name});
+    }
+  }
+
+  TINYTENSOR_COLD void stored_gradients() {
+    for (const std::string& call : clipping_calls(recording_)) line("@", {call});
+    for (std::size_t place = recording_.nodes().size(); place-- > 0;) {
+      const RecordedNode& entry = recording_.nodes()[place];
+      if (!entry.stored_grad || !entry.node->requires_grad()) continue;
+      line(R"(assert close(@.grad, record.stored_grad("@")))",
+           {entry.identifier, entry.identifier});
     }
   }
 
@@ -168,6 +179,28 @@ if __name__ == "__main__":
 )python";
   return text(head, record_id, "\"  # of the .safetensors file with this script's name\n\n\n",
               "def step(record):\n", body, tail);
+}
+
+/// What stands in a script's place while it is rewritten, and stays if that fails.
+TINYTENSOR_COLD inline std::string unfinished_script_text(std::string_view reason) {
+  constexpr const char* head =
+      R"python("""A graph recorded by tinytensor's generate_test was here, but the last call did not finish."""
+
+RECORD_ID = ""
+REASON = )python";
+  constexpr const char* tail = R"python(
+
+
+def step(record):
+    pass
+
+
+if __name__ == "__main__":
+    print("COULD NOT CHECK:", ascii(REASON)[1:-1])
+    raise SystemExit(2)
+raise RuntimeError(REASON)
+)python";
+  return text(head, json_string(text("generate_test did not finish: ", reason)), tail);
 }
 
 }  // namespace tinytensor::detail::codegen

@@ -7,13 +7,15 @@
 #include <cstring>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "tinytensor/autograd/apply.hpp"
-#include "tinytensor/ops/custom_declaration.hpp"
+#include "tinytensor/ops/custom/outside_calls.hpp"
+#include "tinytensor/ops/custom/probes.hpp"
 
 namespace tinytensor {
 
@@ -22,13 +24,17 @@ namespace detail {
 template <class T>
 class CustomNode;
 
-/// What `generate_test` needs to know of a custom op, whatever its element type.
-class CustomNodeBase : public Node {
+/// While one lives, a kernel is running: its ops build no graph, and are not remembered.
+class KernelScope {
  public:
-  explicit CustomNodeBase(const RawTensor& result) : Node(result, OpType::custom) {}
+  KernelScope() = default;
+  KernelScope(const KernelScope&) = delete;
+  KernelScope& operator=(const KernelScope&) = delete;
+  ~KernelScope() { inside_kernel() = nested_; }
 
-  [[nodiscard]] virtual const std::string& preamble() const = 0;
-  [[nodiscard]] virtual Declaration declaration() const = 0;
+ private:
+  NoGradGuard no_grad_;
+  bool nested_ = std::exchange(inside_kernel(), true);
 };
 
 /// Notices a kernel that writes into what it should only read, and undoes the write.
@@ -147,6 +153,8 @@ struct CustomOp {
   std::vector<Approximation> approximate{};
   /// The values that the kernels are meant for, as in `{{.input = 0, .low = -10, .high = 10}}`.
   std::vector<InputRange> ranges{};
+  /// For the library's use; leave it out.
+  detail::Lifetime lifetime{};
 
   /// Floating-point inputs must hold `T`; others may be int64 or bool.
   template <Operand... Xs>
@@ -183,14 +191,17 @@ class CustomNode final : public CustomNodeBase {
     const ReadOnlyWatch watch = watch_inputs(op.name, context);
     Tensor<T> result;
     {
-      const NoGradGuard no_grad;
+      const KernelScope scope;
       result = op.forward(context);
     }
     watch.verify();
     check(result.defined(), op.name, ": forward returned an undefined tensor");
     for (RawTensor& saved : context.saved_) saved = private_copy(saved);
     context.output_ = typed<T>(private_copy(raw(result))).contiguous();
-    if (!grad_mode()) return make_leaf(raw(context.output_));
+    if (!grad_mode()) {
+      if (!inside_kernel()) Remembered::note(op, operands, context);
+      return make_leaf(raw(context.output_));
+    }
     NodePtr node(new CustomNode(op, std::move(context)));
     connect(*node, operands, adder_for<T>());
     return node;
@@ -202,6 +213,10 @@ class CustomNode final : public CustomNodeBase {
   [[nodiscard]] Declaration declaration() const override { return declaration_of(op_); }
   [[nodiscard]] NodePtr replay(std::span<const NodePtr> others) const override {
     return run(op_, others);
+  }
+
+  [[gnu::cold]] void probe(ProbeSet set, ProbeSink& sink) const override {
+    probing::Prober(*this, sink).run(set);
   }
 
   void backward(const NodePtr& self, const NodePtr& gradient,
@@ -229,6 +244,8 @@ class CustomNode final : public CustomNodeBase {
   }
 
  private:
+  class Remembered;
+
   static Declaration declaration_of(const CustomOp<T>& op) {
     return {op.precision, op.accumulator, op.quantised, op.approximate, op.ranges};
   }
@@ -269,7 +286,7 @@ class CustomNode final : public CustomNodeBase {
             " changed after forward returned");
       if (saved.is_contiguous()) watch.watch(text("saved tensor ", i), saved);
     }
-    const NoGradGuard no_grad;
+    const KernelScope scope;
     std::vector<Tensor<T>> gradients = op_.backward(context_, grad);
     watch.verify();
     return gradients;
@@ -278,6 +295,78 @@ class CustomNode final : public CustomNodeBase {
   CustomOp<T> op_;
   Context<T> context_;
   std::vector<Stamp> saved_stamps_;
+};
+
+/// A call that left no node. It holds copies of the values, but only points at the kernel.
+template <class T>
+class CustomNode<T>::Remembered final : public OutsideCall {
+ public:
+  static void note(const CustomOp<T>& called, std::span<const NodePtr> operands,
+                   const Context<T>& context) {
+    OutsideCalls& all = outside_calls();
+    const std::lock_guard lock(all.mutex);
+    if (!all.is_news(called.name, called.torch, called.lifetime, operands)) return;
+    all.calls.push_back(Shared<OutsideCall>(new Remembered(called, context, all)));
+  }
+
+  [[nodiscard]] NodePtr node() const override {
+    List<NodePtr> operands;
+    for (const RawTensor& input : inputs_) {
+      operands.push_back(make_leaf(repeated(input, shapes[operands.size()])));
+    }
+    const GradModeGuard graph(true);
+    if (!result.defined()) return run(stand_in_, operands);
+    Context<T> context = context_for(op, operands);
+    context.output_ = typed<T>(result);
+    NodePtr rebuilt(new CustomNode(stand_in_, std::move(context)));
+    connect(*rebuilt, operands, adder_for<T>());
+    return rebuilt;
+  }
+
+  [[nodiscard]] bool can_run() const override {
+    const std::lock_guard lock(life->mutex);
+    return is_unchanged();
+  }
+
+ private:
+  TINYTENSOR_COLD Remembered(const CustomOp<T>& called, const Context<T>& context,
+                             OutsideCalls& all)
+      : called_(&called),
+        stand_in_{.name = called.name,
+                  .torch = called.torch,
+                  .preamble = called.preamble,
+                  .precision = called.precision,
+                  .accumulator = called.accumulator,
+                  .quantised = called.quantised,
+                  .approximate = called.approximate,
+                  .ranges = called.ranges} {
+    op = called.name;
+    expression = called.torch;
+    life = called.lifetime.state();
+    stand_in_.forward = [this](Context<T>& other) {
+      const std::lock_guard lock(life->mutex);
+      check(is_unchanged(), "its CustomOp no longer exists");
+      return called_->forward(other);
+    };
+    bool whole = true;
+    for (const RawTensor& input : context.inputs_) {
+      const bool admitted = all.admits(input);
+      inputs_.push_back(admitted ? clone(input) : first_rows(input));
+      shapes.push_back(input.shape);
+      whole = whole && admitted;
+    }
+    result_address = context.output_.data();
+    if (whole && all.admits(raw(context.output_))) result = clone(raw(context.output_));
+  }
+
+  [[nodiscard]] bool is_unchanged() const {
+    return life->alive && called_->name == op && called_->torch == expression && called_->forward;
+  }
+
+  const CustomOp<T>* called_;
+  /// The op's description, with a forward that calls the real one for as long as that exists.
+  CustomOp<T> stand_in_;
+  List<RawTensor> inputs_;
 };
 
 }  // namespace detail

@@ -24,7 +24,7 @@ from .optimizer import check_step
 from .parts import passes_on_its_part, window_of
 from .program import Program, load, names_in
 from .record import Node, checksum
-from .stored_gradients import check_stored
+from .stored_gradients import check_stored_gradients
 from .sums import check_sum
 
 
@@ -68,6 +68,7 @@ class _Checker:
             self._check_gradient(node)
             for step in node.steps:
                 check_step(self._program, self._findings, node, step)
+        check_stored_gradients(self._program, self._findings, self._share_bounds)
         self._run_other_lines()
         complete = warn_of_gaps(self._program, self._findings)
         if complete and not self._findings.verdict.failures:
@@ -118,8 +119,6 @@ class _Checker:
         shares = self._shares[name]
         if ("grad", name) in asserted and shares and shares != [key]:
             self._share_bounds[name] += check_sum(self._record, self._findings, node, shares)
-        if ("stored_grad", name) in asserted and node.stored_grad not in (None, key):
-            check_stored(self._record, self._findings, node, self._share_bounds[name])
 
     def _variables(self, tree: ast.AST) -> dict[str, Any]:
         """The script's globals, and the recorded value and gradient of each node in `tree`."""

@@ -85,6 +85,7 @@ class Program:
     asserted: set[tuple[Any, ...]] = field(default_factory=set)
     backward: ast.Call | None = None
     optimizers: dict[str, OptimizerLine] = field(default_factory=dict)  # by parameter
+    clippings: list[ast.Call] = field(default_factory=list)  # of gradients, in order
     others: list[ast.stmt] = field(default_factory=list)  # lines in no usual form
     _temporaries: dict[str, ast.expr] = field(default_factory=dict)
     _preambles: dict[str, tuple[str, Namespace]] = field(default_factory=dict)
@@ -194,6 +195,8 @@ class Program:
                 if self.backward is not None:
                     raise CannotCheckError(f"line {call.lineno} calls backward() a second time")
                 self.backward = call
+            case ast.Attribute(ast.Attribute(_, "utils"), name), _ if name.startswith("clip_grad"):
+                self.clippings.append(_Substitute(self._temporaries).visit(call))
             case ast.Attribute(ast.Name("record"), "restore"), [ast.Name(name)] if (
                 name in self._optimizer_names
             ):

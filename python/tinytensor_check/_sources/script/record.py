@@ -67,7 +67,7 @@ class Node:
     steps: list[Step] = field(default_factory=list)
     ranges: list[dict[str, Any]] = field(default_factory=list)
     refused_probes: dict[str, str] = field(default_factory=dict)  # what the kernel threw, by kind
-    clipping: Any = None
+    unchecked_grad: str | None = None  # why its grad() cannot be checked
 
     @property
     def site(self) -> Site:
@@ -122,7 +122,7 @@ def _node(entry: dict[str, Any]) -> Node:
         [_step(each) for each in entry.get("steps", [])],
         [dict(each) for each in entry.get("ranges", [])],
         {str(each["kind"]): str(each.get("error", "")) for each in entry.get("refused_probes", [])},
-        entry.get("clipping"),
+        entry.get("unchecked_grad"),
     )
 
 
@@ -148,7 +148,6 @@ class Record:
             self.nodes = {entry["id"]: _node(entry) for entry in graph["nodes"]}
             self.root = self.nodes[graph["root"]]
             self.unchecked_ops = {x["op"]: x["reason"] for x in graph.get("unchecked_ops", [])}
-            self.clipping = graph.get("clipping")
             self._validate()
         except (
             OSError,

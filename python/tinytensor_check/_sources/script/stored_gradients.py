@@ -1,29 +1,96 @@
-"""Checks the grad() that backward() really left on a leaf."""
+"""Checks the grad() that backward(), and any clipping after it, really left on each leaf."""
 
 from __future__ import annotations
 
-import torch
+import ast
+from collections import defaultdict
+from collections.abc import Mapping
 
+import torch
+from torch import Tensor
+
+from ..._errors import CannotCheckError, describe
 from ..._judge.compare import compare
 from ..._judge.findings import Findings
 from ..._rounding.expected import peak, within
 from ..._rounding.precision import precision_of
 from .drift import DRIFT_LIMIT
+from .program import Program, names_in
 from .record import Node, Record
 
+_MOST_NAMED = 3
 
-def check_stored(record: Record, findings: Findings, node: Node, bound: float) -> None:
-    """The record shares one tensor where grad() has the bits of the checked gradient."""
+
+def check_stored_gradients(
+    program: Program, findings: Findings, bounds: Mapping[str, float]
+) -> None:
+    """`bounds` has, for each leaf, the widest bound of its checked gradient."""
+    record = program.record
+    _note_unchecked(program, findings)
     if any(each.phase == "backward" for each in findings.verdict.failures):
         return  # a faulty kernel need not give the same twice, and it has been blamed
-    got, checked = record.stored_grad(node.identifier), record.grad(node.identifier)
+    clipped = _clipped_gradients(program)
+    terms = sum(each.numel() for each in clipped.values())
+    for name, node in record.nodes.items():
+        if node.stored_grad is None or ("stored_grad", name) not in program.asserted:
+            continue
+        # The record has one tensor for both where grad() has the bits of the checked gradient.
+        if name in clipped:
+            _judge(record, findings, node, clipped.pop(name), bounds.get(name, 0.0), terms)
+        elif node.stored_grad != node.recorded.grad:
+            _judge(record, findings, node, _checked_gradient(record, name), bounds.get(name, 0.0))
+
+
+def _checked_gradient(record: Record, name: str) -> Tensor:
+    gradient = record.grad(name)
+    if gradient is None:
+        return torch.zeros(record.layout(name)[0], dtype=torch.float64)
+    return gradient.to(torch.float64, copy=True)
+
+
+def _clipped_gradients(program: Program) -> dict[str, Tensor]:
+    """Runs the script's clipping on the checked gradients, and returns those that it names."""
+    record = program.record
+    names = {name for call in program.clippings for name in names_in(call) if name in record.nodes}
+    gradients = {name: _checked_gradient(record, name) for name in names}
+    # Only the gradient of a parameter matters here, so its value takes no memory.
+    leaves = {name: each.new_zeros(()).expand(each.shape) for name, each in gradients.items()}
+    for name, leaf in leaves.items():
+        leaf.grad = gradients[name]
+    for call in program.clippings:
+        try:
+            eval(program.compile(call), program.namespace | leaves)
+        except Exception as error:
+            message = f"line {call.lineno} does not run ({describe(error)})"
+            raise CannotCheckError(message) from error
+    return gradients
+
+
+def _judge(
+    record: Record, findings: Findings, node: Node, reference: Tensor, bound: float, terms: int = 0
+) -> None:
+    """`terms` is the number of elements in the norm that scaled the gradient, if one did."""
+    got = record.stored_grad(node.identifier)
     assert got is not None
-    reference = torch.zeros(got.shape).double() if checked is None else checked.double()
-    # Kernels that add in no fixed order make two passes differ, by errors that travel.
     precision = precision_of(got.dtype)
-    own = min(2 * bound, DRIFT_LIMIT * peak(reference))
-    tight = torch.tensor(own + precision.tiny, dtype=torch.float64)
-    worst = tight.clamp(min=DRIFT_LIMIT * peak(reference))
-    comparison = compare(got, within(reference, tight, worst, precision))
-    subject = "the grad() that backward() left"
+    # Kernels that add in no fixed order make two passes differ, by errors that travel.
+    limit = DRIFT_LIMIT * peak(reference)
+    scaling = precision.margin * (4 + terms**0.5) * peak(reference) if terms else 0.0
+    tight = torch.tensor(min(2 * bound + scaling, limit) + precision.tiny, dtype=torch.float64)
+    comparison = compare(got, within(reference, tight, tight.clamp(min=limit), precision))
+    subject = f"the grad() that backward() {'and clipping ' if terms else ''}left"
     findings.add(node.site, "stored-grad", subject, comparison, key=node.stored_grad)
+
+
+def _note_unchecked(program: Program, findings: Findings) -> None:
+    """These are notes and not warnings, since accumulating gradients is ordinary training."""
+    names: defaultdict[str, list[str]] = defaultdict(list)
+    for node in program.record.nodes.values():
+        if node.unchecked_grad is not None:
+            names[node.unchecked_grad].append(repr(node.name))
+    for reason, all_names in names.items():
+        more = f" and {len(all_names) - _MOST_NAMED} more" if len(all_names) > _MOST_NAMED else ""
+        listed = ", ".join(all_names[:_MOST_NAMED]) + more
+        findings.note(f"the grad() of {listed} is not checked: it is {reason}")
+    if any("clip_grads_with_norm_" in ast.unparse(call.func) for call in program.clippings):
+        findings.note("the norm that clipping found is not checked, but the scaling by it is")

@@ -1,0 +1,387 @@
+// Chooses the probes of a custom op's call, and draws their values (docs/probes.md).
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <chrono>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tinytensor/core/random_stream.hpp"
+#include "tinytensor/ops/custom/ignored_labels.hpp"
+#include "tinytensor/ops/custom/special_values.hpp"
+
+namespace tinytensor::detail::probing {
+
+class Prober {
+ public:
+  Prober(const CustomNodeBase& node, ProbeSink& sink)
+      : call_(node),
+        meaning_(call_.meaning),
+        runner_(call_),
+        sink_(sink),
+        main_(call_.main_input()) {}
+
+  void run(ProbeSet set) {
+    if (call_.count(Role::kept) == call_.inputs.size()) {
+      return sink_.take({"all",
+                         {},
+                         {},
+                         {},
+                         {},
+                         "no input can be varied: they all look like integers, masks or tables"});
+    }
+    grad_ = gradient([](Values&) {});
+    base_ = scaled(1);
+    const auto start = std::chrono::steady_clock::now();
+    probe("scale 1", base_);
+    const auto usual = std::chrono::steady_clock::now() - start;
+    const bool has_data = call_.count(Role::data) > 0;
+    if (set != ProbeSet::one) other_scales();
+    if (set == ProbeSet::all && has_data) heavy_ends();
+    if (set != ProbeSet::one && has_data) signs();
+    if (set == ProbeSet::all || !has_data) other_settings();
+    if (set == ProbeSet::all && has_data) {
+      infinities();
+      if (auto ignored = IgnoredLabels(call_, runner_, base_, grad_)
+                             .run(std::chrono::duration_cast<std::chrono::milliseconds>(usual))) {
+        sink_.take(std::move(*ignored));
+      }
+      zero_rows();
+      offsets();
+      equal_values();
+    }
+    runner_.refill_buffers();
+  }
+
+ private:
+  // Once this many probes have stored this many elements, a call gets no more.
+  static constexpr int assured_probes = 5;
+  static constexpr Index most_elements = Index{1} << 25U;
+
+  [[nodiscard]] bool is_half() const {
+    return call_.declared.precision == Precision::half ||
+           call_.declared.accumulator == Precision::half;
+  }
+
+  /// Whether the kernel rounds far more coarsely than float does.
+  [[nodiscard]] bool is_rough() const {
+    return call_.declared.precision != Precision::full ||
+           call_.declared.accumulator != Precision::full || !call_.declared.quantised.empty();
+  }
+
+  [[nodiscard]] bool is_attention() const {
+    return meaning_.has_product() && meaning_.has({"softmax", "attention", "exp"}) &&
+           meaning_.has_softmax() && !meaning_.has({"entropy", "nll"}) && !meaning_.has_ranking() &&
+           !is_under_softmax(call_.inputs[main_]);
+  }
+
+  [[nodiscard]] bool is_under_softmax(const Input& input) const {
+    return call_.follows(input, {".softmax(", ".log_softmax(", ".logsumexp("}) ||
+           (call_.precedes(input, {"softmax(", "logsumexp(", "cross_entropy("}) &&
+            call_.follows(input, {",", ")"}));
+  }
+
+  /// Whether the special values go into this input. A gain or a bias keeps ordinary ones.
+  [[nodiscard]] bool is_subject(std::size_t i) const {
+    return call_.inputs[i].role == Role::data &&
+           (i == main_ || call_.inputs[i].recorded.rows() > 1);
+  }
+
+  /// Whether this input keeps its recorded size. With weights of 1, a few products in a row
+  /// overflow half, and a softmax after them hangs on how single scores were rounded.
+  [[nodiscard]] bool is_weight(std::size_t i) const {
+    const bool delicate = is_half() || (is_rough() && meaning_.has_softmax());
+    return delicate && meaning_.has_product() && !is_attention() && i != main_;
+  }
+
+  /// Between -1 and 1, and more often near 0.
+  Values units(const Shape& shape) {
+    Values values(shape);
+    for (double& x : values) {
+      x = stream_.uniform<double>(0) - stream_.uniform<double>(1);
+      stream_.first += 2;
+    }
+    return values;
+  }
+
+  template <class Change>
+  NodePtr gradient(const Change& change) {
+    if (!call_.node.requires_grad()) return nullptr;
+    const RawTensor& result = call_.node.value;
+    const Domain domain{.bits = bits_of(call_.declared.precision, result.dtype)};
+    Values values = units(result.shape);
+    for (double& x : values) x = values.size() == 1 ? 1.5 + x : 3 * x;
+    change(values);
+    for (double& x : values) x = domain.nearest(x);
+    return values.leaf_like(result);
+  }
+
+  [[nodiscard]] NodePtr leaf(std::size_t i, Values wanted) const {
+    const Input& input = call_.inputs[i];
+    Values values = input.valid(std::move(wanted));
+    if (meaning_.has_ranking()) break_ties(values, input);
+    return values.leaf_like(input.node->value);
+  }
+
+  /// What the first probe gave to an input.
+  [[nodiscard]] Values base(std::size_t i) const {
+    return base_[i] ? Values::of(base_[i]->value) : call_.inputs[i].recorded;
+  }
+
+  /// The first probe's inputs, with one of them changed.
+  template <class Change>
+  [[nodiscard]] Draw changed(std::size_t i, const Change& change) const {
+    Values values = base(i);
+    change(values);
+    Draw draw = base_;
+    draw[i] = leaf(i, std::move(values));
+    return draw;
+  }
+
+  void probe(std::string kind, const Draw& draw) { probe(std::move(kind), draw, grad_); }
+
+  void probe(std::string kind, const Draw& draw, const NodePtr& grad) {
+    if (++probes_ > assured_probes && stored_ > most_elements) return;
+    stored_ += call_.node.value.numel();
+    for (std::size_t i = 0; i < draw.size(); ++i) {
+      const Node& input = *call_.inputs[i].node;
+      if (draw[i] && (probes_ == 1 || draw[i] != base_[i])) stored_ += input.value.numel();
+      if (grad && input.requires_grad()) stored_ += input.value.numel();
+    }
+    sink_.take(runner_.run(std::move(kind), draw, grad));
+  }
+
+  /// Random values of up to 3 times `scale`.
+  Draw scaled(double scale) {
+    Draw draw = base_.empty() ? Draw(call_.inputs.size()) : base_;
+    for (std::size_t i = 0; i < draw.size(); ++i) {
+      const Input& input = call_.inputs[i];
+      if (input.role == Role::data && !(is_weight(i) && draw[i])) {
+        const double size = std::clamp(std::sqrt(input.survey.mean_square), 1.0 / 64, 1.0);
+        const double reach = 3 * (is_weight(i) ? size : scale);
+        Values values = units(input.recorded.shape());
+        for (double& x : values) x = input.domain.stretch(x, reach);
+        draw[i] = leaf(i, std::move(values));
+      } else if (input.role == Role::scalable) {
+        draw[i] = multiple_of(input, scale < 1 ? 0x1p-6 : scale > 1 ? 4 : 0.5);
+      } else if (input.role == Role::distribution && !draw[i]) {
+        draw[i] = leaf(i, reweighted(input.recorded, units(input.recorded.shape())));
+      }
+    }
+    return draw;
+  }
+
+  void other_scales() {
+    if (call_.count(Role::data) + call_.count(Role::scalable) == 0) return;
+    // A ranking is left to chance once a softmax or a sigmoid has made the scores equal.
+    const bool ranks = meaning_.has_ranking();
+    if (!(ranks && is_rough())) probe("scale 0.001", scaled(1e-3));
+    double large = ranks ? 2 : 100;
+    if (is_rough() && !ranks && meaning_.has_softmax() && meaning_.has_product()) {
+      large = 6;  // enough for the scores to overflow exp
+    } else if (is_half() && !ranks && !meaning_.has_softmax()) {
+      large = 8;
+    }
+    const Domain& domain = call_.inputs[main_].domain;
+    const bool fills_range = std::max(-domain.low, domain.high) < 3 * large;
+    probe(fills_range ? "the whole range" : text("scale ", large), scaled(large));
+  }
+
+  /// Sums of 1 and -1 are exact, so the checker can see one lost term however long they are.
+  void signs() {
+    if (meaning_.has_ranking()) return;
+    const bool minds_sign =
+        meaning_.contains({"/", "**"}) ||
+        meaning_.has({"log", "log1p", "log2", "sqrt", "rsqrt", "pow", "div", "reciprocal",
+                      "entropy", "norm", "exp", "lgamma", "max", "amax"});
+    Draw draw = base_;
+    for (std::size_t i = 0; i < draw.size(); ++i) {
+      const Input& input = call_.inputs[i];
+      if (input.role != Role::data) continue;
+      const bool any_sign = !minds_sign && call_.declared.ranges.empty();
+      const bool plus = any_sign || input.domain.holds(1);
+      const bool minus = any_sign || input.domain.holds(-1);
+      if (!plus && !minus) return;
+      Values values = units(input.recorded.shape());
+      for (Index at = 0; at < values.size(); ++at) {
+        const double sign = minus && (values[at] < 0 || !plus) ? -1 : 1;
+        values[at] = input.is_pinned(input.recorded[at]) ? input.recorded[at] : sign;
+      }
+      draw[i] = values.leaf_like(input.node->value);
+    }
+    probe("signs", draw, gradient([](Values& values) {
+            for (double& x : values) x = x < 0 ? -1 : 1;
+          }));
+  }
+
+  /// Makes the first and last terms of long sums count for so much that losing one shows through
+  /// the rounding of a narrow format.
+  void heavy_ends() {
+    if (meaning_.has_ranking()) return;
+    Index longest = 0;
+    for (const Input& input : call_.inputs) {
+      if (input.role != Role::data) continue;
+      for (const Index length : input.recorded.shape()) longest = std::max(longest, length);
+    }
+    if (longest < long_axis) return;
+    const double weight = longest < 1024 ? 4 : longest < 4096 ? 8 : 16;
+    // Attention gets small queries, or one heavy key would take all the weight or none.
+    const bool attends = is_attention() && call_.count(Role::data) > 1;
+    Draw draw = base_;
+    for (std::size_t i = 0; i < draw.size(); ++i) {
+      if (call_.inputs[i].role != Role::data || (attends && is_added(call_.inputs[i]))) continue;
+      Values values = base(i);
+      if (attends && i == main_) {
+        for (double& x : values) x /= 4 * weight;
+      } else if (is_scores(i)) {
+        change_ends(values, [&](double x) { return x / 3 + std::log(longest); });
+      } else if (!enlarge_ends(values, attends ? 4 * weight : weight)) {
+        continue;
+      }
+      draw[i] = leaf(i, std::move(values));
+    }
+    probe("heavy ends", draw, gradient([&](Values& values) { enlarge_ends(values, weight); }));
+  }
+
+  void other_settings() {
+    if (call_.count(Role::setting) == 0) return;
+    Draw draw = base_;
+    for (std::size_t i = 0; i < draw.size(); ++i) {
+      const Input& input = call_.inputs[i];
+      if (input.role == Role::setting) draw[i] = nudged(input).leaf_like(input.node->value);
+    }
+    probe("other constants", draw);
+  }
+
+  /// Whether the input goes into a softmax as it is.
+  [[nodiscard]] bool is_scores(std::size_t i) const {
+    const Input& input = call_.inputs[i];
+    return meaning_.has_softmax() && input.role == Role::data &&
+           (is_under_softmax(input) ||
+            (i == main_ && !meaning_.has_product() && !meaning_.has_norm()));
+  }
+
+  /// Whether the input is a mask or a bias that is added to the scores of a softmax.
+  [[nodiscard]] bool is_added(const Input& input) const {
+    if (!meaning_.has_softmax() || !is_floating(input.node->value.dtype)) return false;
+    if (input.survey.masked != 0 && input.survey.most == 0) return true;
+    const bool zeros = input.is_floating_constant() && input.survey.zeros == input.recorded.size();
+    return (input.role == Role::data || zeros) &&
+           (call_.precedes(input, {"attn_mask="}) ||
+            (call_.precedes(input, {"+"}) && call_.follows(input, {",", ").softmax("})));
+  }
+
+  /// Elsewhere than before a softmax, -inf is no value that a kernel has to expect.
+  void infinities() {
+    if (meaning_.has_ranking()) return;
+    // Of a row of nothing but -inf, PyTorch makes NaN unless the expression sees to it.
+    const bool takes_empty_rows =
+        meaning_.has({"nan", "isnan", "isinf", "isneginf", "isfinite", "where"});
+    int planted = 0;
+    for (std::size_t i = 0; i < base_.size() && planted < 2; ++i) {
+      const Input& input = call_.inputs[i];
+      if (!is_scores(i) && !is_added(input)) continue;
+      bool bounded = false;
+      for (const std::size_t operand : input.operands) {
+        bounded = bounded || std::isfinite(call_.declared.range_of(operand).low);
+      }
+      if (bounded || input.recorded.width() < 2) continue;
+      const auto plant = [&](Part part, const char* where) {
+        Values values = base(i);
+        // A mask keeps to the value that it already uses.
+        const bool own = input.role != Role::data && input.survey.masked != 0;
+        const double masked = own ? input.survey.masked : -infinity;
+        if (!mask_out(values, part, masked, labels_of(call_))) return;
+        Draw draw = base_;
+        draw[i] = values.leaf_like(input.node->value);
+        probe(text(masked, where, " of input ", input.operands[0]), draw);
+      };
+      plant(Part::start, " at the start");
+      if (planted++ == 0) plant(Part::end, " at the end");
+      if (takes_empty_rows) plant(Part::all, " in a whole row");
+    }
+  }
+
+  void zero_rows() {
+    if (meaning_.has_ranking()) return;
+    Draw draw = base_;
+    bool any = false;
+    for (std::size_t i = 0; i < draw.size(); ++i) {
+      if (!is_subject(i) || !call_.inputs[i].domain.holds(0)) continue;
+      draw[i] = changed(i, zero_row_and_block)[i];
+      any = true;
+    }
+    if (any) probe("zero rows", draw);
+  }
+
+  /// A sum of like terms stops growing in a narrow accumulator, at a point that hangs on its order.
+  [[nodiscard]] bool takes_like_terms() const {
+    return call_.declared.accumulator == Precision::full;
+  }
+
+  void offsets() {
+    if (!takes_like_terms()) return;
+    if (meaning_.has_ranking() && (is_rough() || !is_scores(main_))) return;
+    const Input& input = call_.inputs[main_];
+    const std::size_t keys = main_ + 1;
+    if (is_attention() && keys < base_.size() && call_.inputs[keys].role == Role::data) {
+      // Both sides get one, so that all the scores lie near 128 or near -128.
+      const double offset = std::sqrt(128 / std::sqrt(input.recorded.width()));
+      for (const double sign : {1, -1}) {
+        Draw draw = changed(main_, [&](Values& values) { shift(values, offset); });
+        draw[keys] = changed(keys, [&](Values& values) { shift(values, sign * offset); })[keys];
+        probe(sign > 0 ? "large scores" : "large negative scores", draw);
+      }
+      return;
+    }
+    // exp underflows in float below -104, and bfloat16 still has every whole number up to 256.
+    const double size = is_half() && !is_scores(main_)                                    ? 24
+                        : is_rough() || input.domain.bits <= 11 || meaning_.has_ranking() ? 120
+                                                                                          : 1000;
+    if (is_rough() && meaning_.has_softmax() && !is_scores(main_)) return;
+    for (const double offset :
+         {std::min(size, input.domain.high - 3), std::max(-size, input.domain.low + 3)}) {
+      if (!input.domain.holds(offset) || std::abs(offset) <= 3) continue;
+      probe(text("offset ", offset),
+            changed(main_, [&](Values& values) { shift(values, offset); }));
+    }
+  }
+
+  void equal_values() {
+    const std::string& code = meaning_.code();
+    if (meaning_.has_ranking() && !code.ends_with(").values") && !code.ends_with(")[0]")) return;
+    Draw draw = base_;
+    for (std::size_t i = 0; i < draw.size(); ++i) {
+      if (!is_subject(i) || is_weight(i)) continue;
+      const Input& input = call_.inputs[i];
+      Values values = base(i);
+      for (double& x : values)
+        x = input.domain.allows_zero || std::abs(x) > 1 ? std::round(x) : std::copysign(1, x);
+      draw[i] = input.valid(std::move(values)).leaf_like(input.node->value);
+    }
+    // Which of two equal values a ranking picks shows only in its gradient.
+    probe("ties", draw, meaning_.has_ranking() ? nullptr : grad_);
+    if (meaning_.has_ranking() || !takes_like_terms() || call_.inputs[main_].recorded.width() < 2)
+      return;
+    probe("constant rows", changed(main_, make_rows_constant));
+  }
+
+  const Call call_;
+  const Meaning& meaning_;
+  Runner runner_;
+  ProbeSink& sink_;
+  std::size_t main_;
+  /// The first probe's inputs and gradient. Most others change only a part, and share the rest.
+  Draw base_;
+  NodePtr grad_;
+  RandomStream stream_{0x70726f6265, 0};
+  int probes_ = 0;
+  Index stored_ = 0;
+};
+
+}  // namespace tinytensor::detail::probing
