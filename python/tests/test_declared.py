@@ -163,6 +163,7 @@ def one_wrong_element(a, b):
 
 LONG_PRODUCT = torch.matmul, [(16, 4096), (4096, 16)]
 DECODING = attend, [(1, 2, 1, 64), (1, 2, 8192, 64), (1, 2, 8192, 64)]
+EIGHT_HEADS = attend, [(1, 8, 1, 32), (1, 8, 8192, 32), (1, 8, 8192, 32)]
 FAULTS = {
     "30% too large": (LONG_PRODUCT, lambda a, b: 1.3 * (a @ b)),
     "3% too large": (LONG_PRODUCT, lambda a, b: 1.03 * (a @ b)),
@@ -173,7 +174,7 @@ FAULTS = {
     "zeros": (DECODING, lambda q, k, v: 0 * q),
     "no rescale": (DECODING, without_rescale),
     "scale 3% off": (DECODING, lambda q, k, v: attend(q, k, v, scale=1.03 / 8)),
-    "15 keys dropped": (DECODING, lambda q, k, v: attend(q, k[:, :, :-15], v[:, :, :-15])),
+    "15 keys dropped": (EIGHT_HEADS, lambda q, k, v: attend(q, k[:, :, :-15], v[:, :, :-15])),
 }
 
 

@@ -48,7 +48,7 @@ def compared(got: Tensor, expected: Expected) -> tuple[Comparison, Expected]:
     if scatter is None:
         return _by_element(got, expected), expected
     plain = _by_element(got, replace(expected, tight=scatter.floor, worst=scatter.floor))
-    if plain.status == "pass" and expected.precision.narrow is None:
+    if plain.status == "pass":
         return plain, expected
     return _by_scatter(got, expected)
 
@@ -56,12 +56,10 @@ def compared(got: Tensor, expected: Expected) -> tuple[Comparison, Expected]:
 def _by_scatter(got: Tensor, expected: Expected) -> tuple[Comparison, Expected]:
     assert expected.scatter is not None
     sizes = errors(got, expected)
-    # What float arithmetic alone may cause does not count.
-    sizes.masked_fill_(sizes <= expected.scatter.floor, 0.0)
     found = excess(sizes.copysign_((got - expected.reference).nan_to_num_(1.0)), expected)
     # A group may fail though none of its elements is far off.
     limit = found.rms / found.ratio if found.group and found.ratio > 1 else ELEMENT_LIMIT
-    bound = torch.maximum(found.units * limit, expected.scatter.floor)
+    bound = found.units * limit
     shown = replace(expected, tight=bound, worst=bound, finite=sizes.isinf())
     comparison = _by_element(got, shown)
     if found.ratio <= 1:

@@ -102,8 +102,10 @@ class _Yardstick:
 def _allowance_for_jumps(jumps: Tensor, swings: Tensor, sizes: Tensor) -> Tensor:
     """All in squares, by rows. Another tip of a decision may move other elements of the row."""
     jump, swing, size = (each.nanmean(1, keepdim=True) for each in (jumps, swings, sizes))
-    is_chaotic = (jump > size) & (jump > swing / 16)  # a few runs say nothing of such a row
-    return torch.maximum(jumps, jump).masked_fill_(is_chaotic, torch.inf)
+    # A small sum is only the curvature of a smooth function, which the exaggeration brought out.
+    sudden = (1 - swing / (16 * jump)).clamp_(min=0).nan_to_num_(0.0)
+    is_chaotic = sudden * jump > size  # a few runs say nothing of such a row
+    return (torch.maximum(jumps, jump) * sudden).masked_fill_(is_chaotic, torch.inf)
 
 
 def _limit(by_run: Tensor) -> Tensor:
