@@ -74,9 +74,9 @@ def of_accumulating(
     Each addition rounds a partial sum, and those errors add like a random walk. Terms of one sign
     also round one way, until the sum is so large that they are lost altogether.
     """
-    walk = (terms * (total**2 / 3 + squares / 6)).sqrt_() * (narrow.unit / 2)
+    walk = ((terms - 1).clamp(min=0) * (total**2 / 3 + squares / 6)).sqrt_() * (narrow.unit / 2)
     one_signed = total.abs() / (terms * squares).sqrt()
-    stall = total.abs() * one_signed * (terms * narrow.unit / 4).clamp(max=1)
+    stall = total.abs() * one_signed * ((terms - 1) * narrow.unit / 4).clamp(max=1)
     return (style.noise(total) * (walk + stall)).nan_to_num_(0.0, 0.0, 0.0)
 
 

@@ -26,12 +26,13 @@ from ..dispatch import (
     tensors_in,
     with_float32_extremes,
 )
-from ..precision import NARROW_FORMATS, Declaration
+from ..precision import NARROW_FORMATS, Declaration, Narrow
 from . import errors
 from .styles import Style
 
 _ANGLE_READERS = frozenset({"sin", "cos", "polar"})
-_SUMS = PRODUCTS | {"sum", "mean", "cumsum", "scatter_add", "index_add", "embedding_dense_backward"}
+_SCATTERS = frozenset({"scatter_add", "index_add", "embedding_dense_backward"})
+_SUMS = PRODUCTS | _SCATTERS | {"sum", "mean", "cumsum"}
 # A large mask may overflow when it is added, and no harm is done.
 _HARMLESS_OVERFLOW = frozenset({"add", "sub", "rsub"})
 _HOLD_NUMBERS = frozenset(
@@ -107,7 +108,10 @@ class SimulationMode(Mode):
         inputs = frozenset().union(*(each.inputs for each in origins))
         can_open = primitive not in self._opening and operands and operands[0].numel()
         if name not in RULES and can_open and (formula := _formula(primitive)):
-            return self._open(primitive, formula, args, kwargs)
+            result = self._open(primitive, formula, args, kwargs)
+            if name == "_softmax_backward_data":
+                self._round_row_sums(result, *args[:3])
+            return result
         if name in RULES and not RULES[name].rounds:
             # A move rounds nothing, but a constant that it mixes in is held like the data.
             result = primitive(
@@ -137,6 +141,25 @@ class SimulationMode(Mode):
         finally:
             self._opening.remove(primitive)
 
+    def _round_row_sums(self, result: Tensor, gradient: Tensor, weights: Tensor, dim: int) -> None:
+        """Flash attention takes the sum in softmax's gradient from its rounded result.
+
+        The sum's error then follows the whole row of `gradient`, however little weight that has.
+        """
+        if self._narrow:
+            typical = gradient.square().mean(dim, keepdim=True).sqrt_()
+            error = errors.of_rounding(self._style, typical, self._narrow, spare_exact=False)
+            result.addcmul_(weights, error)
+
+    def _accumulator(self, name: str, args: Arguments) -> Narrow | None:
+        """PyTorch's own kernels sum some gradients in the tensors' type, so any kernel may."""
+        if self._declared.accumulator:
+            return NARROW_FORMATS[self._declared.accumulator] if name in _SUMS else None
+        in_layer_norm = torch.ops.aten.native_layer_norm_backward.default in self._opening
+        over_rows = in_layer_norm and name == "sum" and 0 in args[1]
+        is_stored = self._narrow is not None and self._narrow.stored
+        return self._narrow if is_stored and (over_rows or name in _SCATTERS) else None
+
     def _compute(
         self, primitive: Any, name: str, args: Arguments, kwargs: Keywords, inputs: frozenset[int]
     ) -> Any:
@@ -146,8 +169,8 @@ class SimulationMode(Mode):
         results = [each for each in tensors_in(result) if each.numel()]
         narrow = self._narrow
         rounds = bool(inputs and narrow and narrow.stored and self._style.rounds_every_result)
-        if self._declared.accumulator and name in _SUMS and not primitive._schema.is_mutable:
-            self._accumulate(primitive, args, kwargs, result)
+        if (accumulator := self._accumulator(name, args)) and not primitive._schema.is_mutable:
+            self._accumulate(primitive, args, kwargs, result, accumulator)
         for each in results:
             values = torch.view_as_real(each) if each.is_complex() else each
             if values.dtype != torch.float64:
@@ -190,14 +213,15 @@ class SimulationMode(Mode):
                 )
         return held
 
-    def _accumulate(self, primitive: Any, args: Arguments, kwargs: Keywords, result: Any) -> None:
+    def _accumulate(
+        self, primitive: Any, args: Arguments, kwargs: Keywords, result: Any, narrow: Narrow
+    ) -> None:
         def again(change: Callable[[Tensor], Tensor]) -> list[Tensor]:
             changed = [
                 change(x) if isinstance(x, Tensor) and x.is_floating_point() else x for x in args
             ]
             return list(tensors_in(primitive(*changed, **kwargs)))
 
-        narrow = NARROW_FORMATS[self._declared.accumulator or ""]
         sums = zip(tensors_in(result), again(torch.square), again(torch.ones_like), strict=True)
         for total, squares, terms in sums:
             if primitive.overloadpacket is torch.ops.aten.mean:

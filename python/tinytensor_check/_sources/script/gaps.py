@@ -107,8 +107,11 @@ def warn_of_gaps(program: Program, findings: Findings) -> bool:
         if node.is_leaf and node.requires_grad:
             _warn_of_parameter(program, findings, node)
         for kind, error in node.refused_probes.items():
-            message = f"{node.op} threw on a probe ({kind}), which was left out: {error}"
-            findings.warn("refused-probe", node.name, message)
+            if kind == "all":
+                findings.note(f"{node.op} was not probed: {error}")
+            else:
+                message = f"{node.op} threw on a probe ({kind}), which was left out: {error}"
+                findings.warn("refused-probe", node.name, message)
     return complete
 
 
