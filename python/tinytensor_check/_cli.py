@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import io
 import json
+import os
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -87,6 +88,9 @@ def _combined_json(verdicts: list[Verdict]) -> dict[str, Any]:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs the command, and returns its exit status."""
     options = _parser().parse_args(arguments)
+    # With this, PyTorch asks Linux for huge pages. Without it, page faults on its short-lived
+    # tensors take a third of a large check's time.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names may be in any script
     if options.command == "diff":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from torch import Tensor
 from .case import VALUE, Case, Target, backward, forward, fresh_inputs, reference_settings, run
 from .expected import Expected, within
 from .fallback import sampled
+from .pieces import Assembly, Plan, plan_for
 from .precision import Precision
 
 if TYPE_CHECKING:
@@ -76,6 +78,8 @@ def evaluate(case: Case) -> Evaluation:
 
 def _evaluate_plainly(case: Case) -> Evaluation:
     """As if the kernel had declared nothing."""
+    if plan := plan_for(case):
+        return _evaluate_in_pieces(plan)
     mode = None if case.deep else _new_mode(case.precision)
     if mode is None:
         results = run(case)
@@ -102,6 +106,34 @@ def _evaluate_plainly(case: Case) -> Evaluation:
     kinked = selections > 0 or mode.decisions > decisions
     evaluation = _evaluation(expected, results[VALUE], kinked=kinked, narrowed=mode.narrowed)
     return replace(evaluation, multiplies_infinity=mode.multiplied_infinity)
+
+
+def _evaluate_in_pieces(plan: Plan) -> Evaluation:
+    results: defaultdict[Target, Assembly] = defaultdict(Assembly)
+    has_gradient = plan.has_gradient
+    kinked = narrowed = multiplies_infinity = False
+    for piece in plan.pieces:
+        found = _evaluate_plainly(piece.case)
+        results[piece.stands_for or VALUE].add(found.value, piece.spans)
+        for index, expected in found.gradients.items():
+            results[Target("gradient", index)].add(expected, piece.spans)
+        has_gradient |= found.has_gradient
+        kinked |= found.kinked
+        narrowed |= found.narrowed
+        multiplies_infinity |= found.multiplies_infinity
+    wholes = {target: each.result(plan.shapes.get(target)) for target, each in results.items()}
+    value = _sum_of(wholes.pop(VALUE)) if plan.is_summed else wholes.pop(VALUE)
+    gradients = {target.position: each for target, each in wholes.items()}
+    return Evaluation(value, gradients, {}, has_gradient, kinked, narrowed, multiplies_infinity)
+
+
+def _sum_of(terms: Expected) -> Expected:
+    """The terms' own errors add to that of summing them."""
+    case = Case(torch.sum, (terms.reference,), (False,), None, terms.precision)
+    own = _evaluate_plainly(case).value
+    tight, worst = own.tight + terms.tight.sum(), own.worst + terms.worst.sum()
+    finite = None if terms.finite is None else own.reference.isfinite()
+    return replace(own, tight=tight, worst=worst, fallback=terms.fallback, finite=finite)
 
 
 def _kept_finite(case: Case, expected: dict[Target, Expected]) -> dict[Target, Expected]:
