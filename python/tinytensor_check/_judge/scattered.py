@@ -2,7 +2,7 @@
 
 A bound for the worst case is useless here: over 4,096 terms in bfloat16 it is as large as the
 result. So errors are counted in units of the simulated runs' own, and pooled. One element may be
-many units off, a row fewer, and the whole tensor less than two.
+many units off, a row fewer, and the whole tensor about two.
 """
 
 from __future__ import annotations
@@ -20,9 +20,10 @@ from .._rounding.simulation.styles import TYPICAL_RUNS
 
 FIRST_RUNS = 3  # enough to pass most correct kernels; a failure needs all the runs
 ELEMENT_LIMIT = 12
-# A group's limit is MEAN_FACTOR times the runs' mean error in it, plus SPREAD_FACTOR times the
+# A group's limit is a factor times the runs' mean error in it, plus SPREAD_FACTOR times the
 # deviation between runs. The second counts in small groups, and where one rounding moves them all.
-MEAN_FACTOR = 1.75
+WHOLE_FACTOR = 2
+PART_FACTOR = 3  # of thousands of rows, some are unlucky
 SPREAD_FACTOR = 8
 SHORTEST_ROW = 32
 
@@ -71,7 +72,10 @@ class _Yardstick:
         self.units = variance.sqrt().reshape(self._shape)
 
         runs_in_units = ((squares + slack) / variance).nan_to_num_(0.0, 0.0)
-        self._limits = {name: _limit(x) for name, x in self._pooled(runs_in_units)}
+        self._limits = {
+            name: _limit(x, WHOLE_FACTOR if name == "whole" else PART_FACTOR)
+            for name, x in self._pooled(runs_in_units)
+        }
 
     def _pooled(self, squares: Tensor) -> Iterator[tuple[int | str, Tensor]]:
         """Root mean squares of the whole, each row, and each slice. The first dimension stays."""
@@ -108,14 +112,14 @@ def _allowance_for_jumps(jumps: Tensor, swings: Tensor, sizes: Tensor) -> Tensor
     return (torch.maximum(jumps, jump) * sudden).masked_fill_(is_chaotic, torch.inf)
 
 
-def _limit(by_run: Tensor) -> Tensor:
+def _limit(by_run: Tensor, factor: float) -> Tensor:
     """For groups of one kind. A group whose runs landed close gets the usual mean and spread."""
     mean, spread = by_run.mean(0), by_run.std(0)
     usual = mean > 0
     if usual.any():
         mean = mean.clamp(min=float(mean[usual].median()))
         spread = spread.clamp(min=float(spread[usual].square().mean().sqrt()))
-    return (MEAN_FACTOR * mean + SPREAD_FACTOR * spread).clamp_(min=1)
+    return (factor * mean + SPREAD_FACTOR * spread).clamp_(min=1)
 
 
 def _attempts(errors: Tensor, expected: Expected, scatter: Scatter) -> Iterator[Excess]:

@@ -31,6 +31,7 @@ from . import errors
 from .styles import Style
 
 _ANGLE_READERS = frozenset({"sin", "cos", "polar"})
+_SOFTMAXES = frozenset({torch.ops.aten._softmax.default, torch.ops.aten._safe_softmax.default})
 _SCATTERS = frozenset({"scatter_add", "index_add", "embedding_dense_backward"})
 _SUMS = PRODUCTS | _SCATTERS | {"sum", "mean", "cumsum"}
 # A large mask may overflow when it is added, and no harm is done.
@@ -60,6 +61,7 @@ class SimulationMode(Mode):
         self._narrow = NARROW_FORMATS.get(declared.format or "")
         self._origins: WeakKeyDictionary[torch.UntypedStorage, Origin] = WeakKeyDictionary()
         self._opening: set[Any] = set()
+        self._has_multiplied = False
         self.overflowed = False  # whether the format could not hold some result
         self.stops_at_angles = False  # if so, a sine or cosine counts as a constant
 
@@ -108,6 +110,8 @@ class SimulationMode(Mode):
         inputs = frozenset().union(*(each.inputs for each in origins))
         can_open = primitive not in self._opening and operands and operands[0].numel()
         if name not in RULES and can_open and (formula := _formula(primitive)):
+            if primitive in _SOFTMAXES and self._has_multiplied:
+                args = [self._rounded_again(args[0]), *args[1:]]
             result = self._open(primitive, formula, args, kwargs)
             if name == "_softmax_backward_data":
                 self._round_row_sums(result, *args[:3])
@@ -141,6 +145,15 @@ class SimulationMode(Mode):
         finally:
             self._opening.remove(primitive)
 
+    def _rounded_again(self, scores: Tensor) -> Tensor:
+        """A kernel may scale its scores after the product, where PyTorch scales the factors."""
+        narrow = self._narrow
+        if not (narrow and narrow.stored and self._style.rounds_every_result):
+            return scores
+        again = scores + errors.of_rounding(self._style, scores, narrow, spare_exact=False)
+        self._mark([again], self.origin(scores))
+        return again
+
     def _round_row_sums(self, result: Tensor, gradient: Tensor, weights: Tensor, dim: int) -> None:
         """Flash attention takes the sum in softmax's gradient from its rounded result.
 
@@ -152,9 +165,12 @@ class SimulationMode(Mode):
             result.addcmul_(weights, error)
 
     def _accumulator(self, name: str, args: Arguments) -> Narrow | None:
-        """PyTorch's own kernels sum some gradients in the tensors' type, so any kernel may."""
+        """The format in which a step may keep its running sums, if that is not float."""
         if self._declared.accumulator:
-            return NARROW_FORMATS[self._declared.accumulator] if name in _SUMS else None
+            # Attention keeps its denominator in float: thousands of positive terms would stall.
+            counts = name in _SUMS and not (self._has_multiplied and self._opening & _SOFTMAXES)
+            return NARROW_FORMATS[self._declared.accumulator] if counts else None
+        # PyTorch's own kernels sum these gradients in the tensors' type, so any kernel may.
         in_layer_norm = torch.ops.aten.native_layer_norm_backward.default in self._opening
         over_rows = in_layer_norm and name == "sum" and 0 in args[1]
         is_stored = self._narrow is not None and self._narrow.stored
@@ -166,6 +182,7 @@ class SimulationMode(Mode):
         if inputs:
             args = self._operands(primitive, name, args)
         result = primitive(*args, **kwargs)
+        self._has_multiplied |= name in PRODUCTS
         results = [each for each in tensors_in(result) if each.numel()]
         narrow = self._narrow
         rounds = bool(inputs and narrow and narrow.stored and self._style.rounds_every_result)
