@@ -6,7 +6,15 @@ from pathlib import Path
 PACKAGE = Path(__file__).resolve().parent / "tinytensor_check"
 HEADER = PACKAGE.parents[1] / "include" / "tinytensor" / "codegen" / "checker_sources.hpp"
 SUFFIXES = (".py", ".css", ".html", ".js")
-LEFT_OUT = PACKAGE / "_sources" / "port"  # no generated script needs it
+# Only `diff` and `compare` need these files and folders.
+LEFT_OUT = {
+    PACKAGE / name
+    for name in (
+        *("_diff.py", "_graph.py", "_causes/wiring.py"),
+        *("_judge/measures.py", "_judge/spans.py", "_judge/summaries.py"),
+        *("_sources/diff", "_sources/lining_up", "_sources/models", "_sources/traces"),
+    )
+}
 LONGEST_LITERAL = 16000  # bytes; the least that any common compiler takes
 DELIMITER = "embedded"
 
@@ -38,7 +46,7 @@ TAIL = """\
 def sources() -> dict[str, str]:
     """The package's files, by their path inside it."""
     paths = (path for path in PACKAGE.rglob("*") if path.suffix in SUFFIXES)
-    paths = (path for path in paths if LEFT_OUT not in path.parents)
+    paths = (path for path in paths if LEFT_OUT.isdisjoint((path, *path.parents)))
     found = {path.relative_to(PACKAGE).as_posix(): path.read_text("utf-8") for path in paths}
     return dict(sorted(found.items()))
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import torch
 from tinytensor_check._errors import CannotCheckError
-from tinytensor_check._sources.port.readers import read_trace
+from tinytensor_check._sources.traces.readers import read_trace
 
 SAMPLE = (Path(__file__).parents[2] / "tests/fixtures/trace_v1/sample.trace").read_bytes()
 LINES = (

@@ -5,8 +5,8 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._api import check_folder, check_script
+    from ._diff import compare
     from ._results import Failure, Notice, Verdict
-    from ._sources.port.check import compare
 
 __all__ = ["Failure", "Notice", "Verdict", "check_folder", "check_script", "compare"]
 
@@ -15,11 +15,11 @@ def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name == "compare":
-        from ._diff_command import LEFT_OUT, has_port
+        from ._diff_command import LEFT_OUT, has_diff
 
-        if not has_port():
+        if not has_diff():
             raise ImportError(LEFT_OUT)
-        from ._sources.port.check import compare
+        from ._diff import compare
 
         return compare
     from . import _api, _results

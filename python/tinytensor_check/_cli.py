@@ -15,10 +15,11 @@ from typing import Any
 from . import _diff_command
 from ._api import check_script, find_scripts
 from ._progress import progress_shown
-from ._report.data import as_json
+from ._report.data import as_json, diff_json
 from ._report.files import write_whole
 from ._report.html import write_html
-from ._report.text import as_text, counted, printable
+from ._report.text import as_text
+from ._report.words import counted, printable
 from ._results import Verdict
 
 
@@ -95,8 +96,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # names may be in any script
     if options.command == "diff":
         with progress_shown():
-            verdict, data = _diff_command.run(options)
+            verdict = _diff_command.run(options)
         print(verdict, flush=True)
+        data = diff_json(verdict)
     elif len(options.paths) == 1 and not options.paths[0].is_dir():
         verdict = _check_one(options.paths[0], options)
         print(verdict, flush=True)

@@ -6,23 +6,19 @@ import argparse
 import math
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
-from ._errors import describe
-from ._report.data import as_json
 from ._report.text import as_text
-from ._results import Verdict
+from ._results import PRECISIONS, Verdict
 
-PRECISIONS = ("float64", "float32", "tf32", "half", "bfloat16")
 LEFT_OUT = (
     "the copy of the checker that generate_test writes cannot compare models; "
     "run `pip install './python[onnx]'` in tinytensor's sources, and use that from another folder"
 )
 
 
-def has_port() -> bool:
+def has_diff() -> bool:
     """Whether this is the whole package."""
-    return find_spec(f"{__package__}._sources.port") is not None
+    return find_spec(f"{__package__}._diff") is not None
 
 
 def _share(text: str) -> float:
@@ -43,7 +39,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     model = parser.add_mutually_exclusive_group(required=True)
     model.add_argument("--onnx", type=Path, metavar="MODEL", help="the reference, as an ONNX file")
     model.add_argument(
-        "--torch", metavar="FILE.py:FUNCTION", help="returns a module, or a module and optimizer"
+        "--torch",
+        metavar="FILE.py:FUNCTION",
+        help="returns a module, and may add its optimizer and scheduler",
     )
     parser.add_argument(
         "--input",
@@ -59,7 +57,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--tolerance",
         type=_share,
         metavar="SHARE",
-        help="the relative error allowed in summaries and across several layers (default: 0.001)",
+        help="the relative error allowed in summaries (default: 0.001) and across several layers",
     )
     parser.add_argument("--step", type=int, metavar="N", help="check only this step of the trace")
     parser.add_argument(
@@ -69,17 +67,12 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(options: argparse.Namespace) -> tuple[Verdict, dict[str, Any]]:
-    """The verdict, and its JSON."""
-    problem = LEFT_OUT
-    if has_port():
-        try:
-            from ._sources.port.command import run_diff
-        except (ImportError, OSError) as error:
-            problem = f"{describe(error)}; run: pip install torch numpy safetensors"
-        else:
-            diff = run_diff(options)
-            return diff, diff.as_json()
-    verdict = Verdict(options.trace, error=problem)
+def run(options: argparse.Namespace) -> Verdict:
+    """What stops the check is in the verdict's error."""
+    if has_diff():
+        from ._diff import run_diff
+
+        return run_diff(options)
+    verdict = Verdict(options.trace, error=LEFT_OUT)
     verdict.report = as_text(verdict)
-    return verdict, as_json(verdict)
+    return verdict

@@ -10,6 +10,7 @@ Status = Literal["pass", "suspect", "fail"]
 Phase = Literal[
     "record", "forward", "state", "backward", "accumulate", "stored-grad", "optimizer", "assert"
 ]
+PRECISIONS = ("float64", "float32", "tf32", "half", "bfloat16")  # that an engine may declare
 _SEVERITY = {"pass": 0, "suspect": 1, "fail": 2}
 
 
@@ -74,6 +75,7 @@ class Failure:
     identifier: str = ""  # its name in the script
     comparison: Comparison | None = None
     heat_map: dict[str, Any] | None = field(default=None, repr=False)
+    span: tuple[str, ...] = field(default=(), repr=False)  # of `diff`: the ops that may be at fault
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,23 @@ class NodeSummary:
 
 
 @dataclass
+class Row:
+    """One entry of a trace. The three measures are end to end; `ratio` is of its ops alone."""
+
+    entry: str
+    kind: str
+    step: int
+    shape: tuple[int, ...]
+    status: str  # "pass", "suspect", "fail", "after", "repeat" or "extra"
+    tensor: str | None = None
+    ops: list[str] = field(default_factory=list)
+    error: float | None = None
+    cosine: float | None = None
+    norm_gap: float | None = None
+    ratio: float | None = None
+
+
+@dataclass
 class Counts:
     """How much was compared. Probes count only as `probes`."""
 
@@ -113,7 +132,7 @@ class Counts:
 
 @dataclass
 class Verdict:
-    """The outcome of checking one script. `str(verdict)` is the printed report."""
+    """The outcome of checking one script or trace. `str(verdict)` is the printed report."""
 
     script: Path
     strict: bool = False
@@ -124,6 +143,8 @@ class Verdict:
     nodes: list[NodeSummary] = field(default_factory=list, repr=False)
     counts: Counts = field(default_factory=Counts, repr=False)
     drift: float | None = None  # end to end, relative to a tensor's largest value
+    steps: int = 0  # of a trace, that were checked; `nodes` and `rows` are those of the last
+    rows: list[Row] = field(default_factory=list, repr=False)
     report: str = field(default="", repr=False)  # as text, once the check is over
 
     @property

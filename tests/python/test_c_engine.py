@@ -9,7 +9,7 @@ import pytest
 import torch
 from porting import SOURCE, assert_clean, build_c, diff
 from safetensors.torch import save_file
-from tinytensor_check._sources.port.readers import read_trace
+from tinytensor_check._sources.traces.readers import read_trace
 
 from benchmarks import iresnet
 from examples.c_engine.prepare import prepare

@@ -92,10 +92,11 @@ def test_a_fault_is_named_first(tmp_path, old, new, wanted):
     assert (first["node"], first["phase"], first["cause"][: len(wanted[2])]) == wanted
 
 
-def test_parameter_gradients_alone_show_the_last_layer_that_a_fault_reaches(tmp_path):
+def test_parameter_gradients_alone_narrow_a_fault_to_the_ops_between_two_layers(tmp_path):
     fault = FAULTS["tanh's derivative is taken at its input"]
     verdict = diff(train(tmp_path, [fault[:2], PARAMETER_GRADIENTS_ONLY]), "--torch", MODEL)
-    assert [each["node"] for each in verdict["failures"]] == ["fc2", "fc1"]
+    assert [each["node"] for each in verdict["failures"]] == ["fc2 to fc3"]
+    assert verdict["failures"][0]["span"] == ["fc2", "tanh", "add", "fc3"]
 
 
 def test_an_optimizer_does_not_pass_unchecked(tmp_path):

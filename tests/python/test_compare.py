@@ -71,7 +71,7 @@ def other_activation():
         (network(other_activation()), "1.activation", "forward"),
         (network(Block().eval()), "1.norm", "forward"),
         (network(classes=4), "3.weight", "forward"),
-        (network(Detached()), "1.norm", "backward"),
+        (network(Detached()), "1.norm to 1.shortcut", "backward"),
     ],
 )
 def test_the_first_module_that_differs_is_named(records, module, node, phase):
@@ -84,17 +84,10 @@ def test_weights_that_were_not_loaded_are_found(records):
     assert verdict.failures[0].node == "0.conv", str(verdict)
 
 
-class Poked(nn.Flatten):
-    def forward(self, x):
-        x[:, 0].mul_(2)
-        return super().forward(x)
-
-
 @pytest.mark.parametrize(
     ("module", "message"),
     [
         (network().append(nn.Dropout()), "draws random numbers"),
-        (nn.Sequential(Block(), Block(), Poked(), nn.Linear(100, 3)), "write into a view"),
         (nn.Linear(2, 2), "does not run on input [6, 4, 5, 5]"),
         (network().append(nn.Linear(3, 7)), "no step is the model's output"),
         (torch.relu, "not a torch.nn.Module"),

@@ -113,6 +113,6 @@ def test_a_wrong_gradient_inside_a_library_layer_is_named(tmp_path):
     train(tmp_path / "trace", LanguageModel(), optimizer, layers=True, scale_of="layer.linear1")
     verdict = tinytensor_check.compare(tmp_path / "trace", LanguageModel())
     (failure,) = verdict.failures
-    assert (failure.node, failure.phase) == ("layer.linear2", "backward")
-    assert "checked together with 'layer/gelu'" in failure.message
+    assert (failure.node, failure.phase) == ("layer/gelu to layer.linear2", "backward")
+    assert failure.span == ("layer/gelu", "layer.linear2")
     assert failure.cause.startswith("constant factor: 1/2")

@@ -18,6 +18,8 @@ def _failure_json(failure: Failure) -> dict[str, Any]:
     fields = ("node", "op", "phase", "cause", "message", "detail")
     entry: dict[str, Any] = {name: getattr(failure, name) for name in fields}
     entry["repro"] = failure.repro and str(failure.repro)
+    if failure.span:
+        entry["span"] = list(failure.span)
     worst = failure.comparison
     if worst is not None and worst.problem is None:
         entry["index"] = list(worst.index)
@@ -37,3 +39,12 @@ def as_json(verdict: Verdict) -> dict[str, Any]:
         "counts": {"nodes": len(verdict.nodes), **asdict(verdict.counts)},
         "drift": json_number(verdict.drift),
     }
+
+
+def diff_json(verdict: Verdict) -> dict[str, Any]:
+    """The same, with the table of `diff`."""
+    rows = [
+        {key: json_number(x) if isinstance(x, float) else x for key, x in asdict(row).items()}
+        for row in verdict.rows
+    ]
+    return as_json(verdict) | {"rows": rows, "steps": verdict.steps}

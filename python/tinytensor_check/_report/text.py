@@ -7,20 +7,12 @@ from collections.abc import Iterable
 from functools import reduce
 
 from .._results import Comparison, Failure, NodeSummary, Verdict, worse
+from .rows import rows_table
+from .words import counted, printable
 
 MOST_ROWS = 24  # beyond this the table has a row for each op, not each node
 MOST_FAILURES = 8
 MOST_WARNINGS_OF_A_KIND = 3
-
-
-def printable(text: str) -> str:
-    """`text` on one line, with nothing that a terminal would act on."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
-def counted(count: int, noun: str) -> str:
-    """`1 probe`, `2 probes`."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _cell(comparisons: Iterable[Comparison | None]) -> str:
@@ -77,12 +69,16 @@ def _warning_lines(verdict: Verdict) -> list[str]:
     return lines
 
 
-def as_text(verdict: Verdict, *, table: bool = True) -> str:
+def as_text(verdict: Verdict) -> str:
     """The table, the failures and warnings, the counts, and the verdict on the last line."""
+    notes = [f"note: {printable(note)}" for note in verdict.notes]
     if verdict.error is not None:
-        return "COULD NOT CHECK: " + "\n".join(map(printable, verdict.error.splitlines()))
-    lines = _table(verdict.nodes) if table else []
-    lines += [f"note: {printable(note)}" for note in verdict.notes if table]
+        reason = "COULD NOT CHECK: " + "\n".join(map(printable, verdict.error.splitlines()))
+        return "\n".join([*rows_table(verdict.rows), *notes, reason] if verdict.rows else [reason])
+    lines = (rows_table(verdict.rows) if verdict.steps else _table(verdict.nodes)) + notes
+    if verdict.steps and verdict.failures:
+        first = verdict.failures[0]
+        lines.append(printable(f"first divergence: {first.node!r} ({first.op}, {first.phase})"))
     for failure in verdict.failures[:MOST_FAILURES]:
         lines += _failure_lines(failure)
     if len(verdict.failures) > MOST_FAILURES:

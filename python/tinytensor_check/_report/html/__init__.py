@@ -8,7 +8,7 @@ from typing import Any
 
 from ..._results import Comparison, Failure, Verdict
 from ..files import write_whole
-from ..text import printable
+from ..words import printable
 
 LARGEST_RATIO = 1e30  # JSON has no infinity
 

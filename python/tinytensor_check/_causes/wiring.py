@@ -10,10 +10,12 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from .graph import Op, Stretch, Values
-from .trace import channels_last
+from .._graph import Op, Stretch, Values
+from .._judge.measures import channels_last
+from .trial import LARGEST_REMAINDER
 
-MOST_OPS = 12  # in a stretch whose fault is looked for
+MOST_OPS = 12  # in a stretch whose every connection is tried
+MOST_OPS_FOR_WEIGHTS = 128  # in one whose weights are tried in other orders
 MOST_ALIKE = 48  # tensors of one shape that are tried in place of another
 
 # The usual other orders of a weight's dimensions, by rank.
@@ -48,7 +50,12 @@ def _read_as(order: tuple[int, ...], x: Tensor) -> Tensor:
     return x.reshape([x.shape[dim] for dim in order]).movedim(tuple(range(x.dim())), order)
 
 
-class Suspicions:
+def _interleaved(shape: tuple[int, int], x: Tensor) -> Tensor:
+    """Each group of rows, seen as a table of this shape, is read column by column."""
+    return x.reshape(-1, *shape, *x.shape[1:]).transpose(1, 2).reshape(x.shape)
+
+
+class _Suspicions:
     """Everything that may be wrong with the way in which an op is connected."""
 
     def __init__(self, values: Values, labels: Mapping[str, str]) -> None:
@@ -56,8 +63,10 @@ class Suspicions:
         self._values, self._graph, self._labels = values, values.graph, labels
 
     def about(self, stretch: Stretch) -> Iterator[Suspicion]:
-        for op in stretch.ops if len(stretch.ops) <= MOST_OPS else ():
-            for guesses in (self._left_out, self._flatten, self._inputs, self._weights):
+        searches = [self._left_out, self._flatten, self._inputs, self._orders, self._weights]
+        searches = searches if len(stretch.ops) <= MOST_OPS else [self._orders]
+        for op in stretch.ops if len(stretch.ops) <= MOST_OPS_FOR_WEIGHTS else ():
+            for guesses in searches:
                 for cause, changed in guesses(op):
                     ops = tuple(changed if each is op else each for each in stretch.ops)
                     yield Suspicion(cause, op, Stretch(ops))
@@ -118,7 +127,6 @@ class Suspicions:
             return f"swapped weights: this {op.kind} read {used}, not {meant}", changed
 
         for name in own:
-            yield from self._orders(op, name)
             zeroed = _with_input(op, op.inputs.index(name), torch.zeros_like)
             yield f"missing weights: this {op.kind} read zeros for {name!r}", zeroed
             yield from (reading({name: other}) for other in self._alike(op, name, constants))
@@ -132,23 +140,49 @@ class Suspicions:
             ]:
                 yield reading(dict(zip(own, theirs, strict=True)))
 
-    def _orders(self, op: Op, name: str) -> Iterator[tuple[str, Op]]:
-        rank, position = self._values[name].dim(), op.inputs.index(name)
-        for letters, order in _ORDERS.get(rank, {}).items():
-            for move in (_read_as, _stored_as):
-                cause = f"transposed weights: {name!r}" + (letters and f", as {letters} for OIHW")
-                yield cause, _with_input(op, position, partial(move, order))
+    def _orders(self, op: Op) -> Iterator[tuple[str, Op]]:
+        constants = self._graph.constants
+        own = [x for x in op.inputs if x in constants and constants[x].is_floating_point()]
+        for name in own:
+            for letters, order in _ORDERS.get(constants[name].dim(), {}).items():
+                for move in (_read_as, _stored_as):
+                    cause = f"transposed weights: {name!r}"
+                    cause += letters and f", as {letters} for OIHW"
+                    yield cause, _with_input(op, op.inputs.index(name), partial(move, order))
+        if op.is_product and own and constants[own[0]].dim() == 2:
+            yield from self._interleavings(op, own)
+
+    def _interleavings(self, op: Op, own: list[str]) -> Iterator[tuple[str, Op]]:
+        """Converters reorder each head's rows to suit the other pairing of a rotary embedding."""
+        rows = len(self._values[own[0]])
+        for head in (size for size in range(4, rows + 1, 2) if rows % size == 0):
+            ways = {(head // 2, 2): "even ones first", (2, head // 2): "halves interleaved"}
+            for shape, how in ways.items():
+                changed = op
+                for name in (x for x in own if self._values[x].shape[:1] == (rows,)):
+                    move = partial(_interleaved, shape)
+                    changed = _with_input(changed, op.inputs.index(name), move)
+                yield f"permuted axis: the rows of {own[0]!r}, in groups of {head}, {how}", changed
 
 
-def best_fit(
-    suspicions: Suspicions, values: Values, stretch: Stretch, distance: Callable[[Tensor], float]
-) -> tuple[float, Suspicion] | None:
-    """The suspicion that comes nearest to the engine's result; the first, of equals."""
+def likeliest(
+    values: Values,
+    labels: Mapping[str, str],
+    stretch: Stretch,
+    distance: Callable[[Tensor], float],
+    error: float,
+    limit: float,
+) -> Suspicion | None:
+    """The suspicion whose result is nearest to the engine's; the first, of equals.
+
+    It must come within `limit`, and remove most of the `error` that the unchanged stretch has.
+    """
     found = []
-    for suspicion in suspicions.about(stretch):
+    for suspicion in _Suspicions(values, labels).about(stretch):
         changed = suspicion.stretch
         try:
             found.append((distance(changed(*values.of(changed.names))), suspicion))
         except Exception:  # PyTorch or ONNX Runtime refuses these operands
             continue
-    return min(found, key=lambda pair: pair[0], default=None)
+    nearest = min(found, key=lambda pair: pair[0], default=None)
+    return nearest[1] if nearest and nearest[0] <= min(limit, LARGEST_REMAINDER * error) else None

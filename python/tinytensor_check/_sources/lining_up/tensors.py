@@ -17,16 +17,18 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..._graph import Graph, Values, masked
+from ..._judge.measures import cosine, gap, norm
+from ..._progress import counted_off
+from ..traces.trace import Entry, plain, squeezed, unnumbered
 from .by_order import OTHER_SHAPE, by_order
-from .graph import Graph, Values
-from .measures import cosine, gap
-from .trace import Entry, squeezed
 
 MOST_DIVERGENCES = 32  # each costs a pass through the rest of the model
 NEARBY = 8  # how many tensors, or entries, each search looks at
 RESEMBLANCE = 0.1  # the largest gap at which a step is a wrong result though later ones agree
 FADING = 100  # how much larger than theirs that gap may be
 UNRELATED, SIMILAR = 0.5, 0.9  # cosines
+LARGEST_MASK = -9000.0  # engines mask with minus infinity, a type's smallest number, or -10000
 
 
 @dataclass
@@ -50,16 +52,6 @@ class LineUp:
         return (op.output for op in self.values.graph.ops if op.output not in self.covered)
 
 
-def plain(name: str) -> str:
-    """A name as it may be spelled in a file's name or a C identifier."""
-    return re.sub(r"[\W_]+", "_", name).strip("_")
-
-
-def unnumbered(name: str) -> str:
-    """`conv1` for `003_conv1`."""
-    return re.sub(r"^\d+_(?=.)", "", plain(name))
-
-
 def by_name(graph: Graph, entries: Sequence[Entry]) -> dict[Entry, str]:
     """The entries that have the name of a tensor, node or module. A module may be called again."""
     exact = {name: [name] for name in graph.producers} | graph.aliases
@@ -75,6 +67,9 @@ def by_name(graph: Graph, entries: Sequence[Entry]) -> dict[Entry, str]:
     # Steps that are only numbered may meet tensors or modules that are only numbered.
     if any(entry.name.isdigit() and entry not in names for entry in entries):
         names = {entry: name for entry, name in names.items() if not entry.name.isdigit()}
+    # A dump by name keeps only one result of a module that is called again, and may be any.
+    counts = Counter(names.values())
+    names = {x: name for x, name in names.items() if counts[name] > 1 or len(exact[name]) == 1}
     uses: Counter[str] = Counter()
     claims: dict[str, Entry] = {}
     for entry, name in names.items():
@@ -120,6 +115,7 @@ class _Search:
             reference.copy(), repeats=_repeats(self.graph.inputs.values(), entries)
         )
         self.values = self.result.values
+        self._norms: dict[Entry | str, float] = {}
 
     def candidates(self, entry: Entry) -> Iterator[str]:
         if entry not in self.named:
@@ -139,6 +135,8 @@ class _Search:
                 # An engine may keep a mask or an index in any type.
                 if not (like.is_floating_point() and values.is_floating_point()):
                     values = values.to(like.dtype)
+                elif values.numel() and values.min() <= LARGEST_MASK:
+                    values = torch.where(masked(like) & (values <= LARGEST_MASK), like, values)
                 yield _Choice(entry, name, index, values)
 
     def take(self, choice: _Choice, *, recompute: bool) -> None:
@@ -146,12 +144,15 @@ class _Search:
         self.result.add(choice.entry, choice.tensor)
         self.result.readings[choice.entry] = choice.reading
         self.values.record(choice.tensor, choice.values, recompute=recompute)
+        if recompute:
+            for op in self.graph.downstream(choice.tensor, self.values.known):
+                self._norms.pop(op.output, None)
 
     def take_if_it_agrees(self, entry: Entry) -> None:
         if entry in self.result.repeats and entry not in self.named:
             return self._take_if_exact(entry)
-        choices = self.choices(entry, self.candidates(entry))
-        gaps = ((gap(each.values, self.values[each.tensor]), each) for each in choices)
+        names = (name for name in self.candidates(entry) if self._may_agree(entry, name))
+        gaps = ((gap(x.values, self.values[x.tensor]), x) for x in self.choices(entry, names))
         first = next((pair for pair in gaps if pair[0] <= self.likeness), None)
         if first is not None:
             # An op that changes little leaves two tensors that agree.
@@ -163,11 +164,20 @@ class _Search:
             self.pending.remove(entry)
         return None
 
+    def _may_agree(self, entry: Entry, name: str) -> bool:
+        """Norms rule out most of a large model's tensors at no cost."""
+        if entry not in self._norms and entry.values is not None:
+            masks = entry.values.is_floating_point() and (entry.values <= LARGEST_MASK).any()
+            self._norms[entry] = math.nan if masks else norm(entry.values)
+        if name not in self._norms:
+            self._norms[name] = norm(self.values[name])
+        return not abs(self._norms[entry] - self._norms[name]) > self.likeness * self._norms[name]
+
     def _is_inner_reshape(self, name: str) -> bool:
         return self.graph.producers[name].is_reshape and name not in self.graph.outputs
 
     def _take_passed_over(self, later: _Choice, limit: float) -> None:
-        """A small fault may have faded by the next entry that agrees."""
+        """A fault may have faded by the next entry that agrees, or lie where it does not look."""
         for entry in self.pending[: self.pending.index(later.entry)][-NEARBY:]:
             if entry in self.named or entry in self.result.repeats:
                 continue
@@ -178,6 +188,21 @@ class _Search:
             gaps = [(gap(each.values, self.values[each.tensor]), each) for each in choices]
             if near := [pair for pair in gaps if pair[0] <= limit]:
                 self.take(min(near, key=lambda pair: pair[0])[1], recompute=True)
+            elif unseen := [x for _, x in gaps if self._is_unseen_by(later, x)]:
+                self.take(unseen[0], recompute=True)
+
+    def _is_unseen_by(self, later: _Choice, choice: _Choice) -> bool:
+        """Whether `later` agrees with or without this choice, and a third entry bears it out."""
+        if cosine(choice.values, self.values[choice.tensor]) <= SIMILAR:
+            return False
+        supposed = self._supposing(choice)
+        still_agrees = gap(later.values, supposed[later.tensor]) <= self.likeness
+        return still_agrees and self._is_borne_out(choice, besides=later.entry)
+
+    def _supposing(self, choice: _Choice) -> Values:
+        supposed = self.values.copy()
+        supposed.record(choice.tensor, choice.values, recompute=True)
+        return supposed
 
     def _take_if_exact(self, entry: Entry) -> None:
         for choice in self.choices(entry, islice(self.candidates(entry), NEARBY)):
@@ -188,12 +213,13 @@ class _Search:
                 return self.take(choice, recompute=False)
         return None
 
-    def _is_borne_out(self, choice: _Choice) -> bool:
+    def _is_borne_out(self, choice: _Choice, besides: Entry | None = None) -> bool:
         """Whether a later entry agrees with a tensor that is computed from this choice."""
-        supposed = self.values.copy()
-        supposed.record(choice.tensor, choice.values, recompute=True)
+        supposed = self._supposing(choice)
         after = [op.output for op in islice(self.graph.downstream(choice.tensor), NEARBY)]
-        later = self.pending[self.pending.index(choice.entry) + 1 :]
+        later = [
+            x for x in self.pending[self.pending.index(choice.entry) + 1 :] if x is not besides
+        ]
         return any(
             gap(each.values, supposed[each.tensor]) <= self.likeness
             for entry in islice((x for x in later if x not in self.result.repeats), NEARBY)
@@ -215,12 +241,14 @@ class _Search:
         scored = [(cosine(each.values, self.values[each.tensor]), each) for each in choices]
         kept = scored[:NEARBY] + sorted(scored[NEARBY:], key=lambda pair: pair[0])[-1:]
         # Of tensors that it does not resemble, the first is the likeliest.
-        return sorted(kept, key=lambda pair: -pair[0] if pair[0] > UNRELATED else 0.0)
+        return sorted(kept, key=lambda pair: -round(pair[0], 9) if pair[0] > UNRELATED else 0.0)
 
     def first_wrong(self) -> _Choice | None:
         """The first wrong result: by what later entries bear out, by likeness, or by order."""
         entries = [x for x in self.pending if x in self.named or x not in self.result.repeats]
-        names = list(self.result.open_tensors())
+        names = [
+            x for x in self.result.open_tensors() if x in self.graph.needed or x in self.reserved
+        ]
         pairs = list(by_order(self.graph, entries, names, self._cost))
         if not pairs:
             return None
@@ -270,7 +298,7 @@ def line_up(
     entries = list(entries) if ordered else _in_model_order(reference, entries)
     search = _Search(reference, entries, likeness)
     for _ in range(MOST_DIVERGENCES):
-        for entry in list(search.pending):
+        for entry in counted_off("lining up", list(search.pending)):
             search.take_if_it_agrees(entry)
         if (choice := search.first_wrong()) is None:
             break

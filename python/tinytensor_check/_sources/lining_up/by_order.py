@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from .graph import Graph
-from .trace import Entry
+from ..._graph import Graph
+from ..traces.trace import Entry
 
 # The costs of an alignment. Only their ranking matters.
 OTHER_VALUES = 0.05

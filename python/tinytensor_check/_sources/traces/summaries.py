@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..._errors import CannotCheckError
-from .trace import Entry, Summary, Trace
+from ..._judge.summaries import Summary
+from .trace import Entry, Trace
 
 FORM = "op N type T shape[C,H,W] norm X first5 a b c d e"
 
@@ -102,6 +103,7 @@ def read_summaries(path: Path, data: bytes | bytearray) -> Trace:
         norm, first = _number(line.norm), tuple(map(_number, line.first))
         largest = max((abs(each) for each in first if math.isfinite(each)), default=0.0)
         summary = Summary(
+            math.prod(line.shape),
             norm,
             first,
             line.code,

@@ -135,6 +135,8 @@ def read_array(path: Path) -> Tensor:
     try:
         refuse_pointer(path)
         array = np.lib.format.open_memmap(path, mode="r")  # which trusts no size in the header
+        if array.dtype == np.dtype("V2"):  # how ml_dtypes saves bfloat16, which NumPy lacks
+            return _tensor(np.asarray(array).view("<i2")).view(torch.bfloat16)
         if array.dtype.kind not in "fiub":
             raise ValueError(f"its type is {array.dtype}")
         return _tensor(np.asarray(array))

@@ -14,12 +14,13 @@ import torch
 from torch import Tensor
 
 from ..._errors import CannotCheckError, describe
+from ..._graph import Graph, Op
+from ..._judge.spans import TOLERANCE
 from ..._rounding.expected import peak
-from ..script.drift import DRIFT_LIMIT
-from .graph import Graph, Op
+from ..traces.readers import refuse_pointer
+from ..traces.trace import Entry, squeezed
+from .calls import with_usual_mask
 from .onnx_spellings import SPELLINGS, Site
-from .readers import refuse_pointer
-from .trace import Entry, squeezed
 
 Warn = Callable[[str, str, str], None]
 
@@ -92,6 +93,8 @@ class OnnxModel:
         }
         self.input_names = list(self._inputs)
         self.optional_names: list[str] = []
+        self.takes_any_name = False
+        self.tied: dict[str, str] = {}
         versions = (x.version for x in self._model.opset_import if x.domain in ("", "ai.onnx"))
         self._opset = max(versions, default=1)
 
@@ -119,7 +122,13 @@ class OnnxModel:
             f"{list(entry.shape)}; give the input with --input FILE.npy"
         )
 
-    def graph(self, given: Mapping[str, Entry]) -> Graph:
+    def graph(
+        self,
+        given: Mapping[str, Entry],
+        weights: Mapping[str, Tensor],
+        activations: Sequence[Entry],
+        dtype: torch.dtype,
+    ) -> Graph:
         """The model for these inputs. What depends only on shapes and weights is a constant."""
         inputs = {name: self._fitted(name, given[name]) for name in self._inputs}
         try:
@@ -144,7 +153,10 @@ class OnnxModel:
             for alias in {node.name, *layers} - {""}:
                 aliases.setdefault(alias, []).append(results[0])
             modules |= dict.fromkeys(_module_paths(node.name), results[:1])
-        return Graph(ops, inputs, constants, self._outputs, modules | aliases)
+        constants = {name: with_usual_mask(x) for name, x in (constants | dict(weights)).items()}
+        only, *others = self._outputs
+        loss = only if not others and theirs[only].numel() == 1 else None
+        return Graph(ops, inputs, constants, self._outputs, modules | aliases, loss=loss)
 
     def _op(self, node: Any, reads: tuple[str, ...], result: str, theirs: dict[str, Tensor]) -> Op:
         name, wanted = node.name or result, theirs[result]
@@ -160,7 +172,7 @@ class OnnxModel:
             problem = "with these attributes has no PyTorch spelling that ONNX Runtime confirms"
         if self._is_used(result):
             self._warn("stand-in", name, f"{node.op_type} {problem}, so ONNX Runtime runs it")
-        types = {each: theirs[each].dtype for each in reads}
+        types = {each: theirs[each].numpy().dtype for each in reads}
         return Op(
             name, node.op_type, reads, result, self._stand_in(node, reads, result, types), False
         )
@@ -169,7 +181,7 @@ class OnnxModel:
         return name in self._outputs or any(name in _reads(node) for node in self._model.graph.node)
 
     def _stand_in(
-        self, node: Any, reads: Sequence[str], result: str, types: Mapping[str, torch.dtype]
+        self, node: Any, reads: Sequence[str], result: str, types: Mapping[str, np.dtype[Any]]
     ) -> Callable[..., Tensor]:
         """ONNX Runtime on a model of this one node, which can so run on the engine's input."""
 
@@ -181,15 +193,13 @@ class OnnxModel:
             model.graph.node.append(node)
             model.graph.output.add().name = result
             for name, dtype in types.items():
-                code = onnx.helper.np_dtype_to_tensor_dtype(
-                    torch.zeros(0, dtype=dtype).numpy().dtype
-                )
+                code = onnx.helper.np_dtype_to_tensor_dtype(dtype)
                 model.graph.input.append(onnx.helper.make_tensor_value_info(name, code, None))
             return _session(model)
 
         def run(*inputs: Tensor) -> Tensor:
             pairs = zip(reads, inputs, strict=True)
-            feed = {name: x.detach().to(types[name]).contiguous().numpy() for name, x in pairs}
+            feed = {name: x.detach().numpy().astype(types[name], order="C") for name, x in pairs}
             return torch.tensor(session().run([result], feed)[0])
 
         return run
@@ -204,5 +214,5 @@ def _confirmed(op: Op, inputs: Sequence[Tensor], wanted: Tensor) -> bool:
         return False
     if not wanted.is_floating_point():
         return torch.equal(ours.to(wanted.dtype), wanted)
-    allowed = max(DRIFT_LIMIT, 8 * torch.finfo(wanted.dtype).eps) * peak(wanted)
+    allowed = max(TOLERANCE, 8 * torch.finfo(wanted.dtype).eps) * peak(wanted)
     return torch.allclose(ours.double(), wanted.double(), 0, allowed, equal_nan=True)

@@ -3,27 +3,19 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from torch import Tensor
 
+from ..._judge.summaries import Summary
+
 Kind = Literal["activation", "parameter", "gradient"]
 
 # PyTorch's order of the dimensions of an image, and of a kernel.
 _ORDERS = ("NCDHW", "OIDHW")
-
-
-@dataclass(frozen=True)
-class Summary:
-    """A tensor's norm and first values, channels-last, and how much printing may have cost them."""
-
-    norm: float
-    first: tuple[float, ...]
-    code: str  # the engine's number for the kind of op
-    norm_rounding: float = 0.0
-    first_rounding: float = 0.0
 
 
 @dataclass(eq=False)
@@ -44,6 +36,12 @@ class Entry:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def has_nan(self) -> bool:
+        if self.summary is not None:
+            return any(map(math.isnan, (self.summary.norm, *self.summary.first)))
+        return self.values is not None and bool(self.values.isnan().any())
 
     def may_have(self, shape: Sequence[int]) -> bool:
         """Whether its own shape is that one, flat, or channels-last."""
@@ -89,6 +87,11 @@ def in_pytorch_order(values: Tensor, layout: str) -> Tensor:
     return values
 
 
-def channels_last(values: Tensor) -> Tensor:
-    """The elements in the order in which a channels-last engine stores them."""
-    return (values.movedim(1, -1) if values.dim() > 2 else values).flatten()
+def plain(name: str) -> str:
+    """A name as it may be spelled in a file's name or a C identifier."""
+    return re.sub(r"[\W_]+", "_", name).strip("_")
+
+
+def unnumbered(name: str) -> str:
+    """`conv1` for `003_conv1`."""
+    return re.sub(r"^\d+_(?=.)", "", plain(name))

@@ -1,7 +1,8 @@
-"""The reference model as ops wired by tensor name, and any stretch of it as one function."""
+"""A model as ops wired by tensor name, and any stretch of it as one function."""
 
 from __future__ import annotations
 
+import heapq
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
@@ -12,10 +13,22 @@ import torch
 from torch import Tensor
 
 _SEVERAL_PRODUCTS = re.compile(r"multi_head|lstm|gru|rnn", re.I)
-_PRODUCT = re.compile(r"conv|gemm|matmul|linear|mm$|einsum|attention|lstm|gru|rnn", re.I)
+_PRODUCT = re.compile(
+    r"conv(\d|_|olution|transpose|integer|$)|gemm|matmul|linear|mm$|einsum|attention|lstm|gru|rnn",
+    re.I,
+)
 _RESHAPE = re.compile(
     r"flatten|reshape|view|(un)?squeeze|identity|dropout|contiguous|clone|unflatten", re.I
 )
+
+# What a model's "smallest number" becomes, which it adds to a score to switch that off. It swallows
+# any score, as the original does, but every format with float32's range can compute with it.
+MASK = -(2.0**100)
+
+
+def masked(values: Tensor) -> Tensor:
+    """Where a model's tensor holds its mask's value, or minus infinity."""
+    return values <= MASK / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +41,16 @@ class Op:
     output: str
     function: Callable[..., Tensor]
     spelled: bool = True  # whether PyTorch runs it, so that the bound can follow it
+    module: str = ""  # the path of the innermost module that ran it
+    inexact: bool = False  # whether it holds a number that the model computed and rounded
+    # For attention: given the op's inputs, the rows of its result whose keys are all masked.
+    empty_rows: Callable[..., Tensor] | None = None
 
-    @property
+    @cached_property
     def is_product(self) -> bool:
         return bool(_PRODUCT.search(self.kind))
 
-    @property
+    @cached_property
     def is_reshape(self) -> bool:
         return bool(_RESHAPE.fullmatch(self.kind))
 
@@ -57,19 +74,18 @@ class Stretch:
             dict.fromkeys(name for op in self.ops for name in op.inputs if name not in made)
         )
 
-    @property
-    def is_long(self) -> bool:
-        """An element-wise bound grows by a large factor with each product that it passes."""
-        if any(_SEVERAL_PRODUCTS.search(op.kind) or not op.spelled for op in self.ops):
-            return True
-        return sum(op.is_product for op in self.ops) > 1
-
-    @property
-    def main(self) -> Op:
-        """The op that stands for them all in a report."""
-        working = [op for op in self.ops if not op.is_reshape] or self.ops
-        products = [op for op in working if op.is_product]
-        return products[0] if len(products) == 1 else working[-1]
+    @cached_property
+    def is_deep(self) -> bool:
+        """Whether a product reads another's result. An element-wise bound grows too much there."""
+        after_product: set[str] = set()
+        for op in self.ops:
+            follows = not after_product.isdisjoint(op.inputs)
+            if follows or op.is_product:
+                after_product.add(op.output)
+            several = (follows and op.is_product) or _SEVERAL_PRODUCTS.search(op.kind)
+            if several or op.inexact or not op.spelled:
+                return True
+        return False
 
     def __call__(self, *inputs: Tensor) -> Tensor:
         values = dict(zip(self.names, inputs, strict=True))
@@ -80,18 +96,23 @@ class Stretch:
 
 @dataclass
 class Graph:
-    """A model, for one set of inputs."""
+    """A model, for one set of inputs. It keeps the ops that lead to an output or to an alias."""
 
     ops: list[Op]  # each after those that it reads
     inputs: dict[str, Tensor]
     constants: dict[str, Tensor]
-    outputs: list[str]
+    outputs: list[str]  # which a trace must reach
     aliases: dict[str, list[str]] = field(default_factory=dict)  # other names, for tensors in turn
+    side_outputs: list[str] = field(default_factory=list)  # which a trace may lack
+    loss: str | None = None  # the output at which a backward pass starts unless it is told where
 
     def __post_init__(self) -> None:
         self.producers = {op.output: op for op in self.ops}
         self.places = {op.output: place for place, op in enumerate(self.ops)}
-        self.ops = list(self.stretch(self.outputs, ()).ops)
+        results = [*self.outputs, *self.side_outputs]
+        self.needed = {op.output for op in self.stretch(results, ()).ops}
+        results += [name for names in self.aliases.values() for name in names]
+        self.ops = list(self.stretch(results, ()).ops)
         self.producers = {op.output: op for op in self.ops}
         self.consumers: defaultdict[str, list[Op]] = defaultdict(list)
         for op in self.ops:
@@ -107,16 +128,29 @@ class Graph:
                 if name in self.producers and name not in known and name not in found:
                     found.add(name)
                     pending.append(name)
-        return Stretch(tuple(self.producers[x] for x in sorted(found, key=self.places.__getitem__)))
+        return Stretch(self.in_order(found))
+
+    def in_order(self, names: Iterable[str]) -> tuple[Op, ...]:
+        """The ops that make these tensors."""
+        return tuple(self.producers[x] for x in sorted(names, key=self.places.__getitem__))
 
     def downstream(self, name: str, stops: Container[str] = ()) -> Iterator[Op]:
         """The ops that depend on a tensor, other than through `stops`, in order."""
-        reached = {name}
-        for op in self.ops:
-            if not reached.isdisjoint(op.inputs):
-                yield op
-                if op.output not in stops:
-                    reached.add(op.output)
+        pending: list[tuple[int, str]] = []
+        reached: set[str] = set()
+
+        def reach_from(tensor: str) -> None:
+            for user in self.consumers[tensor]:
+                if user.output not in reached:
+                    reached.add(user.output)
+                    heapq.heappush(pending, (self.places[user.output], user.output))
+
+        reach_from(name)
+        while pending:
+            _, tensor = heapq.heappop(pending)
+            yield self.producers[tensor]
+            if tensor not in stops:
+                reach_from(tensor)
 
     def fused_after(self, name: str) -> Iterator[str]:
         """What an engine may have made in the same pass, as a convolution makes its batch norm."""
@@ -124,10 +158,13 @@ class Graph:
             name = users[0].output
             yield name
 
-    def unreached(self, known: Collection[str]) -> list[str]:
-        """The outputs that take more than a reshape to make from the known tensors."""
-        missing = (name for name in self.outputs if name not in known)
-        return [x for x in missing if not all(op.is_reshape for op in self.stretch([x], known).ops)]
+    def unreached(self, outputs: Iterable[str], known: Collection[str]) -> list[str]:
+        """Those that neither lead to a known tensor, nor are one but for a reshape."""
+        covered = {op.output for op in self.stretch(known, ()).ops}
+        missing = (name for name in outputs if name not in covered)
+        return [
+            x for x in missing if not all(op.is_reshape for op in self.stretch([x], covered).ops)
+        ]
 
 
 class Values:

@@ -1,0 +1,89 @@
+"""Compares a trace with a model: `compare`, and what `tinytensor-check diff` runs."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ._api import conclude
+from ._errors import CannotCheckError
+from ._results import PRECISIONS, Verdict
+
+if TYPE_CHECKING:
+    import torch
+
+    from ._judge.findings import Findings
+
+
+def compare(
+    record: str | os.PathLike[str],
+    module: torch.nn.Module,
+    *,
+    inputs: Mapping[str, torch.Tensor] | None = None,
+    optimizer: torch.optim.Optimizer | None = None,
+    scheduler: torch.optim.lr_scheduler.LRScheduler | None = None,
+    load_parameters: bool = True,
+    precision: str | None = None,
+    tolerance: float | None = None,
+    strict: bool = False,
+) -> Verdict:
+    """Compares a record of `generate_test`, or any engine's trace, with a PyTorch module.
+
+    `Verdict.failures[0].node` is the first module that differs. A copy of the module runs, with the
+    recorded parameters if `load_parameters`. `inputs` has those arguments of `forward` that the
+    record lacks. docs/porting-a-model.md has the rest.
+    """
+    if precision not in (None, *PRECISIONS):
+        raise ValueError(f"precision is {precision!r}, not one of {', '.join(PRECISIONS)}")
+    if tolerance is not None and not 0 < tolerance < 1:
+        raise ValueError(f"tolerance is {tolerance!r}, which is not between 0 and 1")
+    if scheduler is not None and optimizer is None:
+        raise ValueError("a scheduler needs its optimizer")
+
+    def check(findings: Findings) -> None:
+        from ._sources.diff.check import Options, check_trace
+        from ._sources.models.torch_model import TorchModel
+        from ._sources.traces.readers import read_trace
+
+        options = Options(inputs or {}, precision, tolerance, None, load_parameters)
+        options.optimizer, options.scheduler = optimizer, scheduler
+        check_trace(findings, read_trace(Path(record)), TorchModel(module), options)
+
+    return conclude(Verdict(Path(record), strict), check)
+
+
+def _input_files(arguments: list[str]) -> dict[str, Path]:
+    files = {}
+    for argument in arguments:
+        named = "=" in argument and not Path(argument).exists()
+        name, file = argument.split("=", 1) if named else ("", argument)
+        if name in files:
+            raise CannotCheckError("give each of several inputs once, as --input NAME=FILE.npy")
+        files[name] = Path(file)
+    return files
+
+
+def run_diff(arguments: argparse.Namespace) -> Verdict:
+    """What stops the check is in the verdict's error."""
+
+    def check(findings: Findings) -> None:
+        from ._sources.diff.check import Options, check_trace
+        from ._sources.models.torch_model import TorchModel, load_function
+        from ._sources.traces.readers import read_array, read_trace
+
+        trace = read_trace(arguments.trace)
+        inputs = {name: read_array(path) for name, path in _input_files(arguments.input).items()}
+        options = Options(inputs, arguments.precision, arguments.tolerance, arguments.step)
+        if arguments.onnx:
+            from ._sources.models.onnx_model import OnnxModel  # whose packages are optional
+
+            check_trace(findings, trace, OnnxModel(arguments.onnx, findings.warn), options)
+        else:
+            module, options.optimizer, options.scheduler = load_function(arguments.torch)
+            options.load_parameters = not arguments.own_parameters
+            check_trace(findings, trace, TorchModel(module), options)
+
+    return conclude(Verdict(arguments.trace, arguments.strict), check)

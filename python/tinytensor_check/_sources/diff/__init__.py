@@ -1,0 +1,1 @@
+"""Cuts a model into spans between the tensors of a trace, and has each judged."""

@@ -1,0 +1,1 @@
+"""Decides which tensor of the model each entry of a trace is."""

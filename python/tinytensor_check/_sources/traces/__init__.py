@@ -1,0 +1,1 @@
+"""What an engine recorded, from any of the formats in docs/trace-format.md."""
