@@ -28,27 +28,37 @@ class GradientObserver {
   [[nodiscard]] virtual bool wants(const Node& /*node*/) const { return true; }
   /// A node's whole gradient, once every consumer has given its share.
   virtual void on_gradient(const NodePtr& node, const NodePtr& gradient) = 0;
-  /// Whether `on_share` must see every share.
-  [[nodiscard]] virtual bool wants_shares() const { return false; }
-  /// All that one consumer gives to one input, summed if it used that input more than once.
-  virtual void on_share(const Node& /*consumer*/, const Node& /*input*/, const NodePtr& /*share*/) {
-  }
+  /// All that `consumer` gives to the input at `edge`, summed if it used that input more than once.
+  virtual void on_share(const Node& /*consumer*/, std::size_t /*edge*/, const NodePtr& /*share*/) {}
+  /// Comes in place of `on_share` if the share is the consumer's own gradient in `part`, and zero
+  /// elsewhere.
+  virtual void on_part(const Node& /*consumer*/, std::size_t /*edge*/, PartOfTensor /*part*/) {}
 };
 
 TINYTENSOR_NOINLINE inline void add_into(NodePtr& total, NodePtr share, const Node& owner) {
   total = total ? owner.add(std::move(total), std::move(share)) : std::move(share);
 }
 
-/// Leaves at most one filled slot for each distinct input.
-inline void merge_repeated_inputs(const Node& node, std::span<GradientSlot> slots) {
-  for (std::size_t later = 1; later < slots.size(); ++later) {
-    const NodePtr& input = node.inputs[later].node;
-    // A node that is held only by this edge cannot stand in another; this keeps long lists linear.
-    if (!slots[later].gradient || input.use_count() == 1) continue;
-    for (std::size_t first = 0; first < later; ++first) {
-      if (node.inputs[first].node != input) continue;
-      add_into(slots[first].gradient, std::exchange(slots[later].gradient, nullptr), *input);
-      break;
+/// What a pass keeps for a node that it has yet to reach.
+struct Awaited {
+  NodePtr total;
+  /// The first of the current op's edges that leads here; stale if that edge leads elsewhere.
+  std::size_t first_edge = 0;
+};
+
+/// Leaves at most one filled slot for each distinct input, and none that is not needed.
+inline void merge_repeated_inputs(const Walk& walk, const Node& node, std::span<GradientSlot> slots,
+                                  List<Awaited>& awaited) {
+  for (std::size_t edge = 0; edge < slots.size(); ++edge) {
+    const NodePtr& input = node.inputs[edge].node;
+    if (!slots[edge].needed) slots[edge].gradient = nullptr;
+    // A node that is held only by this edge cannot stand in another.
+    if (!slots[edge].gradient || input.use_count() == 1 || slots.size() == 1) continue;
+    std::size_t& first = awaited[walk.id(*input)].first_edge;
+    if (first < edge && node.inputs[first].node == input) {
+      add_into(slots[first].gradient, std::exchange(slots[edge].gradient, nullptr), *input);
+    } else {
+      first = edge;
     }
   }
 }
@@ -59,15 +69,14 @@ TINYTENSOR_NOINLINE inline void propagate(const Walk& walk, std::span<const Node
                                           std::span<const NodePtr> seeds,
                                           GradientObserver& observer, bool create_graph = false) {
   const GradModeGuard mode(create_graph);
-  List<NodePtr> totals(walk.size());
+  List<Awaited> awaited(walk.size());
   for (std::size_t i = 0; i < roots.size(); ++i) {
-    add_into(totals[walk.id(*roots[i])], seeds[i], *roots[i]);
+    add_into(awaited[walk.id(*roots[i])].total, seeds[i], *roots[i]);
   }
-  const bool adds_in_place = !create_graph && !observer.wants_shares();
   List<GradientSlot> slots;
   for (const std::size_t id : walk.order()) {
     const NodePtr& node = walk.node(id);
-    const NodePtr gradient = std::move(totals[id]);
+    const NodePtr gradient = std::move(awaited[id].total);
     if (!gradient) continue;
     observer.on_gradient(node, gradient);
     if (node->inputs.empty()) continue;
@@ -78,20 +87,23 @@ TINYTENSOR_NOINLINE inline void propagate(const Walk& walk, std::span<const Node
       const Node& input = *node->inputs[i].node;
       GradientSlot& slot = slots[i];
       slot.needed = input.requires_grad() && observer.wants(input);
-      slot.total = slot.needed ? &totals[walk.id(input)] : nullptr;
-      slot.may_add = slot.needed && adds_in_place;
+      slot.total = slot.needed ? &awaited[walk.id(input)].total : nullptr;
+      slot.may_add = slot.needed && !create_graph;
+      slot.part = {};
       any_needed = any_needed || slot.needed;
     }
     if (!any_needed) continue;
     const Timed timed(node->op_name(), "backward");
     node->backward(node, gradient, slots);
-    merge_repeated_inputs(*node, slots);
+    merge_repeated_inputs(walk, *node, slots, awaited);
     for (std::size_t i = 0; i < slots.size(); ++i) {
-      if (!slots[i].gradient) continue;
-      const Node& input = *node->inputs[i].node;
-      observer.on_share(*node, input, slots[i].gradient);
-      NodePtr share = std::move(slots[i].gradient);
-      if (slots[i].needed) add_into(*slots[i].total, std::move(share), input);
+      GradientSlot& slot = slots[i];
+      if (slot.part.step != 0) {
+        observer.on_part(*node, i, slot.part);
+      } else if (slot.gradient) {
+        observer.on_share(*node, i, slot.gradient);
+      }
+      if (slot.gradient) add_into(*slot.total, std::move(slot.gradient), *node->inputs[i].node);
     }
   }
 }

@@ -34,6 +34,14 @@ struct Edge {
   [[nodiscard]] bool changed() const;
 };
 
+/// The positions `first`, `first + step` and so on, of one dimension of a tensor.
+struct PartOfTensor {
+  int dim = 0;
+  Index first = 0;
+  /// 0 stands for no part.
+  Index step = 0;
+};
+
 /// What a backward rule is asked for, and gives, for one input.
 struct GradientSlot {
   bool needed = false;
@@ -42,6 +50,8 @@ struct GradientSlot {
   NodePtr* total = nullptr;
   /// Whether the rule may add to a spare `total`, in place of giving a `gradient`.
   bool may_add = false;
+  /// Set by a rule whose share is the op's own gradient in this part, and zero elsewhere.
+  PartOfTensor part;
 };
 
 /// A further result of an op that is not part of the graph, such as batch norm's new running mean.

@@ -82,6 +82,11 @@ class BackwardBase {
     const GradientSlot& slot = slots_[absent_.edge_of(operand)];
     return slot.may_add ? spare(*slot.total) : nullptr;
   }
+  /// Says that the operand gets `grad` in `part` and zero elsewhere, so that a record need not hold
+  /// more than that. A rule that adds to `total` must say so, as it leaves no share to be recorded.
+  void confine(std::size_t operand, PartOfTensor part) {
+    slots_[absent_.edge_of(operand)].part = part;
+  }
 
  protected:
   [[nodiscard]] TINYTENSOR_NOINLINE const Edge& edge(std::size_t operand) const {

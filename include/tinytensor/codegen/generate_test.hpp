@@ -47,26 +47,24 @@ class GeneratorKeeper {
   Generator before_ = default_generator();
 };
 
-/// `stem` is the script's path without its ".py".
-TINYTENSOR_COLD inline void write_files(const Recording& recording, const OptimizerPart* optimizer,
-                                        std::string_view stem) {
+/// Completes the record, writes the other files, and puts them all in place. `stem` is the script's
+/// path without its ".py".
+TINYTENSOR_COLD inline void finish_files(const Recording& recording, const OptimizerPart* optimizer,
+                                         RecordFile& record, AtomicFile& record_file,
+                                         std::string_view stem) {
   StepWriter step(recording);
   if (optimizer != nullptr) optimizer->write_lines(recording, step);
-  const RecordFile record(recording, optimizer, step.body());
-  const auto path = [&](std::string_view extension) { return text(stem, extension); };
-  AtomicFile script_file(path(".py"));
-  AtomicFile record_file(path(".safetensors"));
-  AtomicFile picture_file(path(".dot"));
-  script_file.write(script_text(record.id(), step.body()));
-  record.write(record_file);
+  AtomicFile script_file(text(stem, ".py"));
+  AtomicFile picture_file(text(stem, ".dot"));
+  script_file.write(script_text(record.finish(step.body()), step.body()));
   picture_file.write(picture_text(recording));
   for (AtomicFile* file : {&record_file, &picture_file, &script_file}) file->finish();
   write_checker(stem.substr(0, stem.rfind('/') + 1));
   for (AtomicFile* file : {&record_file, &picture_file, &script_file}) file->commit();
 }
 
-TINYTENSOR_COLD inline void generate(const NodePtr& root, const OptimizerPart* optimizer,
-                                     bool probes, std::string_view stem) {
+TINYTENSOR_COLD inline void generate(const NodePtr& root, OptimizerPart* optimizer, bool probes,
+                                     std::string_view stem) {
   check(root != nullptr, "generate_test: the Variable is undefined");
   const GeneratorKeeper keeper;
   OutsideNodes outside(root);
@@ -80,15 +78,17 @@ TINYTENSOR_COLD inline void generate(const NodePtr& root, const OptimizerPart* o
   Recording recording(roots);
   outside.attach(recording);
   name_nodes(recording);
-  if (optimizer != nullptr) optimizer->attach(recording);
+  AtomicFile record_file(text(stem, ".safetensors"));
+  RecordFile record(recording, record_file);
   Noise noise;
   if (root->requires_grad()) {
     // With a gradient of all ones, a softmax would pass none on.
     const auto kind = root->value.numel() == 1 ? Noise::Kind::ones : Noise::Kind::any;
-    recording.record_gradients(root, noise.like(root->value, root->value.shape, kind));
+    record.add_gradients(root, noise.like(root->value, root->value.shape, kind));
   }
-  if (probes) Prober(recording, noise).probe_all();
-  write_files(recording, optimizer, stem);
+  if (probes) Prober(recording, record, noise).probe_all();
+  if (optimizer != nullptr) optimizer->store(recording, record);
+  finish_files(recording, optimizer, record, record_file, stem);
 }
 
 /// Calls `write` with the path's stem, if only our own files lie there. An earlier script is put
@@ -124,7 +124,7 @@ template <Element T, Floating Parameter>
 void generate_test(const Variable<T>& loss, const optim::Optimizer<Parameter>& optimizer,
                    const GenerateTestOptions& options = {}) {
   detail::codegen::replace_test(options.path.native(), [&](std::string_view stem) {
-    const detail::codegen::OptimizerSteps<Parameter> steps(optimizer, options.probes);
+    detail::codegen::OptimizerSteps<Parameter> steps(optimizer, options.probes);
     detail::codegen::generate(detail::node_of(loss), &steps, options.probes, stem);
   });
 }

@@ -16,28 +16,37 @@ template <Floating T>
 class OptimizerSteps final : public OptimizerPart {
  public:
   OptimizerSteps(const optim::Optimizer<T>& optimizer, bool probes)
-      : real_(preview_step(optimizer)) {
-    if (probes) probes_ = preview_step(optimizer, /*probe=*/true);
-  }
+      : optimizer_(optimizer),
+        probes_(probes),
+        parameters_(OptimizerAccess::parameters(optimizer)),
+        steps_(parameters_.size()) {}
 
   [[gnu::cold]] void add_parameters(List<NodePtr>& roots) const override {
-    for (const StepPreview& step : real_) {
-      if (!is_frozen(step)) roots.push_back(step.parameter);
+    for (const NodePtr& parameter : parameters_) {
+      if (!is_frozen(*parameter)) roots.push_back(parameter);
     }
   }
 
-  [[gnu::cold]] void attach(Recording& recording) const override {
+  /// Steps one parameter at a time, since a step works on copies of it and of its state.
+  [[gnu::cold]] void store(Recording& recording, RecordFile& record) override {
     // The update is element-wise, so probing it on large parameters would show nothing more.
     constexpr Index most_probed = Index{1} << 16U;
     Tally probed;  // by options
     for (const bool small : {true, false}) {
-      for (std::size_t i = 0; i < real_.size(); ++i) {
-        const StepPreview& step = real_[i];
-        if (is_frozen(step) || small != (step.parameter->value.numel() <= most_probed)) continue;
-        RecordedNode& entry = recording[*step.parameter];
-        entry.step = &step;
-        if (probes_.empty() || !step.grad.defined()) continue;
-        if (probed[step.torch_options]++ == 0 || small) entry.step_probe = &probes_[i];
+      for (std::size_t i = 0; i < parameters_.size(); ++i) {
+        const Node& parameter = *parameters_[i];
+        if (is_frozen(parameter) || small != (parameter.value.numel() <= most_probed)) continue;
+        RecordedNode& entry = recording[parameter];
+        entry.step = &steps_[i];
+        steps_[i] = OptimizerAccess::preview(optimizer_, i, /*probe=*/false);
+        if (!steps_[i].grad.defined()) continue;
+        JsonList steps;
+        steps.add(store_step(entry.identifier, steps_[i], /*probe=*/false, record));
+        if (probes_ && (probed[steps_[i].torch_options]++ == 0 || small)) {
+          StepPreview probe = OptimizerAccess::preview(optimizer_, i, /*probe=*/true);
+          steps.add(store_step(entry.identifier, probe, /*probe=*/true, record));
+        }
+        record.set_steps(entry, steps.array());
       }
     }
   }
@@ -60,36 +69,30 @@ class OptimizerSteps final : public OptimizerPart {
       script.line("record.restore(optimizer)  # its state, and the gradients as they stood");
       script.line("optimizer.step()");
       for (const RecordedNode& entry : recording.nodes()) {
-        if (belongs(entry) && entry.step->new_value.defined()) write_asserts(entry, script);
+        if (belongs(entry) && entry.step->grad.defined()) write_asserts(entry, script);
       }
     }
   }
 
-  [[gnu::cold]] std::string store(const RecordedNode& entry, RecordFile& record) const override {
-    if (!entry.step->new_value.defined()) return {};
-    const std::string grad = record.store_gradient(entry, ".step.grad", {}, entry.step->grad);
-    const std::string state = store_state(entry.identifier, entry.step->state, record);
-    JsonList steps;
-    for (const StepPreview* step : {entry.step, entry.step_probe}) {
-      if (step == nullptr) continue;
-      const bool probe = step == entry.step_probe;
-      const std::string key =
-          record.store({entry.identifier, probe ? ".step_probe" : ".step"}, step->new_value);
-      JsonList json;
-      json.add("count", text(step->steps_taken));
-      json.add_string("grad", grad);
-      json.add("state", state);
-      json.add_string("value", key);
-      json.add("new_state", store_state(key, step->new_state, record));
-      if (probe) json.add("overrides", R"({"lr":0.1,"weight_decay":0.1})");
-      steps.add(json.object());
-    }
-    return steps.array();
+ private:
+  static bool is_frozen(const Node& parameter) {
+    return !parameter.requires_grad() && !parameter.grad().defined();
   }
 
- private:
-  static bool is_frozen(const StepPreview& step) {
-    return !step.parameter->requires_grad() && !step.grad.defined();
+  /// Returns the step's JSON, and lets go of its results.
+  TINYTENSOR_COLD static std::string store_step(const std::string& name, StepPreview& step,
+                                                bool probe, RecordFile& record) {
+    const std::string prefix = text(name, probe ? ".step_probe" : ".step");
+    JsonList json;
+    json.add("count", text(step.steps_taken));
+    json.add_string("grad", record.store(text(prefix, ".grad"), step.grad));
+    json.add("state", store_state(text(prefix, ".before."), step.state, record));
+    json.add_string("value", record.store(prefix, step.new_value));
+    json.add("new_state", store_state(text(prefix, ".state."), step.new_state, record));
+    if (probe) json.add("overrides", R"({"lr":0.1,"weight_decay":0.1})");
+    step.new_value = {};
+    for (auto& state : step.new_state) state.second = {};
+    return json.object();
   }
 
   static void write_asserts(const RecordedNode& entry, StepWriter& script) {
@@ -105,11 +108,15 @@ class OptimizerSteps final : public OptimizerPart {
                                  RecordFile& record) {
     JsonList json;
     for (const auto& [name, tensor] : state)
-      json.add_string(name, record.store({prefix, ".state.", name}, tensor));
+      json.add_string(name, record.store(text(prefix, name), tensor));
     return json.object();
   }
 
-  std::vector<StepPreview> real_, probes_;
+  const optim::Optimizer<T>& optimizer_;
+  bool probes_;
+  List<NodePtr> parameters_;
+  /// For each parameter. Once stored, a step keeps only what the script says of it.
+  std::vector<StepPreview> steps_;
 };
 
 }  // namespace tinytensor::detail::codegen

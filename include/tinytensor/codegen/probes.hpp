@@ -6,17 +6,17 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
-#include <memory>
 #include <string>
 #include <utility>
 
-#include "tinytensor/codegen/naming.hpp"
+#include "tinytensor/codegen/record_file.hpp"
 
 namespace tinytensor::detail::codegen {
 
 class Prober final : GradientObserver, ProbeSink {
  public:
-  Prober(Recording& recording, Noise& noise) : recording_(recording), noise_(noise) {}
+  Prober(Recording& recording, RecordFile& record, Noise& noise)
+      : recording_(recording), record_(record), noise_(noise) {}
 
   /// Adds probes to the first node of each distinct op and set of attributes.
   TINYTENSOR_COLD void probe_all() {
@@ -118,21 +118,11 @@ class Prober final : GradientObserver, ProbeSink {
 
   [[gnu::cold]] void take(Probe&& probe) override {
     if (!probe.value) return entry_->refused_probes.push_back({probe.kind, probe.error});
-    auto run = std::make_unique<Run>();
-    run->probe = probe.kind;
-    run->value = probe.value;
-    run->grad = probe.grad;
+    Run run{probe.kind, {}, probe.value, probe.grad};
     for (std::size_t i = 0; i < probe.inputs.size(); ++i) {
-      run->uses.push_back({probe.inputs[i], probe.shares[i], nullptr});
+      run.uses.push_back({probe.inputs[i], probe.shares[i], nullptr});
     }
-    keep(std::move(run));
-  }
-
-  /// Every finished probe ends here.
-  void keep(std::unique_ptr<Run> run) {
-    Run* last = &entry_->run;
-    while (last->next) last = last->next.get();
-    last->next = std::move(run);
+    record_.add_probe(*entry_, run);
   }
 
   TINYTENSOR_COLD void probe_scales(RecordedNode& entry) {
@@ -153,8 +143,7 @@ class Prober final : GradientObserver, ProbeSink {
 
   /// Returns false if the op refused the inputs.
   TINYTENSOR_COLD bool probe(RecordedNode& entry, Inputs inputs, Index spared) {
-    run_ = std::make_unique<Run>();
-    Run& run = *run_;
+    Run run;
     run.probe = inputs.kind;
     run.uses = List<Use>(entry.inputs.size());
     for (std::size_t i = 0; i < entry.inputs.size(); ++i) {
@@ -173,12 +162,13 @@ class Prober final : GradientObserver, ProbeSink {
       if (result->requires_grad()) {
         const auto kind = inputs.scale == 0 ? Noise::Kind::signs : Noise::Kind::any;
         run.grad = make_leaf(noise_.like(value, value.shape, kind));
+        run_ = &run;
         observe_backward(result, run.grad->value, *this);
       }
     } catch (const std::exception&) {
       return false;
     }
-    keep(std::move(run_));
+    record_.add_probe(entry, run);
     return true;
   }
 
@@ -212,16 +202,24 @@ class Prober final : GradientObserver, ProbeSink {
     return to_device(smaller, indices.device());
   }
 
-  [[gnu::cold]] void on_gradient(const NodePtr& node, const NodePtr& gradient) override {
-    for (Use& use : run_->uses) {
-      if (use.value == node) use.share = gradient;
+  void on_gradient(const NodePtr& node, const NodePtr& gradient) override {
+    // The engine reaches a list's leaves from the last to the first, so the search goes on from
+    // where it ended.
+    List<Use>& uses = run_->uses;
+    for (std::size_t tried = 0; node->is_leaf() && tried < uses.size(); ++tried) {
+      found_ = (found_ + uses.size() - 1) % uses.size();
+      if (uses[found_].value != node) continue;
+      uses[found_].share = gradient;
+      return;
     }
   }
 
   Recording& recording_;
+  RecordFile& record_;
   Noise& noise_;
   Tally seen_;
-  std::unique_ptr<Run> run_;
+  Run* run_ = nullptr;
+  std::size_t found_ = 0;
   RecordedNode* entry_ = nullptr;
 };
 

@@ -1,18 +1,18 @@
-// Lays a recording out as a safetensors file, with the graph as JSON (docs/record-format.md).
+// Writes a recording, while its gradients and probes are made, as a safetensors file, with the
+// graph as JSON (docs/record-format.md).
 #pragma once
 
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <initializer_list>
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "tinytensor/codegen/naming.hpp"
-#include "tinytensor/io/safetensors_writer.hpp"
+#include "tinytensor/codegen/tensor_store.hpp"
 
 namespace tinytensor::detail::codegen {
 
@@ -63,41 +63,6 @@ TINYTENSOR_COLD inline std::string hexadecimal(std::uint64_t number) {
   return digits;
 }
 
-TINYTENSOR_COLD inline bool same_bits(const RawTensor& a, const RawTensor& b) {
-  if (a.dtype != b.dtype || a.shape != b.shape) return false;
-  if (a.numel() == 0 || (a.data() == b.data() && a.strides == b.strides)) return true;
-  return std::memcmp(on_host(a).data(), on_host(b).data(), a.byte_count()) == 0;
-}
-
-/// A JSON object or array. Members with no content are left out.
-class JsonList {
- public:
-  TINYTENSOR_COLD void add(std::string_view json) {
-    if (!items_.empty()) items_ += ',';
-    items_ += json;
-  }
-
-  TINYTENSOR_COLD void add(std::string_view key, std::string_view json) {
-    if (json.empty()) return;
-    add(json_string(key));
-    (items_ += ':') += json;
-  }
-
-  TINYTENSOR_COLD void add_string(std::string_view key, std::string_view value) {
-    if (!value.empty()) add(key, json_string(value));
-  }
-
-  [[nodiscard]] std::string object() const { return enclosed('{', '}'); }
-  [[nodiscard]] std::string array() const { return enclosed('[', ']'); }
-
- private:
-  [[nodiscard, gnu::cold, gnu::noinline]] std::string enclosed(char opener, char closer) const {
-    return items_.empty() ? items_ : text(opener, items_, closer);
-  }
-
-  std::string items_;
-};
-
 TINYTENSOR_COLD inline std::string gaps_json(const List<Gap>& gaps, std::string_view subject,
                                              std::string_view reason) {
   JsonList list;
@@ -110,82 +75,169 @@ TINYTENSOR_COLD inline std::string gaps_json(const List<Gap>& gaps, std::string_
   return list.array();
 }
 
-class RecordFile {
+/// It holds on to no tensor, so a pass that it watches needs no more memory than `backward()`.
+class RecordFile final : GradientObserver {
  public:
-  /// `script` is the text that the id must also depend on.
-  TINYTENSOR_COLD RecordFile(const Recording& recording, const OptimizerPart* optimizer,
-                             std::string_view script)
-      : recording_(recording), optimizer_(optimizer) {
+  /// Stores the values.
+  TINYTENSOR_COLD RecordFile(const Recording& recording, AtomicFile& file)
+      : recording_(recording),
+        tensors_(file, bytes_of_values(recording)),
+        stored_(recording.nodes().size()) {
+    for (const RecordedNode& entry : recording.nodes()) {
+      tensors_.store_value(entry.identifier, entry.node->value);
+      stored_of(*entry.node).shares = List<std::string>(entry.inputs.size());
+    }
+  }
+
+  /// Runs a backward pass, through the same engine as training, that changes no `grad()`.
+  void add_gradients(const NodePtr& root, const RawTensor& seed) {
+    observe_backward(root, seed, *this);
+  }
+
+  TINYTENSOR_COLD void add_probe(const RecordedNode& entry, const Run& run) {
+    Stored& stored = stored_of(*entry.node);
+    const std::string prefix = text(entry.identifier, ".probe", ++stored.probe_count);
+    JsonList json;
+    json.add_string("kind", run.probe);
+    json.add("inputs", store_uses(entry, run, &Use::value, text(prefix, ".input.")));
+    json.add_string("value", store(prefix, run.value->value));
+    if (run.grad) json.add_string("grad", store(text(prefix, ".grad"), run.grad->value));
+    json.add("shares", store_uses(entry, run, &Use::share, text(prefix, ".share.")));
+    json.add("after", store_uses(entry, run, &Use::after, text(prefix, ".after.")));
+    stored.probes.add(json.object());
+  }
+
+  void set_steps(const RecordedNode& entry, std::string json) {
+    stored_of(*entry.node).steps = std::move(json);
+  }
+
+  /// Returns `key`, or that of an equal tensor that is stored already.
+  std::string store(const std::string& key, const RawTensor& tensor) {
+    return tensors_.store(key, tensor);
+  }
+
+  /// Writes the graph, and returns the record's id. That is a hash of the contents and of `script`,
+  /// so the same step always gives the same files.
+  TINYTENSOR_COLD std::string finish(std::string_view script) {
     JsonList nodes;
-    for (const RecordedNode& entry : recording.nodes()) nodes.add(node_json(entry));
+    for (const RecordedNode& entry : recording_.nodes()) nodes.add(node_json(entry));
     JsonList graph;
-    graph.add_string("root", recording.root().identifier);
+    graph.add_string("root", recording_.root().identifier);
     graph.add("nodes", nodes.array());
-    graph.add("unchecked_ops", gaps_json(recording.unchecked_ops, "op", "reason"));
+    graph.add("unchecked_ops", gaps_json(recording_.unchecked_ops, "op", "reason"));
+    tensors_.describe(graph);
     const std::string json = graph.object();
-    check(json_string(json).size() + header_bytes_ < largest_header, "generate_test: a graph of ",
-          recording.nodes().size(), " nodes is too large for a record; check a part of it");
-    for (const std::string_view part : {std::string_view(json), script}) {
-      for (const char c : part) absorb(static_cast<unsigned char>(c));
-    }
-    writer_.add_metadata("format", "tinytensor-record");
-    writer_.add_metadata("version", text(record_version));
-    writer_.add_metadata("id", id());
-    writer_.add_metadata("graph", json);
-  }
-
-  /// A hash of the contents, so the same step always gives the same files.
-  [[nodiscard]] std::string id() const { return hexadecimal(hash_); }
-
-  void write(AtomicFile& file) const { writer_.write(file); }
-
-  /// Stores a tensor under the key that `parts` spell, and returns the key.
-  TINYTENSOR_COLD std::string store(std::initializer_list<std::string_view> parts,
-                                    const RawTensor& tensor) {
-    std::string key;
-    for (const std::string_view part : parts) key += part;
-    writer_.add(key, tensor);
-    absorb(checksum(tensor));
-    header_bytes_ += key.size() + 72 + 4 * static_cast<std::size_t>(tensor.shape.rank());
-    return key;
-  }
-
-  /// Stores a gradient for `owner`, unless that would repeat the owner's recorded one.
-  TINYTENSOR_COLD std::string store_gradient(const RecordedNode& owner, std::string_view suffix,
-                                             std::string_view source, const RawTensor& gradient) {
-    if (owner.run.grad && same_bits(gradient, owner.run.grad->value)) {
-      return text(owner.identifier, ".grad");
-    }
-    return store({owner.identifier, suffix, source}, gradient);
+    const std::uint64_t hash = hash_bytes(tensors_.hash(), json.data(), json.size());
+    std::string id = hexadecimal(hash_bytes(hash, script.data(), script.size()));
+    JsonList metadata;
+    metadata.add_string("format", "tinytensor-record");
+    metadata.add_string("version", text(record_version));
+    metadata.add_string("id", id);
+    metadata.add_string("graph", json);
+    std::string header = tensors_.header(metadata.object());
+    check(header.size() + 8 <= largest_header, "generate_test: a graph of ",
+          recording_.nodes().size(), " nodes is too large for a record; check a part of it");
+    tensors_.finish(std::move(header));
+    return id;
   }
 
  private:
   // The most that safetensors' own reader takes.
   static constexpr std::size_t largest_header = 100'000'000;
 
-  void absorb(std::uint64_t bits) { hash_ = RandomStream::mix(hash_ + bits + 1); }
+  /// The keys, or the JSON, of what has been stored for one node.
+  struct Stored {
+    std::string grad;
+    /// What it gave to each distinct input.
+    List<std::string> shares;
+    JsonList probes;
+    int probe_count = 0;
+    std::string steps;
+    bool got_a_share = false;
+    /// The first share that it got is most often its whole gradient, and then takes that key. It
+    /// waits here until that is known; the engine holds it for just as long.
+    NodePtr waiting;
+    const Node* waiting_from = nullptr;
+    std::size_t waiting_edge = 0;
+  };
 
-  /// Stores a tensor, if there is one, and names it in `json`.
-  TINYTENSOR_COLD void put(JsonList& json, std::string_view field,
-                           std::initializer_list<std::string_view> key, const NodePtr& tensor) {
-    if (tensor) json.add_string(field, store(key, tensor->value));
+  static std::size_t bytes_of_values(const Recording& recording) {
+    std::size_t bytes = 0;
+    for (const RecordedNode& entry : recording.nodes()) {
+      const Node& node = *entry.node;
+      const bool view =
+          !node.inputs.empty() && node.value.storage == node.inputs[0].node->value.storage;
+      if (!view) bytes += node.value.byte_count();
+    }
+    return bytes;
   }
 
-  /// As `put`, for a tensor that an earlier probe may have stored already.
-  TINYTENSOR_COLD void put_once(JsonList& json, std::string_view field,
-                                std::initializer_list<std::string_view> key,
-                                const NodePtr& tensor) {
-    if (!tensor) return;
-    std::string& known = drawn_[tensor->age_rank];
-    if (known.empty()) known = store(key, tensor->value);
-    json.add_string(field, known);
+  Stored& stored_of(const Node& node) { return stored_[recording_.place_of(node)]; }
+
+  [[nodiscard]] const RecordedNode& entry_of(const Node& node) const {
+    return recording_.nodes()[recording_.place_of(node)];
+  }
+
+  /// The key of a share, which is at first the one that it should get if it is new.
+  TINYTENSOR_COLD std::string& share_key(const Node& consumer, std::size_t edge) {
+    const RecordedNode& entry = entry_of(consumer);
+    const std::string& input = recording_.input(entry, entry.operands[edge]).identifier;
+    return stored_of(consumer).shares[entry.operands[edge]] =
+               text(input, ".grad.from.", entry.identifier);
+  }
+
+  TINYTENSOR_COLD void store_waiting_share(Stored& stored) {
+    if (!stored.waiting) return;
+    std::string& key = share_key(*stored.waiting_from, stored.waiting_edge);
+    key = store(key, std::exchange(stored.waiting, nullptr)->value);
+  }
+
+  [[gnu::cold]] void on_gradient(const NodePtr& node, const NodePtr& gradient) override {
+    Stored& stored = stored_of(*node);
+    stored.grad = store(text(entry_of(*node).identifier, ".grad"), gradient->value);
+    if (stored.waiting == gradient) {
+      share_key(*stored.waiting_from, stored.waiting_edge) = stored.grad;
+      stored.waiting = nullptr;
+    }
+    store_waiting_share(stored);
+  }
+
+  [[gnu::cold]] void on_share(const Node& consumer, std::size_t edge,
+                              const NodePtr& share) override {
+    Stored& receiver = stored_of(*consumer.inputs[edge].node);
+    store_waiting_share(receiver);
+    receiver.waiting = share;
+    receiver.waiting_from = &consumer;
+    receiver.waiting_edge = edge;
+    if (std::exchange(receiver.got_a_share, true)) store_waiting_share(receiver);
+  }
+
+  [[gnu::cold]] void on_part(const Node& consumer, std::size_t edge, PartOfTensor part) override {
+    const Node& input = *consumer.inputs[edge].node;
+    store_waiting_share(stored_of(input));
+    stored_of(input).got_a_share = true;
+    tensors_.add_part(share_key(consumer, edge), input.value.shape, part, stored_of(consumer).grad,
+                      consumer.value.shape.rank());
+  }
+
+  /// Stores one kind of tensor for each input that has it, and returns their keys as JSON.
+  TINYTENSOR_COLD std::string store_uses(const RecordedNode& entry, const Run& run,
+                                         NodePtr Use::*kind, std::string_view prefix) {
+    JsonList json;
+    for (std::size_t i = 0; i < run.uses.size(); ++i) {
+      const std::string& name = recording_.input(entry, i).identifier;
+      const NodePtr& tensor = run.uses[i].*kind;
+      if (tensor) json.add_string(name, store(text(prefix, name), tensor->value));
+    }
+    return json.object();
   }
 
   TINYTENSOR_COLD std::string node_json(const RecordedNode& entry) {
     const Node& node = *entry.node;
     const CustomNodeBase* custom = as_custom(entry);
+    const Stored& stored = stored_of(node);
     JsonList json;
-    json.add_string("id", store({entry.identifier}, node.value));
+    json.add_string("id", entry.identifier);
     if (node.name != entry.identifier) json.add_string("name", node.name);
     json.add("op", json_string(node.op_name()));
     if (node.requires_grad()) json.add("requires_grad", "true");
@@ -193,24 +245,24 @@ class RecordFile {
     if (custom != nullptr) add_declaration(json, entry, custom->declaration());
     if (may_use_tf32(node)) json.add_string("precision", precision_name(Precision::tf32));
     json.add_string("preamble", entry.preamble);
-    add_run(json, entry, entry.run, entry.identifier);
+    JsonList inputs;
+    JsonList shares;
+    for (std::size_t i = 0; i < entry.inputs.size(); ++i) {
+      inputs.add(json_string(recording_.input(entry, i).identifier));
+      shares.add_string(recording_.input(entry, i).identifier, stored.shares[i]);
+    }
+    json.add("inputs", inputs.array());
+    json.add_string("grad", stored.grad);
+    json.add("shares", shares.object());
+    json.add("after", store_uses(entry, entry.run, &Use::after, text(entry.identifier, ".after.")));
     if (entry.stored_grad) {
       json.add_string("stored_grad",
-                      store_gradient(entry, ".stored_grad", {}, entry.stored_grad->value));
+                      store(text(entry.identifier, ".stored_grad"), entry.stored_grad->value));
     }
     if (entry.unchecked_grad != nullptr) json.add_string("unchecked_grad", entry.unchecked_grad);
-
-    JsonList probes;
-    drawn_.clear();
-    int count = 0;
-    for (const Run* run = entry.run.next.get(); run != nullptr; run = run->next.get()) {
-      JsonList probe;
-      add_run(probe, entry, *run, text(entry.identifier, ".probe", ++count));
-      probes.add(probe.object());
-    }
-    json.add("probes", probes.array());
+    json.add("probes", stored.probes.array());
     json.add("refused_probes", gaps_json(entry.refused_probes, "kind", "error"));
-    if (entry.step != nullptr) json.add("steps", optimizer_->store(entry, *this));
+    json.add("steps", stored.steps);
     return json.object();
   }
 
@@ -246,44 +298,10 @@ class RecordFile {
     json.add("ranges", ranges.array());
   }
 
-  TINYTENSOR_COLD void add_run(JsonList& json, const RecordedNode& entry, const Run& run,
-                               std::string_view prefix) {
-    JsonList inputs;
-    JsonList shares;
-    JsonList after;
-    for (std::size_t i = 0; i < run.uses.size(); ++i) {
-      const RecordedNode& input = recording_.input(entry, i);
-      const std::string& name = input.identifier;
-      const Use& use = run.uses[i];
-      if (run.probe.empty()) {
-        inputs.add(json_string(name));
-        if (use.share)
-          shares.add_string(name, store_gradient(input, ".grad.from.", prefix, use.share->value));
-      } else {
-        put_once(inputs, name, {prefix, ".input.", name}, use.value);
-        put(shares, name, {prefix, ".share.", name}, use.share);
-      }
-      put(after, name, {prefix, ".after.", name}, use.after);
-    }
-    json.add_string("kind", run.probe);
-    put(json, "value", {prefix}, run.value);
-    json.add("inputs", run.probe.empty() ? inputs.array() : inputs.object());
-    if (run.probe.empty()) {
-      put(json, "grad", {prefix, ".grad"}, run.grad);
-    } else {
-      put_once(json, "grad", {prefix, ".grad"}, run.grad);
-    }
-    json.add("shares", shares.object());
-    json.add("after", after.object());
-  }
-
   const Recording& recording_;
-  const OptimizerPart* optimizer_;
-  SafetensorsWriter writer_;
-  /// The keys of what the current node's probes were given, by the `age_rank` of its leaf.
-  std::map<std::uint64_t, std::string> drawn_;
-  std::size_t header_bytes_ = 0;
-  std::uint64_t hash_ = 0;
+  TensorStore tensors_;
+  /// By place in the recording.
+  List<Stored> stored_;
 };
 
 }  // namespace tinytensor::detail::codegen

@@ -1,9 +1,8 @@
-// Gathers a graph's values and gradients, through the same engine that training uses.
+// A graph's nodes in the order of a script, with what the script and the record say of each.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <string>
 #include <utility>
 
@@ -22,6 +21,7 @@ namespace tinytensor::detail::codegen {
 struct Use {
   /// A probe's stand-in for the input, if it has one. Probes of one op may share it.
   NodePtr value;
+  /// A probe's gradient for the input.
   NodePtr share;
   /// Set if the op updates this input, as batch norm does its running statistics.
   NodePtr after;
@@ -32,11 +32,9 @@ struct Run {
   /// A probe's kind; empty for the recorded run.
   std::string probe;
   List<Use> uses;
-  /// A probe's result.
+  /// A probe's result, and the gradient that it was given.
   NodePtr value;
   NodePtr grad;
-  /// The node's next probe.
-  std::unique_ptr<Run> next;
 
   /// `operands` says which distinct input each of the op's operands is.
   TINYTENSOR_COLD void keep_effects(const Node& result, const List<std::size_t>& operands) {
@@ -62,7 +60,7 @@ struct RecordedNode {
   std::string preamble;
   /// The places of its distinct inputs in the recording, and which of those each operand is.
   List<std::size_t> inputs, operands;
-  /// The recorded run, which leads to the probes.
+  /// The recorded run. Its gradients are not kept here: they go straight to the file.
   Run run;
   /// The kinds of probe that a custom op did not take.
   List<Gap> refused_probes;
@@ -74,9 +72,8 @@ struct RecordedNode {
   NodePtr stored_grad;
   /// Otherwise, why its `grad()` cannot be checked, if it has one.
   const char* unchecked_grad = nullptr;
-  /// The optimizer's next step for this parameter, and the same with the probe's options.
+  /// The optimizer's next step for this parameter.
   const StepPreview* step = nullptr;
-  const StepPreview* step_probe = nullptr;
 };
 
 /// Random tensors from a sequence of their own, so that the user's generator is left alone.
@@ -112,30 +109,28 @@ class Noise {
   RandomStream stream_{0x74696e79, 0};
 };
 
-/// A graph with its gradients: each node after its inputs, the ops in the program's order.
-class Recording final : GradientObserver {
+/// A graph: each node after its inputs, the ops in the program's order.
+class Recording {
  public:
   /// `roots` holds the loss, then whatever else is to be recorded. They must outlive this.
   TINYTENSOR_COLD explicit Recording(const List<NodePtr>& roots)
       : walk_(roots, Walk::Follow::everything), nodes_(walk_.size()), places_(walk_.size()) {
+    List<std::size_t> positions(nodes_.size());
     for (std::size_t place = 0; place < nodes_.size(); ++place) {
       const std::size_t id = walk_.order()[nodes_.size() - 1 - place];
       places_[id] = place;
-      enter(*walk_.node(id), nodes_[place]);
+      enter(*walk_.node(id), nodes_[place], positions);
       if (walk_.node(id)->grad().defined()) keep_stored_grad(*roots[0], nodes_[place]);
     }
     root_ = place_of(*roots[0]);
-  }
-
-  /// Runs a backward pass that changes no `grad()`.
-  void record_gradients(const NodePtr& root, const RawTensor& seed) {
-    observe_backward(root, seed, *this);
   }
 
   [[nodiscard]] List<RecordedNode>& nodes() { return nodes_; }
   [[nodiscard]] const List<RecordedNode>& nodes() const { return nodes_; }
   [[nodiscard]] const RecordedNode& root() const { return nodes_[root_]; }
   [[nodiscard]] RecordedNode& operator[](const Node& node) { return nodes_[place_of(node)]; }
+
+  [[nodiscard]] std::size_t place_of(const Node& node) const { return places_[walk_.id(node)]; }
 
   /// The `i`th distinct input of `consumer`.
   [[nodiscard]] const RecordedNode& input(const RecordedNode& consumer, std::size_t i) const {
@@ -146,15 +141,6 @@ class Recording final : GradientObserver {
   List<Gap> unchecked_ops;
 
  private:
-  [[nodiscard]] std::size_t place_of(const Node& node) const { return places_[walk_.id(node)]; }
-
-  [[nodiscard]] std::size_t position(const RecordedNode& consumer, const Node& input) const {
-    const std::size_t place = place_of(input);
-    std::size_t i = 0;
-    while (i < consumer.inputs.size() && consumer.inputs[i] != place) ++i;
-    return i;
-  }
-
   TINYTENSOR_COLD static void keep_stored_grad(const Node& root, RecordedNode& entry) {
     const LeafGradient& stored = *entry.node->leaf;
     if (stored.writer == 0) {
@@ -174,31 +160,24 @@ class Recording final : GradientObserver {
          node.is_leaf() && node.requires_grad() ? "optimizer.step()" : "writing to that tensor");
   }
 
-  TINYTENSOR_COLD void enter(const Node& node, RecordedNode& entry) const {
+  /// `positions` holds, by place, where each node last stood among some op's distinct inputs.
+  TINYTENSOR_COLD void enter(const Node& node, RecordedNode& entry,
+                             List<std::size_t>& positions) const {
     require_unchanged(node.changed(), node);
     entry.node = &node;
     entry.expression = node.torch();
     for (const Edge& edge : node.inputs) {
       require_unchanged(edge.changed(), *edge.node);
-      entry.operands.push_back(position(entry, *edge.node));
-      if (entry.operands.back() == entry.inputs.size()) {
-        entry.inputs.push_back(place_of(*edge.node));
+      const std::size_t place = place_of(*edge.node);
+      std::size_t& position = positions[place];
+      if (position >= entry.inputs.size() || entry.inputs[position] != place) {
+        position = entry.inputs.size();
+        entry.inputs.push_back(place);
       }
+      entry.operands.push_back(position);
     }
     entry.run.uses = List<Use>(entry.inputs.size());
     entry.run.keep_effects(node, entry.operands);
-  }
-
-  [[gnu::cold]] void on_gradient(const NodePtr& node, const NodePtr& gradient) override {
-    (*this)[*node].run.grad = gradient;
-  }
-
-  [[nodiscard]] bool wants_shares() const override { return true; }
-
-  [[gnu::cold]] void on_share(const Node& consumer, const Node& input,
-                              const NodePtr& share) override {
-    RecordedNode& entry = (*this)[consumer];
-    entry.run.uses[position(entry, input)].share = share;
   }
 
   Walk walk_;
@@ -219,10 +198,10 @@ class OptimizerPart {
   virtual ~OptimizerPart() = default;
 
   virtual void add_parameters(List<NodePtr>& roots) const = 0;
-  virtual void attach(Recording& recording) const = 0;
+  /// Takes the step on copies, and stores it.
+  virtual void store(Recording& recording, RecordFile& record) = 0;
+  /// Comes after `store`.
   virtual void write_lines(const Recording& recording, StepWriter& script) const = 0;
-  /// Stores a parameter's steps, and returns their JSON.
-  virtual std::string store(const RecordedNode& entry, RecordFile& record) const = 0;
 };
 
 }  // namespace tinytensor::detail::codegen

@@ -41,7 +41,7 @@ class AtomicFile {
     }
     for (int attempt = 0; descriptor_ < 0; ++attempt) {
       temporary_ = text(path_.native(), '.', ::getpid(), '-', attempt, ".partial");
-      descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+      descriptor_ = ::open(temporary_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
       if (descriptor_ < 0 && errno != EEXIST) refuse(errno);
     }
   }
@@ -54,19 +54,30 @@ class AtomicFile {
     if (!temporary_.empty()) ::unlink(temporary_.c_str());
   }
 
+  /// Goes on from where the last `write` ended.
   void write(const void* data, std::size_t bytes) {
-    constexpr std::size_t most_at_once = std::size_t{1} << 30U;
-    const auto* next = static_cast<const char*>(data);
-    while (bytes > 0) {
-      const ssize_t written = ::write(descriptor_, next, std::min(bytes, most_at_once));
-      if (written < 0 && errno == EINTR) continue;
-      if (written < 0) refuse(errno);
-      next += written;
-      bytes -= static_cast<std::size_t>(written);
-    }
+    write_at(written_, data, bytes);
+    written_ += bytes;
   }
 
   void write(std::string_view content) { write(content.data(), content.size()); }
+
+  void write_at(std::size_t position, const void* data, std::size_t bytes) {
+    for (std::size_t done = 0; done < bytes;) {
+      done += moved(::pwrite(descriptor_, static_cast<const char*>(data) + done,
+                             std::min(bytes - done, most_at_once),
+                             static_cast<off_t>(position + done)));
+    }
+  }
+
+  /// Reads back what was written.
+  void read_at(std::size_t position, void* data, std::size_t bytes) const {
+    for (std::size_t done = 0; done < bytes;) {
+      done +=
+          moved(::pread(descriptor_, static_cast<char*>(data) + done,
+                        std::min(bytes - done, most_at_once), static_cast<off_t>(position + done)));
+    }
+  }
 
   /// Waits until the bytes are on the disk, so that they outlive a power cut.
   void sync() {
@@ -85,6 +96,15 @@ class AtomicFile {
   }
 
  private:
+  static constexpr std::size_t most_at_once = std::size_t{1} << 30U;
+
+  /// How many bytes a read or a write moved, given its result.
+  [[nodiscard]] std::size_t moved(ssize_t result) const {
+    if (result > 0) return static_cast<std::size_t>(result);
+    if (result == 0 || errno != EINTR) refuse(result == 0 ? EIO : errno);
+    return 0;
+  }
+
   [[noreturn]] TINYTENSOR_COLD void refuse(int error) const {
     fail("cannot write \"", path_.native(), "\": ", std::generic_category().message(error));
   }
@@ -92,6 +112,7 @@ class AtomicFile {
   std::filesystem::path path_;
   std::string temporary_;
   int descriptor_ = -1;
+  std::size_t written_ = 0;
 };
 
 }  // namespace tinytensor::detail

@@ -23,6 +23,14 @@ constexpr std::string_view safetensors_name(DType dtype) {
                                    : "BOOL";
 }
 
+/// What the header says of a tensor that starts `offset` bytes after the first one.
+TINYTENSOR_COLD inline std::string safetensors_entry(DType dtype, const Shape& shape,
+                                                     std::size_t offset) {
+  const std::size_t bytes = static_cast<std::size_t>(shape.numel()) * size_of(dtype);
+  return text(R"({"dtype":")", safetensors_name(dtype), R"(","shape":)", shape,
+              R"(,"data_offsets":[)", offset, ',', offset + bytes, "]}");
+}
+
 /// The caller gives each tensor and each piece of metadata a name of its own.
 class SafetensorsWriter {
  public:
@@ -69,9 +77,8 @@ class SafetensorsWriter {
     std::size_t offset = 0;
     for (const Entry* entry : widest_first()) {
       const RawTensor& tensor = entry->tensor;
-      json += text(json.size() > 1 ? "," : "", entry->quoted_name, R"(:{"dtype":")",
-                   safetensors_name(tensor.dtype), R"(","shape":)", tensor.shape,
-                   R"(,"data_offsets":[)", offset, ',', offset + tensor.byte_count(), "]}");
+      json += text(json.size() > 1 ? "," : "", entry->quoted_name, ':',
+                   safetensors_entry(tensor.dtype, tensor.shape, offset));
       offset += tensor.byte_count();
     }
     json += '}';

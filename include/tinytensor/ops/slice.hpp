@@ -26,15 +26,22 @@ struct Range {
     check(step > 0, op, ": step ", step, " must be positive");
     const int d = wrap_dim(op, dim, x.shape());
     const Index size = x.size(d);
-    const auto place = [size](Index at) {
-      return std::clamp<Index>(at < 0 ? at + size : at, 0, size);
-    };
-    const Index first = place(start.value_or(0));
-    const Index span = place(end.value_or(size)) - first;
+    const Index first = place(start.value_or(0), size);
+    const Index span = place(end.value_or(size), size) - first;
     const Index count = span <= 0 ? 0 : (span - 1) / step + 1;
     const Index stride = raw(x).strides[d];
     return view(x, replaced(x.shape(), d, count),
                 replaced(x.strides(), d, count > 1 ? stride * step : stride), first * stride);
+  }
+
+  [[nodiscard]] PartOfTensor part_of(const Shape& shape) const {
+    const int d = wrap_dim("slice", dim, shape);
+    // A step beyond the size picks one position, and could overflow as a factor of a stride.
+    return {d, place(start.value_or(0), shape[d]), std::clamp<Index>(shape[d], 1, step)};
+  }
+
+  static Index place(Index at, Index size) {
+    return std::clamp<Index>(at < 0 ? at + size : at, 0, size);
   }
 
   static std::string bound(const std::optional<Index>& at, std::string_view open) {
@@ -65,6 +72,7 @@ template <class T>
 void give_spread(Backward<T>& op, const Variable<T>& gradient, const Range& range) {
   const Shape& shape = op.shape(0);
   if (grad_mode()) return op.give(0, spread(gradient, shape, range));
+  op.confine(0, range.part_of(shape));
   // Many small parts, such as the steps of a sequence, then cost no more than the whole.
   if (const RawTensor* const total = op.total(0)) {
     return add_to(range.of("slice", typed<T>(*total)), gradient.value());

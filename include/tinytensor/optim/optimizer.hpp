@@ -288,12 +288,17 @@ namespace detail {
 /// The library's way into an optimizer.
 struct OptimizerAccess {
   template <class T>
-  static std::vector<StepPreview> preview(const optim::Optimizer<T>& optimizer, bool probe) {
+  static List<NodePtr> parameters(const optim::Optimizer<T>& optimizer) {
     optimizer.check_options();
-    std::vector<StepPreview> all;
-    all.reserve(optimizer.slots_.size());
-    for (const auto& slot : optimizer.slots_) all.push_back(optimizer.preview(slot, probe));
+    List<NodePtr> all;
+    for (const auto& slot : optimizer.slots_) all.push_back(slot.node);
     return all;
+  }
+
+  /// `place` is the parameter's among `parameters`.
+  template <class T>
+  static StepPreview preview(const optim::Optimizer<T>& optimizer, std::size_t place, bool probe) {
+    return optimizer.preview(optimizer.slots_[place], probe);
   }
 
   template <class T>
@@ -311,8 +316,11 @@ struct OptimizerAccess {
 
 /// What `step()` would do to each parameter, by the same code. It changes nothing.
 template <class T>
-std::vector<StepPreview> preview_step(const optim::Optimizer<T>& optimizer, bool probe = false) {
-  return OptimizerAccess::preview(optimizer, probe);
+std::vector<StepPreview> preview_step(const optim::Optimizer<T>& optimizer) {
+  std::vector<StepPreview> all(OptimizerAccess::parameters(optimizer).size());
+  for (std::size_t i = 0; i < all.size(); ++i)
+    all[i] = OptimizerAccess::preview(optimizer, i, false);
+  return all;
 }
 
 /// Describes an options struct: `name`, `check`, `state_names` and `python`.

@@ -1,0 +1,41 @@
+// Builds the JSON of a record.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "tinytensor/core/error.hpp"
+#include "tinytensor/io/json_string.hpp"
+
+namespace tinytensor::detail::codegen {
+
+/// A JSON object or array. Members with no content are left out.
+class JsonList {
+ public:
+  TINYTENSOR_COLD void add(std::string_view json) {
+    if (!items_.empty()) items_ += ',';
+    items_ += json;
+  }
+
+  TINYTENSOR_COLD void add(std::string_view key, std::string_view json) {
+    if (json.empty()) return;
+    add(json_string(key));
+    (items_ += ':') += json;
+  }
+
+  TINYTENSOR_COLD void add_string(std::string_view key, std::string_view value) {
+    if (!value.empty()) add(key, json_string(value));
+  }
+
+  [[nodiscard]] std::string object() const { return enclosed('{', '}'); }
+  [[nodiscard]] std::string array() const { return enclosed('[', ']'); }
+
+ private:
+  [[nodiscard, gnu::cold, gnu::noinline]] std::string enclosed(char opener, char closer) const {
+    return items_.empty() ? items_ : text(opener, items_, closer);
+  }
+
+  std::string items_;
+};
+
+}  // namespace tinytensor::detail::codegen
