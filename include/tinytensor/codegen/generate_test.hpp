@@ -47,21 +47,24 @@ class GeneratorKeeper {
   Generator before_ = default_generator();
 };
 
-/// Completes the record, writes the other files, and puts them all in place. `stem` is the script's
-/// path without its ".py".
-TINYTENSOR_COLD inline void finish_files(const Recording& recording, const OptimizerPart* optimizer,
-                                         RecordFile& record, AtomicFile& record_file,
-                                         std::string_view stem) {
-  StepWriter step(recording);
-  if (optimizer != nullptr) optimizer->write_lines(recording, step);
-  AtomicFile script_file(text(stem, ".py"));
-  AtomicFile picture_file(text(stem, ".dot"));
-  script_file.write(script_text(record.finish(step.body()), step.body()));
-  picture_file.write(picture_text(recording));
-  for (AtomicFile* file : {&record_file, &picture_file, &script_file}) file->finish();
-  write_checker(stem.substr(0, stem.rfind('/') + 1));
-  for (AtomicFile* file : {&record_file, &picture_file, &script_file}) file->commit();
-}
+/// The files of one test, which take their places together.
+struct TestFiles {
+  AtomicFile script, record, picture;
+  std::string folder;
+
+  /// `stem` is the script's path without its ".py".
+  TINYTENSOR_COLD explicit TestFiles(std::string_view stem)
+      : script(text(stem, ".py")),
+        record(text(stem, ".safetensors")),
+        picture(text(stem, ".dot")),
+        folder(stem.substr(0, stem.rfind('/') + 1)) {}
+
+  TINYTENSOR_COLD void commit() {
+    for (AtomicFile* file : {&record, &picture, &script}) file->finish();
+    write_checker(folder);
+    for (AtomicFile* file : {&record, &picture, &script}) file->commit();
+  }
+};
 
 TINYTENSOR_COLD inline void generate(const NodePtr& root, OptimizerPart* optimizer, bool probes,
                                      std::string_view stem) {
@@ -78,8 +81,8 @@ TINYTENSOR_COLD inline void generate(const NodePtr& root, OptimizerPart* optimiz
   Recording recording(roots);
   outside.attach(recording);
   name_nodes(recording);
-  AtomicFile record_file(text(stem, ".safetensors"));
-  RecordFile record(recording, record_file);
+  TestFiles files(stem);
+  RecordFile record(recording, files.record);
   Noise noise;
   if (root->requires_grad()) {
     // With a gradient of all ones, a softmax would pass none on.
@@ -88,7 +91,11 @@ TINYTENSOR_COLD inline void generate(const NodePtr& root, OptimizerPart* optimiz
   }
   if (probes) Prober(recording, record, noise).probe_all();
   if (optimizer != nullptr) optimizer->store(recording, record);
-  finish_files(recording, optimizer, record, record_file, stem);
+  StepWriter step(recording);
+  if (optimizer != nullptr) optimizer->write_lines(recording, step);
+  files.script.write(script_text(record.finish(step.body()), step.body()));
+  files.picture.write(picture_text(recording));
+  files.commit();
 }
 
 /// Calls `write` with the path's stem, if only our own files lie there. An earlier script is put
