@@ -2,29 +2,24 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <chrono>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "tinytensor/core/random_stream.hpp"
 #include "tinytensor/ops/custom/ignored_labels.hpp"
 #include "tinytensor/ops/custom/special_values.hpp"
+#include "tinytensor/ops/custom/traits.hpp"
 
 namespace tinytensor::detail::probing {
 
 class Prober {
  public:
   Prober(const CustomNodeBase& node, ProbeSink& sink)
-      : call_(node),
-        meaning_(call_.meaning),
-        runner_(call_),
-        sink_(sink),
-        main_(call_.main_input()) {}
+      : call_(node), meaning_(call_.meaning), runner_(call_), sink_(sink), main_(call_.main) {}
 
   void run(ProbeSet set) {
     if (call_.count(Role::kept) == call_.inputs.size()) {
@@ -62,42 +57,6 @@ class Prober {
   // Once this many probes have stored this many elements, a call gets no more.
   static constexpr int assured_probes = 5;
   static constexpr Index most_elements = Index{1} << 25U;
-
-  [[nodiscard]] bool is_half() const {
-    return call_.declared.precision == Precision::half ||
-           call_.declared.accumulator == Precision::half;
-  }
-
-  /// Whether the kernel rounds far more coarsely than float does.
-  [[nodiscard]] bool is_rough() const {
-    return call_.declared.precision != Precision::full ||
-           call_.declared.accumulator != Precision::full || !call_.declared.quantised.empty();
-  }
-
-  [[nodiscard]] bool is_attention() const {
-    return meaning_.has_product() && meaning_.has({"softmax", "attention", "exp"}) &&
-           meaning_.has_softmax() && !meaning_.has({"entropy", "nll"}) && !meaning_.has_ranking() &&
-           !is_under_softmax(call_.inputs[main_]);
-  }
-
-  [[nodiscard]] bool is_under_softmax(const Input& input) const {
-    return call_.follows(input, {".softmax(", ".log_softmax(", ".logsumexp("}) ||
-           (call_.precedes(input, {"softmax(", "logsumexp(", "cross_entropy("}) &&
-            call_.follows(input, {",", ")"}));
-  }
-
-  /// Whether the special values go into this input. A gain or a bias keeps ordinary ones.
-  [[nodiscard]] bool is_subject(std::size_t i) const {
-    return call_.inputs[i].role == Role::data &&
-           (i == main_ || call_.inputs[i].recorded.rows() > 1);
-  }
-
-  /// Whether this input keeps its recorded size. With weights of 1, a few products in a row
-  /// overflow half, and a softmax after them hangs on how single scores were rounded.
-  [[nodiscard]] bool is_weight(std::size_t i) const {
-    const bool delicate = is_half() || (is_rough() && meaning_.has_softmax());
-    return delicate && meaning_.has_product() && !is_attention() && i != main_;
-  }
 
   /// Between -1 and 1, and more often near 0.
   Values units(const Shape& shape) {
@@ -161,9 +120,9 @@ class Prober {
     Draw draw = base_.empty() ? Draw(call_.inputs.size()) : base_;
     for (std::size_t i = 0; i < draw.size(); ++i) {
       const Input& input = call_.inputs[i];
-      if (input.role == Role::data && !(is_weight(i) && draw[i])) {
+      if (input.role == Role::data && !(call_.is_weight(i) && draw[i])) {
         const double size = std::clamp(std::sqrt(input.survey.mean_square), 1.0 / 64, 1.0);
-        const double reach = 3 * (is_weight(i) ? size : scale);
+        const double reach = 3 * (call_.is_weight(i) ? size : scale);
         Values values = units(input.recorded.shape());
         for (double& x : values) x = input.domain.stretch(x, reach);
         draw[i] = leaf(i, std::move(values));
@@ -180,11 +139,11 @@ class Prober {
     if (call_.count(Role::data) + call_.count(Role::scalable) == 0) return;
     // A ranking is left to chance once a softmax or a sigmoid has made the scores equal.
     const bool ranks = meaning_.has_ranking();
-    if (!(ranks && is_rough())) probe("scale 0.001", scaled(1e-3));
+    if (!(ranks && call_.is_rough())) probe("scale 0.001", scaled(1e-3));
     double large = ranks ? 2 : 100;
-    if (is_rough() && !ranks && meaning_.has_softmax() && meaning_.has_product()) {
+    if (call_.is_rough() && !ranks && meaning_.has_softmax() && meaning_.has_product()) {
       large = 6;  // enough for the scores to overflow exp
-    } else if (is_half() && !ranks && !meaning_.has_softmax()) {
+    } else if (call_.is_half() && !ranks && !meaning_.has_softmax()) {
       large = 8;
     }
     const Domain& domain = call_.inputs[main_].domain;
@@ -231,14 +190,16 @@ class Prober {
     if (longest < long_axis) return;
     const double weight = longest < 1024 ? 4 : longest < 4096 ? 8 : 16;
     // Attention gets small queries, or one heavy key would take all the weight or none.
-    const bool attends = is_attention() && call_.count(Role::data) > 1;
+    const bool attends = call_.is_attention();
+    if (attends && call_.count(Role::data) == 1) return;
     Draw draw = base_;
     for (std::size_t i = 0; i < draw.size(); ++i) {
-      if (call_.inputs[i].role != Role::data || (attends && is_added(call_.inputs[i]))) continue;
+      if (call_.inputs[i].role != Role::data || (attends && call_.is_added(call_.inputs[i])))
+        continue;
       Values values = base(i);
       if (attends && i == main_) {
         for (double& x : values) x /= 4 * weight;
-      } else if (is_scores(i)) {
+      } else if (call_.is_scores(i)) {
         change_ends(values, [&](double x) { return x / 3 + std::log(longest); });
       } else if (!enlarge_ends(values, attends ? 4 * weight : weight)) {
         continue;
@@ -258,44 +219,26 @@ class Prober {
     probe("other constants", draw);
   }
 
-  /// Whether the input goes into a softmax as it is.
-  [[nodiscard]] bool is_scores(std::size_t i) const {
-    const Input& input = call_.inputs[i];
-    return meaning_.has_softmax() && input.role == Role::data &&
-           (is_under_softmax(input) ||
-            (i == main_ && !meaning_.has_product() && !meaning_.has_norm()));
-  }
-
-  /// Whether the input is a mask or a bias that is added to the scores of a softmax.
-  [[nodiscard]] bool is_added(const Input& input) const {
-    if (!meaning_.has_softmax() || !is_floating(input.node->value.dtype)) return false;
-    if (input.survey.masked != 0 && input.survey.most == 0) return true;
-    const bool zeros = input.is_floating_constant() && input.survey.zeros == input.recorded.size();
-    return (input.role == Role::data || zeros) &&
-           (call_.precedes(input, {"attn_mask="}) ||
-            (call_.precedes(input, {"+"}) && call_.follows(input, {",", ").softmax("})));
-  }
-
   /// Elsewhere than before a softmax, -inf is no value that a kernel has to expect.
   void infinities() {
     if (meaning_.has_ranking()) return;
     // Of a row of nothing but -inf, PyTorch makes NaN unless the expression sees to it.
-    const bool takes_empty_rows =
-        meaning_.has({"nan", "isnan", "isinf", "isneginf", "isfinite", "where"});
+    const bool takes_empty_rows = meaning_.has({"nan", "isnan", "isinf", "isneginf", "isfinite"}) ||
+                                  meaning_.contains({"==-", "==float("});
     int planted = 0;
     for (std::size_t i = 0; i < base_.size() && planted < 2; ++i) {
       const Input& input = call_.inputs[i];
-      if (!is_scores(i) && !is_added(input)) continue;
+      if (!call_.is_scores(i) && !call_.is_added(input)) continue;
       bool bounded = false;
       for (const std::size_t operand : input.operands) {
         bounded = bounded || std::isfinite(call_.declared.range_of(operand).low);
       }
       if (bounded || input.recorded.width() < 2) continue;
+      // A mask keeps to the value that it already uses.
+      const bool own = input.role != Role::data && input.survey.masked != 0;
+      const double masked = own ? input.survey.masked : -infinity;
       const auto plant = [&](Part part, const char* where) {
         Values values = base(i);
-        // A mask keeps to the value that it already uses.
-        const bool own = input.role != Role::data && input.survey.masked != 0;
-        const double masked = own ? input.survey.masked : -infinity;
         if (!mask_out(values, part, masked, labels_of(call_))) return;
         Draw draw = base_;
         draw[i] = values.leaf_like(input.node->value);
@@ -303,7 +246,7 @@ class Prober {
       };
       plant(Part::start, " at the start");
       if (planted++ == 0) plant(Part::end, " at the end");
-      if (takes_empty_rows) plant(Part::all, " in a whole row");
+      if (takes_empty_rows && std::isinf(masked)) plant(Part::all, " in a whole row");
     }
   }
 
@@ -312,43 +255,48 @@ class Prober {
     Draw draw = base_;
     bool any = false;
     for (std::size_t i = 0; i < draw.size(); ++i) {
-      if (!is_subject(i) || !call_.inputs[i].domain.holds(0)) continue;
+      if (!call_.is_subject(i) || !call_.inputs[i].domain.holds(0)) continue;
       draw[i] = changed(i, zero_row_and_block)[i];
       any = true;
     }
     if (any) probe("zero rows", draw);
   }
 
-  /// A sum of like terms stops growing in a narrow accumulator, at a point that hangs on its order.
-  [[nodiscard]] bool takes_like_terms() const {
-    return call_.declared.accumulator == Precision::full;
-  }
-
   void offsets() {
-    if (!takes_like_terms()) return;
-    if (meaning_.has_ranking() && (is_rough() || !is_scores(main_))) return;
-    const Input& input = call_.inputs[main_];
-    const std::size_t keys = main_ + 1;
-    if (is_attention() && keys < base_.size() && call_.inputs[keys].role == Role::data) {
-      // Both sides get one, so that all the scores lie near 128 or near -128.
-      const double offset = std::sqrt(128 / std::sqrt(input.recorded.width()));
-      for (const double sign : {1, -1}) {
-        Draw draw = changed(main_, [&](Values& values) { shift(values, offset); });
-        draw[keys] = changed(keys, [&](Values& values) { shift(values, sign * offset); })[keys];
-        probe(sign > 0 ? "large scores" : "large negative scores", draw);
-      }
-      return;
-    }
-    // exp underflows in float below -104, and bfloat16 still has every whole number up to 256.
-    const double size = is_half() && !is_scores(main_)                                    ? 24
-                        : is_rough() || input.domain.bits <= 11 || meaning_.has_ranking() ? 120
-                                                                                          : 1000;
-    if (is_rough() && meaning_.has_softmax() && !is_scores(main_)) return;
-    for (const double offset :
-         {std::min(size, input.domain.high - 3), std::max(-size, input.domain.low + 3)}) {
-      if (!input.domain.holds(offset) || std::abs(offset) <= 3) continue;
+    if (!call_.takes_like_terms()) return;
+    if (call_.is_attention()) return offset_scores();
+    const bool scores = call_.is_scores(main_);
+    const bool ranks = meaning_.has_ranking();
+    if ((meaning_.has_softmax() && !scores) || (ranks && (call_.is_rough() || !scores))) return;
+    const Domain& domain = call_.inputs[main_].domain;
+    double size = 1000;
+    // That is still enough for exp to underflow, and leaves bfloat16 some digits for the rest.
+    if (call_.is_rough() || domain.bits <= 11 || ranks) size = 120;
+    if (call_.is_half() && !scores) size = 24;
+    for (const double offset : {std::min(size, domain.high - 3), std::max(-size, domain.low + 3)}) {
+      if (!domain.holds(offset) || std::abs(offset) <= 3) continue;
       probe(text("offset ", offset),
             changed(main_, [&](Values& values) { shift(values, offset); }));
+    }
+  }
+
+  /// Gives queries and keys an offset each, so that all the scores lie near 128 or near -128.
+  void offset_scores() {
+    const std::size_t keys = main_ + 1;
+    if (keys == base_.size() || call_.inputs[keys].role != Role::data) return;
+    const double offset = std::sqrt(128 / std::sqrt(call_.inputs[main_].recorded.width()));
+    // A narrow format rounds such scores by as much as they differ. Equal ones round alike, but
+    // their gradients are nothing but cancellation.
+    const bool rough = call_.is_rough();
+    const auto near = [&](double level) {
+      return [=](Values& values) {
+        for (double& x : values) x = rough ? level : level + x;
+      };
+    };
+    Draw draw = changed(main_, near(offset));
+    for (const double sign : {1, -1}) {
+      draw[keys] = changed(keys, near(sign * offset))[keys];
+      probe(sign > 0 ? "large scores" : "large negative scores", draw, rough ? nullptr : grad_);
     }
   }
 
@@ -357,21 +305,23 @@ class Prober {
     if (meaning_.has_ranking() && !code.ends_with(").values") && !code.ends_with(")[0]")) return;
     Draw draw = base_;
     for (std::size_t i = 0; i < draw.size(); ++i) {
-      if (!is_subject(i) || is_weight(i)) continue;
+      if (!call_.is_subject(i) || call_.is_weight(i)) continue;
       const Input& input = call_.inputs[i];
       Values values = base(i);
-      for (double& x : values)
+      for (double& x : values) {
         x = input.domain.allows_zero || std::abs(x) > 1 ? std::round(x) : std::copysign(1, x);
+      }
       draw[i] = input.valid(std::move(values)).leaf_like(input.node->value);
     }
     // Which of two equal values a ranking picks shows only in its gradient.
     probe("ties", draw, meaning_.has_ranking() ? nullptr : grad_);
-    if (meaning_.has_ranking() || !takes_like_terms() || call_.inputs[main_].recorded.width() < 2)
-      return;
-    probe("constant rows", changed(main_, make_rows_constant));
+    if (!meaning_.has_ranking() && call_.takes_like_terms() &&
+        call_.inputs[main_].recorded.width() > 1) {
+      probe("constant rows", changed(main_, make_rows_constant));
+    }
   }
 
-  const Call call_;
+  const CallWithTraits call_;
   const Meaning& meaning_;
   Runner runner_;
   ProbeSink& sink_;
