@@ -157,10 +157,11 @@ class SimulationMode(Mode):
     def _round_row_sums(self, result: Tensor, gradient: Tensor, weights: Tensor, dim: int) -> None:
         """Flash attention takes the sum in softmax's gradient from its rounded result.
 
-        The sum's error then follows the whole row of `gradient`, however little weight that has.
+        The sum's error then follows the usual size of `gradient`, whichever part has the weight.
         """
         if self._narrow:
-            typical = gradient.square().mean(dim, keepdim=True).sqrt_()
+            squares = gradient.square().mean(dim, keepdim=True)
+            typical = squares.clamp(min=squares.nanmedian()).sqrt_()
             error = errors.of_rounding(self._style, typical, self._narrow, spare_exact=False)
             result.addcmul_(weights, error)
 
