@@ -9,7 +9,7 @@ from tinytensor_check._rounding.case import Case
 from tinytensor_check._rounding.precision import precision_of
 from torch.utils._python_dispatch import TorchDispatchMode
 
-SMALL = {"PIECE_ELEMENTS": 64, "WHOLE_ELEMENTS": 128, "LARGE_INPUT_ELEMENTS": 1, "BLOCK_SIDE": 2}
+SMALL = {"PIECE_ELEMENTS": 32, "BLOCK_ELEMENTS": 32, "LARGE_INPUT_ELEMENTS": 1, "BLOCK_SIDE": 2}
 generator = torch.Generator().manual_seed(0)
 
 

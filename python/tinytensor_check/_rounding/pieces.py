@@ -21,11 +21,12 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode
 from .case import VALUE, Case, Target, reference_settings
 from .expected import Expected
 
-PIECE_ELEMENTS = 2**19
-WHOLE_ELEMENTS = 2**21  # a call of up to this size is not cut
+PIECE_ELEMENTS = 2**17  # few enough for a piece's tensors to stay in the processor's cache
+FEWEST_PIECES = 4
 # With no input of this size, a call is taken to be small without a look at what it does.
 LARGE_INPUT_ELEMENTS = 2**15
-# Thinner blocks of a product would spend their time on copying the factors.
+# Smaller or thinner blocks of a product would spend their time on copying the factors.
+BLOCK_ELEMENTS = 2**19
 BLOCK_SIDE = 128
 
 # Functions that work on each index of their leading dimensions alone, and how many follow those.
@@ -125,11 +126,14 @@ def plan_for(case: Case) -> Plan | None:
         return None  # the arguments do not fit, and PyTorch will say so
 
 
-def _spans(dim: int, size: int, elements: int, least: int = 1) -> list[Span]:
+def _spans(dim: int, size: int, elements: int) -> list[Span]:
     """Cuts a dimension, of something that has `elements` in all."""
-    if elements <= WHOLE_ELEMENTS:
-        return [Span(dim, 0, size, size)]
-    step = max(least, size * PIECE_ELEMENTS // elements)
+    return _in_steps(dim, size, elements / PIECE_ELEMENTS, 1)
+
+
+def _in_steps(dim: int, size: int, wanted: float, least: int) -> list[Span]:
+    """About `wanted` spans, of at least `least` indices each, or else a single one."""
+    step = max(least, int(size / wanted)) if wanted > FEWEST_PIECES else size
     return [Span(dim, start, min(step, size - start), size) for start in range(0, size, step)]
 
 
@@ -223,7 +227,7 @@ def _of_product(case: Case, call: _Call) -> Plan | None:
     turned = call.name == "linear"
     weight = matrix if turned else matrix.T  # [out, in]
     shape, rows = torch.Size((*x.shape[:-1], len(weight))), x.reshape(-1, x.shape[-1])
-    if max(x.numel(), weight.numel(), shape.numel()) <= WHOLE_ELEMENTS:
+    if max(x.numel(), weight.numel(), shape.numel()) <= FEWEST_PIECES * BLOCK_ELEMENTS:
         return None
     if x.shape[-1] != weight.shape[1] or any(each.shape != shape[-1:] for each in bias):
         return None
@@ -265,9 +269,9 @@ def _blocks(
     case: Case, target: Target, left: Tensor, right: Tensor, *bias: Tensor
 ) -> Iterator[Piece]:
     """Blocks of `left @ right.T + bias`."""
-    for rows in _spans(0, len(left), left.numel(), 2 * BLOCK_SIDE):
+    for rows in _in_steps(0, len(left), left.numel() / BLOCK_ELEMENTS, 2 * BLOCK_SIDE):
         elements = len(right) * max(right.shape[1], rows.length)
-        for columns in _spans(0, len(right), elements, BLOCK_SIDE):
+        for columns in _in_steps(0, len(right), elements / BLOCK_ELEMENTS, BLOCK_SIDE):
             block = _plain(case, _linear, rows.of(left), *map(columns.of, (right, *bias)))
             yield Piece(block, (rows, columns._replace(dim=1)), target)
 

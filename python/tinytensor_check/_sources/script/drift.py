@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 
 import torch
@@ -12,37 +13,55 @@ from torch import Tensor
 
 from ..._judge.findings import Findings
 from ..._progress import counted_off
-from ..._rounding.case import VALUE, Case, Target, run
+from ..._rounding.case import VALUE, Case, Target, backward, forward, fresh_inputs, in_float64
 from ..._rounding.expected import peak
 from .ops import OpCheck, case_of
 from .program import Program
 from .record import Node, Record
 
 DRIFT_LIMIT = 1e-3
-STRETCH_ELEMENTS = 2**24
+STRETCH_ELEMENTS = 2**25
+_OVERHEAD_OF_AN_OP = 2**10  # in elements
+
+# Takes the gradient of an op's value, and gives those of its inputs.
+_Pullback = Callable[[Tensor], dict[Target, Tensor]]
 
 
-def _stretches(record: Record, ops: Iterable[str]) -> list[list[str]]:
-    """The ops that have floating-point results, in runs of about STRETCH_ELEMENTS."""
+def _stretches(record: Record, checks: dict[str, OpCheck], picking: set[str]) -> list[list[str]]:
+    """The ops with floating-point results, in runs that read and write about STRETCH_ELEMENTS."""
     stretches: list[list[str]] = []
     room = 0
-    for name in ops:
-        shape, dtype = record.layout(name)
-        if not dtype.startswith("float"):
+    for name, check in checks.items():
+        if not record.layout(name)[1].startswith("float"):
             continue
         if room <= 0:
             stretches.append([])
             room = STRETCH_ELEMENTS
         stretches[-1].append(name)
-        room -= math.prod(shape)
+        held = (name,) if name in picking else (name, *check.expression.names)
+        room -= _OVERHEAD_OF_AN_OP + sum(math.prod(record.layout(each)[0]) for each in held)
     return stretches
+
+
+def _run_forward(check: OpCheck, case: Case) -> tuple[Tensor, _Pullback]:
+    casts_ignored = in_float64 if check.narrowed else nullcontext
+    inputs = fresh_inputs(case, torch.float64)
+    with casts_ignored():
+        value = forward(case, inputs)[VALUE]
+
+    def pullback(gradient: Tensor) -> dict[Target, Tensor]:
+        with casts_ignored():
+            return backward(value, inputs, gradient.to(value.dtype))
+
+    return value.detach().double(), pullback
 
 
 class Replay:
     """One pass forward and one back. Integer results and kinks keep their recorded decisions.
 
-    The values would take twice the memory of the graph's own. So the ops are cut into stretches,
-    and the pass back computes each stretch again when it gets there.
+    All the values would take twice the memory of the graph's own. So the ops are cut into
+    stretches, the pass forward keeps only what one stretch hands to another, and the pass back
+    runs each stretch again when it gets there.
     """
 
     def __init__(
@@ -54,9 +73,9 @@ class Replay:
         self._findings = findings
         self._checks = checks
         self._picking = picking
-        self._stretches = _stretches(program.record, checks)
-        self._stretch_of = {name: i for i, names in enumerate(self._stretches) for name in names}
+        self._stretches = _stretches(program.record, checks, picking)
         self._values: dict[str, Tensor] = {}
+        self._pullbacks: dict[str, _Pullback] = {}
         self._gradients: dict[str, Tensor] = {}
         declared = {check.node.declared for check in checks.values()}
         self._limit = max([DRIFT_LIMIT, *(64 * each.unit for each in declared if each)])
@@ -84,34 +103,33 @@ class Replay:
         pairs = zip(check.expression.names, case.inputs, strict=True)
         return replace(case, inputs=tuple(self._values.get(name, each) for name, each in pairs))
 
-    def _compute(self, check: OpCheck) -> Tensor:
-        if check.node.identifier in self._picking:
-            (source,) = check.expression.names
-            whole = self._values[source] if source in self._values else self._record.strided(source)
-            part: Tensor = check.expression(whole)
-            return part.to(torch.float64, copy=True)
-        case = replace(self._case(check, drifted=True), upstream=None)
-        return run(case)[VALUE].detach().double()
+    def _compute(self, check: OpCheck) -> tuple[Tensor, _Pullback | None]:
+        """An op's value from the replay's own. One that picks a part needs no pullback."""
+        if check.node.identifier not in self._picking:
+            return _run_forward(check, self._case(check, drifted=True))
+        (source,) = check.expression.names
+        whole = self._values[source] if source in self._values else self._record.strided(source)
+        return check.expression(whole).to(torch.float64, copy=True), None
 
     def _forward(self) -> None:
-        """Leaves the last stretch's values, and those that one stretch hands to another."""
+        stretch_of = {name: i for i, names in enumerate(self._stretches) for name in names}
         handed_on = {
             source
-            for name, stretch in self._stretch_of.items()
+            for name, stretch in stretch_of.items()
             for source in self._checks[name].expression.names
-            if self._stretch_of.get(source, stretch) != stretch
+            if stretch_of.get(source, stretch) != stretch
         }
         noise: set[str] = set()
-        for name in counted_off("replaying forward", self._stretch_of):
-            stretch, check = self._stretch_of[name], self._checks[name]
-            if stretch > 0 and name == self._stretches[stretch][0]:
-                for finished in {*self._stretches[stretch - 1]} - handed_on:
-                    del self._values[finished]
-            self._values[name] = self._compute(check)
+        for name, stretch in counted_off("replaying forward", stretch_of.items()):
+            check = self._checks[name]
+            self._values[name] = self._compute(check)[0]
             got, inherited = self._record.tensor(name), not noise.isdisjoint(check.expression.names)
             bound = check.value_bound
             if self._is_noise(check.node, "value", got, self._values[name], bound, inherited):
                 noise.add(name)
+            if name == self._stretches[stretch][-1]:
+                for finished in {*self._stretches[stretch]} - handed_on:
+                    del self._values[finished]
 
     def _backward(self) -> None:
         root = self._record.root
@@ -123,9 +141,10 @@ class Replay:
         from_noise: set[str] = set()
         for node in counted_off("replaying backward", [*reversed(self._record.nodes.values())]):
             name = node.identifier
-            self._bring_back_stretch_ending_at(name)
+            self._rerun_stretch_ending_at(name)
             gradient, check = self._gradients.pop(name, None), self._checks.get(name)
             self._values.pop(name, None)
+            pullback = self._pullbacks.pop(name, None)
             if gradient is None or node.recorded.grad is None:
                 continue
             got = self._record.tensor(node.recorded.grad)
@@ -134,25 +153,28 @@ class Replay:
             )
             if check is None:
                 continue
-            for source in self._pass_on(check, gradient):
+            for source in self._pass_on(check, gradient, pullback):
                 bounds[source] += check.share_bounds.get(source, 0.0)
                 if noise:
                     from_noise.add(source)
 
-    def _bring_back_stretch_ending_at(self, name: str) -> None:
-        if self._stretches and name == self._stretches[-1][-1]:
-            for member in self._stretches.pop():
-                if member not in self._values:
-                    self._values[member] = self._compute(self._checks[member])
+    def _rerun_stretch_ending_at(self, name: str) -> None:
+        if not self._stretches or name != self._stretches[-1][-1]:
+            return
+        for member in self._stretches.pop():
+            check = self._checks[member]
+            self._values[member], pullback = self._compute(check)
+            if pullback is not None and not check.kinked:
+                self._pullbacks[member] = pullback
 
-    def _pass_on(self, check: OpCheck, gradient: Tensor) -> list[str]:
+    def _pass_on(self, check: OpCheck, gradient: Tensor, pullback: _Pullback | None) -> list[str]:
         """Adds the op's shares to its inputs' gradients, and returns the names of those inputs."""
         if check.node.identifier in self._picking:
             (source,) = check.expression.names
             check.expression(self._gradient_so_far(source)).add_(gradient)
             return [source]
-        case = replace(self._case(check, drifted=not check.kinked), upstream=gradient)
-        results, receivers = run(case), []
+        pullback = pullback or _run_forward(check, self._case(check, drifted=False))[1]
+        results, receivers = pullback(gradient), []
         for index, source in enumerate(check.expression.names):
             if (share := results.get(Target("gradient", index))) is not None:
                 self._gradient_so_far(source).add_(share)
