@@ -29,6 +29,7 @@ What is missing of Eigen, zlib, Catch2 and PyTorch is set up in .deps. PYTHON=..
 interpreter and CXX=... the compiler; docs/install.md has the other settings.
 """
 TEST_MODULES = ["pytest", "xdist", "pybind11", "expecttest", "onnx", "onnxruntime"]
+MODEL_PACKAGES = ["timm", "transformers"]
 
 
 def build(targets: list[str], folder: Path = BUILD, **settings: str) -> None:
@@ -47,7 +48,7 @@ def build(targets: list[str], folder: Path = BUILD, **settings: str) -> None:
 def build_tests(targets: list[str]) -> str:
     """Builds targets that may be tests or examples, and returns the Python that checks them."""
     provide_libraries(["eigen", "zlib", "catch2"])
-    python = provide_python(TEST_MODULES)
+    python = provide_python(TEST_MODULES, MODEL_PACKAGES)
     build(targets, BUILD_TESTS="ON", BUILD_EXAMPLES="ON", PYTHON=python)
     return python
 

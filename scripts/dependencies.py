@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from scripts.shell import DEPENDENCIES, ROOT, Failure, add_to_search_path, call, say
@@ -96,8 +97,12 @@ def use_extra_packages(python: str) -> Path:
     return folder
 
 
-def provide_python(modules: list[str]) -> str:
-    """Returns an interpreter that can import PyTorch and these modules, and changes none."""
+def provide_python(modules: list[str], beside_pytorch: Sequence[str] = ()) -> str:
+    """Returns an interpreter that can import PyTorch and these modules, and changes none.
+
+    `beside_pytorch` are packages that depend on it. They come only with a PyTorch that is set up
+    here, since pip would bring a second one with them.
+    """
     modules = ["numpy", "safetensors", *modules]
     requested = os.environ.get("PYTHON") or sys.executable
     python = os.path.abspath(shutil.which(requested) or requested)
@@ -105,7 +110,7 @@ def provide_python(modules: list[str]) -> str:
     if "torch" in missing or ("pip" in missing and len(missing) > 1):
         lacking = "PyTorch" if "torch" in missing else ", ".join(missing)
         say(f"{python} has no {lacking}; using the Python in {DEPENDENCIES / 'python'}")
-        conda_install(DEPENDENCIES / "python", PYTORCH_PACKAGES)
+        conda_install(DEPENDENCIES / "python", [*PYTORCH_PACKAGES, *beside_pytorch])
         python = str(DEPENDENCIES / "python/bin/python")
     folder = use_extra_packages(python)
     missing = missing_modules(python, modules)
