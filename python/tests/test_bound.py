@@ -52,6 +52,7 @@ F.cross_entropy(image, index[:2, None].expand(2, 6, 6)); F.nll_loss(x, labels, r
 F.mse_loss(x, y); F.l1_loss(x, y); F.huber_loss(x, y, delta=0.7); F.huber_loss(x, y, 'none')
 F.binary_cross_entropy_with_logits(x, unit.sigmoid())
 F.binary_cross_entropy_with_logits(x, unit.detach().abs(), pos_weight=row.detach().abs())
+(index * 16.0 + 3) % 16; x.remainder(0.7); x.fmod(y); x.detach() // 0.3; (index / 2).floor()
 x.to(torch.int64); mask.to(x.dtype); x.lerp(y, 0.1); x * torch.arange(6); F.relu(x @ y.T).sum(0)
 F.max_pool2d(F.conv2d(image, kernel).relu(), 2); (x * y).amax(1); (x + y).max(1).values
 """
@@ -256,3 +257,9 @@ def test_nan_fails_where_the_bound_knows_nothing_and_pytorch_has_a_number(source
     expected = evaluate(case).gradients[0]
     assert compare(right, expected).status == "pass"
     assert compare(right.index_fill(0, torch.tensor(0), math.nan), expected).status == "fail"
+
+
+def test_a_cast_inside_an_expression_allows_for_one_step_of_that_format():
+    case = make_case("(x * y).bfloat16().float()")
+    assert judge(case)[VALUE].status == "pass"
+    assert judge(case, lambda x, y: case.function(x, y) * 1.02)[VALUE].status == "fail"

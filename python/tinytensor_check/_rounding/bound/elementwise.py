@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
@@ -44,18 +45,39 @@ def _quotient_error(call: Call, a: Any, b: Any) -> Tensor:
     return total(EXACT if error is EXACT else error / as_tensor(b).abs(), call.rounding())
 
 
-@rule("div")
+@rule("div floor_divide")
 def _quotient(call: Call) -> Tensor:
     a, b = call.args[:2]
-    if call.get("rounding_mode") is None:
+    mode = call.get("rounding_mode", "floor" if "floor" in call.primitive.name() else None)
+    if mode is None:
+        # Dividing by a power of two rounds nothing, so floor(byte / 16) is exact.
+        is_shift = isinstance(b, int | float) and abs(math.frexp(b)[0]) == 0.5
+        if is_shift and call.error(a) is EXACT and not as_tensor(a).frac().any():
+            return EXACT
         return _quotient_error(call, a, b)
     if not call.result.is_floating_point():
         call.require_exact(a, b)
         return EXACT
     quotient = as_tensor(a) / b
     carried = total(call.error(a), _scaled(call.error(b), quotient)) / as_tensor(b).abs()
-    whole = torch.floor if call.get("rounding_mode") == "floor" else torch.trunc
-    return call.spread(whole, quotient, carried + quotient.abs(), call.result) + call.rounding()
+    whole = torch.floor if mode == "floor" else torch.trunc
+    unrepresented = call.rounding() * (call.result.to(call.precision.dtype) != call.result)
+    rounded = quotient.abs() * (quotient.to(call.precision.dtype) != quotient)
+    return call.spread(whole, quotient, carried + rounded, call.result) + unrepresented
+
+
+@rule("remainder fmod")
+def _remainder(call: Call) -> Tensor:
+    a, b = call.args
+    if not call.result.is_floating_point():
+        call.require_exact(a, b)
+        return EXACT
+    dividend, divisor, error = as_tensor(a), as_tensor(b), call.error(a)
+    error = total(error, _scaled(call.error(b), dividend / divisor))
+    spread = call.spread(lambda x: call.primitive(x, b), dividend, error, call.result)
+    # Kernels also write a - b * floor(a / b), which is exact only for whole numbers.
+    is_whole = (dividend.frac() == 0) & (divisor.frac() == 0)
+    return total(spread, (dividend.abs() + divisor.abs()) * ~is_whole)
 
 
 @rule("reciprocal")

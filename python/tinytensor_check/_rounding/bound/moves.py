@@ -107,4 +107,7 @@ def _convert(call: Call) -> Tensor:
         return call.spread(call.with_first, source, error, as_tensor(result))
     if error is EXACT or result.dtype == torch.float64:
         return error
-    return error + as_tensor(result).abs() * (torch.finfo(result.dtype).eps / call.precision.unit)
+    # An inexact value may be rounded to the other neighbour.
+    limits = torch.finfo(result.dtype)
+    spacing = as_tensor(result).abs().clamp(min=limits.tiny) * limits.eps
+    return error + spacing / (call.precision.unit if limits.bits == 32 else call.precision.margin)

@@ -265,7 +265,9 @@ def _function_name(name: str, args: Arguments) -> str:
 
 
 def _is_exact(name: str, args: Arguments) -> bool:
-    """Scaling by a power of two rounds nothing."""
+    """Scaling by a power of two rounds nothing, and nor does taking a number apart."""
+    if name in ("remainder", "fmod", "floor_divide"):
+        return True
     is_scaling = name in ("mul", "div") and isinstance(args[1], int | float)
     return is_scaling and abs(frexp(args[1])[0]) == 0.5
 
