@@ -2,13 +2,15 @@
 
 import json
 import weakref
+from pathlib import Path
 
 import pytest
 import torch
 from safetensors import safe_open
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from tinytensor_check import check_script
 from tinytensor_check._sources.script import drift
+from tinytensor_check._sources.script.tensor_file import TensorFile
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -91,3 +93,17 @@ def test_a_transposed_weight_is_stored_once(record):
     assert turned == [{"of": "weight", "shape": [32, 32], "strides": [1, 32], "offset": 0}] * 12
     large = [x.numpy().tobytes() for x in load_file(path).values() if x.nbytes >= 4096]
     assert len(set(large)) == len(large) > 12
+
+
+def test_a_large_tensor_is_mapped_only_while_it_is_held(tmp_path, missing):
+    maps, path = Path("/proc/self/maps"), tmp_path / "large.safetensors"
+    if not maps.exists():
+        missing("listing a process's mappings needs Linux's /proc")
+    save_file({str(i): torch.full((2**15,), float(i)) for i in range(300)}, path)
+    file = TensorFile(path)
+    file.define({}, {})
+    held = [file.strided(str(i)) for i in range(300)]
+    assert [each[-1].item() for each in held] == list(range(300))
+    assert 0 < maps.read_text().count(str(path)) <= 64
+    del held
+    assert str(path) not in maps.read_text()
