@@ -6,6 +6,12 @@ foreach(source IN LISTS sources)
   target_link_libraries(bench_${name} PRIVATE tinytensor_optimized)
 endforeach()
 
+add_executable(bench_loops EXCLUDE_FROM_ALL ../tests/programs/long_loops.cpp)
+add_executable(bench_lora EXCLUDE_FROM_ALL ../examples/smollm2_lora.cpp)
+foreach(name loops lora)
+  target_link_libraries(bench_${name} PRIVATE tinytensor_optimized)
+endforeach()
+
 # The peak belongs to the machine, however the workloads are compiled.
 target_compile_options(bench_peak PRIVATE
   -O2 -ffp-contract=fast $<$<BOOL:${TINYTENSOR_HAS_MARCH_NATIVE}>:-march=native>)

@@ -15,7 +15,7 @@ from benchmarks.workloads import WORKLOADS
 from scripts.shell import Failure
 
 USUAL = ["speed", "avx2", "latency", "memory", "inference", "ranks", "compile"]
-EVERY = [*USUAL, "ops", "shapes", "published", "plain", "sharing", "check"]
+EVERY = [*USUAL, "ops", "shapes", "published", "plain", "sharing", "check", "loops", "lora"]
 
 
 def processor() -> str:

@@ -18,6 +18,7 @@ import torch
 
 from benchmarks import resources
 from benchmarks.chart import write_chart
+from benchmarks.check_sizes import report_loops, report_lora_step
 from benchmarks.compile_time import compile_plainly, libtorch_flags, our_flags, report_compile_time
 from benchmarks.inference import report_inference
 from benchmarks.ops import report_ops
@@ -238,6 +239,18 @@ class Sections:
         call(sys.executable, scripts[0].with_name("tinytensor_check"), "check", *scripts)
         for script in scripts:
             script.with_suffix(".safetensors").unlink()
+
+    def loops(self) -> None:
+        """how a record and its check grow with the steps of a loop"""
+        torch.set_num_threads(1)
+        report_loops(programs("loops")["loops"], FOLDER / "data/loops", 10 if self.quick else 100)
+
+    def lora(self) -> None:
+        """the time and memory of checking a step of SmolLM2; with --quick, on 32 tokens"""
+        require_proc()
+        if not all(map(importlib.util.find_spec, ["huggingface_hub", "tokenizers"])):
+            raise Unavailable("checking SmolLM2 needs huggingface_hub and tokenizers")
+        report_lora_step(programs("lora")["lora"], FOLDER / "data/lora", 32 if self.quick else 256)
 
     def _compare_briefly(self, label: str, workload: Workload, program: Path) -> None:
         start = Start.from_workload(workload, FOLDER / "data/other")

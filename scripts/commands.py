@@ -96,6 +96,7 @@ def run_tests(arguments: list[str]) -> None:
 
 def run_benchmarks(arguments: list[str]) -> None:
     provide_libraries(["eigen"])
+    add_to_search_path("PYTHONPATH", ROOT / "python")
     add_to_search_path("PYTHONPATH", ROOT)
     call(provide_python(["onnx", "onnxruntime"]), "-m", "benchmarks.run", *arguments)
 
