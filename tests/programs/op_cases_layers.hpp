@@ -85,11 +85,11 @@ void add_rearranging(Table<T>& table) {
   const std::vector<tt::Shape> any{{}, {37}, {3, 5, 7}};
   // clang-format off
   table.each("avg_pool2d", images, [](const V& x) { return tt::avg_pool2d(x, {.kernel_size = 2}); });
-  table.each("avg_pool2d_padded", images, [](const V& x) { return tt::avg_pool2d(x, {{3, 2}, 2, 1, true, false}); });
+  table.each("avg_pool2d_padded", images, [](const V& x) { return tt::avg_pool2d(x, {.kernel_size = {3, 2}, .stride = 2, .padding = 1, .ceil_mode = true, .count_include_pad = false}); });
   table.each("adaptive_avg_pool2d", images, [](const V& x) { return tt::adaptive_avg_pool2d(x, {3, 4}); });
   table.each("global_avg_pool2d", images, [](const V& x) { return tt::adaptive_avg_pool2d(x, 1); });
   table.each("avg_pool2d_input", images, [](const V& x) { return tt::grad(tt::sum(tt::sin(tt::avg_pool2d(x, {.kernel_size = 2}))), x, {.create_graph = true})[0]; });
-  table.each("max_pool2d_indices", images, [](const V& x) { const auto [y, at] = tt::max_pool2d_with_indices(x, {3, 2, 1}); return y * tt::cast<T>(at); }, tied);
+  table.each("max_pool2d_indices", images, [](const V& x) { const auto [y, at] = tt::max_pool2d_with_indices(x, {.kernel_size = 3, .stride = 2, .padding = 1}); return y * tt::cast<T>(at); }, tied);
   table.each("pad", images, [](const V& x) { return tt::pad(x, {1, -2, 0, 3}, {.value = 0.1}); });
   table.each("pad_reflect", images, [](const V& x) { return tt::pad(x, {1, -2, 2, 3}, {.mode = "reflect"}); });
   table.each("pad_replicate", images, [](const V& x) { return tt::pad(x, {1, 6, 0, 3}, {.mode = "replicate"}); });
@@ -140,11 +140,11 @@ void add_pairwise(Table<T>& table) {
   pair("masked_fill_tensor", {3, 7}, {}, [](const V& a, const V& b) { return tt::masked_fill(a, a > 0, b); });
   pair("clamp_between", {5, 7}, {7}, [](const V& a, const V& b) { return tt::clamp(a, b, -b) + tt::clamp(a, {}, b); }, true);
   pair("prelu", {2, 3, 7}, {3}, [](const V& a, const V& b) { return tt::prelu(a, b); }, true);
-  pair("conv1d", {2, 4, 11}, {6, 2, 3}, [](const V& a, const V& b) { return tt::conv1d(a, b, {2, 1, 2, 2}); });
+  pair("conv1d", {2, 4, 11}, {6, 2, 3}, [](const V& a, const V& b) { return tt::conv1d(a, b, {.stride = 2, .padding = 1, .dilation = 2, .groups = 2}); });
   pair("conv1d_same", {4, 11}, {6, 4, 4}, [](const V& a, const V& b) { return tt::conv1d(a, b, tt::sum(b, {1, 2}), {.padding = "same"}); });
   pair("conv2d_same", {2, 3, 5, 6}, {4, 3, 2, 3}, [](const V& a, const V& b) { return tt::conv2d(a, b, {.padding = "same"}); });
-  pair("conv_transpose2d", {2, 4, 5, 3}, {4, 3, 3, 2}, [](const V& a, const V& b) { return tt::conv_transpose2d(a, b, tt::sum(b, {0, 2, 3}), {2, 1, 1}); });
-  pair("conv_transpose2d_dilated", {4, 5, 3}, {4, 3, 3, 2}, [](const V& a, const V& b) { return tt::conv_transpose2d(a, b, {{2, 1}, 0, 2, 2, 3}); });
+  pair("conv_transpose2d", {2, 4, 5, 3}, {4, 3, 3, 2}, [](const V& a, const V& b) { return tt::conv_transpose2d(a, b, tt::sum(b, {0, 2, 3}), {.stride = 2, .padding = 1, .output_padding = 1}); });
+  pair("conv_transpose2d_dilated", {4, 5, 3}, {4, 3, 3, 2}, [](const V& a, const V& b) { return tt::conv_transpose2d(a, b, {.stride = {2, 1}, .output_padding = 2, .groups = 2, .dilation = 3}); });
   pair("l1_loss", {3, 7}, {3, 7}, [](const V& a, const V& b) { return tt::l1_loss(a, b); }, true);
   pair("huber_loss", {3, 7}, {3, 7}, [](const V& a, const V& b) { return tt::huber_loss(a, b, {"none", 0.7}); });
   pair("binary_cross_entropy", {3, 7}, {3, 7}, [](const V& a, const V& b) { return tt::binary_cross_entropy_with_logits(a * 30, tt::sigmoid(b)); });

@@ -91,16 +91,28 @@ inline void plain_layers(Recorder& r) {
   const tt::Shape images{2, 4, 7, 6};
   r.record("Linear(4, 5)", nn::Linear<double>(4, 5), {2, 3, 4});
   r.record("Linear(4, 4, bias=False)", nn::Linear<double>(4, 4, {.bias = false}), rows);
-  r.record("Conv1d(4, 6, 3, 2, 1, 2, 2)", nn::Conv1d<double>(4, 6, 3, {2, 1, 2, 2}), {2, 4, 9});
+  r.record("Conv1d(4, 6, 3, 2, 1, 2, 2)",
+           nn::Conv1d<double>(4, 6, 3, {.stride = 2, .padding = 1, .dilation = 2, .groups = 2}),
+           {2, 4, 9});
   r.record("Conv1d(4, 2, 3, padding='same')", nn::Conv1d<double>(4, 2, 3, {.padding = "same"}),
            {4, 5});
   r.record("Conv2d(4, 3, 5, padding='same')", nn::Conv2d<double>(4, 3, 5, {.padding = "same"}),
            images);
   r.record("Conv2d(4, 3, 3)", nn::Conv2d<double>(4, 3, 3), images);
-  r.record("Conv2d(4, 6, (3, 2), (2, 1), (0, 1), (1, 2), 2, False)",
-           nn::Conv2d<double>(4, 6, {3, 2}, {{2, 1}, {0, 1}, {1, 2}, 2, false}), images);
+  r.record(
+      "Conv2d(4, 6, (3, 2), (2, 1), (0, 1), (1, 2), 2, False)",
+      nn::Conv2d<double>(
+          4, 6, {3, 2},
+          {.stride = {2, 1}, .padding = {0, 1}, .dilation = {1, 2}, .groups = 2, .bias = false}),
+      images);
   r.record("ConvTranspose2d(4, 6, (3, 2), 3, (1, 0), (2, 1), 2, True, (1, 2))",
-           nn::ConvTranspose2d<double>(4, 6, {3, 2}, {3, {1, 0}, {2, 1}, 2, true, {1, 2}}), images);
+           nn::ConvTranspose2d<double>(4, 6, {3, 2},
+                                       {.stride = 3,
+                                        .padding = {1, 0},
+                                        .output_padding = {2, 1},
+                                        .groups = 2,
+                                        .dilation = {1, 2}}),
+           images);
   r.record("MaxPool2d(2)", nn::MaxPool2d<double>(2), images);
   r.record("MaxPool2d(3, 2, 1, ceil_mode=True)",
            nn::MaxPool2d<double>({.kernel_size = 3, .stride = 2, .padding = 1, .ceil_mode = true}),

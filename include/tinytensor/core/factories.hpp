@@ -32,10 +32,10 @@ TINYTENSOR_NOINLINE Tensor<T> empty(const Shape& shape, Device device = {}) {
   return detail::typed<T>(detail::RawTensor::allocate(detail::dtype_of<T>, shape, device));
 }
 
-/// A tensor with `value` everywhere.
+/// A tensor with `value` everywhere. An int64 tensor refuses a value that it cannot hold.
 template <Element T = float>
 Tensor<T> full(const Shape& shape, Scalar auto value, Device device = {}) {
-  return detail::fill(empty<T>(shape, device), static_cast<T>(value));
+  return detail::fill(empty<T>(shape, device), detail::as_element<T>("full", value));
 }
 
 /// A tensor of zeros.
@@ -61,7 +61,7 @@ Tensor<T> empty_like(const Tensor<T>& other) {
 /// A tensor of `value`, with the shape and device of `other`.
 template <Element T>
 Tensor<T> full_like(const Tensor<T>& other, Scalar auto value) {
-  return detail::fill(empty_like(other), static_cast<T>(value));
+  return detail::fill(empty_like(other), detail::as_element<T>("full_like", value));
 }
 
 /// Zeros, with the shape and device of `other`.
@@ -95,7 +95,7 @@ auto arange(Start start, End end, Step step = 1) {
   Tensor<Out> out = empty<Out>({static_cast<std::int64_t>(count)});
   Out* values = out.mutable_data();
   for (std::int64_t i = 0; i < out.numel(); ++i) {
-    values[i] = static_cast<Out>(first + static_cast<Wide>(i) * stride);
+    values[i] = detail::as_element<Out>("arange", first + static_cast<Wide>(i) * stride);
   }
   return out;
 }

@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tinytensor/core/arguments.hpp"
 #include "tinytensor/core/error.hpp"
 
 namespace tinytensor {
@@ -119,9 +120,7 @@ class Dims : public Shape {
   /// Takes a Shape's numbers as dimensions.
   Dims(const Shape& dims) : Shape(dims) {}
   /// One dimension. A bool is refused, since it would be a misplaced `keepdim`.
-  template <std::integral Integer>
-  requires(!std::same_as<Integer, bool>) Dims(Integer dim)
-      : Shape{static_cast<std::int64_t>(dim)} {}
+  Dims(detail::WholeNumber auto dim) : Shape{static_cast<std::int64_t>(dim)} {}
 };
 
 /// A height and a width; one number stands for both.
@@ -130,7 +129,7 @@ struct Pair {
   /// The same number for the height and the width.
   constexpr Pair(std::int64_t both) : height(both), width(both) {}
   /// The height, and then the width.
-  constexpr Pair(std::int64_t rows, std::int64_t columns) : height(rows), width(columns) {}
+  constexpr Pair(Integer rows, Integer columns) : height(rows), width(columns) {}
 
   /// Whether both numbers are equal.
   friend bool operator==(const Pair&, const Pair&) = default;

@@ -104,7 +104,7 @@ template <Floating T = float>
 class Softmax : public Module<T> {
  public:
   /// A negative `dim` counts from the end.
-  explicit Softmax(std::int64_t dim) : dim_(dim) {}
+  explicit Softmax(Integer dim) : dim_(dim) {}
   /// Probabilities that sum to 1 along `dim`.
   Variable<T> operator()(const Variable<T>& x) const { return softmax(x, dim_); }
 
@@ -117,7 +117,7 @@ template <Floating T = float>
 class LogSoftmax : public Module<T> {
  public:
   /// A negative `dim` counts from the end.
-  explicit LogSoftmax(std::int64_t dim) : dim_(dim) {}
+  explicit LogSoftmax(Integer dim) : dim_(dim) {}
   /// Log-probabilities along `dim`, as `nll_loss` takes them.
   Variable<T> operator()(const Variable<T>& x) const { return log_softmax(x, dim_); }
 

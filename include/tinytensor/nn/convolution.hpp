@@ -43,6 +43,8 @@ namespace nn {
 
 /// The options of `Conv1d`.
 struct Conv1dOptions {
+  /// The other fields are given by name.
+  detail::ByName by_name{};
   /// How far the window moves from one result to the next.
   std::int64_t stride = 1;
   /// A number, "valid" or "same".
@@ -68,7 +70,10 @@ class Conv1d : public detail::ConvolutionLayer<T> {
   /// Applies `conv1d` with the layer's parameters and options.
   Variable<T> operator()(const Variable<T>& x) const {
     return conv1d(x, this->weight, this->bias,
-                  {options_.stride, options_.padding, options_.dilation, options_.groups});
+                  {.stride = options_.stride,
+                   .padding = options_.padding,
+                   .dilation = options_.dilation,
+                   .groups = options_.groups});
   }
 
  private:
@@ -77,6 +82,8 @@ class Conv1d : public detail::ConvolutionLayer<T> {
 
 /// The options of `Conv2d`.
 struct Conv2dOptions {
+  /// The other fields are given by name.
+  detail::ByName by_name{};
   /// How far the window moves from one result to the next.
   Pair stride = 1;
   /// Sizes, "valid" or "same".
@@ -103,7 +110,10 @@ class Conv2d : public detail::ConvolutionLayer<T> {
   /// Applies `conv2d` with the layer's parameters and options.
   Variable<T> operator()(const Variable<T>& x) const {
     return conv2d(x, this->weight, this->bias,
-                  {options_.stride, options_.padding, options_.dilation, options_.groups});
+                  {.stride = options_.stride,
+                   .padding = options_.padding,
+                   .dilation = options_.dilation,
+                   .groups = options_.groups});
   }
 
  private:
@@ -112,6 +122,8 @@ class Conv2d : public detail::ConvolutionLayer<T> {
 
 /// The options of `ConvTranspose2d`.
 struct ConvTranspose2dOptions {
+  /// The other fields are given by name.
+  detail::ByName by_name{};
   /// How far apart neighbouring input elements land in the result.
   Pair stride = 1;
   /// Rows and columns taken off each side of the result.
@@ -140,8 +152,11 @@ class ConvTranspose2d : public detail::ConvolutionLayer<T> {
   /// Applies `conv_transpose2d` with the layer's parameters and options.
   Variable<T> operator()(const Variable<T>& x) const {
     return conv_transpose2d(x, this->weight, this->bias,
-                            {options_.stride, options_.padding, options_.output_padding,
-                             options_.groups, options_.dilation});
+                            {.stride = options_.stride,
+                             .padding = options_.padding,
+                             .output_padding = options_.output_padding,
+                             .groups = options_.groups,
+                             .dilation = options_.dilation});
   }
 
  private:

@@ -40,7 +40,7 @@ template <Floating T = float>
 class Flatten : public Module<T> {
  public:
   /// Both ends are included, and a negative one counts from the last dimension.
-  explicit Flatten(std::int64_t start_dim = 1, std::int64_t end_dim = -1)
+  explicit Flatten(Integer start_dim = 1, Integer end_dim = -1)
       : start_(start_dim), end_(end_dim) {}
   /// Keeps the elements in row-major order.
   Variable<T> operator()(const Variable<T>& x) const { return flatten(x, start_, end_); }
@@ -59,7 +59,8 @@ class MaxPool2d : public Module<T> {
     this->set_description(to_string(options.kernel_size));
   }
   /// Square windows that lie side by side, without padding.
-  explicit MaxPool2d(std::integral auto kernel_size) : MaxPool2d(MaxPool2dOptions{kernel_size}) {}
+  explicit MaxPool2d(std::integral auto kernel_size)
+      : MaxPool2d(MaxPool2dOptions{.kernel_size = kernel_size}) {}
   /// The largest element of each window, channel by channel.
   Variable<T> operator()(const Variable<T>& x) const { return max_pool2d(x, options_); }
 
@@ -76,7 +77,8 @@ class AvgPool2d : public Module<T> {
     this->set_description(to_string(options.kernel_size));
   }
   /// Square windows that lie side by side, without padding.
-  explicit AvgPool2d(std::integral auto kernel_size) : AvgPool2d(AvgPool2dOptions{kernel_size}) {}
+  explicit AvgPool2d(std::integral auto kernel_size)
+      : AvgPool2d(AvgPool2dOptions{.kernel_size = kernel_size}) {}
   /// The mean of each window, channel by channel.
   Variable<T> operator()(const Variable<T>& x) const { return avg_pool2d(x, options_); }
 

@@ -114,8 +114,10 @@ Value convolution(Call<T>& call) {
   const bool even = window.before == window.after && window.rank() < 3;
   const Variable<T> x =
       even ? call.real(0) : padded_with(call.real(0), window.before, window.after);
-  const Conv2dOptions options{plane(window.stride, 1), even ? plane(window.before, 0) : 0,
-                              plane(window.dilation, 1), call.integer("group", 1)};
+  const Conv2dOptions options{.stride = plane(window.stride, 1),
+                              .padding = even ? plane(window.before, 0) : 0,
+                              .dilation = plane(window.dilation, 1),
+                              .groups = call.integer("group", 1)};
   const auto convolve = [&](const Variable<T>& input, Index layer) {
     return by_planes(input, [&](const Variable<T>& images) {
       return conv2d(images, weight_plane(call.real(1), layer),
@@ -224,9 +226,16 @@ Value pooled(Call<T>& call) {
     const Pair stride = plane(window.stride, 1);
     const Pair padding = plane(window.before, 0);
     x = by_planes(x, [&](const Variable<T>& images) {
-      return Largest
-                 ? max_pool2d(images, {size, stride, padding, plane(window.dilation, 1), ceil_mode})
-                 : avg_pool2d(images, {size, stride, padding, ceil_mode, with_padding});
+      return Largest ? max_pool2d(images, {.kernel_size = size,
+                                           .stride = stride,
+                                           .padding = padding,
+                                           .dilation = plane(window.dilation, 1),
+                                           .ceil_mode = ceil_mode})
+                     : avg_pool2d(images, {.kernel_size = size,
+                                           .stride = stride,
+                                           .padding = padding,
+                                           .ceil_mode = ceil_mode,
+                                           .count_include_pad = with_padding});
     });
   }
   for (int d = 0; d < window.rank() && !as_pytorch; ++d) {

@@ -20,6 +20,8 @@ namespace tinytensor {
 
 /// The options of `scaled_dot_product_attention`.
 struct AttentionOptions {
+  /// The other fields are given by name.
+  detail::ByName by_name{};
   /// As in PyTorch, this applies in evaluation too.
   double dropout_p = 0;
   /// Query `i` sees keys 0 to `i` only.
@@ -152,9 +154,9 @@ struct Attention {
     const Index keys = weights.size(-1);
     Tensor<T> identity = zeros<T>({keys, keys});
     copy_into(view(identity, {keys}, {keys + 1}), ones<T>({}));
-    return detail::apply(Attention{{0, options.is_causal, options.scale}, masked}, op.input(0),
-                         op.input(1), identity.to(weights.device()), op.template input<Mask>(3),
-                         Tensor<bool>());
+    return detail::apply(
+        Attention{{.is_causal = options.is_causal, .scale = options.scale}, masked}, op.input(0),
+        op.input(1), identity.to(weights.device()), op.template input<Mask>(3), Tensor<bool>());
   }
 
   /// The gradient of the unscaled scores, from that of the weights, which it may overwrite.

@@ -13,6 +13,8 @@ namespace tinytensor {
 
 /// The options of `avg_pool2d`.
 struct AvgPool2dOptions {
+  /// The other fields are given by name.
+  detail::ByName by_name{};
   /// The window's size. It must be given.
   Pair kernel_size{};
   /// Left at 0, it is the kernel size.
@@ -146,5 +148,8 @@ template <FloatingOperand X>
 X adaptive_avg_pool2d(const X& input, Pair output_size) {
   return detail::apply(detail::AvgPool<detail::AdaptiveWindows>{{output_size}}, input);
 }
+
+/// This would be a size of 0, and not the input's.
+void adaptive_avg_pool2d(const Operand auto& input, detail::EmptyBraces output_size) = delete;
 
 }  // namespace tinytensor

@@ -37,6 +37,8 @@ struct Padding : Pair {
 
 /// The options of `conv2d`.
 struct Conv2dOptions {
+  /// The other fields are given by name.
+  detail::ByName by_name{};
   /// How far the window moves from one result to the next.
   Pair stride = 1;
   /// Sizes, "valid" or "same".

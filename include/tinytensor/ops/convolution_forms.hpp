@@ -14,6 +14,8 @@ namespace tinytensor {
 
 /// The options of `conv1d`.
 struct Conv1dOptions {
+  /// The other fields are given by name.
+  detail::ByName by_name{};
   /// How far the window moves from one result to the next.
   std::int64_t stride = 1;
   /// A number, "valid" or "same".
@@ -26,6 +28,8 @@ struct Conv1dOptions {
 
 /// The options of `conv_transpose2d`.
 struct ConvTranspose2dOptions {
+  /// The other fields are given by name.
+  detail::ByName by_name{};
   /// How far apart neighbouring input elements land in the result.
   Pair stride = 1;
   /// Rows and columns taken off each side of the result.
@@ -49,8 +53,10 @@ struct Conv1d {
 
   [[nodiscard]] std::string torch() const {
     return text("F.conv1d({0}, {1}", has_bias ? ", {2}" : "",
-                spell({options.stride.width, options.padding.width, options.dilation.width,
-                       options.groups}),
+                spell({.stride = options.stride.width,
+                       .padding = options.padding.width,
+                       .dilation = options.dilation.width,
+                       .groups = options.groups}),
                 ')');
   }
 
@@ -159,7 +165,10 @@ auto conv1d(const X& input, const Weight& weight, const Bias& bias,
   const Padding& padding = options.padding;
   detail::check(input.defined() && weight.defined(), "conv1d: an input is undefined");
   detail::check(padding.height == padding.width, "conv1d: padding ", padding, " is not one number");
-  Conv2dOptions planar{{1, options.stride}, padding, {1, options.dilation}, options.groups};
+  Conv2dOptions planar{.stride = {1, options.stride},
+                       .padding = padding,
+                       .dilation = {1, options.dilation},
+                       .groups = options.groups};
   planar.padding.height = 0;
   const Pair surplus =
       detail::settle_padding("conv1d", planar, {1, weight.dim() > 0 ? weight.size(-1) : 1});
@@ -178,7 +187,10 @@ auto conv1d(const X& input, const Weight& weight, const Conv1dOptions& options =
 template <FloatingOperand X, OperandLike<X> Weight, OperandLike<X> Bias>
 auto conv_transpose2d(const X& input, const Weight& weight, const Bias& bias,
                       const ConvTranspose2dOptions& options = {}) {
-  const Conv2dOptions reverse{options.stride, options.padding, options.dilation, options.groups};
+  const Conv2dOptions reverse{.stride = options.stride,
+                              .padding = options.padding,
+                              .dilation = options.dilation,
+                              .groups = options.groups};
   return detail::apply(detail::ConvTranspose2d{reverse, options.output_padding, bias.defined()},
                        input, weight, bias);
 }

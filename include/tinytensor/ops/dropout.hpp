@@ -48,7 +48,7 @@ struct Dropout {
 
 /// In training, zeroes each element with probability `p`, and divides the others by `1 - p`.
 template <FloatingOperand X>
-X dropout(const X& input, double p = 0.5, bool training = true,
+X dropout(const X& input, double p = 0.5, Flag training = true,
           Generator& generator = default_generator()) {
   detail::check(input.defined(), "dropout: input 0 is undefined");
   detail::check_drop_rate("dropout", p);
@@ -56,6 +56,11 @@ X dropout(const X& input, double p = 0.5, bool training = true,
   return detail::apply(detail::Dropout{p}, input,
                        detail::draw_kept(input.shape(), p, input.device(), generator));
 }
+
+/// This would be a `p` of 0, and not the default.
+template <FloatingOperand X>
+void dropout(const X& input, detail::EmptyBraces p, Flag training = true,
+             Generator& generator = default_generator()) = delete;
 
 /// The options of `dropout`.
 struct DropoutOptions {

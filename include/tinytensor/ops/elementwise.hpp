@@ -62,7 +62,7 @@ struct MaybeNumber {
   template <class X>
   static MaybeNumber from([[maybe_unused]] const X& x) {
     if constexpr (Scalar<X>) {
-      return {static_cast<T>(x)};
+      return {as_element<T>("a number as an operand", x)};
     } else {
       return {};
     }

@@ -133,13 +133,13 @@ X min(const X& input) {
 
 /// The largest elements along `dim`, and their positions. Ties go to the first.
 template <NumericOperand X>
-ValuesAndIndices<X> max(const X& input, std::int64_t dim, bool keepdim = false) {
+ValuesAndIndices<X> max(const X& input, Integer dim, Flag keepdim = false) {
   return detail::best_along<detail::kernel::Largest>(input, dim, keepdim);
 }
 
 /// The smallest elements along `dim`, and their positions. Ties go to the first.
 template <NumericOperand X>
-ValuesAndIndices<X> min(const X& input, std::int64_t dim, bool keepdim = false) {
+ValuesAndIndices<X> min(const X& input, Integer dim, Flag keepdim = false) {
   return detail::best_along<detail::kernel::Smallest>(input, dim, keepdim);
 }
 
@@ -150,27 +150,27 @@ void min(const Operand auto& input, std::floating_point auto bound) = delete;
 
 /// The largest elements over `dims`, or over everything. Ties share the gradient equally.
 template <NumericOperand X>
-X amax(const X& input, const Dims& dims = {}, bool keepdim = false) {
+X amax(const X& input, const Dims& dims = {}, Flag keepdim = false) {
   return detail::apply(detail::Extreme<detail::kernel::Largest>{OpType::amax, {dims, keepdim}},
                        input);
 }
 
 /// The smallest elements over `dims`, or over everything. Ties share the gradient equally.
 template <NumericOperand X>
-X amin(const X& input, const Dims& dims = {}, bool keepdim = false) {
+X amin(const X& input, const Dims& dims = {}, Flag keepdim = false) {
   return detail::apply(detail::Extreme<detail::kernel::Smallest>{OpType::amin, {dims, keepdim}},
                        input);
 }
 
 /// The position of the first largest element along `dim`, or in the flattened tensor.
 template <NumericOperand X>
-auto argmax(const X& input, std::optional<std::int64_t> dim = {}, bool keepdim = false) {
+auto argmax(const X& input, std::optional<Integer> dim = {}, Flag keepdim = false) {
   return detail::apply(detail::BestIndex<detail::kernel::Largest>{dim, keepdim}, input);
 }
 
 /// The position of the first smallest element along `dim`, or in the flattened tensor.
 template <NumericOperand X>
-auto argmin(const X& input, std::optional<std::int64_t> dim = {}, bool keepdim = false) {
+auto argmin(const X& input, std::optional<Integer> dim = {}, Flag keepdim = false) {
   return detail::apply(detail::BestIndex<detail::kernel::Smallest>{dim, keepdim}, input);
 }
 

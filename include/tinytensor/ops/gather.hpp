@@ -106,13 +106,13 @@ struct ScatterAdd {
 
 /// `out[i][j] = input[index[i][j]][j]` for `dim` 0, and likewise for the others.
 template <Operand X, OperandOf<std::int64_t> Indices>
-auto gather(const X& input, std::int64_t dim, const Indices& index) {
+auto gather(const X& input, Integer dim, const Indices& index) {
   return detail::apply(detail::Gather{dim}, input, index);
 }
 
 /// A copy of `input` with `out[index[i][j]][j] += source[i][j]` for `dim` 0, and so on.
 template <NumericOperand X, OperandOf<std::int64_t> Indices, OperandLike<X> Source>
-auto scatter_add(const X& input, std::int64_t dim, const Indices& index, const Source& source) {
+auto scatter_add(const X& input, Integer dim, const Indices& index, const Source& source) {
   return detail::apply(detail::ScatterAdd{dim}, input, index, source);
 }
 

@@ -120,7 +120,7 @@ struct Embedding {
 
 /// The slices of `input` at the positions that the vector `index` lists along `dim`.
 template <Operand X, OperandOf<std::int64_t> Indices>
-auto index_select(const X& input, std::int64_t dim, const Indices& index) {
+auto index_select(const X& input, Integer dim, const Indices& index) {
   return detail::apply(detail::IndexSelect{dim}, input, index);
 }
 

@@ -118,43 +118,43 @@ Index size_to_split(std::string_view op, const X& x, Index dim) {
 
 /// Joins tensors along a dimension that they have. A braced list may mix Tensors and Variables.
 template <Operand X>
-X cat(const std::vector<X>& tensors, std::int64_t dim = 0) {
+X cat(const std::vector<X>& tensors, Integer dim = 0) {
   return detail::apply_to_list(detail::Cat{dim, tensors.size()}, tensors);
 }
 
 /// The same, for a list in braces.
 template <Operand X>
-X cat(std::initializer_list<X> tensors, std::int64_t dim = 0) {
+X cat(std::initializer_list<X> tensors, Integer dim = 0) {
   return cat(std::vector<X>(tensors), dim);
 }
 
 /// The same, for a list that mixes Tensors and Variables.
 template <Floating T = float>
-Variable<T> cat(const detail::Variables<T>& tensors, std::int64_t dim = 0) {
+Variable<T> cat(const detail::Variables<T>& tensors, Integer dim = 0) {
   return cat(tensors.items, dim);
 }
 
 /// Joins tensors of one shape along a new dimension.
 template <Operand X>
-X stack(const std::vector<X>& tensors, std::int64_t dim = 0) {
+X stack(const std::vector<X>& tensors, Integer dim = 0) {
   return detail::apply_to_list(detail::Stack{dim, tensors.size()}, tensors);
 }
 
 /// The same, for a list in braces.
 template <Operand X>
-X stack(std::initializer_list<X> tensors, std::int64_t dim = 0) {
+X stack(std::initializer_list<X> tensors, Integer dim = 0) {
   return stack(std::vector<X>(tensors), dim);
 }
 
 /// The same, for a list that mixes Tensors and Variables.
 template <Floating T = float>
-Variable<T> stack(const detail::Variables<T>& tensors, std::int64_t dim = 0) {
+Variable<T> stack(const detail::Variables<T>& tensors, Integer dim = 0) {
   return stack(tensors.items, dim);
 }
 
 /// Views of consecutive parts along `dim`, whose `sizes` add up to the whole.
 template <Operand X>
-std::vector<X> split(const X& input, const std::vector<std::int64_t>& sizes, std::int64_t dim = 0) {
+std::vector<X> split(const X& input, const std::vector<std::int64_t>& sizes, Integer dim = 0) {
   const std::int64_t whole = detail::size_to_split("split", input, dim);
   std::vector<X> parts;
   parts.reserve(sizes.size());
@@ -172,14 +172,13 @@ std::vector<X> split(const X& input, const std::vector<std::int64_t>& sizes, std
 
 // Without this, a list of one size would be taken for a plain size.
 template <Operand X>
-std::vector<X> split(const X& input, std::initializer_list<std::int64_t> sizes,
-                     std::int64_t dim = 0) {
+std::vector<X> split(const X& input, std::initializer_list<std::int64_t> sizes, Integer dim = 0) {
   return split(input, std::vector<std::int64_t>(sizes), dim);
 }
 
 /// Views of parts of `size` along `dim`; the last may be smaller.
 template <Operand X>
-std::vector<X> split(const X& input, std::int64_t size, std::int64_t dim = 0) {
+std::vector<X> split(const X& input, Integer size, Integer dim = 0) {
   const std::int64_t whole = detail::size_to_split("split", input, dim);
   detail::check(size > 0 || (size == 0 && whole == 0), "split: size ", size, " must be positive");
   if (whole == 0) return {input};
@@ -190,7 +189,7 @@ std::vector<X> split(const X& input, std::int64_t size, std::int64_t dim = 0) {
 
 /// Views of at most `chunks` parts of one size along `dim`; the last may be smaller.
 template <Operand X>
-std::vector<X> chunk(const X& input, std::int64_t chunks, std::int64_t dim = 0) {
+std::vector<X> chunk(const X& input, Integer chunks, Integer dim = 0) {
   const std::int64_t whole = detail::size_to_split("chunk", input, dim);
   detail::check(chunks > 0, "chunk: the number of chunks, ", chunks, ", must be positive");
   if (whole == 0) return std::vector<X>(static_cast<std::size_t>(chunks), input);

@@ -152,7 +152,7 @@ auto rms_norm(const X& input, const Dims& normalized_shape, const Weight& weight
 /// weight and a bias for each channel.
 template <FloatingOperand X, OperandLike<X> Weight = Tensor<detail::ElementOf<X>>,
           OperandLike<X> Bias = Tensor<detail::ElementOf<X>>>
-auto group_norm(const X& input, std::int64_t num_groups, const Weight& weight = {},
+auto group_norm(const X& input, Integer num_groups, const Weight& weight = {},
                 const Bias& bias = {}, const NormOptions& options = {}) {
   return detail::apply(detail::GroupNorm<detail::ElementOf<X>>{num_groups, options.eps}, input,
                        weight, bias);

@@ -137,13 +137,13 @@ auto masked_fill(const X& input, const Mask& mask, const Value& value) {
 
 /// Zeroes each matrix above a diagonal: the main one, or one that many columns to its right.
 template <Operand X>
-X tril(const X& input, std::int64_t diagonal = 0) {
+X tril(const X& input, Integer diagonal = 0) {
   return detail::apply(detail::Triangle{OpType::tril, diagonal}, input);
 }
 
 /// Zeroes each matrix below a diagonal.
 template <Operand X>
-X triu(const X& input, std::int64_t diagonal = 0) {
+X triu(const X& input, Integer diagonal = 0) {
   return detail::apply(detail::Triangle{OpType::triu, diagonal}, input);
 }
 

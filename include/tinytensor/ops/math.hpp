@@ -109,6 +109,21 @@ struct Clamp {
   }
 };
 
+/// One side of `clamp`: nothing, or a number that can stand beside `T` without being truncated.
+template <class T>
+struct ClampBound {
+  std::optional<T> number;
+
+  ClampBound() = default;
+  ClampBound(std::nullopt_t /*open*/) {}
+  template <NumberFor<Tensor<T>> Number>
+  ClampBound(Number given) : number(as_element<T>("clamp", given)) {}
+  template <NumberFor<Tensor<T>> Number>
+  ClampBound(std::optional<Number> given) {
+    if (given) number = as_element<T>("clamp", *given);
+  }
+};
+
 }  // namespace detail
 
 /// e to the power of each element.
@@ -165,12 +180,13 @@ X erf(const X& input) {
   return detail::unary(detail::Erf{}, input);
 }
 
-/// Holds each element between two numbers; `{}` leaves a side open.
+/// Holds each element between two numbers; `{}` leaves a side open. Integers take whole numbers
+/// only: `cast` them to float for any other bound.
 template <NumericOperand X>
-X clamp(const X& input, std::optional<detail::ElementOf<X>> min,
-        std::optional<detail::ElementOf<X>> max = {}) {
-  detail::check(min || max, "clamp: at least one of min and max must be given");
-  return detail::unary(detail::Clamp<detail::ElementOf<X>>{min, max}, input);
+X clamp(const X& input, detail::ClampBound<detail::ElementOf<X>> min,
+        detail::ClampBound<detail::ElementOf<X>> max = {}) {
+  detail::check(min.number || max.number, "clamp: at least one of min and max must be given");
+  return detail::unary(detail::Clamp<detail::ElementOf<X>>{min.number, max.number}, input);
 }
 
 }  // namespace tinytensor

@@ -10,6 +10,8 @@ namespace tinytensor {
 
 /// The options of `max_pool2d`.
 struct MaxPool2dOptions {
+  /// The other fields are given by name.
+  detail::ByName by_name{};
   /// The window's size. It must be given.
   Pair kernel_size{};
   /// Left at 0, it is the kernel size.

@@ -36,7 +36,7 @@ std::vector<double> running_weights(const std::vector<T>& weights, Index categor
 /// Draws `num_samples` positions from a vector of weights, or from each row of a matrix. Like
 /// `rand`, it draws on the host; the result is on the input's device and is in no graph.
 template <FloatingOperand X>
-Tensor<std::int64_t> multinomial(const X& input, std::int64_t num_samples, bool replacement = false,
+Tensor<std::int64_t> multinomial(const X& input, Integer num_samples, Flag replacement = false,
                                  Generator& generator = default_generator()) {
   using detail::check;
   check(input.defined(), "multinomial: input 0 is undefined");

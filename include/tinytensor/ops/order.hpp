@@ -95,7 +95,7 @@ X flip(const X& input, const Dims& dims) {
 
 /// The running sum along `dim`. Bools are counted, as int64.
 template <Operand X>
-auto cumsum(const X& input, std::int64_t dim) {
+auto cumsum(const X& input, Integer dim) {
   if constexpr (OperandOf<X, bool>) {
     return detail::apply(detail::Cumsum{dim}, cast<std::int64_t>(input));
   } else {
@@ -106,8 +106,7 @@ auto cumsum(const X& input, std::int64_t dim) {
 /// The `k` largest or smallest elements along `dim`, best first, and their positions. NaN is the
 /// largest, and ties go to the first.
 template <NumericOperand X>
-ValuesAndIndices<X> topk(const X& input, std::int64_t k, std::int64_t dim = -1,
-                         bool largest = true) {
+ValuesAndIndices<X> topk(const X& input, Integer k, Integer dim = -1, Flag largest = true) {
   const auto indices = detail::apply(detail::TopIndices{k, dim, largest}, input);
   return {gather(input, dim, indices), indices};
 }

@@ -107,7 +107,7 @@ struct Pad {
     check_shape("pad", shape);
     const Shape strides = strides_in_order(shape, stride_order(x.shape(), x.strides()));
     Tensor<T> out =
-        fill(empty_strided<T>(shape, strides, x.device()), static_cast<T>(options.value));
+        fill(empty_strided<T>(shape, strides, x.device()), as_element<T>("pad", options.value));
     Index skip = 0;
     for (const Margins m : margins(shape)) skip += std::max<Index>(m.before, 0) * strides[m.dim];
     copy_into(view(out, kept.shape(), strides, skip), kept);

@@ -115,7 +115,7 @@ struct Mean {
 
 /// The sum over `dims`, or over everything. Bools are counted, as int64.
 template <Operand X>
-auto sum(const X& input, const Dims& dims = {}, bool keepdim = false) {
+auto sum(const X& input, const Dims& dims = {}, Flag keepdim = false) {
   if constexpr (OperandOf<X, bool>) {
     return detail::apply(detail::Sum{{dims, keepdim}}, cast<std::int64_t>(input));
   } else {
@@ -125,7 +125,7 @@ auto sum(const X& input, const Dims& dims = {}, bool keepdim = false) {
 
 /// The mean over `dims`, or over everything.
 template <FloatingOperand X>
-X mean(const X& input, const Dims& dims = {}, bool keepdim = false) {
+X mean(const X& input, const Dims& dims = {}, Flag keepdim = false) {
   return detail::apply(detail::Mean{{dims, keepdim}}, input);
 }
 

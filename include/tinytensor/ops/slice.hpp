@@ -201,28 +201,28 @@ struct SliceScatter {
 
 /// A view of `start:end:step` along `dim`, by Python's rules; `{}` leaves an end open.
 template <Operand X>
-X slice(const X& input, std::int64_t dim, std::optional<std::int64_t> start = {},
-        std::optional<std::int64_t> end = {}, std::int64_t step = 1) {
+X slice(const X& input, Integer dim, std::optional<std::int64_t> start = {},
+        std::optional<std::int64_t> end = {}, Integer step = 1) {
   return detail::apply(detail::Slice{{dim, start, end, step}}, input);
 }
 
 /// A view of `length` elements from `start` along `dim`.
 template <Operand X>
-X narrow(const X& input, std::int64_t dim, std::int64_t start, std::int64_t length) {
+X narrow(const X& input, Integer dim, Integer start, Integer length) {
   return detail::apply(detail::Narrow{dim, start, length}, input);
 }
 
 /// A view of position `index` along `dim`, without that dimension.
 template <Operand X>
-X select(const X& input, std::int64_t dim, std::int64_t index) {
+X select(const X& input, Integer dim, Integer index) {
   return detail::apply(detail::Select{dim, index}, input);
 }
 
 /// A copy of `input` with `source` in place of a slice.
 template <Operand X, OperandLike<X> Source>
-auto slice_scatter(const X& input, const Source& source, std::int64_t dim = 0,
+auto slice_scatter(const X& input, const Source& source, Integer dim = 0,
                    std::optional<std::int64_t> start = {}, std::optional<std::int64_t> end = {},
-                   std::int64_t step = 1) {
+                   Integer step = 1) {
   return detail::apply(detail::SliceScatter{{dim, start, end, step}}, input, source);
 }
 

@@ -79,13 +79,13 @@ struct LogSoftmax {
 
 /// Probabilities along `dim`, computed without overflow.
 template <FloatingOperand X>
-X softmax(const X& input, std::int64_t dim) {
+X softmax(const X& input, Integer dim) {
   return detail::apply(detail::Softmax{dim}, input);
 }
 
 /// The logarithm of `softmax`, computed without overflow or underflow.
 template <FloatingOperand X>
-X log_softmax(const X& input, std::int64_t dim) {
+X log_softmax(const X& input, Integer dim) {
   return detail::apply(detail::LogSoftmax{dim}, input);
 }
 

@@ -14,6 +14,8 @@ namespace tinytensor {
 
 /// The options of `var` and `std`.
 struct VarOptions {
+  /// The other fields are given by name.
+  detail::ByName by_name{};
   /// The sum of squares is divided by the number of elements less this.
   double correction = 1;
   /// Keeps each reduced dimension, with size 1.
@@ -100,7 +102,7 @@ X std(const X& input, const Dims& dims = {}, const VarOptions& options = {}) {
 
 /// `log(sum(exp(input)))` over `dims`, computed without overflow.
 template <FloatingOperand X>
-X logsumexp(const X& input, const Dims& dims, bool keepdim = false) {
+X logsumexp(const X& input, const Dims& dims, Flag keepdim = false) {
   return detail::apply(detail::LogSumExp{{dims, keepdim}}, input);
 }
 

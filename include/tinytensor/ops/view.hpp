@@ -288,7 +288,7 @@ X reshape(const X& input, const Shape& shape) {
 
 /// Merges dimensions `start_dim` to `end_dim` into one.
 template <Operand X>
-X flatten(const X& input, std::int64_t start_dim = 0, std::int64_t end_dim = -1) {
+X flatten(const X& input, Integer start_dim = 0, Integer end_dim = -1) {
   return detail::apply(detail::Flatten{{}, start_dim, end_dim}, input);
 }
 
@@ -304,15 +304,18 @@ X squeeze(const X& input, const Dims& dims) {
   return detail::apply(detail::Squeeze{{}, false, dims}, input);
 }
 
+/// This could mean every dimension or none. For every one, write `squeeze(input)`.
+void squeeze(const Operand auto& input, detail::EmptyBraces dims) = delete;
+
 /// Inserts a dimension of size 1.
 template <Operand X>
-X unsqueeze(const X& input, std::int64_t dim) {
+X unsqueeze(const X& input, Integer dim) {
   return detail::apply(detail::Unsqueeze{{}, dim}, input);
 }
 
 /// A view with two dimensions swapped.
 template <Operand X>
-X transpose(const X& input, std::int64_t dim0, std::int64_t dim1) {
+X transpose(const X& input, Integer dim0, Integer dim1) {
   return detail::apply(detail::Transpose{dim0, dim1}, input);
 }
 

@@ -1,0 +1,76 @@
+// Parameter types that keep an argument from being taken for something that it does not say.
+#pragma once
+
+#include <cmath>
+#include <concepts>
+#include <cstdint>
+#include <limits>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+#include "tinytensor/core/dtype.hpp"
+#include "tinytensor/core/error.hpp"
+
+namespace tinytensor {
+namespace detail {
+
+template <class N>
+concept WholeNumber =
+    std::convertible_to<N, std::int64_t> && !std::floating_point<N> && !std::same_as<N, bool>;
+
+/// The first field of options that a list of numbers could be mistaken for. Nothing converts to it,
+/// so the others are given by name only, and `{8, 1}` is never a kernel size and a stride.
+struct ByName {
+  explicit ByName() = default;
+};
+
+/// Only `{}` converts to this, so a deleted overload can refuse exactly that.
+enum class EmptyBraces : std::uint8_t {};
+
+/// A number as an element of a tensor. It throws if an integer tensor cannot hold it.
+template <Element T, Scalar Number>
+T as_element([[maybe_unused]] std::string_view op, Number number) {
+  if constexpr (std::same_as<T, std::int64_t> && std::floating_point<Number>) {
+    check(number == std::trunc(number) && number >= -0x1p63 && number < 0x1p63, op,
+          ": an int64 tensor cannot hold ", static_cast<double>(number),
+          "; round it, or cast the tensor to float");
+  } else if constexpr (std::same_as<T, std::int64_t> && std::numeric_limits<Number>::digits > 63) {
+    check(number <= Number{std::numeric_limits<T>::max()}, op, ": an int64 tensor cannot hold ",
+          number);
+  }
+  return static_cast<T>(number);
+}
+
+}  // namespace detail
+
+/// A dimension, position or count as an op's argument. Unlike a plain integer, it cannot be written
+/// as `{}`, a fraction or a bool, each of which would silently become some number.
+class Integer {
+ public:
+  /// From any integer.
+  template <detail::WholeNumber N>
+  constexpr Integer(N number) : value_(static_cast<std::int64_t>(number)) {}
+  /// The number.
+  constexpr operator std::int64_t() const { return value_; }
+  /// The number as text.
+  friend std::string to_string(Integer number) { return detail::text(number.value_); }
+
+ private:
+  std::int64_t value_;
+};
+
+/// `true` or `false` as an op's argument. It cannot be written as `{}` or a number, so the 1 of
+/// `sum(x, 0, 1)` is not taken for `keepdim`.
+class Flag {
+ public:
+  /// From a bool, and nothing else.
+  constexpr Flag(std::same_as<bool> auto on) : on_(on) {}
+  /// The bool.
+  constexpr operator bool() const { return on_; }
+
+ private:
+  bool on_;
+};
+
+}  // namespace tinytensor
