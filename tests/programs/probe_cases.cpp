@@ -301,6 +301,12 @@ void floats_that_are_no_numbers() {
   });
   write("positive", root(x, tt::rand({4, 8}) + 0.1));
 
+  const Op decayed = kernel("{0} * {1}.cumprod(-1)", [](Context& context) {
+    require(tt::amax(context.input(1)).item() <= 1);
+    return context.input(0) * tt::exp(tt::cumsum(tt::log(context.input(1)), -1));
+  });
+  write("decay", decayed(x, tt::rand({4, 8}) * 0.5 + 0.5));
+
   // The softmax in the preamble is another op's, and must not bring -inf to this one.
   Op ramp = kernel("ramp({0})", [](Context& context) {
     return each(context.input(0), [](float v) { return v * static_cast<float>(v > 0); });

@@ -152,9 +152,17 @@ class Call {
       // A norm takes a zero row, whatever the batch happens to hold.
       domain.allows_zero = survey.zeros > 0 || (meaning.has_norm() && &input == inputs.data() &&
                                                 !meaning.has({"log"}) && input.recorded.rows() > 1);
+      const bool fractions = survey.most > std::max(domain.low, 0.0) && survey.most <= 1;
+      if (fractions && (meaning.has_recurrence() || meaning.has({"binary", "logit"}))) {
+        domain.high = std::min(domain.high, survey.most);
+      }
     } else if (survey.most <= 0 && domain.low < 0) {
       domain.high = std::min(domain.high, 0.0);
       domain.allows_zero = survey.zeros > 0;
+      // The logarithm of a decay: a kernel that works in chunks divides by the product of many.
+      if (survey.least < domain.high && meaning.has_recurrence() && meaning.has({"exp"})) {
+        domain.low = std::max(domain.low, survey.least);
+      }
     }
     domain.round_ends();
     return domain;

@@ -80,6 +80,10 @@ class Meaning {
     return has({"topk", "sort", "argsort", "kthvalue", "median", "mode"});
   }
 
+  [[nodiscard]] bool has_recurrence() const {
+    return has({"cumprod", "cumsum"}) || (has({"for"}) && !has_softmax());
+  }
+
   [[nodiscard]] bool has_norm() const {
     return has({"norm", "normalize", "rsqrt"}) || (has({"sqrt", "var", "std"}) && !has_softmax());
   }
