@@ -301,7 +301,7 @@ void floats_that_are_no_numbers() {
   });
   write("positive", root(x, tt::rand({4, 8}) + 0.1));
 
-  const Op decayed = kernel("{0} * {1}.cumprod(-1)", [](Context& context) {
+  const Op decayed = kernel("{0} * {1}.log().cumsum(-1).exp()", [](Context& context) {
     require(tt::amax(context.input(1)).item() <= 1);
     return context.input(0) * tt::exp(tt::cumsum(tt::log(context.input(1)), -1));
   });

@@ -154,15 +154,11 @@ class Prober {
   /// Sums of 1 and -1 are exact, so the checker can see one lost term however long they are.
   void signs() {
     if (meaning_.has_ranking()) return;
-    const bool minds_sign =
-        meaning_.contains({"/", "**"}) ||
-        meaning_.has({"log", "log1p", "log2", "sqrt", "rsqrt", "pow", "div", "reciprocal",
-                      "entropy", "norm", "exp", "lgamma", "max", "amax"});
+    const bool any_sign = call_.is_plain_sum_of_one_sign();
     Draw draw = base_;
     for (std::size_t i = 0; i < draw.size(); ++i) {
       const Input& input = call_.inputs[i];
       if (input.role != Role::data) continue;
-      const bool any_sign = !minds_sign && call_.declared.ranges.empty();
       const bool plus = any_sign || input.domain.holds(1);
       const bool minus = any_sign || input.domain.holds(-1);
       if (!plus && !minus) return;

@@ -68,6 +68,19 @@ class CallWithTraits : public Call {
   /// A sum of like terms stops growing in a narrow accumulator, at a point that hangs on its order.
   [[nodiscard]] bool takes_like_terms() const { return declared.accumulator == Precision::full; }
 
+  /// Whether it only adds and multiplies, and no input had both signs. Terms that never cancel make
+  /// a sum too large to judge to the term, and such a kernel has no reason to mind the other sign.
+  [[nodiscard]] bool is_plain_sum_of_one_sign() const {
+    for (const Input& input : inputs) {
+      if (input.role == Role::data && input.domain.low < 0 && input.domain.high > 0) return false;
+    }
+    const bool more = meaning.has_softmax() || meaning.has_norm() || meaning.has_recurrence() ||
+                      meaning.has_integers() || meaning.contains({"/", "**"}) ||
+                      meaning.has({"log", "log1p", "log2", "exp", "pow", "div", "max", "amax"});
+    return (meaning.has_product() || meaning.has({"sum", "mean"})) && !more &&
+           declared.ranges.empty();
+  }
+
  private:
   /// Whether an input that comes after attention's queries, keys and values has a mask's shape.
   [[nodiscard]] bool has_a_value_for_each_key(const Input& input) const {
