@@ -34,6 +34,15 @@ target_link_libraries(tinytensor_tests PRIVATE tinytensor_unoptimized Catch2::Ca
 target_precompile_headers(tinytensor_tests REUSE_FROM tinytensor_precompiled)
 catch_discover_tests(tinytensor_tests PROPERTIES TIMEOUT 600)
 
+# This one counts the basic blocks that it runs, which needs a recent compiler.
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 12)
+  add_executable(buffer_cache_work work/buffer_cache.cpp)
+  target_link_libraries(buffer_cache_work PRIVATE tinytensor_unoptimized)
+  target_compile_options(buffer_cache_work PRIVATE -fsanitize-coverage=trace-pc)
+  add_dependencies(tinytensor_tests buffer_cache_work)
+  add_test(NAME "The buffer cache's work is linear" COMMAND buffer_cache_work)
+endif()
+
 tinytensor_glob(sources programs/*.cpp)
 if(NOT TARGET tinytensor::onnx)
   message(STATUS "Not building the ONNX tests: they need protozero (Debian's libprotozero-dev)")

@@ -12,6 +12,7 @@
 #include "tinytensor/autograd/walk.hpp"
 #include "tinytensor/backend/cpu/copy.hpp"
 #include "tinytensor/backend/launch.hpp"
+#include "tinytensor/core/locks.hpp"
 #include "tinytensor/core/timing.hpp"
 
 namespace tinytensor::detail {
@@ -115,12 +116,6 @@ inline void observe_backward(const NodePtr& root, const RawTensor& seed,
   propagate(Walk({&root, 1}, Walk::Follow::gradients), {&root, 1}, {&seed_node, 1}, observer);
 }
 
-/// Lets graphs on several threads share their parameters.
-TINYTENSOR_EXPORT inline std::mutex& leaf_mutex() {
-  static std::mutex mutex;
-  return mutex;
-}
-
 /// Gathers the leaves' gradients, and stores them only once the whole pass has succeeded.
 class LeafAccumulator final : public GradientObserver {
  public:
@@ -132,7 +127,8 @@ class LeafAccumulator final : public GradientObserver {
   void store(std::uint64_t writer) {
     const NoGradGuard no_grad;
     const Timed timed("leaf", "backward");
-    const std::lock_guard lock(leaf_mutex());
+    // Graphs on several threads may share their parameters.
+    const std::lock_guard lock(mutex_of(Lock::leaf_gradients));
     for (auto& [leaf, gradient, first] : arrivals_) {
       first = !leaf->leaf || !leaf->leaf->value.defined();
       if (!first) gradient = leaf->add(make_leaf(leaf->leaf->value), std::move(gradient));

@@ -19,7 +19,7 @@ class OutsideNodes {
   TINYTENSOR_COLD explicit OutsideNodes(const NodePtr& root) {
     if (root->ticket == 0) root->ticket = next_ticket();
     OutsideCalls& all = outside_calls();
-    const std::lock_guard lock(all.mutex);
+    const std::lock_guard lock(mutex_of(Lock::outside_calls));
     if (!all.checked.empty()) {
       const Walk walk({&root, 1}, Walk::Follow::everything);
       for (const Shared<OutsideCall>& call : all.checked) {

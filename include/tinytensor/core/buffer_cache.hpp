@@ -2,15 +2,19 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdlib>
 #include <mutex>
+#include <new>
 
-#include "tinytensor/core/list.hpp"
+#include "tinytensor/core/locks.hpp"
 
 namespace tinytensor::detail {
 
+/// Each idle block is in two chains: that of its size, for reuse, and that of all blocks, for
+/// freeing the oldest. The links lie in the block itself, so nothing is searched or allocated.
 class BufferCache {
  public:
   /// Below this size malloc is quick, and keeps its own pages.
@@ -23,20 +27,15 @@ class BufferCache {
 
   /// Rounds up by at most an eighth, so that nearby sizes share buffers.
   static std::size_t size_class(std::size_t bytes) {
-    const std::size_t step = std::bit_floor(bytes) / 8;
+    const std::size_t step = std::bit_floor(bytes) / classes_per_doubling;
     return (bytes + step - 1) / step * step;
   }
 
-  /// A block of `size_class` bytes, or null if memory has run out.
+  /// `bytes` is a `size_class`. Null if memory has run out.
   TINYTENSOR_NOINLINE void* take(std::size_t bytes) {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(mutex_of(Lock::buffer_cache));
     // The newest block is the likeliest to be in the processor's cache.
-    for (std::size_t i = idle_.size(); i-- > 0;) {
-      if (idle_[i].bytes != bytes) continue;
-      void* data = idle_[i].data;
-      forget(i);
-      return lend(data, bytes);
-    }
+    if (Idle* const block = chain_of(bytes).newest) return lend(unlink(block), bytes);
     // Lent and idle blocks together stay within one and a half times the most ever lent.
     const std::size_t lent = lent_bytes_ + bytes;
     const std::size_t peak = std::max(peak_bytes_, lent);
@@ -49,27 +48,58 @@ class BufferCache {
     return data == nullptr ? nullptr : lend(data, bytes);
   }
 
-  void give_back(void* data, std::size_t bytes) noexcept {
-    const std::lock_guard lock(mutex_);
+  TINYTENSOR_NOINLINE void give_back(void* data, std::size_t bytes) noexcept {
+    const std::lock_guard lock(mutex_of(Lock::buffer_cache));
+    Idle* const block = new (data) Idle{bytes, {}, {}};
+    all_.append(block, &Idle::among_all);
+    chain_of(bytes).append(block, &Idle::among_its_size);
     lent_bytes_ -= bytes;
-    try {
-      idle_.push_back({data, bytes});
-      idle_bytes_ += bytes;
-    } catch (const std::bad_alloc&) {
-      std::free(data);
-    }
+    idle_bytes_ += bytes;
   }
 
-  [[nodiscard]] std::size_t idle_bytes() {
-    const std::lock_guard lock(mutex_);
+  [[nodiscard]] std::size_t idle_bytes() const {
+    const std::lock_guard lock(mutex_of(Lock::buffer_cache));
     return idle_bytes_;
   }
 
  private:
-  struct Block {
-    void* data;
+  static constexpr std::size_t classes_per_doubling = 8;
+
+  struct Idle {
+    struct Neighbours {
+      Idle* older;
+      Idle* newer;
+    };
+
     std::size_t bytes;
+    Neighbours among_all;
+    Neighbours among_its_size;
   };
+
+  struct Chain {
+    using Links = Idle::Neighbours Idle::*;
+
+    void append(Idle* block, Links links) {
+      (block->*links).older = newest;
+      (newest != nullptr ? (newest->*links).newer : oldest) = block;
+      newest = block;
+    }
+
+    void remove(const Idle* block, Links links) {
+      const auto [older, newer] = block->*links;
+      (older != nullptr ? (older->*links).newer : oldest) = newer;
+      (newer != nullptr ? (newer->*links).older : newest) = older;
+    }
+
+    Idle* oldest;
+    Idle* newest;
+  };
+
+  Chain& chain_of(std::size_t bytes) {
+    const auto doublings = static_cast<std::size_t>(std::bit_width(bytes)) - 1;
+    const std::size_t steps = bytes / (std::bit_floor(bytes) / classes_per_doubling);
+    return by_size_[doublings * classes_per_doubling + steps % classes_per_doubling];
+  }
 
   void* lend(void* data, std::size_t bytes) {
     lent_bytes_ += bytes;
@@ -77,27 +107,27 @@ class BufferCache {
     return data;
   }
 
+  TINYTENSOR_NOINLINE void* unlink(Idle* block) {
+    all_.remove(block, &Idle::among_all);
+    chain_of(block->bytes).remove(block, &Idle::among_its_size);
+    idle_bytes_ -= block->bytes;
+    return block;
+  }
+
   TINYTENSOR_NOINLINE void shrink_to(std::size_t bytes) {
-    for (; idle_bytes_ > bytes; forget(0)) std::free(idle_[0].data);
+    while (idle_bytes_ > bytes) std::free(unlink(all_.oldest));
   }
 
-  TINYTENSOR_NOINLINE void forget(std::size_t position) {
-    idle_bytes_ -= idle_[position].bytes;
-    for (; position + 1 < idle_.size(); ++position) idle_[position] = idle_[position + 1];
-    idle_.pop_back();
-  }
-
-  std::mutex mutex_;
-  List<Block> idle_;
+  Chain all_{};
+  std::array<Chain, 64 * classes_per_doubling> by_size_{};
   std::size_t idle_bytes_ = 0;
   std::size_t lent_bytes_ = 0;
   std::size_t peak_bytes_ = 0;
 };
 
-/// Never destroyed: a static tensor may give its buffer back at any point of the program's exit.
-TINYTENSOR_EXPORT inline BufferCache& buffer_cache() {
-  static auto* const cache = new BufferCache;
-  return *cache;
-}
+/// A static tensor may give its buffer back at any point of the program's exit.
+TINYTENSOR_EXPORT inline constinit Immortal<BufferCache> process_buffer_cache;
+
+inline BufferCache& buffer_cache() { return process_buffer_cache.value; }
 
 }  // namespace tinytensor::detail

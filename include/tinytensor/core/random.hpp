@@ -25,7 +25,7 @@ inline RandomStream draw(Generator& generator, Index count);
 class Generator {
  public:
   /// The sequence of `seed`, as it stands after `offset` draws.
-  explicit Generator(std::uint64_t seed = 0, std::uint64_t offset = 0)
+  constexpr explicit Generator(std::uint64_t seed = 0, std::uint64_t offset = 0)
       : seed_(seed), offset_(offset) {}
   /// A copy draws the same numbers as the original, and does not advance it.
   Generator(const Generator& other) : Generator(other.seed(), other.offset()) {}
@@ -59,7 +59,7 @@ inline detail::RandomStream detail::draw(Generator& generator, Index count) {
 
 /// The generator that random ops and initialisation use unless given another.
 TINYTENSOR_EXPORT inline Generator& default_generator() {
-  static Generator generator;
+  static constinit Generator generator;
   return generator;
 }
 

@@ -9,6 +9,7 @@
 
 #include "tinytensor/core/buffer_cache.hpp"
 #include "tinytensor/core/device.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/core/shared.hpp"
 
 namespace tinytensor::detail {

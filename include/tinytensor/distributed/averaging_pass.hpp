@@ -19,8 +19,7 @@ struct Averagers {
     return averagers;
   }
 
-  /// Other threads may run `backward()` on graphs of their own.
-  std::mutex mutex;
+  /// Guarded by `Lock::averagers`: other threads may run `backward()` on graphs of their own.
   std::vector<Averager*> all;
 };
 
@@ -76,7 +75,7 @@ class AveragingPass final : public GradientObserver {
 
 /// The engine's `BackwardHook`.
 inline bool averaging_backward(const NodePtr& root, const RawTensor& seed, std::uint64_t writer) {
-  std::unique_lock lock(Averagers::get().mutex);
+  std::unique_lock lock(mutex_of(Lock::averagers));
   if (Averagers::get().all.empty()) return false;
   const Walk walk({&root, 1}, Walk::Follow::gradients);
   std::vector<Averager*> joining;

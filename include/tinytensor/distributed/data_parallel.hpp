@@ -53,7 +53,7 @@ class DataParallel {
   DataParallel& operator=(const DataParallel&) = delete;
 
   ~DataParallel() {
-    const std::scoped_lock lock(averagers_.mutex);
+    const std::scoped_lock lock(detail::mutex_of(detail::Lock::averagers));
     std::erase(averagers_.all, averager_.get());
   }
 
@@ -113,7 +113,7 @@ class DataParallel {
   [[nodiscard]] std::string complaint_about(const DataParallelOptions& options) const {
     if (options.bucket_bytes <= 0) return "DataParallel: bucket_bytes must be positive";
     if (parameters_.empty()) return "DataParallel: there are no parameters";
-    const std::scoped_lock lock(averagers_.mutex);
+    const std::scoped_lock lock(detail::mutex_of(detail::Lock::averagers));
     for (const detail::Averager* other : averagers_.all) {
       for (const auto& [label, node] : parameters_) {
         if (other->owns(*node)) return "DataParallel: " + label + " is in another DataParallel";
@@ -132,7 +132,7 @@ class DataParallel {
     averager_ = std::make_shared<detail::AveragerOf<T>>(parameters_, options.bucket_bytes);
     detail::copy_from_first_rank(job_, parameters_);
     broadcast_buffers();
-    const std::scoped_lock lock(averagers_.mutex);
+    const std::scoped_lock lock(detail::mutex_of(detail::Lock::averagers));
     averagers_.all.insert(averagers_.all.begin(), averager_.get());
     if (detail::backward_hook == nullptr) detail::backward_hook = &detail::averaging_backward;
   }

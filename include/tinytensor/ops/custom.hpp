@@ -304,7 +304,7 @@ class CustomNode<T>::Remembered final : public OutsideCall {
   static void note(const CustomOp<T>& called, std::span<const NodePtr> operands,
                    const Context<T>& context) {
     OutsideCalls& all = outside_calls();
-    const std::lock_guard lock(all.mutex);
+    const std::lock_guard lock(mutex_of(Lock::outside_calls));
     if (!all.is_news(called.name, called.torch, called.lifetime, operands)) return;
     all.calls.push_back(Shared<OutsideCall>(new Remembered(called, context, all)));
   }

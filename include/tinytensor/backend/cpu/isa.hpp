@@ -41,7 +41,13 @@ TINYTENSOR_COLD inline Isa starting_isa() {
 }
 
 TINYTENSOR_NOINLINE TINYTENSOR_EXPORT inline std::atomic<Isa>& active_isa() {
-  static std::atomic<Isa> isa{starting_isa()};
+  // Initialised by hand, since a child forked during a static's own initialisation would hang.
+  static constinit std::atomic<Isa> isa{Isa::portable};
+  static constinit std::atomic<bool> chosen{false};
+  if (!chosen) {
+    isa = starting_isa();
+    chosen = true;
+  }
   return isa;
 }
 

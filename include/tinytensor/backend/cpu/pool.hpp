@@ -128,14 +128,21 @@ class Pool {
   std::condition_variable alarm_;
 };
 
-/// Never destroyed, since its workers never stop. The child of a fork, which has none of them,
-/// starts a pool of its own.
-TINYTENSOR_NOINLINE TINYTENSOR_EXPORT inline Pool& pool() {
-  static Pool* instance = [] {
-    pthread_atfork(nullptr, nullptr, [] { instance = new Pool; });
-    return new Pool;
-  }();
-  return *instance;
+/// Made at its first use, and never destroyed, since its workers never stop.
+TINYTENSOR_EXPORT inline constinit std::atomic<Pool*> process_pool{nullptr};
+
+inline void forget_pool() { process_pool = nullptr; }
+
+/// The child of a fork has none of the workers, so it starts a pool of its own.
+TINYTENSOR_EXPORT inline const int pool_follows_forks =
+    pthread_atfork(nullptr, nullptr, &forget_pool);
+
+TINYTENSOR_NOINLINE inline Pool& pool() {
+  if (Pool* none = nullptr; process_pool == none) {
+    auto* const fresh = new Pool;
+    if (!process_pool.compare_exchange_strong(none, fresh)) delete fresh;
+  }
+  return *process_pool;
 }
 
 }  // namespace tinytensor::detail

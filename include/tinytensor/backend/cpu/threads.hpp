@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
-#include <thread>
 
+#include "tinytensor/backend/cpu/cores.hpp"
 #include "tinytensor/backend/cpu/pool.hpp"
 
 namespace tinytensor {
@@ -14,20 +14,25 @@ namespace detail {
 TINYTENSOR_COLD inline int starting_thread_count() {
   const char* wanted = std::getenv("OMP_NUM_THREADS");  // NOLINT(concurrency-mt-unsafe)
   const long asked = wanted == nullptr ? 0 : std::strtol(wanted, nullptr, 10);
-  const long count = asked > 0 ? asked : std::thread::hardware_concurrency();
+  const long count = asked > 0 ? asked : usable_cores();
   return static_cast<int>(std::clamp<long>(count, 1, Pool::most_threads));
 }
 
-TINYTENSOR_EXPORT inline std::atomic<int>& thread_count() {
-  static std::atomic<int> count{starting_thread_count()};
-  return count;
+/// 0 until it is first set or asked for.
+TINYTENSOR_EXPORT inline constinit std::atomic<int> chosen_thread_count{0};
+
+TINYTENSOR_NOINLINE inline int thread_count() {
+  if (int unset = 0; chosen_thread_count == unset) {
+    chosen_thread_count.compare_exchange_strong(unset, starting_thread_count());
+  }
+  return chosen_thread_count;
 }
 
 /// How many parts to cut a job into. `work` is roughly in processor cycles.
 TINYTENSOR_NOINLINE inline Index parts_for(Index work) {
   constexpr Index work_per_part = 15000;
   if (work < 2 * work_per_part || inside_parallel_loop()) return 1;
-  return std::min<Index>(thread_count().load(std::memory_order_relaxed), work / work_per_part);
+  return std::min<Index>(thread_count(), work / work_per_part);
 }
 
 using RangeFunction = void (*)(const void* body, Index begin, Index end);
@@ -72,11 +77,12 @@ void for_each_part(Index parts, const Body& body) {
 
 }  // namespace detail
 
-/// Sets how many threads CPU kernels use. The default is OMP_NUM_THREADS, or else one a core.
+/// Sets how many threads CPU kernels use. The default is OMP_NUM_THREADS, or else one for each
+/// core that the process may use, given its affinity and its cgroups' quotas.
 inline void set_num_threads(int count) {
   detail::check(count >= 1 && count <= detail::Pool::most_threads, "set_num_threads: ", count,
                 " is not between 1 and ", detail::Pool::most_threads);
-  detail::thread_count() = count;
+  detail::chosen_thread_count = count;
 }
 
 /// How many threads the kernels use.

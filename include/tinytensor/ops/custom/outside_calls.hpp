@@ -50,7 +50,7 @@ class Lifetime {
   }
   ~Lifetime() { end(); }
 
-  /// Call it under the lock of `OutsideCalls`.
+  /// Call it under `Lock::outside_calls`.
   [[nodiscard]] const Shared<State>& state() const {
     if (!state_) state_ = Shared(new State);
     return state_;
@@ -84,13 +84,12 @@ class OutsideCall : public Counted {
   RawTensor result;
 };
 
-/// The calls since the last `generate_test`.
+/// The calls since the last `generate_test`, guarded by `Lock::outside_calls`.
 struct OutsideCalls {
   static constexpr std::size_t most_calls = 256;
   static constexpr std::size_t most_bytes = std::size_t{64} << 20U;
   static constexpr Index sampled_elements = 8192;
 
-  std::mutex mutex;
   List<Shared<OutsideCall>> calls;
   std::size_t kept_bytes = 0;
   /// The names of ops for which there was no room.
@@ -140,10 +139,9 @@ struct OutsideCalls {
 };
 
 /// Never destroyed, since a kernel may run while the program's statics are.
-TINYTENSOR_EXPORT inline OutsideCalls& outside_calls() {
-  static OutsideCalls& calls = *new OutsideCalls;
-  return calls;
-}
+TINYTENSOR_EXPORT inline constinit Immortal<OutsideCalls> process_outside_calls;
+
+inline OutsideCalls& outside_calls() { return process_outside_calls.value; }
 
 /// The first rows of a row-major tensor, flat: all that is kept of one that is too large to copy.
 inline RawTensor first_rows(const RawTensor& tensor) {
