@@ -6,8 +6,10 @@
 #include <cstdint>
 #include <iterator>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "tinytensor/core/random.hpp"
@@ -54,90 +56,168 @@ struct LoaderOptions {
   std::optional<Shard> shard{};
 };
 
-/// Gives batches of the rows of tensors, which are copies, on the CPU. A range-for runs to the end
-/// of the current epoch, and `next()` goes on for ever.
+}  // namespace tinytensor::data
+
+namespace tinytensor::detail {
+
+/// A place in a loader's endless run of epochs.
+struct LoaderCursor {
+  std::uint64_t seed = 0;
+  std::int64_t epoch = 0;
+  /// The rows given out in this epoch.
+  std::int64_t position = 0;
+  /// This epoch's rows in their order, or undefined until they are needed.
+  Tensor<std::int64_t> order;
+
+  void go_to(std::int64_t new_epoch, std::int64_t new_position) {
+    *this = {seed, new_epoch, new_position, {}};
+  }
+};
+
+/// All of a loader. Its iterators share it, so they stay valid when the loader is moved or ends.
+template <class... Types>
+struct LoaderState {
+  using Batch = std::tuple<Tensor<Types>...>;
+
+  [[nodiscard]] bool has_batch_at(std::int64_t position) const {
+    return rows - position >= (options.drop_last ? options.batch_size : 1);
+  }
+
+  // The order depends on the seed and the epoch alone, so a resumed run or another process gets
+  // the same one.
+  [[nodiscard]] Tensor<std::int64_t> epoch_order() const {
+    if (!options.shuffle) return arange(rows);
+    Generator generator(cursor.seed, static_cast<std::uint64_t>(cursor.epoch) * rows);
+    return randperm(rows, generator);
+  }
+
+  Batch next() {
+    if (!cursor.order.defined()) cursor.order = epoch_order();
+    const std::int64_t count = std::min(options.batch_size, rows - cursor.position);
+    const auto [rank, ranks] = options.shard.value_or(data::Shard{});
+    const std::int64_t first = ceil_div(count * rank, ranks);
+    const std::int64_t own = ceil_div(count * (rank + 1), ranks) - first;
+    const std::int64_t* const chosen = cursor.order.data() + cursor.position + first;
+    Batch batch = std::apply(
+        [&](const auto&... each) { return Batch(take_rows(each, chosen, own)...); }, tensors);
+    cursor.position += count;
+    if (has_batch_at(cursor.position)) return batch;
+    cursor.go_to(cursor.epoch + 1, 0);
+    loop_unfinished = false;
+    return batch;
+  }
+
+  /// Its `batch_size` counts the rows of all ranks.
+  data::LoaderOptions options;
+  std::int64_t rows = 0;
+  Batch tensors;
+  LoaderCursor cursor;
+  /// Whether a range-for has taken batches of this epoch.
+  bool loop_unfinished = false;
+  /// How many range-fors have begun, and the number of the one that last moved the cursor.
+  std::uint64_t loops = 0;
+  std::uint64_t latest_loop = 0;
+};
+
+}  // namespace tinytensor::detail
+
+namespace tinytensor::data {
+
+/// Gives batches of the rows of tensors, which are copies, on the CPU. A range-for gives an epoch,
+/// and `next()` goes on for ever.
 ///
 ///     DataLoader loader({.batch_size = 128, .shuffle = true}, images, labels);
 ///     for (const auto& [x, y] : loader) { ... }
 template <Element... Types>
 requires(sizeof...(Types) > 0) class DataLoader {
+  using State = detail::LoaderState<Types...>;
+
  public:
   /// The same rows of each tensor, in the order in which the tensors were given.
   using Batch = std::tuple<Tensor<Types>...>;
 
   /// The tensors must agree in their first dimension, and give at least one batch.
   explicit DataLoader(const LoaderOptions& options, const Tensor<Types>&... tensors)
-      : options_(options), rows_(common_rows({tensors.shape()...})) {
+      : state_(std::make_shared<State>()) {
+    const std::int64_t rows = state_->rows = common_rows({tensors.shape()...});
     detail::check(options.batch_size > 0, "DataLoader: batch_size ", options.batch_size,
                   " must be positive");
     const auto [rank, ranks] = options.shard.value_or(Shard{});
     detail::check(rank >= 0 && rank < ranks, "DataLoader: there is no rank ", rank, " of ", ranks);
-    options_.batch_size = std::min(options.batch_size, rows_ + 1) * ranks;
-    detail::check(size() > 0, "DataLoader: ", rows_, " rows give no batch of ", options.batch_size,
+    state_->options = options;
+    state_->options.batch_size = std::min(options.batch_size, rows + 1) * ranks;
+    detail::check(size() > 0, "DataLoader: ", rows, " rows give no batch of ", options.batch_size,
                   ranks > 1 ? " for each rank" : "");
-    tensors_ = {tensors.to(Device::cpu()).contiguous()...};
+    state_->tensors = {tensors.to(Device::cpu()).contiguous()...};
     if (options.seed) {
-      seed_ = *options.seed;
+      state_->cursor.seed = *options.seed;
     } else if (options.shuffle && !options.shard) {
-      seed_ = detail::draw(default_generator(), 1).bits(0);
+      state_->cursor.seed = detail::draw(default_generator(), 1).bits(0);
     }
   }
 
+  /// A copy goes on from the same place, on its own.
+  DataLoader(const DataLoader& other) : state_(std::make_shared<State>(other.inside())) {}
+  /// Iterators follow a loader that is moved. Any use of the old one throws.
+  DataLoader(DataLoader&&) noexcept = default;
+  /// Copies or moves, as the constructors do.
+  DataLoader& operator=(DataLoader other) noexcept {
+    state_ = std::move(other.state_);
+    return *this;
+  }
+  ~DataLoader() = default;
+
   /// The number of batches in a whole epoch.
   [[nodiscard]] std::int64_t size() const {
-    const bool short_batch = !options_.drop_last && rows_ % options_.batch_size != 0;
-    return rows_ / options_.batch_size + (short_batch ? 1 : 0);
+    const State& all = inside();
+    const bool short_batch = !all.options.drop_last && all.rows % all.options.batch_size != 0;
+    return all.rows / all.options.batch_size + (short_batch ? 1 : 0);
   }
 
   /// The number of epochs whose last batch has been given out.
-  [[nodiscard]] std::int64_t epoch() const { return epoch_; }
+  [[nodiscard]] std::int64_t epoch() const { return inside().cursor.epoch; }
 
   /// The next batch. After an epoch's last comes the first of the next.
-  Batch next() {
-    if (!order_.defined()) order_ = epoch_order();
-    const std::int64_t count = std::min(options_.batch_size, rows_ - position_);
-    const auto [rank, ranks] = options_.shard.value_or(Shard{});
-    const std::int64_t first = detail::ceil_div(count * rank, ranks);
-    const std::int64_t own = detail::ceil_div(count * (rank + 1), ranks) - first;
-    Batch batch = std::apply(
-        [&](const auto&... tensors) {
-          return Batch(detail::take_rows(tensors, order_.data() + position_ + first, own)...);
-        },
-        tensors_);
-    position_ += count;
-    if (!has_batch_at(position_)) go_to(epoch_ + 1, 0);
-    return batch;
-  }
+  Batch next() { return inside().next(); }
 
   /// What a checkpoint keeps: the number of rows, the seed, the epoch and the rows given out in it.
   [[nodiscard]] std::vector<std::int64_t> state() const {
-    return {rows_, static_cast<std::int64_t>(seed_), epoch_, position_};
+    const detail::LoaderCursor& cursor = inside().cursor;
+    return {state_->rows, static_cast<std::int64_t>(cursor.seed), cursor.epoch, cursor.position};
   }
 
-  /// Goes on from a `state()`. The batch size may differ; the number of rows may not.
+  /// Goes on from a `state()`, so the next range-for gives the rest of that epoch. The batch size
+  /// may differ; the number of rows may not.
   void load_state(const std::vector<std::int64_t>& state) {
+    State& all = inside();
     detail::check(state.size() == 4, "DataLoader: a state has 4 numbers, not ", state.size());
-    detail::check(state[0] == rows_, "DataLoader: the state is for ", state[0],
-                  " rows, but the data has ", rows_);
+    detail::check(state[0] == all.rows, "DataLoader: the state is for ", state[0],
+                  " rows, but the data has ", all.rows);
     const std::int64_t epoch = state[2];
     const std::int64_t position = state[3];
-    detail::check(epoch >= 0 && epoch < max_epoch && position >= 0 && position < rows_,
+    detail::check(epoch >= 0 && epoch < max_epoch && position >= 0 && position < all.rows,
                   "DataLoader: the state's epoch ", epoch, " or row ", position,
                   " is out of range");
-    seed_ = static_cast<std::uint64_t>(state[1]);
-    go_to(epoch, position);
-    if (!has_batch_at(position)) go_to(epoch + 1, 0);
+    all.cursor = {static_cast<std::uint64_t>(state[1]), epoch, position, {}};
+    if (!all.has_batch_at(position)) all.cursor.go_to(epoch + 1, 0);
+    all.loop_unfinished = false;
   }
 
-  /// Walks the rest of one epoch. A batch counts as given out once the loop's body has it.
+  /// Walks one epoch. A batch counts as given out once the loop's body has it.
   class Iterator {
    public:
     /// The current batch.
     const Batch& operator*() const { return batch_; }
     /// Takes the next batch from the loader, unless the epoch is over.
     Iterator& operator++() {
-      done_ = loader_->epoch() != epoch_;
-      if (!done_) batch_ = loader_->next();
+      State& all = *loader_;
+      // A loop inside this one, such as an evaluation, has had an epoch of its own.
+      if (std::exchange(all.latest_loop, loop_) != loop_) all.cursor = cursor_;
+      done_ = all.cursor.epoch != epoch_;
+      if (done_) return *this;
+      all.loop_unfinished = true;
+      batch_ = all.next();
+      cursor_ = all.cursor;
       return *this;
     }
     /// Whether it has moved past the epoch's last batch.
@@ -145,17 +225,32 @@ requires(sizeof...(Types) > 0) class DataLoader {
 
    private:
     friend DataLoader;
-    explicit Iterator(DataLoader& loader)
-        : loader_(&loader), epoch_(loader.epoch()), batch_(loader.next()) {}
+    explicit Iterator(std::shared_ptr<State> loader)
+        : loader_(std::move(loader)),
+          loop_(++loader_->loops),
+          epoch_(loader_->cursor.epoch),
+          cursor_(loader_->cursor) {
+      ++*this;
+    }
 
-    DataLoader* loader_;
+    std::shared_ptr<State> loader_;
+    std::uint64_t loop_;
     std::int64_t epoch_;
+    /// Where this loop last left the loader.
+    detail::LoaderCursor cursor_;
     Batch batch_;
     bool done_ = false;
   };
 
-  /// Takes the next batch, so a loop after a `break` or a checkpoint goes on within the epoch.
-  Iterator begin() { return Iterator(*this); }
+  /// Takes the next batch. An epoch that an earlier loop left unfinished, as by a `break`, starts
+  /// again in a new order. One that `load_state` or `next()` has begun goes on.
+  Iterator begin() {
+    State& all = inside();
+    if (all.loop_unfinished) {
+      all.cursor = {detail::RandomStream::mix(all.cursor.seed + 1), all.cursor.epoch, 0, {}};
+    }
+    return Iterator(state_);
+  }
   /// Stands for the end of the epoch in which `begin()` was called.
   [[nodiscard]] std::default_sentinel_t end() const { return {}; }
 
@@ -171,32 +266,12 @@ requires(sizeof...(Types) > 0) class DataLoader {
     return shapes[0][0];
   }
 
-  // The order depends on the seed and the epoch alone, so a resumed run or another process gets
-  // the same one.
-  [[nodiscard]] Tensor<std::int64_t> epoch_order() const {
-    if (!options_.shuffle) return arange(rows_);
-    Generator generator(seed_, static_cast<std::uint64_t>(epoch_) * rows_);
-    return randperm(rows_, generator);
+  [[nodiscard]] State& inside() const {
+    detail::check(state_ != nullptr, "DataLoader: it was moved from; use the one it was moved to");
+    return *state_;
   }
 
-  [[nodiscard]] bool has_batch_at(std::int64_t position) const {
-    return rows_ - position >= (options_.drop_last ? options_.batch_size : 1);
-  }
-
-  void go_to(std::int64_t epoch, std::int64_t position) {
-    epoch_ = epoch;
-    position_ = position;
-    order_ = {};
-  }
-
-  /// Its `batch_size` counts the rows of all ranks.
-  LoaderOptions options_;
-  std::int64_t rows_;
-  Batch tensors_;
-  std::uint64_t seed_ = 0;
-  std::int64_t epoch_ = 0;
-  std::int64_t position_ = 0;
-  Tensor<std::int64_t> order_;
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace tinytensor::data
