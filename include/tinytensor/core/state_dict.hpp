@@ -89,20 +89,31 @@ class StateDict {
     put(name, detail::raw(tensor));
   }
 
-  /// Adds or replaces every tensor of `other`, with `prefix` before its name.
+  /// Adds or replaces every tensor and metadata entry of `other`, with `prefix` before its name.
   void update(const StateDict& other, const std::string& prefix = "") {
     for (std::size_t i = 0, count = other.size(); i < count; ++i) {
       put(prefix + other.entries_[i].name, other.entries_[i].tensor);
     }
+    for (const auto& [key, value] : std::map(other.metadata)) metadata[prefix + key] = value;
   }
 
-  /// The tensors whose names start with `prefix`, named without it.
+  /// The tensors and metadata whose names start with `prefix`, named without it.
   [[nodiscard]] StateDict under(const std::string& prefix) const {
     StateDict part;
     for (const auto& [name, tensor] : entries_) {
       if (name.starts_with(prefix)) part.put(name.substr(prefix.size()), tensor);
     }
+    for (const auto& [key, value] : metadata) {
+      if (key.starts_with(prefix)) part.metadata[key.substr(prefix.size())] = value;
+    }
     return part;
+  }
+
+  /// A copy with elements of its own, such as of the best weights so far.
+  [[nodiscard]] StateDict clone() const {
+    StateDict copy = *this;
+    for (detail::NamedTensor& entry : copy.entries_) entry.tensor = detail::clone(entry.tensor);
+    return copy;
   }
 
   /// Text that a file stores beside the tensors.

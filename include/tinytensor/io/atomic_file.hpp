@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstddef>
-#include <cstdio>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -15,6 +14,7 @@
 #include <utility>
 
 #include "tinytensor/core/error.hpp"
+#include "tinytensor/io/partial_file.hpp"
 
 namespace tinytensor::detail {
 
@@ -31,6 +31,13 @@ class AtomicFile {
     // A private file stays private.
     const unsigned mode =
         exists(earlier) ? static_cast<unsigned>(earlier.permissions()) & 0777U : 0666U;
+    // A rename needs no right to the file that it replaces, so the right is asked for here. Even
+    // root, who has every right, does not replace a file that was made read-only.
+    if (exists(earlier) &&
+        ((mode & 0222U) == 0 ||
+         (::faccessat(AT_FDCWD, path_.c_str(), W_OK, AT_EACCESS) != 0 && errno == EACCES))) {
+      fail("cannot write \"", path_.native(), "\": it is read-only");
+    }
     // A link is written through, as any other program would, rather than replaced.
     if (std::filesystem::is_symlink(path_, error) && std::filesystem::exists(path_, error)) {
       path_ = std::filesystem::canonical(path_, error);
@@ -39,11 +46,8 @@ class AtomicFile {
       std::filesystem::create_directories(path_.parent_path(), error);
       if (error) refuse(error.value());
     }
-    for (int attempt = 0; descriptor_ < 0; ++attempt) {
-      temporary_ = text(path_.native(), '.', ::getpid(), '-', attempt, ".partial");
-      descriptor_ = ::open(temporary_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-      if (descriptor_ < 0 && errno != EEXIST) refuse(errno);
-    }
+    descriptor_ = partial_.create(path_.native(), mode);
+    if (descriptor_ < 0) refuse(errno);
   }
 
   AtomicFile(const AtomicFile&) = delete;
@@ -51,7 +55,6 @@ class AtomicFile {
 
   ~AtomicFile() {
     if (descriptor_ >= 0) ::close(descriptor_);
-    if (!temporary_.empty()) ::unlink(temporary_.c_str());
   }
 
   /// Goes on from where the last `write` ended.
@@ -91,8 +94,7 @@ class AtomicFile {
 
   void commit() {
     finish();
-    if (std::rename(temporary_.c_str(), path_.c_str()) != 0) refuse(errno);
-    temporary_.clear();
+    if (!partial_.rename_to(path_.native())) refuse(errno);
   }
 
  private:
@@ -110,7 +112,7 @@ class AtomicFile {
   }
 
   std::filesystem::path path_;
-  std::string temporary_;
+  PartialFile partial_;
   int descriptor_ = -1;
   std::size_t written_ = 0;
 };

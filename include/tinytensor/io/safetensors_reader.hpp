@@ -15,14 +15,11 @@
 #include <vector>
 
 #include "tinytensor/core/state_dict.hpp"
+#include "tinytensor/io/header_limits.hpp"
 #include "tinytensor/io/json_reader.hpp"
 #include "tinytensor/io/stored_types.hpp"
 
 namespace tinytensor::detail {
-
-inline constexpr std::uint64_t max_header_bytes = 100'000'000;
-/// Of tensors, and of metadata entries.
-inline constexpr std::size_t max_header_entries = 250'000;
 
 /// What a file that starts with these bytes is, and what to do about it; or nothing.
 constexpr std::string_view other_format(std::string_view start) {

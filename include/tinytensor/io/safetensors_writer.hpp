@@ -10,6 +10,7 @@
 
 #include "tinytensor/core/raw_tensor.hpp"
 #include "tinytensor/io/atomic_file.hpp"
+#include "tinytensor/io/header_limits.hpp"
 #include "tinytensor/io/json_string.hpp"
 
 namespace tinytensor::detail {
@@ -47,6 +48,8 @@ class SafetensorsWriter {
   TINYTENSOR_COLD void write(AtomicFile& file) const {
     const std::string json = header();
     const std::uint64_t length = json.size();
+    check(length <= max_header_bytes, "save_safetensors: the names and metadata take ", length,
+          " bytes, and no file with more than ", max_header_bytes, " can be read");
     file.write(&length, sizeof length);
     file.write(json);
     for (const Entry* entry : widest_first()) {
