@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <iostream>
 #include <limits>
+#include <optional>
 #include <string>
 #include <tinytensor.hpp>
 #include <utility>
@@ -216,13 +217,15 @@ void hidden_faults() {
 }
 
 template <class Optimizer>
-void write_steps(const std::string& name, const typename Optimizer::Options& options) {
+void write_steps(const std::string& name, const typename Optimizer::Options& options,
+                 const std::optional<typename Optimizer::Options>& at_last_step = {}) {
   Network network;
   Optimizer optimizer(network.parameters(), options);
   for (int step = 1; step <= 3; ++step) {
     optimizer.zero_grad();
     const Var loss = network.loss();
     loss.backward();
+    if (step == 3 && at_last_step) optimizer.options() = *at_last_step;
     if (step != 2) generate_test(loss, optimizer, to(name + std::to_string(step), step == 3));
     optimizer.step();
   }
@@ -245,6 +248,14 @@ void optimizers() {
                    {.lr = 0.1, .momentum = 0.9, .weight_decay = 0.01, .nesterov = true});
   write_steps<tt::optim::Adam<float>>("step_adam", {.weight_decay = 0.01, .amsgrad = true});
   write_steps<tt::optim::AdamW<float>>("step_adamw", {.lr = 0.01});
+  write_steps<Sgd>("step_momentum_on", {.lr = 0.1},
+                   tt::optim::SGDOptions{.lr = 0.1, .momentum = 0.9, .dampening = 0.3});
+  write_steps<Sgd>("step_momentum_off", {.lr = 0.1, .momentum = 0.9},
+                   tt::optim::SGDOptions{.lr = 0.1});
+  write_steps<tt::optim::Adam<float>>("step_amsgrad_on", {},
+                                      tt::optim::AdamOptions{.amsgrad = true});
+  write_steps<tt::optim::Adam<float>>("step_amsgrad_off", {.amsgrad = true},
+                                      tt::optim::AdamOptions{});
   write_steps<AdamWithoutDecay>("no_decay", {.lr = 1e-6});
 
   const Var large = parameter("large", tt::randn({600, 500}));

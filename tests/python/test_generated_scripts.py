@@ -12,6 +12,7 @@ import tinytensor_check
 from safetensors import safe_open
 
 STEPS = [f"step_{name}{n}" for name in ("sgd", "damped", "nesterov", "adam", "adamw") for n in "13"]
+STEPS += [f"step_{name}_{now}3" for name in ("momentum", "amsgrad") for now in ("on", "off")]
 
 
 @pytest.fixture(scope="module")

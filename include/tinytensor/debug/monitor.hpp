@@ -34,13 +34,15 @@ struct MonitorOptions {
   bool print = true;
 };
 
-/// Call `monitor.step(loss)` in place of `optimizer.step()`. The optimizer must outlive it.
+/// Call `monitor.step(loss)` in place of `optimizer.step()`. It follows the optimizer when that is
+/// moved, and throws once it is gone.
 template <Floating T = float>
 class Monitor {
  public:
   /// Watches all the optimizer's parameters, including those of groups that are added later.
   explicit Monitor(optim::Optimizer<T>& optimizer, MonitorOptions options = {})
-      : optimizer_(&optimizer), options_(std::move(options)) {
+      : optimizer_(detail::OptimizerAccess::link("Monitor", optimizer)),
+        options_(std::move(options)) {
     detail::check(options_.patience > 0, "Monitor: patience must be positive");
   }
 
@@ -266,7 +268,7 @@ class Monitor {
            detail::text("the shape of \"", name, "\" changed from ", before, " to ", after));
   }
 
-  optim::Optimizer<T>* optimizer_;
+  detail::OptimizerLink<optim::Optimizer<T>> optimizer_;
   MonitorOptions options_;
   std::vector<StepRecord> history_;
   std::vector<Finding> findings_;

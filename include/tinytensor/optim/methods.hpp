@@ -5,7 +5,6 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -13,7 +12,7 @@
 
 #include "tinytensor/backend/cpu/update.hpp"
 #include "tinytensor/backend/launch.hpp"
-#include "tinytensor/optim/optimizer.hpp"
+#include "tinytensor/optim/grouped.hpp"
 
 namespace tinytensor {
 namespace optim {
@@ -32,6 +31,9 @@ struct SGDOptions {
   bool nesterov = false;
   /// Climbs the gradient instead of descending it.
   bool maximize = false;
+
+  /// Whether every option is the same.
+  bool operator==(const SGDOptions&) const = default;
 };
 
 /// The options of `Adam`.
@@ -48,6 +50,9 @@ struct AdamOptions {
   bool amsgrad = false;
   /// Climbs the gradient instead of descending it.
   bool maximize = false;
+
+  /// Whether every option is the same.
+  bool operator==(const AdamOptions&) const = default;
 };
 
 /// The options of `AdamW`.
@@ -64,6 +69,9 @@ struct AdamWOptions {
   bool amsgrad = false;
   /// Climbs the gradient instead of descending it.
   bool maximize = false;
+
+  /// Whether every option is the same.
+  bool operator==(const AdamWOptions&) const = default;
 };
 
 }  // namespace optim
@@ -94,9 +102,15 @@ struct Method<optim::SGDOptions> {
                   "SGD: nesterov needs a momentum, and no dampening");
   }
 
-  static std::span<const std::string_view> state_names(const Options& options) {
-    static constexpr std::string_view buffer = "momentum_buffer";
-    return {&buffer, options.momentum != 0 ? 1U : 0U};
+  static constexpr std::array<std::string_view, 1> state_names{"momentum_buffer"};
+  static std::size_t state_count(const Options& options) { return options.momentum != 0 ? 1 : 0; }
+
+  static void for_each_option(auto& options, const auto& visit) {
+    visit("momentum", options.momentum);
+    visit("dampening", options.dampening);
+    visit("weight_decay", options.weight_decay);
+    visit("nesterov", options.nesterov);
+    visit("maximize", options.maximize);
   }
 
   static std::string python(const Options& options) {
@@ -138,10 +152,17 @@ struct Method<Options> {
     check_not_negative(name, "weight_decay", options.weight_decay);
   }
 
-  static std::span<const std::string_view> state_names(const Options& options) {
-    static constexpr std::array<std::string_view, 3> names{"exp_avg", "exp_avg_sq",
-                                                           "max_exp_avg_sq"};
-    return {names.data(), options.amsgrad ? 3U : 2U};
+  static constexpr std::array<std::string_view, 3> state_names{"exp_avg", "exp_avg_sq",
+                                                               "max_exp_avg_sq"};
+  static std::size_t state_count(const Options& options) { return options.amsgrad ? 3 : 2; }
+
+  static void for_each_option(auto& options, const auto& visit) {
+    visit("beta1", options.betas.first);
+    visit("beta2", options.betas.second);
+    visit("eps", options.eps);
+    visit("weight_decay", options.weight_decay);
+    visit("amsgrad", options.amsgrad);
+    visit("maximize", options.maximize);
   }
 
   static std::string python(const Options& options) {

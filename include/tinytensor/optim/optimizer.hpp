@@ -13,7 +13,8 @@
 #include <vector>
 
 #include "tinytensor/autograd/variable.hpp"
-#include "tinytensor/core/loading.hpp"
+#include "tinytensor/optim/link.hpp"
+#include "tinytensor/optim/saved_state.hpp"
 
 namespace tinytensor {
 namespace detail {
@@ -64,7 +65,7 @@ struct Update {
   Tensor<T> grad;
   /// The optimizer's memory for this parameter, in PyTorch's order. It starts at zero.
   std::span<const Tensor<T>> state;
-  /// 1 for the parameter's first update.
+  /// 1 for the parameter's first update, and again for SGD's first with a momentum.
   std::int64_t step = 0;
 };
 
@@ -77,12 +78,13 @@ class Optimizer {
 
   Optimizer(const Optimizer&) = delete;
   Optimizer& operator=(const Optimizer&) = delete;
-  virtual ~Optimizer() = default;
+  virtual ~Optimizer() { leave(); }
 
   /// Updates every parameter that has a gradient.
   void step() {
     const detail::Timed timed("optimizer", "step");
-    check_options();
+    check_ready();
+    note_options();
     // Whatever can fail comes first, so that an error leaves no parameter half way.
     for (Slot& slot : slots_) {
       if (slot.has_grad()) prepare(slot);
@@ -94,6 +96,7 @@ class Optimizer {
 
   /// Forgets every parameter's gradient.
   void zero_grad() const {
+    check_not_moved();
     for (const Slot& slot : slots_) {
       if (slot.node->leaf) slot.node->set_grad({});
     }
@@ -101,6 +104,7 @@ class Optimizer {
 
   /// The parameters of all groups.
   [[nodiscard]] std::vector<Variable<T>> parameters() const {
+    check_not_moved();
     std::vector<Variable<T>> all;
     all.reserve(slots_.size());
     for (const Slot& slot : slots_) all.push_back(detail::variable<T>(slot.node));
@@ -108,7 +112,10 @@ class Optimizer {
   }
 
   /// The number of parameter groups.
-  [[nodiscard]] std::size_t group_count() const { return initial_rates_.size(); }
+  [[nodiscard]] std::size_t group_count() const {
+    check_not_moved();
+    return initial_rates_.size();
+  }
 
   /// A group's learning rate.
   [[nodiscard]] double lr(std::size_t group = 0) const { return rate(checked(group)); }
@@ -119,33 +126,27 @@ class Optimizer {
     for (std::size_t group = 0; group < group_count(); ++group) set_rate(group, lr);
   }
 
-  /// Each parameter's step count and state, by its position, and each group's learning rate.
-  [[nodiscard]] StateDict state_dict() const {
-    StateDict saved;
-    for (std::size_t group = 0; group < group_count(); ++group) {
-      saved.set(detail::text("param_groups.", group, ".lr"), full<double>({}, rate(group)));
-    }
-    for (std::size_t i = 0; i < slots_.size(); ++i) {
-      const Slot& slot = slots_[i];
-      saved.set(detail::text("state.", i, ".step"), full<std::int64_t>({}, slot.steps));
-      for (const auto& [name, tensor] : named_state(slot)) {
-        detail::StateDictAccess::put(saved, detail::text("state.", i, '.', name), tensor);
-      }
-    }
-    return saved;
-  }
+  /// Each parameter's step count and state, by its position; each group's learning rate, and its
+  /// other options if they have changed since the first step.
+  [[nodiscard]] StateDict state_dict() const { return detail::SavedState<Optimizer>::of(*this); }
 
   /// Copies a state in. If any of it does not fit, the error lists it all and nothing changes.
   void load_state_dict(const StateDict& state) { detail::load_state(*this, state); }
 
  protected:
-  Optimizer() = default;
-  Optimizer(Optimizer&&) noexcept = default;
-  Optimizer& operator=(Optimizer&&) noexcept = default;
+  Optimizer() : whereabouts_(new detail::Whereabouts<Optimizer>) { whereabouts_->optimizer = this; }
+  /// Schedules and monitors follow an optimizer that is moved. Any use of the old one throws.
+  Optimizer(Optimizer&& other) noexcept { take_over(other); }
+  /// As the move constructor. The schedules and monitors that this one had throw at their next use.
+  Optimizer& operator=(Optimizer&& other) noexcept {
+    if (this != &other) take_over(other);
+    return *this;
+  }
 
  private:
   friend detail::LoadAccess;
   friend detail::OptimizerAccess;
+  friend detail::SavedState<Optimizer>;
   template <Floating, class>
   friend class detail::Grouped;
 
@@ -153,6 +154,7 @@ class Optimizer {
     detail::NodePtr node;
     std::size_t group = 0;
     std::int64_t steps = 0;
+    /// As in PyTorch, it is kept while the option that uses it is switched off.
     detail::List<Tensor<T>> state;
 
     [[nodiscard]] bool has_grad() const { return node->leaf && node->leaf->value.defined(); }
@@ -162,9 +164,53 @@ class Optimizer {
   virtual void apply(const Update<T>& update, std::size_t group, bool probe) const = 0;
   virtual void describe(detail::StepPreview& preview, std::size_t group, bool probe) const = 0;
   virtual void check_options() const = 0;
-  [[nodiscard]] virtual std::span<const std::string_view> state_names(std::size_t group) const = 0;
+  [[nodiscard]] virtual std::string_view method_name() const = 0;
+  /// The names of all the state that the method can have. A step uses the first `state_count`.
+  [[nodiscard]] virtual std::span<const std::string_view> state_names() const = 0;
+  [[nodiscard]] virtual std::size_t state_count(std::size_t group) const = 0;
   [[nodiscard]] virtual double rate(std::size_t group) const = 0;
   virtual void set_rate(std::size_t group, double lr) = 0;
+
+  // The options other than the rate, for the saved state. No values stand for those that the group
+  // had at its first step.
+  using OptionValues = std::span<const detail::OptionValue>;
+  virtual void note_options() = 0;
+  [[nodiscard]] virtual bool options_changed(std::size_t group) const = 0;
+  [[nodiscard]] virtual detail::List<detail::OptionValue> option_values(
+      std::size_t group) const = 0;
+  /// The state that every parameter which has stepped must have. Throws if an option is invalid.
+  [[nodiscard]] virtual std::size_t state_count_after_load(std::size_t group,
+                                                           OptionValues values) const = 0;
+  virtual void load_options(std::size_t group, OptionValues values) = 0;
+
+  void leave() noexcept {
+    if (whereabouts_) whereabouts_->optimizer = nullptr;
+  }
+
+  void take_over(Optimizer& other) noexcept {
+    leave();
+    slots_ = std::move(other.slots_);
+    initial_rates_ = std::move(other.initial_rates_);
+    whereabouts_ = std::move(other.whereabouts_);
+    if (whereabouts_) whereabouts_->optimizer = this;
+  }
+
+  void check_not_moved() const {
+    detail::check(whereabouts_ != nullptr,
+                  "optimizer: it was moved from; use the one it was moved to");
+  }
+
+  /// Throws unless a step can be taken.
+  void check_ready() const {
+    check_not_moved();
+    check_options();
+  }
+
+  [[nodiscard]] detail::List<detail::NodePtr> nodes() const {
+    detail::List<detail::NodePtr> all;
+    for (const Slot& slot : slots_) all.push_back(slot.node);
+    return all;
+  }
 
   [[nodiscard]] std::size_t checked(std::size_t group) const {
     detail::check(group < group_count(), "optimizer: there is no group ", group, ", only ",
@@ -198,7 +244,11 @@ class Optimizer {
   // The state is made at the first step, and follows its parameter to another device.
   void prepare(Slot& slot) const {
     const detail::RawTensor& value = slot.node->value;
-    slot.state.resize(state_names(slot.group).size());
+    if (const std::size_t count = state_count(slot.group); count > slot.state.size()) {
+      // A momentum that is switched on later starts as it would have at the first step.
+      if (slot.state.empty()) slot.steps = 0;
+      slot.state.resize(count);
+    }
     for (Tensor<T>& tensor : slot.state) {
       if (!tensor.defined()) tensor = zeros_like(detail::typed<T>(value));
       if (tensor.device() != value.device()) tensor = tensor.to(value.device());
@@ -224,16 +274,16 @@ class Optimizer {
     apply({detail::typed<T>(value),
            grad.strides == value.strides ? detail::typed<T>(grad)
                                          : detail::typed<T>(laid_out_like(grad, value)),
-           slot.state, slot.steps + 1},
+           {slot.state.data(), state_count(slot.group)},
+           slot.steps + 1},
           slot.group, probe);
     ++slot.steps;
   }
 
-  [[nodiscard]] detail::StepPreview::State named_state(const Slot& slot) const {
-    const std::span<const std::string_view> names = state_names(slot.group);
+  [[nodiscard]] detail::StepPreview::State named_state(const Slot& slot, std::size_t count) const {
     detail::StepPreview::State state;
-    for (std::size_t i = 0; slot.steps > 0 && i < std::min(names.size(), slot.state.size()); ++i) {
-      state.emplace_back(names[i], detail::raw(slot.state[i]));
+    for (std::size_t i = 0; slot.steps > 0 && i < std::min(count, slot.state.size()); ++i) {
+      state.emplace_back(state_names()[i], detail::raw(slot.state[i]));
     }
     return state;
   }
@@ -241,44 +291,30 @@ class Optimizer {
   [[nodiscard]] detail::StepPreview preview(Slot slot, bool probe) const {
     detail::StepPreview preview;
     preview.parameter = slot.node;
-    preview.steps_taken = slot.steps;
-    preview.state = named_state(slot);
+    preview.torch_class = method_name();
     describe(preview, slot.group, probe);
+    if (slot.has_grad()) prepare(slot);
+    preview.steps_taken = slot.steps;
+    preview.state = named_state(slot, state_count(slot.group));
     if (!slot.has_grad()) return preview;
     preview.grad = slot.node->grad();
     preview.new_value = detail::clone(slot.node->value);
     for (Tensor<T>& tensor : slot.state) tensor = tensor.clone();
-    prepare(slot);
     advance(slot, preview.new_value, probe);
-    preview.new_state = named_state(slot);
+    preview.new_state = named_state(slot, state_count(slot.group));
     return preview;
   }
 
   template <class Loading>
   void plan_load(Loading& loading) {
-    for (std::size_t group = 0; group < group_count(); ++group) {
-      const std::string name = detail::text("param_groups.", group, ".lr");
-      const double lr = loading.take_number(name, 0.0);
-      if (!(lr >= 0)) loading.reject(name, detail::text("is ", lr, ", but must be at least 0"));
-      loading.on_success([this, group, lr] { set_rate(group, lr); });
-    }
-    detail::List<Slot> loaded = slots_;
-    for (std::size_t i = 0; i < loaded.size(); ++i) {
-      Slot& slot = loaded[i];
-      slot.steps = loading.take_count(detail::text("state.", i, ".step"));
-      slot.state.clear();
-      if (slot.steps == 0) continue;
-      for (const std::string_view name : state_names(slot.group)) {
-        slot.state.push_back(empty_like(detail::typed<T>(slot.node->value)));
-        loading.copy_into(detail::raw(slot.state.back()), detail::text("state.", i, '.', name));
-      }
-    }
-    loading.on_success([this, loaded]() mutable { slots_.swap(loaded); });
+    detail::SavedState<Optimizer>::plan_load(*this, loading);
   }
 
   detail::List<Slot> slots_;
   /// Each group's learning rate when a schedule first took it over.
   detail::List<std::optional<double>> initial_rates_;
+  /// Null once it was moved from.
+  detail::Shared<detail::Whereabouts<Optimizer>> whereabouts_;
 };
 
 }  // namespace optim
@@ -289,10 +325,15 @@ namespace detail {
 struct OptimizerAccess {
   template <class T>
   static List<NodePtr> parameters(const optim::Optimizer<T>& optimizer) {
-    optimizer.check_options();
-    List<NodePtr> all;
-    for (const auto& slot : optimizer.slots_) all.push_back(slot.node);
-    return all;
+    optimizer.check_ready();
+    return optimizer.nodes();
+  }
+
+  template <class T>
+  static OptimizerLink<optim::Optimizer<T>> link(const char* holder,
+                                                 optim::Optimizer<T>& optimizer) {
+    optimizer.check_not_moved();
+    return {holder, optimizer.whereabouts_};
   }
 
   /// `place` is the parameter's among `parameters`.
@@ -322,70 +363,6 @@ std::vector<StepPreview> preview_step(const optim::Optimizer<T>& optimizer) {
     all[i] = OptimizerAccess::preview(optimizer, i, false);
   return all;
 }
-
-/// Describes an options struct: `name`, `check`, `state_names` and `python`.
-template <class Options>
-struct Method;
-
-/// An optimizer with one `Settings` for each group.
-template <Floating T, class Settings>
-class Grouped : public optim::Optimizer<T> {
- public:
-  /// The options that each group of parameters has.
-  using Options = Settings;
-
-  /// The parameters and options become group 0.
-  explicit Grouped(const std::vector<Variable<T>>& parameters, const Options& options = {}) {
-    add_param_group(parameters, options);
-  }
-
-  /// Adds parameters that have options of their own. Options left out take the struct's defaults;
-  /// start from a copy of `options()` to keep the first group's.
-  void add_param_group(const std::vector<Variable<T>>& parameters, Options options) {
-    Method<Options>::check(options);
-    this->add_group(Method<Options>::name, parameters);
-    groups_.push_back(options);
-  }
-
-  /// A group's options, which may be changed between steps.
-  [[nodiscard]] Options& options(std::size_t group = 0) { return groups_[this->checked(group)]; }
-  [[nodiscard]] const Options& options(std::size_t group = 0) const {
-    return groups_[this->checked(group)];
-  }
-
- protected:
-  /// The rule for one parameter. Override it to have `generate_test` check a kernel of your own.
-  virtual void update(const optim::Update<T>& update, const Options& options) const = 0;
-
- private:
-  [[nodiscard]] Options options_for(std::size_t group, bool probe) const {
-    Options chosen = groups_[group];
-    if (probe) chosen.lr = chosen.weight_decay = 0.1;
-    return chosen;
-  }
-
-  void apply(const optim::Update<T>& one, std::size_t group, bool probe) const final {
-    update(one, options_for(group, probe));
-  }
-
-  TINYTENSOR_COLD void describe(StepPreview& preview, std::size_t group, bool probe) const final {
-    preview.torch_class = Method<Options>::name;
-    preview.torch_options = Method<Options>::python(options_for(group, probe));
-  }
-
-  void check_options() const final {
-    for (const Options& group : groups_) Method<Options>::check(group);
-  }
-
-  [[nodiscard]] std::span<const std::string_view> state_names(std::size_t group) const final {
-    return Method<Options>::state_names(groups_[group]);
-  }
-
-  [[nodiscard]] double rate(std::size_t group) const final { return groups_[group].lr; }
-  void set_rate(std::size_t group, double lr) final { groups_[group].lr = lr; }
-
-  detail::List<Options> groups_;
-};
 
 }  // namespace detail
 }  // namespace tinytensor

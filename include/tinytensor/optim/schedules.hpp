@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <numbers>
+#include <string>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -14,8 +15,9 @@
 
 namespace tinytensor::optim {
 
-/// The base of the schedules. The optimizer must outlive it, and stay where it is.
-/// As in PyTorch, a schedule works from the current rate, so several on one optimizer compound.
+/// The base of the schedules. It follows its optimizer when that is moved, and throws once it is
+/// gone. As in PyTorch, a schedule works from the current rate, so several on one optimizer
+/// compound.
 template <Floating T = float>
 class LRScheduler {
  public:
@@ -28,19 +30,24 @@ class LRScheduler {
   /// The step count and the starting rates. The current rates are in the optimizer's state.
   [[nodiscard]] StateDict state_dict() const {
     const auto groups = static_cast<std::int64_t>(optimizer_->group_count());
-    return {{"last_epoch", full<std::int64_t>({}, steps_)},
-            {"base_lrs", Tensor<double>({groups}, initial_rates())}};
+    StateDict saved{{"last_epoch", full<std::int64_t>({}, steps_)},
+                    {"base_lrs", Tensor<double>({groups}, initial_rates())}};
+    saved.metadata["class"] = name_;
+    return saved;
   }
 
-  /// Restores what `state_dict()` gave.
+  /// Restores what `state_dict()` of a schedule of the same class gave.
   void load_state_dict(const StateDict& state) { detail::load_state(*this, state); }
 
  protected:
   /// Gives a group's rate for `step` from its current and its starting rate.
   using Rule = std::function<double(std::int64_t step, double current, double initial)>;
 
-  /// Applies the rule for step 0 at once.
-  LRScheduler(Optimizer<T>& optimizer, Rule rule) : optimizer_(&optimizer), rule_(std::move(rule)) {
+  /// Applies the rule for step 0 at once. A state loads only into a schedule of the same `name`.
+  LRScheduler(Optimizer<T>& optimizer, Rule rule, std::string name = "LRScheduler")
+      : optimizer_(detail::OptimizerAccess::link("schedule", optimizer)),
+        rule_(std::move(rule)),
+        name_(std::move(name)) {
     move_to(0);
   }
 
@@ -73,6 +80,7 @@ class LRScheduler {
 
   template <class Loading>
   void plan_load(Loading& loading) {
+    loading.expect_note("class", name_);
     const std::int64_t steps = loading.take_count("last_epoch");
     const auto groups = static_cast<std::int64_t>(optimizer_->group_count());
     const detail::RawTensor rates = loading.take("base_lrs", detail::DType::float64, {groups});
@@ -83,8 +91,9 @@ class LRScheduler {
     });
   }
 
-  Optimizer<T>* optimizer_;
+  detail::OptimizerLink<Optimizer<T>> optimizer_;
   Rule rule_;
+  std::string name_;
   std::vector<double> initial_;
   std::int64_t steps_ = 0;
 };
@@ -103,7 +112,7 @@ class StepLR : public LRScheduler<T> {
  public:
   /// Leaves the rates as they are until step `step_size`.
   StepLR(Optimizer<T>& optimizer, StepLROptions options)
-      : LRScheduler<T>(optimizer, rule(options)) {}
+      : LRScheduler<T>(optimizer, rule(options), "StepLR") {}
 
  private:
   static auto rule(StepLROptions options) {
@@ -129,7 +138,7 @@ class CosineAnnealingLR : public LRScheduler<T> {
  public:
   /// Starts at the top of the wave, with the rates as they are.
   CosineAnnealingLR(Optimizer<T>& optimizer, CosineAnnealingLROptions options)
-      : LRScheduler<T>(optimizer, rule(options)) {}
+      : LRScheduler<T>(optimizer, rule(options), "CosineAnnealingLR") {}
 
  private:
   static auto rule(CosineAnnealingLROptions options) {
@@ -165,7 +174,7 @@ class LinearLR : public LRScheduler<T> {
  public:
   /// Multiplies the rates by `start_factor` at once.
   explicit LinearLR(Optimizer<T>& optimizer, LinearLROptions options = {})
-      : LRScheduler<T>(optimizer, rule(options)) {}
+      : LRScheduler<T>(optimizer, rule(options), "LinearLR") {}
 
  private:
   static auto rule(LinearLROptions options) {
@@ -189,10 +198,14 @@ class LambdaLR : public LRScheduler<T> {
  public:
   /// Applies `factor(0)` at once. The function is not part of `state_dict()`.
   LambdaLR(Optimizer<T>& optimizer, std::function<double(std::int64_t)> factor)
-      : LRScheduler<T>(optimizer, [factor = std::move(factor)](std::int64_t step, double /*now*/,
-                                                               double initial) {
-          return initial * factor(step);
-        }) {}
+      : LRScheduler<T>(optimizer, rule(std::move(factor)), "LambdaLR") {}
+
+ private:
+  static auto rule(std::function<double(std::int64_t)> factor) {
+    return [factor = std::move(factor)](std::int64_t step, double /*current*/, double initial) {
+      return initial * factor(step);
+    };
+  }
 };
 
 /// Runs schedules one after another, such as a warm-up and then a cosine. Each starts afresh at
@@ -205,9 +218,15 @@ class SequentialLR : public LRScheduler<T> {
   SequentialLR(Optimizer<T>& optimizer,
                const std::vector<LRScheduler<std::type_identity_t<T>>>& schedules,
                const std::vector<std::int64_t>& milestones)
-      : LRScheduler<T>(optimizer, rule(optimizer, schedules, milestones)) {}
+      : LRScheduler<T>(optimizer, rule(optimizer, schedules, milestones), name(schedules)) {}
 
  private:
+  static std::string name(const std::vector<LRScheduler<T>>& schedules) {
+    std::string parts;
+    for (const LRScheduler<T>& part : schedules) parts += (parts.empty() ? "" : ", ") + part.name_;
+    return "SequentialLR(" + parts + ")";
+  }
+
   static auto rule(const Optimizer<T>& optimizer, const std::vector<LRScheduler<T>>& schedules,
                    std::vector<std::int64_t> starts) {
     detail::check(starts.size() + 1 == schedules.size(), "SequentialLR: ", schedules.size(),
@@ -216,7 +235,7 @@ class SequentialLR : public LRScheduler<T> {
     for (std::size_t i = 0; i < starts.size(); ++i) {
       detail::check(i == 0 || starts[i] > starts[i - 1],
                     "SequentialLR: the milestones must be positive and rising");
-      detail::check(schedules[i].optimizer_ == &optimizer, "SequentialLR: schedule ", i,
+      detail::check(&*schedules[i].optimizer_ == &optimizer, "SequentialLR: schedule ", i,
                     " belongs to another optimizer");
     }
     return [schedules, starts](std::int64_t step, double current, double initial) {
