@@ -182,6 +182,12 @@ def test_a_folder_in_any_storage_and_byte_order(tmp_path):
         read_trace(tmp_path / "absent")
 
 
+def test_bfloat16_as_ml_dtypes_saves_it(tmp_path):
+    np.save(tmp_path / "x.npy", np.frombuffer(b"\x80\x3f\x20\xc0", "V2").reshape(1, 2))
+    (entry,) = read_trace(tmp_path).entries
+    assert (entry.values.dtype, entry.values.tolist()) == (torch.bfloat16, [[1, -2.5]])
+
+
 def test_the_embedded_copy_says_where_diff_is(tmp_path):
     for name, content in embed.sources().items():
         path = tmp_path / "tinytensor_check" / name

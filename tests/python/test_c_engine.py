@@ -208,6 +208,16 @@ def test_no_beginning_of_a_trace_passes(model, correct, tmp_path):
         assert diff(tmp_path / "cut", *against(model))["verdict"] == "error"
 
 
+@pytest.mark.parametrize("line", [0, 1, 4, 8, 13, 25])
+def test_a_summary_of_nan_fails_there(model, correct, tmp_path, line):
+    lines = correct[1].read_text().splitlines()
+    lines[line] = lines[line].split("norm")[0] + "norm nan first5 nan nan nan nan nan"
+    (tmp_path / "log").write_text("\n".join(lines))
+    verdict = diff(tmp_path / "log", *against(model))
+    assert [place for place, row in enumerate(verdict["rows"]) if row["status"] == "fail"] == [line]
+    assert len(verdict["failures"]) == 1
+
+
 def test_a_trace_of_another_model_or_input_never_passes(model, correct, tmp_path):
     other = iresnet.seeded([1], 5, 16, 7)
     iresnet.export(other, iresnet.images(other), tmp_path / "other.onnx")

@@ -3,7 +3,11 @@
 import subprocess
 
 import pytest
+import tinytensor_check
+import torch
 from porting import SOURCE, assert_clean, build_c, diff
+
+from examples.c_trainer.model import Network
 
 TRAINER = SOURCE / "examples/c_trainer/trainer.c"
 MODEL = f"{SOURCE}/examples/c_trainer/model.py:build"
@@ -97,6 +101,15 @@ def test_parameter_gradients_alone_narrow_a_fault_to_the_ops_between_two_layers(
     verdict = diff(train(tmp_path, [fault[:2], PARAMETER_GRADIENTS_ONLY]), "--torch", MODEL)
     assert [each["node"] for each in verdict["failures"]] == ["fc2 to fc3"]
     assert verdict["failures"][0]["span"] == ["fc2", "tanh", "add", "fc3"]
+
+
+def test_no_bias_correction_is_not_taken_for_a_schedule(tmp_path):
+    """With no weight decay, it changes every parameter's rate alike."""
+    edits = [FAULTS["no bias correction"][:2], FAULTS["no weight decay"][:2]]
+    module = Network()
+    optimizer = torch.optim.Adam(module.parameters(), lr=0.01)
+    verdict = tinytensor_check.compare(train(tmp_path, edits), module, optimizer=optimizer)
+    assert verdict.failures[0].cause == "no bias correction"
 
 
 def test_an_optimizer_does_not_pass_unchecked(tmp_path):

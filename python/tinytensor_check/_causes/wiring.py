@@ -16,6 +16,7 @@ from .trial import LARGEST_REMAINDER
 
 MOST_OPS = 12  # in a stretch whose every connection is tried
 MOST_OPS_FOR_WEIGHTS = 128  # in one whose weights are tried in other orders
+LARGEST_HEAD = 512
 MOST_ALIKE = 48  # tensors of one shape that are tried in place of another
 
 # The usual other orders of a weight's dimensions, by rank.
@@ -155,7 +156,7 @@ class _Suspicions:
     def _interleavings(self, op: Op, own: list[str]) -> Iterator[tuple[str, Op]]:
         """Converters reorder each head's rows to suit the other pairing of a rotary embedding."""
         rows = len(self._values[own[0]])
-        for head in (size for size in range(4, rows + 1, 2) if rows % size == 0):
+        for head in (size for size in range(4, LARGEST_HEAD + 1, 2) if rows % size == 0):
             ways = {(head // 2, 2): "even ones first", (2, head // 2): "halves interleaved"}
             for shape, how in ways.items():
                 changed = op

@@ -20,7 +20,7 @@ from ..._results import Row, Site
 from ..._rounding.case import Target
 from ..traces.trace import Entry
 from .blame import MOST_EXPLAINED, Blame
-from .span import MOST_SEARCHED_OPS, Span, joined, measured
+from .span import Span, is_searchable, joined, measured
 
 # An op is not blamed if a comparison that depends on it has an error this many times smaller. A
 # wrong value may show far better in a weight's gradient than in the next recorded activation.
@@ -79,6 +79,7 @@ class BackwardCheck:
             passes[fan.ends, Stretch(self._ops([fan])).is_deep].append(fan)
         for together in counted_off("gradients", passes.values()):
             self._judge(together)
+        # Only gradients nearer to the output clear an op. In farther ones its fault may have faded.
         for fan in fans:
             self._file(fan)
             self._findings.verdict.rows.append(fan.row)
@@ -131,7 +132,7 @@ class BackwardCheck:
         ]
 
     def _judge(self, fans: Sequence[_Fan]) -> None:
-        searched = len(self._ops(fans)) <= MOST_SEARCHED_OPS
+        searched = is_searchable(self._ops(fans))
         for fan, (finding, reference) in zip(fans, self._compare(fans), strict=True):
             comparison, got = finding.comparison, self.gradients[fan.source]
             self._failures += comparison.status == "fail"
@@ -139,10 +140,6 @@ class BackwardCheck:
             fan.finding = finding if kept else Finding(comparison)
             row = replace(fan.row, status=comparison.status, ratio=comparison.ratio)
             fan.row = measured(row, got, reference)
-            # A gradient that is only rounding noise, as a bias's before a norm, speaks for nothing.
-            is_noise = comparison.coarse and not self._limits.precision.narrow
-            if comparison.status == "pass" and not is_noise:
-                self._clear(fan, comparison.ratio)
 
     def _clear(self, fan: _Fan, ratio: float) -> None:
         """A weight's gradient also speaks for the values that the weight is multiplied with."""
@@ -160,13 +157,18 @@ class BackwardCheck:
         subject = f"the gradient of {fan.entry.label!r}"
         if comparison.status != "fail":
             blame.file(fan.path, "backward", subject, fan.finding)
+            # Zeros speak for nothing, and nor does mere rounding, as in a bias before a norm.
+            is_noise = comparison.coarse and not self._limits.precision.narrow
+            if self.gradients[fan.source].any() and not is_noise:
+                self._clear(fan, comparison.ratio)
             return
-        ratio = comparison.ratio
-        edges = [x for x in fan.edges() if not blame.is_cleared(x[1], ratio / CLEARER)]
+        least = max(comparison.ratio / CLEARER, self._limits.usual_ratio)
+        edges = [x for x in fan.edges() if not blame.is_cleared(x[1], least)]
         edges = edges or fan.edges()
-        unsure = [x for x in fan.support if not blame.is_cleared(x.output, ratio / CLEARER_VALUE)]
-        parts = {edge for _, edge in edges} | {op.output for op in unsure}
-        if not blame.failed.isdisjoint(parts | {op.output for op in (*fan.path, *fan.support)}):
+        least = comparison.ratio / CLEARER_VALUE
+        unsure = [x for x in fan.support if not blame.is_cleared(x.output, least)]
+        parts = [*(edge for _, edge in fan.edges()), *(x.output for x in (*fan.path, *fan.support))]
+        if not blame.failed.isdisjoint(parts):
             fan.row.status = "after"
             return
         blame.failed.update(edge for _, edge in edges)

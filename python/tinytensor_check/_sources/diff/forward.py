@@ -26,7 +26,7 @@ from ..._rounding.expected import peak
 from ..lining_up.tensors import LineUp
 from ..traces.trace import Entry
 from .blame import MOST_EXPLAINED, Blame
-from .span import MOST_SEARCHED_OPS, Span, measured
+from .span import Span, is_searchable, measured
 
 # An op is not blamed if another span that holds it has an error this many times smaller.
 CLEARER = 4
@@ -92,7 +92,7 @@ class ForwardCheck:
         if judged.row.status == "after":
             return
         if comparison.status != "pass":
-            least = comparison.ratio / CLEARER
+            least = max(comparison.ratio / CLEARER, self._limits.usual_ratio)
             ops = (*(op for op in ops[:-1] if not blame.is_cleared(op.output, least)), ops[-1])
         if comparison.status == "fail":
             if any(op.output in blame.failed for op in ops):
@@ -132,7 +132,7 @@ class ForwardCheck:
         name = stretch.ops[-1].output
         if comparison.status == "fail":
             self._wrong.add(name)
-        elif self._reference[name].numel() > 1:  # a loss hides much
+        elif self._reference[name].count_nonzero() > 1:  # a loss hides much, and so do zeros
             self._blame.clear((op.output for op in stretch.ops), comparison.ratio)
 
     def _suspect(
@@ -182,7 +182,7 @@ class ForwardCheck:
             suspicion = self._suspect(stretch, partial(gap, got), error, self._limits.likeness)
             if suspicion and self._alone(suspicion.stretch, got)[1].comparison.status == "fail":
                 suspicion = None
-        if not explains or len(stretch.ops) > MOST_SEARCHED_OPS:
+        if not explains or not is_searchable(stretch.ops):
             finding = Finding(comparison)
         row = replace(row, status=comparison.status, ratio=comparison.ratio)
         return _Judged(entry, stretch, finding, measured(row, got, reference), suspicion)

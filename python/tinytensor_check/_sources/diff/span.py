@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+import re
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
 import torch
@@ -14,7 +15,16 @@ from ..._judge.spans import Limits, SpanJudge
 from ..._results import Row
 from ..._rounding.case import Case
 
-MOST_SEARCHED_OPS = 64  # looking for a cause runs them hundreds of times
+MOST_SEARCHED_OPS, MOST_SEARCHED_PRODUCTS = 64, 6
+
+# The ops whose gradient jumps as their first operand moves.
+_KINKED = re.compile(r".*relu6?|hard.*|clamp.*|clip|abs|a?(max|min).*|.*max_pool.*", re.I)
+
+
+def is_searchable(ops: Sequence[Op]) -> bool:
+    """Whether to look for a cause, which runs the ops hundreds of times."""
+    products = sum(op.is_product for op in ops)
+    return len(ops) <= MOST_SEARCHED_OPS and products <= MOST_SEARCHED_PRODUCTS
 
 
 def joined(parts: Sequence[Tensor]) -> Tensor:
@@ -60,9 +70,19 @@ class Span:
         self.names = tuple(name for name in given if name not in self._exact)
         self.inputs = tuple(given[name] for name in self.names)
         self._hides_masks = not sources and _is_mask(values[ends[0]])
+        self._steady: dict[str, Tensor] = {}  # by op, the operand at which its gradient is taken
+        self._masked: dict[str, Tensor] = {}  # inputs whose masked elements must stay equal
 
     def __call__(self, *inputs: Tensor) -> Tensor:
+        return self._run(inputs, self._steady)[0]
+
+    def _run(
+        self, inputs: Sequence[Tensor], steady: Mapping[str, Tensor]
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """The result, and every tensor on the way."""
         values, ends = dict(zip(self.names, inputs, strict=True)) | self._exact, {}
+        for name, scores in self._masked.items():
+            values[name] = _valued(values[name], torch.where(masked(scores), scores, values[name]))
         for op in self.ops:
             name, operands = op.output, [values[each] for each in op.inputs]
             result = op(*operands)
@@ -70,6 +90,8 @@ class Span:
             # A value near zero must fall on the side that it did in the engine.
             if recorded is not None and op.kind.lower() == "relu":
                 result = torch.where(recorded > 0, operands[0], 0.0)
+            elif name in steady:
+                result = _valued(op(_valued(operands[0], steady[name]), *operands[1:]), result)
             if name in self.ends:
                 ends[name] = result
             if name not in self._inner:
@@ -77,17 +99,35 @@ class Span:
             if name in self._cuts:
                 result = result.detach() + values[name] if name in self.sources else result.detach()
             elif recorded is not None:
-                result = result + (recorded - result).detach().nan_to_num(0.0).to(result)
+                result = _valued(result, recorded)
             values[name] = result
         result = joined([ends[name] for name in self.ends])
-        return unmasked(result) if self._hides_masks else result
+        return unmasked(result) if self._hides_masks else result, values
 
     def judge(self, limits: Limits, upstream: Tensor | None = None) -> SpanJudge:
         deep, has_stand_in = Stretch(self.ops).is_deep, not all(op.spelled for op in self.ops)
+        kinked = [op for op in self.ops if _KINKED.fullmatch(op.kind)]
+        is_sampled = deep and not limits.precision.narrow
+        if is_sampled:
+            self._masked = {
+                a: x for a, x in zip(self.names, self.inputs, strict=True) if _is_mask(x)
+            }
+        if is_sampled and self.sources and kinked:
+            # A sample in which one value crosses a kink would widen the bound of every element.
+            values = self._run(self.inputs, {})[1]
+            operands = {op.output: values[op.inputs[0]] for op in kinked}
+            self._steady = {name: x for name, x in operands.items() if x.is_floating_point()}
         wanted = tuple(name in self.sources for name in self.names)
         case = Case(self, self.inputs, wanted, upstream, limits.precision, deep=deep)
         loose = has_stand_in or (deep and limits.is_asked_for)
-        return SpanJudge(case, limits.tolerance if loose else None)
+        return SpanJudge(case, limits.tolerance if loose else None, lambda *x: self._run(x, {})[0])
+
+
+def _valued(tensor: Tensor, values: Tensor) -> Tensor:
+    """A tensor that holds `values`, and passes its gradient on to `tensor`."""
+    if not tensor.is_floating_point():
+        return values
+    return tensor + (values - tensor).detach().nan_to_num(0.0).to(tensor)
 
 
 def _is_mask(values: Tensor) -> bool:

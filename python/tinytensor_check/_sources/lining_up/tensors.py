@@ -81,19 +81,29 @@ def by_name(graph: Graph, entries: Sequence[Entry]) -> dict[Entry, str]:
 
 
 def _repeats(earlier: Iterable[Tensor], entries: Sequence[Entry]) -> set[Entry]:
+    """The entries that hold an earlier tensor's elements, each as often, in any order."""
+
     def key(values: Tensor) -> tuple[float, ...]:
-        finite = values.double().nan_to_num()
-        return (values.numel(), *map(float, finite.aminmax())) if values.numel() else ()
+        return tuple(map(float, values.double().nan_to_num().aminmax())) if values.numel() else ()
 
     def elements(values: Tensor) -> Tensor:
         return values.double().nan_to_num().flatten().sort().values
 
-    seen, found = {key(each): each for each in earlier}, set()
+    def is_made_of(values: Tensor, other: Tensor) -> bool:
+        copies, rest = divmod(values.numel(), max(other.numel(), 1))
+        return not rest and torch.equal(elements(other).repeat_interleave(copies), elements(values))
+
+    seen: defaultdict[tuple[float, ...], list[Tensor]] = defaultdict(list)
+    for values in earlier:
+        seen[key(values)].append(values)
+    found = set()
     for entry in entries:
         assert entry.values is not None
-        other = seen.setdefault(key(entry.values), entry.values)
-        if other is not entry.values and torch.equal(elements(other), elements(entry.values)):
+        alike = seen[key(entry.values)]
+        if any(is_made_of(entry.values, other) for other in alike[-NEARBY:]):
             found.add(entry)
+        else:
+            alike.append(entry.values)
     return found
 
 
@@ -223,8 +233,11 @@ class _Search:
         return any(
             gap(each.values, supposed[each.tensor]) <= self.likeness
             for entry in islice((x for x in later if x not in self.result.repeats), NEARBY)
-            for each in self.choices(entry, after)
+            for each in self.choices(entry, after + self._own_tensor(entry))
         )
+
+    def _own_tensor(self, entry: Entry) -> list[str]:
+        return [self.named[entry]] if entry in self.named else []
 
     def _cost(self, entry: Entry, name: str) -> float:
         like = self.reference[name]

@@ -50,7 +50,7 @@ def fields(result: Any) -> dict[str, Any]:
 def _kind(function: Any) -> str:
     name: str = getattr(function, "__name__", "call")
     name = function.__self__.__name__ if name == "__get__" else name  # a property, such as `T`
-    name = name.removesuffix(".default").strip("_")
+    name = name.partition(".")[0].strip("_")  # an operator's name has its overload's
     return "add" if name in ("iadd", "radd") else name
 
 
@@ -85,24 +85,24 @@ class Recorder(TorchFunctionMode):
         self._writes = Writes()
         self._paths = {path for path, _ in module.named_modules()}
         self._modules: list[tuple[str, bool]] = []
-        self._holds_numbers = self._is_paused = False
+        self._holds_numbers = self.is_paused = False
         for path, each in module.named_modules():
             self._watch(path, each)
 
     @contextmanager
     def _paused(self) -> Iterator[None]:
-        before, self._is_paused = self._is_paused, True
+        before, self.is_paused = self.is_paused, True
         try:
             yield
         finally:
-            self._is_paused = before
+            self.is_paused = before
 
     def _watch(self, path: str, module: nn.Module) -> None:
         is_whole = isinstance(module, nn.MultiheadAttention) or not list(module.children())
         is_layer = bool(path) and is_whole and type(module).__module__.startswith("torch.nn.")
 
         def leave(_module: nn.Module, _arguments: Any, result: Any) -> None:
-            if not self._is_paused:
+            if not self.is_paused:
                 with self._paused():
                     self._name_results(path, result)
             self._modules.pop()
@@ -113,8 +113,9 @@ class Recorder(TorchFunctionMode):
         module.register_forward_hook(leave, always_call=True)
 
     def _name_results(self, path: str, result: Any) -> None:
-        """The first tensor has the module's name, and each part that of a field or a number too."""
-        for first in tensors(result)[:1]:
+        """The module's name goes to its first tensor of a recorded size. Parts add their keys."""
+        sizes = {entry.size for entry in self._recorded(path or "output")}
+        for first in sorted(tensors(result), key=lambda x: x.numel() not in sizes)[:1]:
             self._alias(path or "output", first)
         for key, part in fields(result).items():
             names = [f"{path}.{key}"] if path else [f"output.{key}", key]
@@ -177,11 +178,18 @@ class Recorder(TorchFunctionMode):
         return name
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if self._is_paused:
-            return func(*args, **(kwargs or {}))
-        kind = _kind(func)
+        return self.call(_kind(func), func, args, kwargs or {})
+
+    def call(self, kind: str, function: Any, args: Any, kwargs: Any) -> Any:
+        """Makes a call, and notes it unless it is part of another."""
+        if self.is_paused:
+            return function(*args, **kwargs)
+        with self._paused():
+            return self._call(kind, function, args, kwargs)
+
+    def _call(self, kind: str, func: Any, args: Any, kwargs: Any) -> Any:
         args, kwargs = mapped(
-            (args, kwargs or {}), lambda x: with_usual_mask(x) if isinstance(x, float) else x
+            (args, kwargs), lambda x: with_usual_mask(x) if isinstance(x, float) else x
         )
         inputs = tensors((args, kwargs))
         names = {id(each): self.name_of(each) for each in inputs}
@@ -238,7 +246,7 @@ class Recorder(TorchFunctionMode):
         # These change their running statistics without counting a version.
         updates = kind in ("batch_norm", "instance_norm")
         copied = tuple(place for place, x in enumerate(inputs) if id(x) in written or updates)
-        # Gradients are off inside a torch.autograd.Function too, but it has a backward rule.
+        # Gradients are off inside a checkpoint too, but it has a backward rule.
         detaches = not torch.is_grad_enabled() and torch._C._is_fwd_grad_enabled()
         call = partial(
             Call, function, Call.without_tensors(arguments), copied=copied, detaches=detaches

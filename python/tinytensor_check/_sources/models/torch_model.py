@@ -24,6 +24,7 @@ from ..._judge.measures import gap
 from ..._rounding.case import reference_settings
 from ..traces.trace import Entry, plain, unnumbered
 from .calls import tensors, with_usual_mask
+from .hidden_calls import recording
 from .recorder import Recorder, fields
 
 REPLAY_GAP = 0.02  # more than a module's own 16-bit steps cost, which the graph does in float32
@@ -48,6 +49,8 @@ class TorchModel:
     def __init__(self, module: nn.Module) -> None:
         if not isinstance(module, nn.Module):
             raise CannotCheckError(f"the model is a {type(module).__name__}, not a torch.nn.Module")
+        if any(isinstance(each, torch.jit.ScriptModule) for each in module.modules()):
+            raise CannotCheckError("a TorchScript module takes no hooks; give the Python one")
         self.module = module
         self.parameters: dict[str, Tensor] = {}
         self.tied: dict[str, str] = {}
@@ -169,7 +172,7 @@ class _Pass:
         )
         with _seeded(0):
             before = torch.get_rng_state()
-            returned = self._call(module, inputs, recorder)
+            returned = self._call(module, inputs, recording(recorder))
             drew = not torch.equal(before, torch.get_rng_state())
         if not tensors(returned):
             raise CannotCheckError("the module returns no tensor")
