@@ -73,6 +73,7 @@ inline std::pair<float, float> normalizer(const Recipe& recipe, const float* x, 
   float largest = -infinity;
   float total = 0;
   for (Index k = 0; k < line.count; ++k) {
+    if (x[line[k]] == -infinity) continue;
     const float next = std::max(largest, x[line[k]]);
     const float rescale = recipe.forward == Flaw::uncorrected ? 1 : recipe.exp(largest - next);
     total = total * rescale + recipe.exp(x[line[k]] - next);
