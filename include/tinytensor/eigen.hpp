@@ -3,6 +3,7 @@
 
 #include <Eigen/Core>
 #include <type_traits>
+#include <utility>
 
 #include "tinytensor/core/tensor.hpp"
 
@@ -12,18 +13,39 @@ namespace detail {
 template <class Matrix>
 concept HasElementsInMemory = (Matrix::Flags & Eigen::DirectAccessBit) != 0;
 
+using AnyStrides = Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>;
+
+/// An `Eigen::Map` that keeps a tensor's elements alive, so that it may be made from a temporary.
+template <class Matrix>
+class TensorMap : public Eigen::Map<Matrix, Eigen::Unaligned, AnyStrides> {
+ public:
+  using View = Eigen::Map<Matrix, Eigen::Unaligned, AnyStrides>;
+
+  TensorMap(const View& view, Shared<Storage> storage) : View(view), storage_(std::move(storage)) {}
+  TensorMap(const TensorMap&) = default;
+  ~TensorMap() = default;
+
+  // As for any map, assignment copies elements.
+  using View::operator=;
+  TensorMap& operator=(const TensorMap& other) {
+    if (this != &other) View::operator=(static_cast<const View&>(other));
+    return *this;
+  }
+
+ private:
+  Shared<Storage> storage_;
+};
+
 template <class Matrix, class T>
-auto map_tensor(const char* op, const Tensor<T>& tensor, bool writable) {
+TensorMap<Matrix> map_tensor(const char* op, const Tensor<T>& tensor, bool writable) {
   const Shape shape = tensor.shape();
   check(shape.rank() == 1 || shape.rank() == 2, op, ": shape ", shape,
         " must have one or two dimensions");
   check(tensor.device().is_cpu(), op, ": the tensor is on ", tensor.device(), ", not the cpu");
   const bool column = shape.rank() == 1;
-  using Strides = Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>;
-  const Strides strides(tensor.strides()[-1] * (column ? shape[0] : 1), tensor.strides()[0]);
+  const AnyStrides strides(tensor.strides()[-1] * (column ? shape[0] : 1), tensor.strides()[0]);
   T* data = writable ? tensor.mutable_data() : const_cast<T*>(tensor.data());
-  return Eigen::Map<Matrix, Eigen::Unaligned, Strides>(data, shape[0], column ? 1 : shape[1],
-                                                       strides);
+  return {{data, shape[0], column ? 1 : shape[1], strides}, raw(tensor).storage};
 }
 
 }  // namespace detail
@@ -47,7 +69,7 @@ template <class Matrix>
 void from_eigen(const Eigen::PlainObjectBase<Matrix>&& matrix) = delete;
 
 /// A read-only `Eigen::Map` of a two-dimensional tensor with any strides; one dimension gives a
-/// column. It does not keep the tensor's storage alive.
+/// column. It keeps the tensor's elements alive.
 template <Element T>
 auto to_eigen(const Tensor<T>& tensor) {
   return detail::map_tensor<const Eigen::MatrixX<T>>("to_eigen", tensor, /*writable=*/false);

@@ -283,3 +283,16 @@ TEST_CASE("to_eigen maps a tensor with any strides") {
   CHECK(tensor.to_vector() == std::vector<double>{1, 0, 3, 4, 0, 6});
   CHECK_THROWS_WITH(tt::to_eigen(tt::zeros({1, 2, 3})), ContainsSubstring("[1, 2, 3]"));
 }
+
+TEST_CASE("a map of a temporary tensor keeps its elements, and assigning to a map copies") {
+  const auto ones = tt::to_eigen(tt::ones({2, 3}));
+  auto twos = tt::to_mutable_eigen(tt::full({2, 3}, 2));
+  const auto threes = tt::full({2, 3}, 3);
+  CHECK(ones.sum() == 6);
+  twos = tt::to_mutable_eigen(threes);
+  twos += 2 * ones;
+  CHECK(Eigen::MatrixXf(twos).sum() == 30);
+  twos = ones;
+  CHECK((twos * ones.transpose()).sum() == 12);
+  CHECK(threes.at({0, 0}) == 3);
+}

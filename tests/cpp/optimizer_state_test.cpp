@@ -1,6 +1,7 @@
 // Optimizers whose options change, that are moved, or that are given a state which is not theirs.
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/generators/catch_generators_range.hpp>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <tinytensor.hpp>
@@ -228,4 +229,22 @@ TEST_CASE("Two optimizers that change places in a checkpoint are refused") {
   tt::save_safetensors(path, edited);
   tt::load_checkpoint(path, actor, critic, of_actor, of_critic);
   expect_values(actor.weight, {2, 2}, {1, 1, 1, 1});
+}
+
+TEST_CASE("A stored checkpoint with metadata and changed options resumes, and is checked") {
+  // Saved after the first two steps of the momentum that is switched on later, above, from 0
+  // and 10.
+  const char* const path = TINYTENSOR_SOURCE_DIR "/tests/fixtures/checkpoint_v1_noted.safetensors";
+  const Variable w = learnt({}, {0});
+  const Variable v = learnt({}, {0});
+  SGD optimizer({w, v}, {});
+  optim::StepLR<float> schedule(optimizer, {.step_size = 9});
+  SGD reordered({v, w}, {});
+  optim::LambdaLR<float> other(optimizer, [](std::int64_t) { return 1.0; });
+  CHECK_REFUSES(tt::load_checkpoint(path, w, v, reordered, schedule), "what is now parameter 1");
+  CHECK_REFUSES(tt::load_checkpoint(path, w, v, optimizer, other), "is StepLR");
+  tt::load_checkpoint(path, w, v, optimizer, schedule);
+  step_on(optimizer);
+  CHECK(w.item() == -3);
+  CHECK(v.item() == 7);
 }

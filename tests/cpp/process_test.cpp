@@ -1,4 +1,5 @@
-// The library inside a process that forks, or that may use only some of the cores.
+// The library inside a process that forks, that has threads, or that may use only some of the
+// cores.
 #include <sched.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -7,6 +8,8 @@
 #include <cstdlib>
 #include <filesystem>
 #include <functional>
+#include <memory>
+#include <mutex>
 #include <string>
 #include <thread>
 #include <tinytensor.hpp>
@@ -31,13 +34,6 @@ bool succeeds_in_child(const std::function<bool()>& work) {
   return child > 0 && waitpid(child, &status, 0) == child && status == 0;
 }
 
-/// Large enough for the buffer cache and the pool. The second pass adds to `grad()` under its lock.
-bool differentiates() {
-  const tt::Variable<float> w(tt::ones({100'000}), true);
-  for (int pass = 0; pass < 2; ++pass) tt::sum(w * w).backward();
-  return w.grad().at({-1}) == 4;
-}
-
 /// A copy of the files in which Linux describes a process's cgroups.
 struct Machine : ScratchFolder {
   void put(const std::string& name, const std::string& content) const {
@@ -49,11 +45,17 @@ struct Machine : ScratchFolder {
 
 }  // namespace
 
-// The sanitizers' allocators have locks of their own, which a fork does not release.
+// The sanitizers do not support a child that goes on after a fork among threads.
 #if !defined(TINYTENSOR_ADDRESS_SANITIZER) && !defined(__SANITIZE_THREAD__)
 TEST_CASE("A child that is forked while another thread runs backward can run it too") {
   const Settings settings;
   tt::set_num_threads(2);
+  // Large enough for the buffer cache and the pool. The second pass adds under the leaves' lock.
+  const auto differentiates = [] {
+    const tt::Variable<float> w(tt::ones({100'000}), true);
+    for (int pass = 0; pass < 2; ++pass) tt::sum(w * w).backward();
+    return w.grad().at({-1}) == 4;
+  };
   std::atomic<bool> stop = false;
   std::thread trainer([&] {
     while (!stop) differentiates();
@@ -78,6 +80,15 @@ TEST_CASE("A fork waits for each of the library's locks, and the child finds it 
     CHECK(succeeds_in_child([&] { return mutex.try_lock(); }));
     holder.join();
   }
+}
+
+TEST_CASE("A profiler may end on another thread than the one that it times") {
+  const tt::Variable<float> x = learnt({}, {1});
+  tt::Profiler<> outer;
+  auto inner = std::make_unique<tt::Profiler<>>();
+  std::thread([&] { inner.reset(); }).join();
+  CHECK(tt::relu(x).item() == 1);
+  CHECK(outer.rows().size() == 1);
 }
 
 #ifdef __linux__

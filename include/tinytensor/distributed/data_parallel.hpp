@@ -28,8 +28,8 @@ template <Floating T = float>
 class DataParallel {
  public:
   /// Checks that all ranks have the same parameters, and gives them rank 0's values.
-  DataParallel(const World& /*world*/, const std::vector<Variable<T>>& parameters,
-               const DataParallelOptions& options = {}) {
+  [[nodiscard]] DataParallel(const World& /*world*/, const std::vector<Variable<T>>& parameters,
+                             const DataParallelOptions& options = {}) {
     for (const Variable<T>& parameter : parameters) {
       const detail::NodePtr& node = detail::node_of(parameter);
       const std::string place = detail::text("parameter ", &parameter - parameters.data());
@@ -40,8 +40,8 @@ class DataParallel {
   }
 
   /// The same for a model's parameters and buffers.
-  DataParallel(const World& /*world*/, const nn::Module<T>& model,
-               const DataParallelOptions& options = {}) {
+  [[nodiscard]] DataParallel(const World& /*world*/, const nn::Module<T>& model,
+                             const DataParallelOptions& options = {}) {
     detail::state_of(model).for_each_member([&](const std::string& path, const auto& member) {
       add(member.is_parameter ? parameters_ : buffers_,
           detail::text(member.is_parameter ? "parameter \"" : "buffer \"", path, '"'), member.node);
