@@ -199,8 +199,8 @@ TEST_CASE("PyTorch's short forms are taken") {
 TEST_CASE("a layer cannot be left out of training, or tied, by accident") {
   using Linear = tt::nn::Linear<float>;
   Net net;
-  CHECK_REFUSES(net.fc = Linear(4, 2), "\"fc\" is registered");
-  CHECK(net.fc.weight.shape() == tt::Shape{10, 4});
+  net.fc = Linear(4, 2);
+  CHECK(net.state_dict().shape("fc.weight") == tt::Shape{2, 4});
   const Net other;
   net = other;
   CHECK(net.fc.weight.value().data() == other.state_dict().get("fc.weight").data());

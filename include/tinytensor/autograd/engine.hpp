@@ -1,7 +1,6 @@
 // The backward pass: carries gradients from the roots of a walk to its leaves.
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
@@ -87,7 +86,7 @@ TINYTENSOR_NOINLINE inline void propagate(const Walk& walk, std::span<const Node
     for (std::size_t i = 0; i < slots.size(); ++i) {
       const Node& input = *node->inputs[i].node;
       GradientSlot& slot = slots[i];
-      slot.needed = input.requires_grad() && observer.wants(input);
+      slot.needed = node->inputs[i].needs_gradient() && observer.wants(input);
       slot.total = slot.needed ? &awaited[walk.id(input)].total : nullptr;
       slot.may_add = slot.needed && !create_graph;
       slot.part = {};
@@ -162,11 +161,6 @@ class LeafAccumulator final : public GradientObserver {
 
   List<Arrival> arrivals_;
 };
-
-TINYTENSOR_EXPORT inline std::uint64_t next_ticket() {
-  static std::atomic<std::uint64_t> issued{0};
-  return ++issued;
-}
 
 /// May run a `backward()` in the engine's place, with an observer that sees each leaf's gradient as
 /// soon as it is ready, and returns whether it did. It too must store all gradients or none.

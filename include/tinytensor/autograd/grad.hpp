@@ -38,7 +38,7 @@ class GradientCollector final : public GradientObserver {
     for (std::size_t i = walk.size(); i-- > 0;) {
       const std::size_t id = walk.order()[i];
       for (const Edge& edge : walk.node(id)->inputs) {
-        if (edge.node->requires_grad() && on_the_way_[walk.id(*edge.node)]) on_the_way_[id] = true;
+        if (edge.needs_gradient() && on_the_way_[walk.id(*edge.node)]) on_the_way_[id] = true;
       }
     }
   }

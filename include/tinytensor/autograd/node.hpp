@@ -1,9 +1,9 @@
 // A node of the graph: a value, the op that made it, and that op's inputs.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
-
 #include <span>
 #include <string>
 #include <string_view>
@@ -30,8 +30,12 @@ struct Edge {
   NodePtr node;
   /// The input's value when the op read it.
   Stamp stamp;
+  /// Whether the input needed a gradient when the op ran.
+  bool learnt = false;
 
   [[nodiscard]] bool changed() const;
+  /// As in PyTorch, a leaf gets no gradient if it was frozen when the op ran, or is frozen now.
+  [[nodiscard]] bool needs_gradient() const;
 };
 
 /// The positions `first`, `first + step` and so on, of one dimension of a tensor.
@@ -84,14 +88,33 @@ struct LeafGradient final : Counted {
   std::uint64_t times_cleared = 0;
 };
 
-struct NodeThreadState {
-  std::uint64_t created = 0;
-  List<Edge>* dying = nullptr;
+/// What a leaf knows of the modules that hold it, or did.
+class Registration : public Counted {
+ public:
+  /// The leaf's name in one outermost module, such as "blocks.0.fc.weight".
+  struct Path {
+    const void* model = nullptr;
+    std::string name;
+  };
+
+  /// Adds at least one path, the oldest first. A `Sequential` that has not run since its thread's
+  /// count of nodes was `since` is passed over, unless it is part of another module.
+  virtual void list_paths(List<Path>& paths, std::uint64_t since) const = 0;
+
+  /// The ticket drawn when an assignment last put it out of a module, or 0.
+  std::uint64_t replaced_at = 0;
 };
 
-TINYTENSOR_EXPORT inline NodeThreadState& node_thread_state() {
-  static thread_local NodeThreadState state;
-  return state;
+/// The number of nodes that this thread has made.
+TINYTENSOR_EXPORT inline std::uint64_t& nodes_created() {
+  static thread_local std::uint64_t count = 0;
+  return count;
+}
+
+/// A number that no earlier call gave, on any thread. It grows with time.
+TINYTENSOR_EXPORT inline std::uint64_t next_ticket() {
+  static std::atomic<std::uint64_t> issued{0};
+  return ++issued;
 }
 
 /// The base class is a leaf. Nodes do not depend on the element type, so a graph can mix types.
@@ -106,20 +129,16 @@ class Node : public Counted {
   /// A node whose value is yet to come.
   explicit Node(OpType op) : type(op) {}
 
-  // Inputs are released in a loop, since recursion would overflow the stack on a deep graph.
+  // Inputs are released in a loop, since recursion would overflow the stack on a deep graph. The
+  // loop allocates nothing, since it may run because memory has run out.
   TINYTENSOR_NOINLINE ~Node() override {
-    if (inputs.empty()) return;
-    List<Edge>*& dying = node_thread_state().dying;
-    if (dying != nullptr) {
-      for (Edge& edge : inputs) dying->push_back(std::move(edge));
-      return;
+    NodePtr dying;
+    release_inputs(dying);
+    while (dying) {
+      const NodePtr node = std::move(dying);
+      dying = std::move(node->next_dying_);
+      node->release_inputs(dying);
     }
-    dying = &inputs;
-    while (!inputs.empty()) {
-      const NodePtr last = std::move(inputs.back().node);
-      inputs.pop_back();
-    }
-    dying = nullptr;
   }
 
   [[nodiscard]] bool is_leaf() const { return type == OpType::leaf; }
@@ -143,16 +162,30 @@ class Node : public Counted {
 
   [[nodiscard]] virtual List<Effect> effects() const { return {}; }
 
+  /// The user's name for it, or else its path in the first model that it joined, or empty.
+  [[nodiscard]] TINYTENSOR_COLD std::string title() const {
+    if (!name.empty() || !registration) return name;
+    List<Registration::Path> paths;
+    registration->list_paths(paths, 0);
+    return paths[0].name;
+  }
+
+  /// For whoever has held this parameter since the ticket `since` was drawn.
+  void require_not_replaced(std::string_view holder, std::uint64_t since) const {
+    if (registration && registration->replaced_at > since) refuse_replaced(holder);
+  }
+
   /// The node as an error message names it.
   [[nodiscard]] TINYTENSOR_COLD std::string label() const {
-    if (!name.empty()) return text('"', name, '"');
+    if (const std::string known = title(); !known.empty()) return text('"', known, '"');
     return is_leaf() ? text("a leaf of shape ", value.shape)
                      : text("the result of ", op_name(), ", of shape ", value.shape, ',');
   }
 
   TINYTENSOR_NOINLINE void link(NodePtr input) {
     const Stamp used = Stamp::of(input->value);
-    inputs.push_back({std::move(input), used});
+    const bool learnt = input->requires_grad();
+    inputs.push_back({std::move(input), used, learnt});
   }
 
   /// The leaf's `grad()`; undefined if it has none.
@@ -173,15 +206,40 @@ class Node : public Counted {
   std::string name;
   Adder add = nullptr;
   Shared<LeafGradient> leaf;
+  Shared<Registration> registration;
   /// Grows with the time of creation. It only breaks ties in the walk, so threads need not agree.
-  std::uint64_t age_rank = ++node_thread_state().created;
+  std::uint64_t age_rank = ++nodes_created();
   /// Identifies this node for good, from its first `backward()` on. An address would be reused.
   std::uint64_t ticket = 0;
   OpType type;
   bool tf32_was_allowed = cuda::allow_tf32();
+  /// Whether it is a value that has left training, or was computed from one with no gradient.
+  bool detached = false;
+  /// Whether a custom op made it, or any node below it.
+  bool after_custom_op = false;
+
+ private:
+  /// Puts the inputs that nothing else holds on the stack `dying`, and lets go of the others.
+  TINYTENSOR_NOINLINE void release_inputs(NodePtr& dying) noexcept {
+    for (; !inputs.empty(); inputs.pop_back()) {
+      NodePtr& input = inputs.back().node;
+      if (input.use_count() != 1 || input->inputs.empty()) continue;
+      input->next_dying_ = std::move(dying);
+      dying = std::move(input);
+    }
+  }
+
+  [[noreturn]] TINYTENSOR_COLD void refuse_replaced(std::string_view holder) const {
+    fail(holder, ": it holds ", label(), ", which an assignment has since replaced in its module; ",
+         "make a new ", holder, " from the model as it is now, or change only the elements, with ",
+         "value() = ... or load_state_dict");
+  }
+
+  NodePtr next_dying_;
 };
 
 inline bool Edge::changed() const { return Stamp::of(node->value) != stamp; }
+inline bool Edge::needs_gradient() const { return learnt && node->requires_grad(); }
 
 /// A gradient's elements, if they fill their storage and nothing but the caller's `handles` can see
 /// them. Otherwise, or with no gradient, null. A result written over them finds its memory in the

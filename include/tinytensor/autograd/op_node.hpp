@@ -54,11 +54,27 @@ constexpr Node::Adder adder_for() {
 TINYTENSOR_NOINLINE inline void connect(Node& node, std::span<const NodePtr> operands,
                                         Node::Adder adder) {
   node.inputs.reserve(operands.size());
+  node.after_custom_op = node.type == OpType::custom;
   for (const NodePtr& operand : operands) {
     if (!operand) continue;
     node.link(operand);
     if (operand->requires_grad()) node.add = adder;
+    if (operand->after_custom_op) node.after_custom_op = true;
   }
+}
+
+/// Whether an op's result has left training. Nothing is recorded for it, so a running mean of
+/// detached values does not hold every step before. A custom op is never dropped from a graph in
+/// this way, since `generate_test` would then pass without having seen it.
+inline bool leaves_training(std::span<const NodePtr> operands) {
+  const bool recording = grad_mode();
+  bool detached = false;
+  for (const NodePtr& operand : operands) {
+    if (!operand) continue;
+    if (recording && (operand->requires_grad() || operand->after_custom_op)) return false;
+    detached = detached || operand->detached || operand->requires_grad();
+  }
+  return detached;
 }
 
 class OpNode : public Node {
@@ -72,9 +88,14 @@ class OpNode : public Node {
     fresh->absent_ = operand_check.absent();
     fresh->forward(operands);
     fresh->stamp = Stamp::of(fresh->value);
-    // A plain leaf lets go of whatever the op saved for its backward rule.
-    if (!grad_mode()) return make_leaf(fresh->value);
-    connect(*fresh, operands, fresh->adder_);
+    const bool detached = leaves_training(operands);
+    if (detached || !grad_mode()) {
+      // A plain leaf lets go of whatever the op saved for its backward rule.
+      node = make_leaf(fresh->value);
+      node->detached = detached;
+    } else {
+      connect(*fresh, operands, fresh->adder_);
+    }
     return node;
   }
 

@@ -1,6 +1,7 @@
 // Variable<T>: a handle on a graph node.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <ostream>
 #include <string>
@@ -8,19 +9,17 @@
 #include <vector>
 
 #include "tinytensor/autograd/engine.hpp"
+#include "tinytensor/autograd/membership.hpp"
 #include "tinytensor/core/factories.hpp"
 #include "tinytensor/core/print.hpp"
 
 namespace tinytensor {
 
-template <Element T>
-class Variable;
-
 namespace detail {
 
 template <class T>
 const NodePtr& node_of(const Variable<T>& variable) {
-  return Access::inside(variable);
+  return Access::inside(variable).node();
 }
 
 /// The caller vouches that `node` holds `T`, or is null.
@@ -35,7 +34,8 @@ NodePtr add_gradients(NodePtr a, NodePtr b);
 
 }  // namespace detail
 
-/// A value that remembers how it was computed. Copies refer to the same node.
+/// A value that remembers how it was computed. Copies refer to the same node. Assigning to a
+/// module's parameter or buffer replaces it in the module; assigning to a copy of one does not.
 template <Element T = float>
 class Variable {
  public:
@@ -51,8 +51,44 @@ class Variable {
     if (requires_grad) requires_grad_(true);
   }
 
+  /// A copy refers to the same node.
+  Variable(const Variable&) noexcept = default;
+  /// Leaves the original undefined, unless it is a module's member.
+  Variable(Variable&&) noexcept = default;
+  ~Variable() = default;
+
+  /// A named Variable becomes a handle on the other's node; its elements are not written to.
+  Variable& operator=(const Variable&) & = default;
+  /// The same, and leaves the other undefined, unless that is a module's member.
+  Variable& operator=(Variable&&) & = default;  // NOLINT(performance-noexcept-move-constructor)
+  /// Becomes a constant. A module's parameter refuses, since it would stop learning.
+  template <std::same_as<Tensor<T>> Constant>
+  Variable& operator=(const Constant& constant) & {
+    Variable leaf(constant);
+    const detail::Slot* const slot = inside_.slot();
+    if (slot != nullptr && slot->is_parameter && leaf.defined()) leaf.node().detached = true;
+    return *this = std::move(leaf);
+  }
+
+  /// Assigning to a temporary view writes into it, as `copy_` does. It throws if a gradient would
+  /// be lost, or if no other tensor would see the change, as in `(a + b) = c`.
+  // NOLINTNEXTLINE(misc-unconventional-assign-operator,cert-oop54-cpp): it may overlap the source
+  Variable&& operator=(const Variable& source) && {
+    if (inside_.slot() != nullptr) return std::move(*this = source);
+    detail::assign_to_temporary(*this, source);
+    return std::move(*this);
+  }
+  /// The same from a Tensor or a number.
+  template <class Source>
+  requires Scalar<Source> || std::same_as<Source, Tensor<T>>
+      // NOLINTNEXTLINE(misc-unconventional-assign-operator)
+      Variable && operator=(const Source& source) && {
+    detail::assign_to_temporary(*this, source);
+    return std::move(*this);
+  }
+
   /// False for a default-constructed Variable.
-  [[nodiscard]] bool defined() const { return inside_ != nullptr; }
+  [[nodiscard]] bool defined() const { return inside_.node() != nullptr; }
   /// The elements, shared with this variable.
   [[nodiscard]] Tensor<T> value() const { return detail::typed<T>(node().value); }
   /// Indices and masks have no gradient to lose, so they convert freely.
@@ -79,8 +115,8 @@ class Variable {
   [[nodiscard]] OpType op_type() const { return node().type; }
   /// Whether no recorded op made it.
   [[nodiscard]] bool is_leaf() const { return node().is_leaf(); }
-  /// The name that it was given, or empty.
-  [[nodiscard]] std::string name() const { return node().name; }
+  /// The name that it was given, or else its path in the first model that it joined, or empty.
+  [[nodiscard]] std::string name() const { return node().title(); }
 
   /// Sets the name used in scripts, pictures and errors. Any text will do.
   Variable named(const std::string& name) const {  // NOLINT(modernize-use-nodiscard): also a setter
@@ -97,14 +133,20 @@ class Variable {
     detail::check(is_leaf(), "requires_grad_: ", node().label(), " is not a leaf; use detach()");
     if constexpr (Floating<T>) {
       node().add = required ? &detail::add_gradients<T> : nullptr;
+      node().detached = false;
     } else {
       detail::fail("requires_grad_: ", detail::dtype_of<T>, " values cannot have a gradient");
     }
     return *this;
   }
 
-  /// A new leaf with the same elements and no history.
-  [[nodiscard]] Variable detach() const { return Variable(value()); }
+  /// A new leaf with the same elements and no history. Ops on it record no graph, until they meet
+  /// a value that needs a gradient.
+  [[nodiscard]] Variable detach() const {
+    Variable leaf(value());
+    leaf.node().detached = true;
+    return leaf;
+  }
 
   /// A leaf's accumulated gradient. It is undefined until a `backward()` reaches the leaf.
   [[nodiscard]] Tensor<T> grad() const {
@@ -125,7 +167,7 @@ class Variable {
   void backward() const requires Floating<T> {
     detail::check(numel() == 1, "backward: shape ", node().value.shape,
                   " is not a single element; reduce it, or pass a gradient of that shape");
-    detail::backward(inside_, detail::raw(ones<T>(shape(), device())), true);
+    detail::backward(inside_.node(), detail::raw(ones<T>(shape(), device())), true);
   }
 
   /// As `backward()`, for a value of any shape whose own gradient is `gradient`.
@@ -134,7 +176,7 @@ class Variable {
     detail::check(gradient.shape() == shape() && gradient.device() == device(),
                   "backward: the gradient is ", gradient.shape(), " on ", gradient.device(),
                   ", but the value is ", shape(), " on ", device());
-    detail::backward(inside_, detail::raw(gradient), false);
+    detail::backward(inside_.node(), detail::raw(gradient), false);
   }
 
  private:
@@ -142,15 +184,16 @@ class Variable {
   Variable(detail::Access /*key*/, detail::NodePtr node) : inside_(std::move(node)) {}
 
   [[nodiscard]] detail::Node& node() const {
-    if (!defined()) refuse_undefined();
-    return *inside_;
+    const detail::NodePtr& held = inside_.node();
+    if (!held) refuse_undefined();
+    return *held;
   }
 
   [[noreturn]] TINYTENSOR_COLD static void refuse_undefined() {
     detail::fail("the Variable is undefined");
   }
 
-  detail::NodePtr inside_;
+  detail::NodeHandle inside_;
 };
 
 /// The factories that follow a Tensor's shape take a Variable too, and give a constant.

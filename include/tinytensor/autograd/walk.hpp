@@ -41,7 +41,7 @@ class Walk {
   };
 
   [[nodiscard]] bool follows(const Edge& edge) const {
-    return follow_ == Follow::everything || edge.node->requires_grad();
+    return follow_ == Follow::everything || edge.needs_gradient();
   }
 
   void count_uses(std::span<const NodePtr> roots) {

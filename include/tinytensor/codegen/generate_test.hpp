@@ -71,9 +71,10 @@ TINYTENSOR_COLD inline void generate(const NodePtr& root, OptimizerPart* optimiz
   check(root != nullptr, "generate_test: the Variable is undefined");
   const GeneratorKeeper keeper;
   OutsideNodes outside(root);
-  check(!root->is_leaf(), "generate_test: ", root->label(),
-        " is the result of no op, so there is nothing to check; was it computed under a "
-        "NoGradGuard, or from plain Tensors?");
+  check(
+      !root->is_leaf(), "generate_test: ", root->label(),
+      " is the result of no op, so there is nothing to check; was it computed under a "
+      "NoGradGuard, or from plain Tensors or detached values? Variable(x.value()) starts a graph");
   List<NodePtr> roots(1);
   roots[0] = root;
   if (optimizer != nullptr) optimizer->add_parameters(roots);

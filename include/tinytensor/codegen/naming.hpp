@@ -1,10 +1,13 @@
 // Gives every recorded node, and every custom op's preamble, a Python name of its own.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "tinytensor/codegen/python_text.hpp"
 #include "tinytensor/ops/custom.hpp"
@@ -64,13 +67,48 @@ TINYTENSOR_COLD inline std::string default_name(const Node& node) {
   return name.empty() ? "custom" : name;
 }
 
+/// Sets each node's `name`. A parameter may be part of several models: it goes by its path in the
+/// one that holds most of this graph's parameters, and of equals, in the one that it joined first.
+TINYTENSOR_COLD inline void find_names(List<RecordedNode>& nodes) {
+  std::uint64_t first_op = nodes_created();
+  for (const RecordedNode& entry : nodes) {
+    if (!entry.node->is_leaf() && !entry.outside_graph)
+      first_op = std::min(first_op, entry.node->age_rank);
+  }
+  const auto paths_of = [&](const Node& node) {
+    List<Registration::Path> paths;
+    if (node.registration) node.registration->list_paths(paths, first_op);
+    return paths;
+  };
+  const auto key = [](const void* model) { return text(reinterpret_cast<std::uintptr_t>(model)); };
+  Tally held;  // by model
+  Tally last_counted;
+  for (std::size_t place = 0; place < nodes.size(); ++place) {
+    for (const Registration::Path& path : paths_of(*nodes[place].node)) {
+      const std::string model = key(path.model);
+      if (std::exchange(last_counted[model], place + 1) != place + 1) ++held[model];
+    }
+  }
+  for (RecordedNode& entry : nodes) {
+    entry.name = entry.node->name;
+    if (!entry.name.empty()) continue;
+    std::size_t most = 0;
+    for (const Registration::Path& path : paths_of(*entry.node)) {
+      if (held[key(path.model)] <= most) continue;
+      most = held[key(path.model)];
+      entry.name = path.name;
+    }
+  }
+}
+
 TINYTENSOR_COLD inline void name_nodes(Recording& recording) {
   Namer namer;
   List<RecordedNode>& nodes = recording.nodes();
+  find_names(nodes);
   for (const RecordedNode& entry : nodes) namer.reserve_words_of(entry.expression);
   // The user's names go first, so that none has to give way to a made-up one.
   for (RecordedNode& entry : nodes) {
-    const std::string wanted = identifier_like(entry.node->name);
+    const std::string wanted = identifier_like(entry.name);
     if (!wanted.empty()) entry.identifier = namer.claim(wanted, false);
   }
   for (const RecordedNode& entry : nodes) {

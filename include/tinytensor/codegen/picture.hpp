@@ -39,7 +39,7 @@ TINYTENSOR_COLD inline std::string picture_text(const Recording& recording) {
     const Node& node = *entry.node;
     const char* fill = node.is_leaf() ? (node.requires_grad() ? "#cfe3ff" : "#eeeeee")
                                       : (as_custom(entry) != nullptr ? "#ffe0b3" : "#ffffff");
-    const std::string name = dot_label(node.name.empty() ? entry.identifier : node.name);
+    const std::string name = dot_label(entry.name.empty() ? entry.identifier : entry.name);
     const std::string kind = node.is_leaf() ? text(node.value.dtype) : dot_label(node.op_name());
     out += text("  \"", entry.identifier, "\" [label=\"", name, "\\n", kind, ' ', node.value.shape,
                 "\", fillcolor=\"", fill, "\"];\n");

@@ -238,7 +238,7 @@ class RecordFile final : GradientObserver {
     const Stored& stored = stored_of(node);
     JsonList json;
     json.add_string("id", entry.identifier);
-    if (node.name != entry.identifier) json.add_string("name", node.name);
+    if (entry.name != entry.identifier) json.add_string("name", entry.name);
     json.add("op", json_string(node.op_name()));
     if (node.requires_grad()) json.add("requires_grad", "true");
     if (node.is_leaf()) json.add_string("checksum", hexadecimal(checksum(node.value)));

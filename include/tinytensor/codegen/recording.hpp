@@ -52,6 +52,8 @@ struct Gap {
 
 struct RecordedNode {
   const Node* node = nullptr;
+  /// The user's name for it, or its path in the model, or empty.
+  std::string name;
   /// Its name in the script and the record.
   std::string identifier;
   /// Its PyTorch expression, with `{0}` for the first input.
@@ -168,6 +170,10 @@ class Recording {
     entry.expression = node.torch();
     for (const Edge& edge : node.inputs) {
       require_unchanged(edge.changed(), *edge.node);
+      if (edge.learnt != edge.node->requires_grad()) {
+        fail("generate_test: ", edge.node->label(), " was ", edge.learnt ? "frozen" : "thawed",
+             " after an op used it; call generate_test before requires_grad_");
+      }
       const std::size_t place = place_of(*edge.node);
       std::size_t& position = positions[place];
       if (position >= entry.inputs.size() || entry.inputs[position] != place) {

@@ -64,8 +64,8 @@ class StepWriter {
   TINYTENSOR_COLD static std::string remark(const RecordedNode& entry) {
     const Node& node = *entry.node;
     std::string out = text(node.value.dtype, ' ', node.value.shape);
-    if (!node.name.empty() && node.name != entry.identifier) {
-      out += text(", ", json_string(node.name));
+    if (!entry.name.empty() && entry.name != entry.identifier) {
+      out += text(", ", json_string(entry.name));
     }
     if (as_custom(entry) != nullptr) out += text(", custom op ", json_string(node.op_name()));
     if (entry.outside_graph) out += ", called outside the graph";

@@ -57,6 +57,11 @@ struct RawTensor {
     return is_contiguous() || same_layout(shape, strides, dense_strides_like(shape, strides));
   }
 
+  /// Whether another tensor, or the lender of borrowed memory, holds this one's storage too.
+  [[nodiscard]] bool is_shared() const {
+    return storage.use_count() > 1 || storage->owned_bytes() == 0;
+  }
+
   /// The first element, or null if undefined.
   [[nodiscard]] const void* data() const { return address(); }
   [[nodiscard]] TINYTENSOR_NOINLINE void* mutable_data() const {

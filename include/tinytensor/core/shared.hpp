@@ -92,6 +92,12 @@ class Shared {
     if (object_ != nullptr) Counted::release(object_);
   }
 
+  /// One more owner of an object that has one already.
+  static Shared again(T& object) noexcept {
+    Counted::retain(&object);
+    return Shared(&object);
+  }
+
   [[nodiscard]] T* get() const { return static_cast<T*>(object_); }
   T* operator->() const { return static_cast<T*>(object_); }
   T& operator*() const { return *static_cast<T*>(object_); }

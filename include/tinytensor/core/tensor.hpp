@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstdint>
 #include <memory>
 #include <utility>
@@ -14,7 +15,15 @@ namespace tinytensor {
 template <Element T>
 class Tensor;
 
+template <Element T>
+class Variable;
+
 namespace detail {
+
+/// Copies `source`, an operand or a number, into `target`, a temporary Tensor or Variable. Defined
+/// in ops/in_place.hpp, which core cannot include.
+template <class Target, class Source>
+void assign_to_temporary(const Target& target, const Source& source);
 
 /// The library's way into the private side of Tensor and Variable.
 struct Access {
@@ -63,6 +72,33 @@ class Tensor {
                   shape, " needs ", shape.numel(), " values, but ", values.size(), " were given");
     inside_ = detail::RawTensor::allocate(detail::dtype_of<T>, shape, Device::cpu());
     std::copy(values.begin(), values.end(), mutable_data());
+  }
+
+  /// A copy shares the elements.
+  Tensor(const Tensor&) = default;
+  /// Leaves the original undefined.
+  Tensor(Tensor&&) noexcept = default;
+  ~Tensor() = default;
+
+  /// A named Tensor becomes a handle on the other's elements; its own are not written to.
+  Tensor& operator=(const Tensor&) & = default;
+  /// The same, and leaves the other undefined.
+  Tensor& operator=(Tensor&&) & noexcept = default;
+
+  /// Assigning to a temporary view writes into it: `slice(cache, 0, 0, 2) = keys`. The source is
+  /// broadcast. It throws if no other tensor would see the change, as in `(a + b) = c`.
+  // NOLINTNEXTLINE(misc-unconventional-assign-operator,cert-oop54-cpp): it may overlap the source
+  Tensor&& operator=(const Tensor& source) && {
+    detail::assign_to_temporary(*this, source);
+    return std::move(*this);
+  }
+  /// The same from a number, or from a Variable whose gradient is not being recorded.
+  template <class Source>
+  requires Scalar<Source> || std::same_as<Source, Variable<T>>
+      // NOLINTNEXTLINE(misc-unconventional-assign-operator)
+      Tensor && operator=(const Source& source) && {
+    detail::assign_to_temporary(*this, source);
+    return std::move(*this);
   }
 
   /// False for a default-constructed Tensor.

@@ -137,7 +137,8 @@ class Monitor {
       const detail::Node& node = *preview.parameter;
       const std::size_t i = step.parameters.size();
       const bool skipped = !preview.grad.defined();
-      step.parameters.push_back({node.name.empty() ? detail::text("parameter ", i) : node.name,
+      const std::string name = node.title();
+      step.parameters.push_back({name.empty() ? detail::text("parameter ", i) : name,
                                  detail::distance<T>(node.value),
                                  skipped ? 0 : detail::distance<T>(preview.grad),
                                  skipped ? 0 : detail::distance<T>(preview.new_value, node.value)});
@@ -155,10 +156,10 @@ class Monitor {
     if (!std::isfinite(loss.item())) {
       const detail::Node& source = detail::source_of_non_finite(*detail::node_of(loss));
       const std::string op(source.op_name());
-      const std::string name = source.name.empty() ? op : source.name;
+      const std::string name = source.title().empty() ? op : source.title();
       first_in(name, source.is_leaf()
                          ? source.label()
-                         : detail::text(source.name.empty() ? "" : source.label() + ", ",
+                         : detail::text(source.title().empty() ? "" : source.label() + ", ",
                                         "the result of ", op));
     }
     const std::vector<ParameterRecord>& records = history_.back().parameters;

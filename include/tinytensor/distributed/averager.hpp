@@ -61,6 +61,9 @@ class AveragerOf final : public Averager {
   [[nodiscard]] bool owns(const Node& leaf) const override { return places_.contains(&leaf); }
 
   [[nodiscard]] bool joins(const Walk& walk) const override {
+    for (const Slot& slot : slots_) {
+      slot.leaf().require_not_replaced("DataParallel", held_since_);
+    }
     // One GPU alone still goes through NCCL, so that a single card can test that path.
     if (pauses > 0 || (job_.size == 1 && slots_[0].leaf().value.device().is_cpu())) return false;
     for (const Slot& slot : slots_) {
@@ -231,6 +234,7 @@ class AveragerOf final : public Averager {
   }
 
   Job& job_ = Job::get();
+  std::uint64_t held_since_ = next_ticket();
   Index bucket_elements_;
   Device device_;
   std::vector<Slot> slots_;

@@ -34,7 +34,7 @@ class DataParallel {
       const detail::NodePtr& node = detail::node_of(parameter);
       const std::string place = detail::text("parameter ", &parameter - parameters.data());
       detail::check(node && node->is_leaf(), "DataParallel: ", place, " is not a leaf");
-      add(parameters_, node->name.empty() ? place : "parameter " + node->label(), node);
+      add(parameters_, node->title().empty() ? place : "parameter " + node->label(), node);
     }
     start(options);
   }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <utility>
 
 #include "tinytensor/nn/module.hpp"
 #include "tinytensor/ops/ops.hpp"
@@ -49,12 +48,15 @@ template <Floating T = float>
 class GELU : public Module<T> {
  public:
   /// The exact form, unless the options ask for the tanh approximation.
-  explicit GELU(GeluOptions options = {}) : options_(std::move(options)) {}
+  explicit GELU(const GeluOptions& options = {}) : tanh_(options.approximate == "tanh") {
+    detail::check(tanh_ || options.approximate == "none", "GELU: approximate is \"",
+                  options.approximate, R"(", not "none" or "tanh")");
+  }
   /// Each element times the standard normal distribution function at it.
-  Variable<T> operator()(const Variable<T>& x) const { return gelu(x, options_); }
+  Variable<T> operator()(const Variable<T>& x) const { return gelu(x, {tanh_ ? "tanh" : "none"}); }
 
  private:
-  GeluOptions options_;
+  bool tanh_;
 };
 
 /// Applies `leaky_relu`.

@@ -94,11 +94,11 @@ class MultiheadAttention : public Module<T> {
       apart_ = {projection("q_proj_weight", {embed_dim, embed_dim}),
                 projection("k_proj_weight", {embed_dim, kdim}),
                 projection("v_proj_weight", {embed_dim, vdim})};
+      in_proj_weight = this->register_parameter("in_proj_weight", Tensor<T>());
     }
-    if (options.bias) {
-      in_proj_bias = this->register_parameter("in_proj_bias", zeros<T>({3 * embed_dim}));
-      init::zeros_(out_proj.bias);
-    }
+    in_proj_bias = this->register_parameter("in_proj_bias",
+                                            options.bias ? zeros<T>({3 * embed_dim}) : Tensor<T>());
+    if (options.bias) init::zeros_(out_proj.bias);
     this->set_description(detail::text(embed_dim, ", ", num_heads));
   }
 
@@ -157,9 +157,10 @@ class MultiheadAttention : public Module<T> {
     Three parts{query, key, value};
     for (std::size_t i = 0; i < parts.size(); ++i) {
       Variable<T> x =
-          self ? third(all, -1, i)
-               : linear(parts[i], apart_[i].defined() ? apart_[i] : third(in_proj_weight, 0, i),
-                        third(in_proj_bias, 0, i));
+          self
+              ? third(all, -1, i)
+              : linear(parts[i], in_proj_weight.defined() ? third(in_proj_weight, 0, i) : apart_[i],
+                       third(in_proj_bias, 0, i));
       if (rank == 2) x = unsqueeze(x, batch);
       x = reshape(x, {x.size(0), x.size(1), heads_, width_ / heads_});
       parts[i] = permute(x, {batch, 2, 1 - batch, 3});

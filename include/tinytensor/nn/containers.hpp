@@ -1,11 +1,10 @@
 // Modules that hold other modules: Sequential and ModuleList.
 #pragma once
 
+#include <atomic>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-
-#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -20,16 +19,37 @@ concept LayerOn = requires(Layer layer, const Input& input) {
   { layer(input) } -> std::convertible_to<Variable<T>>;
 };
 
+/// While it lives, a module that runs must be part of the same model as `sequential`.
+class FunctionLayerScope {
+ public:
+  explicit FunctionLayerScope(const ModuleState& sequential)
+      : before_(std::exchange(function_layer(), &sequential)) {}
+  FunctionLayerScope(const FunctionLayerScope&) = delete;
+  FunctionLayerScope& operator=(const FunctionLayerScope&) = delete;
+  ~FunctionLayerScope() { function_layer() = before_; }
+
+ private:
+  const ModuleState* before_;
+};
+
 /// A layer of any class. Plainer than `std::function`, and quicker to compile.
 template <class Input, class T>
 struct AnyLayer : Counted {
-  virtual Variable<T> operator()(const Input& input) = 0;
+  virtual Variable<T> operator()(const Input& input, const ModuleState& sequential) = 0;
 };
 
 template <class Layer, class Input, class T>
 struct LayerOf final : AnyLayer<Input, T> {
   explicit LayerOf(Layer held) : layer(std::move(held)) {}
-  Variable<T> operator()(const Input& input) override { return layer(input); }
+  Variable<T> operator()(const Input& input,
+                         [[maybe_unused]] const ModuleState& sequential) override {
+    if constexpr (AnyModule<Layer>) {
+      return layer(input);
+    } else {
+      const FunctionLayerScope scope(sequential);
+      return layer(input);
+    }
+  }
   Layer layer;
 };
 
@@ -38,16 +58,23 @@ struct LayerOf final : AnyLayer<Input, T> {
 namespace nn {
 
 /// Applies layers in turn. A layer is a module or any function of one Variable; the first may
-/// take indices, as Embedding does.
+/// take indices, as Embedding does. A function that uses a module from outside the model throws,
+/// since that module would neither learn nor be saved.
 template <Floating T = float>
 class Sequential : public Module<T> {
  public:
-  Sequential() = default;
+  Sequential() { detail::state_of(*this).last_run = 0; }
+  /// A copy shares the layers. There is no move, so a Sequential that is moved from stays whole.
+  Sequential(const Sequential&) = default;
+  /// Shares the other's layers.
+  Sequential& operator=(const Sequential&) = default;
+  ~Sequential() override = default;
 
   /// Adds each layer as `push_back` does, named by its position.
   template <class First, class... Rest>
   requires(sizeof...(Rest) > 0 || !std::derived_from<First, Sequential>)  //
-      explicit Sequential(const First& first, const Rest&... rest) {
+      explicit Sequential(const First& first, const Rest&... rest)
+      : Sequential() {
     push_back(first);
     (push_back(rest), ...);
   }
@@ -67,7 +94,7 @@ class Sequential : public Module<T> {
                     "a layer must map a Variable to a Variable");
       detail::check(size() == 0, "Sequential: only the first layer can take indices");
     }
-    if constexpr (detail::AnyModule<Layer>) this->register_module(name, layer);
+    if constexpr (detail::AnyModule<Layer>) detail::ModuleAccess::add_child(*this, name, layer);
     if constexpr (takes_values) {
       layers_->on_values.push_back(
           Step<Variable<T>>(new detail::LayerOf<Layer, Variable<T>, T>(std::move(layer))));
@@ -91,7 +118,7 @@ class Sequential : public Module<T> {
   Variable<T> operator()(const Tensor<std::int64_t>& indices) const {
     detail::check(layers_->on_indices != nullptr,
                   "Sequential: the first layer does not take int64 indices");
-    return apply((*layers_->on_indices)(indices));
+    return apply((*layers_->on_indices)(indices, detail::state_of(*this)));
   }
 
  private:
@@ -104,7 +131,10 @@ class Sequential : public Module<T> {
   };
 
   [[nodiscard]] Variable<T> apply(Variable<T> x) const {
-    for (const auto& layer : layers_->on_values) x = (*layer)(x);
+    detail::ModuleState& state = detail::state_of(*this);
+    for (const auto& layer : layers_->on_values) x = (*layer)(x, state);
+    const std::uint64_t now = detail::nodes_created();
+    if (state.last_run < now) state.last_run.store(now, std::memory_order_relaxed);
     return x;
   }
 
@@ -116,6 +146,11 @@ template <detail::AnyModule Item>
 class ModuleList : public Module<typename Item::value_type> {
  public:
   ModuleList() = default;
+  /// A copy shares the modules. There is no move, so a list that is moved from stays whole.
+  ModuleList(const ModuleList&) = default;
+  /// Shares the other's modules.
+  ModuleList& operator=(const ModuleList&) = default;
+  ~ModuleList() override = default;
 
   /// Every item would share a module given here. Make each anew, and `push_back` it.
   template <class... Arguments>
@@ -130,26 +165,35 @@ class ModuleList : public Module<typename Item::value_type> {
   }
 
   /// Adds and registers a module.
-  void push_back(const Item& item) {
-    items_->push_back(this->register_module(detail::text(size()), item));
+  void push_back(Item item) {
+    using detail::ModuleAccess;
+    ModuleAccess::seat(item, ModuleAccess::add_child(*this, detail::text(size()), item),
+                       items_->seats);
+    items_->all.push_back(std::move(item));
   }
 
   /// The number of modules.
-  [[nodiscard]] std::size_t size() const { return items_->size(); }
+  [[nodiscard]] std::size_t size() const { return items_->all.size(); }
   /// Points at the first module. `push_back` invalidates it.
-  [[nodiscard]] auto begin() const { return items_->begin(); }
+  [[nodiscard]] auto begin() const { return items_->all.begin(); }
   /// Points past the last module.
-  [[nodiscard]] auto end() const { return items_->end(); }
+  [[nodiscard]] auto end() const { return items_->all.end(); }
 
-  /// The module at a position.
+  /// The module at a position. Assigning to it replaces it.
   Item& operator[](std::size_t index) const {
     detail::check(index < size(), "ModuleList: index ", index, " is out of range for ", size(),
                   " modules");
-    return (*items_)[index];
+    return items_->all[index];
   }
 
  private:
-  std::shared_ptr<std::vector<Item>> items_ = std::make_shared<std::vector<Item>>();
+  // All copies of the list have the same items, so their seats are kept here.
+  struct Items final : detail::Counted {
+    std::vector<Item> all;
+    detail::Seats seats;
+  };
+
+  detail::Shared<Items> items_{new Items};
 };
 
 }  // namespace nn

@@ -31,7 +31,8 @@ class ConvolutionLayer : public nn::Module<T> {
     check_shape(name, shape);
     const Index fan_in = shape[1] * kernel.numel();
     weight = this->register_parameter("weight", default_weights<T>(shape, fan_in));
-    if (options.bias) bias = this->register_parameter("bias", default_weights<T>({out}, fan_in));
+    bias = this->register_parameter("bias",
+                                    options.bias ? default_weights<T>({out}, fan_in) : Tensor<T>());
     this->set_description(text(in, ", ", out, ", kernel_size=", kernel, ", stride=", options.stride,
                                ", padding=", options.padding, no_bias(bias)));
   }

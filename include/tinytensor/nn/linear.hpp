@@ -26,10 +26,9 @@ class Linear : public Module<T> {
     detail::check_shape("Linear", {out_features, in_features});
     weight = this->register_parameter(
         "weight", detail::default_weights<T>({out_features, in_features}, in_features));
-    if (options.bias) {
-      bias =
-          this->register_parameter("bias", detail::default_weights<T>({out_features}, in_features));
-    }
+    bias = this->register_parameter(
+        "bias",
+        options.bias ? detail::default_weights<T>({out_features}, in_features) : Tensor<T>());
     this->set_description(detail::text(in_features, ", ", out_features, detail::no_bias(bias)));
   }
 

@@ -35,8 +35,8 @@ class NormLayer : public nn::Module<T> {
 
  protected:
   NormLayer(const Shape& shape, bool has_weight, bool has_bias) {
-    if (has_weight) weight = this->register_parameter("weight", ones<T>(shape));
-    if (has_weight && has_bias) bias = this->register_parameter("bias", zeros<T>(shape));
+    weight = this->register_parameter("weight", has_weight ? ones<T>(shape) : Tensor<T>());
+    bias = this->register_parameter("bias", has_weight && has_bias ? zeros<T>(shape) : Tensor<T>());
     this->set_description(shape.rank() == 1 ? text(shape[0]) : text(shape));
   }
 };
@@ -47,10 +47,13 @@ class BatchNormLayer : public NormLayer<T> {
   /// `num_features` is the number of channels. The running mean starts at 0, and the variance at 1.
   explicit BatchNormLayer(std::int64_t num_features, const nn::BatchNormOptions& options = {})
       : NormLayer<T>({num_features}, options.affine, true), options_(options) {
-    if (!options.track_running_stats) return;
-    running_mean = this->register_buffer("running_mean", zeros<T>({num_features}));
-    running_var = this->register_buffer("running_var", ones<T>({num_features}));
-    num_batches_tracked = this->register_buffer("num_batches_tracked", zeros<Index>({}));
+    const bool tracks = options.track_running_stats;
+    running_mean =
+        this->register_buffer("running_mean", tracks ? zeros<T>({num_features}) : Tensor<T>());
+    running_var =
+        this->register_buffer("running_var", tracks ? ones<T>({num_features}) : Tensor<T>());
+    num_batches_tracked =
+        this->register_buffer("num_batches_tracked", tracks ? zeros<Index>({}) : Tensor<Index>());
   }
 
   /// In training it also updates the running statistics, even under a `NoGradGuard`.

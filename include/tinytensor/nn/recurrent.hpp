@@ -37,6 +37,13 @@ namespace detail {
 /// Layers and directions of a cell whose state is `Parts` tensors, the first being its output.
 template <Floating T, std::size_t Parts>
 class Recurrent : public nn::Module<T> {
+ public:
+  /// There is no move, so a layer that is moved from stays whole.
+  Recurrent(const Recurrent&) = default;
+  /// Shares the other's parameters.
+  Recurrent& operator=(const Recurrent&) = default;
+  ~Recurrent() override = default;
+
  protected:
   using State = std::array<Variable<T>, Parts>;
   /// Gives the next state from the projections of the input and of the last output.
@@ -52,10 +59,12 @@ class Recurrent : public nn::Module<T> {
     for (Index i = 0; i < options.num_layers * directions(); ++i) {
       const Index layer = i / directions();
       const auto parameter = [&](const char* stem, const Shape& shape) {
-        return this->register_parameter(text(stem, layer, i % directions() == 1 ? "_reverse" : ""),
-                                        default_weights<T>(shape, hidden_size));
+        Variable<T> leaf(default_weights<T>(shape, hidden_size), true);
+        ModuleAccess::add_leaf(*this, text(stem, layer, i % directions() == 1 ? "_reverse" : ""),
+                               Access::inside(leaf), true, weights_->seats);
+        return leaf;
       };
-      Weights& weights = weights_.emplace_back();
+      Weights& weights = weights_->all.emplace_back();
       weights.input =
           parameter("weight_ih_l", {rows, layer == 0 ? input_size : directions() * hidden_size});
       weights.hidden = parameter("weight_hh_l", {rows, hidden_size});
@@ -113,7 +122,7 @@ class Recurrent : public nn::Module<T> {
   /// Runs one direction of one layer through all the steps.
   [[nodiscard]] Variable<T> scan(Cell cell, Index which, const Variable<T>& x, int time,
                                  State& state) const {
-    const Weights& weights = weights_[static_cast<std::size_t>(which)];
+    const Weights& weights = weights_->all[static_cast<std::size_t>(which)];
     std::vector<Variable<T>> steps;
     unbind(linear(x, weights.input, weights.input_bias), time, steps);
     for (std::size_t i = 0; i < steps.size(); ++i) {
@@ -139,7 +148,12 @@ class Recurrent : public nn::Module<T> {
   Index input_size_;
   Index hidden_size_;
   nn::RecurrentOptions options_;
-  std::vector<Weights> weights_;
+  // All copies of the layer have the same list, so its seats are kept here.
+  struct AllWeights final : Counted {
+    std::vector<Weights> all;
+    Seats seats;
+  };
+  Shared<AllWeights> weights_{new AllWeights};
 };
 
 }  // namespace detail

@@ -15,19 +15,21 @@ template <Floating T>
 class PadLayer : public nn::Module<T> {
  public:
   /// Pads the last two dimensions.
-  Variable<T> operator()(const Variable<T>& x) const { return pad(x, amounts_, {.mode = mode_}); }
+  Variable<T> operator()(const Variable<T>& x) const {
+    return pad(x, std::vector<Index>(amounts_.begin(), amounts_.end()), {.mode = mode_});
+  }
 
  protected:
   PadLayer(const Dims& padding, const char* mode)
-      : amounts_(padding.begin(), padding.end()), mode_(mode) {
-    if (amounts_.size() == 1) amounts_.assign(4, padding[0]);
-    check(amounts_.size() == 4, "padding ", padding,
+      : amounts_(padding.rank() == 1 ? detail::filled(4, padding[0]) : Shape(padding)),
+        mode_(mode) {
+    check(amounts_.rank() == 4, "padding ", padding,
           " must be one number, or left, right, top and bottom");
     this->set_description(to_string(padding));
   }
 
  private:
-  std::vector<Index> amounts_;
+  Shape amounts_;
   const char* mode_;
 };
 

@@ -41,15 +41,16 @@ inline std::string with_commas(Index count) {
 inline void print_module(std::ostream& out, const ModuleState& module, const std::type_info& type,
                          const std::string& indent) {
   out << short_name(type) << '(' << module.description;
-  for (const ModuleState::Child& child : module.children) {
-    out << '\n' << indent << "  (" << child.name << "): ";
-    print_module(out, *child.state, *child.type, indent + "  ");
-  }
-  out << (module.children.empty() ? ")" : '\n' + indent + ')');
+  bool nested = false;
   Index own = 0;
-  for (const ModuleState::Member& member : module.members) {
-    if (member.is_parameter) own += member.node->value.numel();
+  for (const Shared<Entry>& entry : module.entries) {
+    if (entry->is_parameter && entry->node) own += entry->node->value.numel();
+    if (!entry->child) continue;
+    out << '\n' << indent << "  (" << entry->name << "): ";
+    print_module(out, *entry->child, *entry->type, indent + "  ");
+    nested = true;
   }
+  out << (nested ? '\n' + indent + ')' : ")");
   if (own > 0) out << "  [" << with_commas(own) << ']';
 }
 

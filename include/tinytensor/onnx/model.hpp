@@ -58,6 +58,12 @@ class Model : public nn::Module<T> {
   using Value = detail::onnx::Value;
 
  public:
+  /// A copy shares the weights. There is no move, so a model that is moved from stays whole.
+  Model(const Model&) = default;
+  /// Shares the other's graph and weights.
+  Model& operator=(const Model&) = default;
+  ~Model() override = default;
+
   /// The outputs, from Tensors and Variables of any types in the order of `input_names()`.
   std::vector<Variable<T>> operator()(const std::vector<Value>& inputs) const {
     const std::size_t count = program_->wiring.inputs.size();
@@ -127,8 +133,8 @@ class Model : public nn::Module<T> {
       : program_(std::make_shared<const Program>(std::move(graph))) {
     // Not register_parameter, since these names are whole paths, with dots.
     for (const Value& weight : program_->weights) {
-      detail::state_of(*this).members.push_back(
-          {weight.node->name, weight.node, weight.node->requires_grad()});
+      detail::state_of(*this).add_leaf(weight.node->name, weight.node,
+                                       weight.node->requires_grad());
     }
   }
 

@@ -133,7 +133,7 @@ class Program {
   /// A nameless constant goes by the input's name in scripts and pictures, on a leaf of its own.
   static Value labelled(const Value& given, const std::string& name) {
     const Node* const node = given.node.get();
-    if (node == nullptr || !node->is_leaf() || node->requires_grad() || !node->name.empty()) {
+    if (node == nullptr || !node->is_leaf() || node->requires_grad() || !node->title().empty()) {
       return given;
     }
     Value own(node->value);

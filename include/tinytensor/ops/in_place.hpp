@@ -44,10 +44,39 @@ void overwrite_with(std::string_view op, const Tensor<T>& target, const Tensor<T
   copy_into(target, may_overlap ? near.clone() : near);
 }
 
+/// Whether anything but this handle can see its elements.
+template <Operand X>
+bool is_seen_elsewhere(const X& handle) {
+  if constexpr (IsVariable<X>) {
+    const NodePtr& node = node_of(handle);
+    return node.use_count() > 1 || node->value.is_shared();
+  } else {
+    return raw(handle).is_shared();
+  }
+}
+
+template <class Target, class Source>
+void assign_to_temporary(const Target& target, const Source& source) {
+  constexpr std::string_view op = "assignment";
+  check(target.defined(), op, ": the target is undefined, so there is nothing to write into; ",
+        "a leaf has no grad() before backward(), and x.backward(gradient) gives it one");
+  check(target.numel() == 0 || is_seen_elsewhere(target), op, ": the target is a temporary that ",
+        "is no view of another tensor, so the values would be lost; assign to a named tensor, or ",
+        "to a view such as slice or select. reshape and contiguous may copy");
+  const auto tensor = outside_graph(op, target);
+  if constexpr (Scalar<Source>) {
+    static_assert(NumberFor<Source, Target>, "the number would be truncated; cast it");
+    overwrite_with(op, tensor, full<ElementOf<Target>>({}, source, tensor.device()));
+  } else {
+    check(source.defined(), op, ": the source is undefined; zero_grad() forgets a gradient");
+    overwrite_with(op, tensor, outside_graph(op, source));
+  }
+}
+
 }  // namespace detail
 
-/// Writes `source`, broadcast and from any device, into `target`; the two may overlap. A view as
-/// the target assigns to a slice: `copy_(slice(t, 0, 2, 5), rows)`.
+/// Writes `source`, broadcast and from any device, into `target`; the two may overlap. For a
+/// temporary view, `slice(t, 0, 2, 5) = rows` does the same.
 template <Operand X, OperandLike<X> Source>
 void copy_(const X& target, const Source& source) {
   detail::overwrite_with("copy_", detail::outside_graph("copy_", target),

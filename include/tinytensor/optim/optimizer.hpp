@@ -96,7 +96,7 @@ class Optimizer {
 
   /// Forgets every parameter's gradient.
   void zero_grad() const {
-    check_not_moved();
+    check_parameters();
     for (const Slot& slot : slots_) {
       if (slot.node->leaf) slot.node->set_grad({});
     }
@@ -104,7 +104,7 @@ class Optimizer {
 
   /// The parameters of all groups.
   [[nodiscard]] std::vector<Variable<T>> parameters() const {
-    check_not_moved();
+    check_parameters();
     std::vector<Variable<T>> all;
     all.reserve(slots_.size());
     for (const Slot& slot : slots_) all.push_back(detail::variable<T>(slot.node));
@@ -128,7 +128,10 @@ class Optimizer {
 
   /// Each parameter's step count and state, by its position; each group's learning rate, and its
   /// other options if they have changed since the first step.
-  [[nodiscard]] StateDict state_dict() const { return detail::SavedState<Optimizer>::of(*this); }
+  [[nodiscard]] StateDict state_dict() const {
+    check_parameters();
+    return detail::SavedState<Optimizer>::of(*this);
+  }
 
   /// Copies a state in. If any of it does not fit, the error lists it all and nothing changes.
   void load_state_dict(const StateDict& state) { detail::load_state(*this, state); }
@@ -156,6 +159,7 @@ class Optimizer {
     std::int64_t steps = 0;
     /// As in PyTorch, it is kept while the option that uses it is switched off.
     detail::List<Tensor<T>> state;
+    std::uint64_t held_since = detail::next_ticket();
 
     [[nodiscard]] bool has_grad() const { return node->leaf && node->leaf->value.defined(); }
   };
@@ -201,8 +205,13 @@ class Optimizer {
   }
 
   /// Throws unless a step can be taken.
-  void check_ready() const {
+  TINYTENSOR_NOINLINE void check_parameters() const {
     check_not_moved();
+    for (const Slot& slot : slots_) slot.node->require_not_replaced("optimizer", slot.held_since);
+  }
+
+  void check_ready() const {
+    check_parameters();
     check_options();
   }
 
@@ -307,6 +316,7 @@ class Optimizer {
 
   template <class Loading>
   void plan_load(Loading& loading) {
+    check_parameters();
     detail::SavedState<Optimizer>::plan_load(*this, loading);
   }
 

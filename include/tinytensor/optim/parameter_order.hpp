@@ -55,7 +55,7 @@ class ParameterOrder {
   static constexpr const char* names_key = "name_digests";
   static constexpr const char* values_key = "value_digests";
 
-  static std::string name_of(const Node& parameter) { return parameter.name; }
+  static std::string name_of(const Node& parameter) { return parameter.title(); }
 
   static std::uint64_t mixed(std::uint64_t digest, std::uint64_t next) {
     return RandomStream::mix(digest + next + 1);

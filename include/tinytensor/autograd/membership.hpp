@@ -1,0 +1,202 @@
+// Tells a module's member from a local copy of it, though one copy constructor makes both.
+//
+// `fc.weight = w` must change the module, and `auto v = fc.weight; v = w;` must not. So whatever is
+// registered has one `Slot`, each copy of the module has a `Seat` at that slot, and only the
+// Variable or submodule that holds a seat reads and writes the slot. There are two ways to get one:
+//
+// - When a module is copied or moved, its base goes first and offers new seats. The members follow,
+//   and each takes the seat that was offered for its original.
+// - When a holder is destroyed and its module lives on, its latest copy inherits the seat. That is
+//   how a seat gets from `register_parameter` into a vector, and survives the vector's growth.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "tinytensor/autograd/node.hpp"
+
+namespace tinytensor::detail {
+
+class Membership;
+
+/// The place of one parameter, buffer or submodule, shared by all the copies of its module.
+class Slot : public Counted {
+ public:
+  /// Throws, and changes nothing, if `value` cannot be this parameter or buffer.
+  virtual void assign(const NodePtr& value) = 0;
+  /// Called when it is read while `function_layer()` is set.
+  virtual void note_use() const = 0;
+
+  /// Null for a submodule, and for a parameter that is absent.
+  NodePtr node;
+  bool is_parameter = false;
+};
+
+struct Seat final : Counted {
+  explicit Seat(Shared<Slot> place) : slot(std::move(place)) {}
+
+  const Shared<Slot> slot;
+  /// False once its copy of the module is destroyed, or assigned to.
+  std::atomic<bool> open{true};
+  std::atomic<const Membership*> holder{nullptr};
+  /// The holder's latest copy, while that lives.
+  std::atomic<const Membership*> heir{nullptr};
+};
+
+/// A seat for a member of a module that is being copied or moved.
+struct Offer {
+  Shared<Seat> original;
+  Shared<Seat> fresh;
+  /// From the original module's address to the new one's.
+  std::uintptr_t distance = 0;
+  /// The thread's count of nodes when the offer was made.
+  std::uint64_t time = 0;
+  /// A module that is moved takes the original seats along, and leaves the fresh ones behind.
+  bool moving = false;
+};
+
+TINYTENSOR_EXPORT inline List<Offer>& open_offers() {
+  static thread_local List<Offer> offers;
+  return offers;
+}
+
+class ModuleState;
+
+/// The `Sequential` that is running a plain function as a layer on this thread, or null.
+TINYTENSOR_EXPORT inline const ModuleState*& function_layer() {
+  static thread_local const ModuleState* running = nullptr;
+  return running;
+}
+
+/// The base of a Variable's insides and of a module: its seat, or its claim to inherit one.
+class Membership {
+ public:
+  Membership() = default;
+  Membership(const Membership&) = delete;
+  Membership& operator=(const Membership&) = delete;
+  ~Membership() { leave(); }
+
+  /// Null unless this is a member.
+  [[nodiscard]] Slot* slot() const { return seat_ ? held_slot() : nullptr; }
+
+  TINYTENSOR_COLD void take(Shared<Seat> seat) const noexcept {
+    leave();
+    seat->holder = this;
+    seat_ = std::move(seat);
+  }
+
+ protected:
+  /// This is no member, and has just become a copy of `source`.
+  void follow(const Membership& source, bool moving) noexcept {
+    leave();
+    if (source.seat_) follow_seated(source, moving);
+  }
+
+  /// This member has a new value, so its earlier copies no longer stand for it.
+  void disinherit() noexcept { seat_->heir = nullptr; }
+
+ private:
+  [[nodiscard]] TINYTENSOR_NOINLINE Slot* held_slot() const {
+    return seat_->holder == this && seat_->open ? seat_->slot.get() : nullptr;
+  }
+
+  void leave() const noexcept {
+    if (seat_) leave_seat();
+  }
+
+  TINYTENSOR_COLD void leave_seat() const noexcept {
+    const Membership* self = this;
+    seat_->heir.compare_exchange_strong(self, nullptr);
+    if (seat_->holder == this) seat_->holder = seat_->heir.exchange(nullptr);
+    seat_ = nullptr;
+  }
+
+  TINYTENSOR_COLD void follow_seated(const Membership& source, bool moving) noexcept {
+    const bool member = source.held_slot() != nullptr;
+    if (member && accept_offer(source)) return;
+    if (!member && !(moving && source.seat_->heir == &source)) return;
+    seat_ = source.seat_;
+    seat_->heir = this;
+  }
+
+  bool accept_offer(const Membership& source) noexcept {
+    const std::uintptr_t distance =
+        reinterpret_cast<std::uintptr_t>(this) - reinterpret_cast<std::uintptr_t>(&source);
+    List<Offer>& offers = open_offers();
+    for (std::size_t i = offers.size(); i-- > 0;) {
+      Offer& offer = offers[i];
+      if (offer.original != source.seat_ || !offer.fresh->open) continue;
+      // A member that lies in the module itself is known by its address. One in a container is
+      // known by being copied at once; when a container is moved, its elements stay as they are.
+      const bool at_once = !offer.moving && offer.time == nodes_created();
+      if (offer.distance != distance && !at_once) continue;
+      take(offer.moving ? offer.original : offer.fresh);
+      if (offer.moving) source.take(offer.fresh);
+      offer = std::move(offers.back());
+      offers.pop_back();
+      return true;
+    }
+    return false;
+  }
+
+  // A const member of a module that is moved changes seats too.
+  mutable Shared<Seat> seat_;
+};
+
+/// What a Variable holds: a node of its own or, for a module's member, whatever is in its slot.
+class NodeHandle : public Membership {
+ public:
+  NodeHandle() = default;
+  explicit NodeHandle(NodePtr node) : node_(std::move(node)) {}
+  TINYTENSOR_NOINLINE NodeHandle(const NodeHandle& other) noexcept : node_(other.peek()) {
+    follow(other, false);
+  }
+  TINYTENSOR_NOINLINE NodeHandle(NodeHandle&& other) noexcept : node_(other.give()) {
+    follow(other, true);
+  }
+  TINYTENSOR_NOINLINE NodeHandle& operator=(const NodeHandle& other) {
+    if (this != &other) assign(other.peek(), other, false);
+    return *this;
+  }
+  // NOLINTNEXTLINE(performance-noexcept-move-constructor): a module may refuse the value
+  TINYTENSOR_NOINLINE NodeHandle& operator=(NodeHandle&& other) {
+    if (this != &other) assign(slot() != nullptr ? other.peek() : other.give(), other, true);
+    return *this;
+  }
+  TINYTENSOR_NOINLINE ~NodeHandle() = default;
+
+  [[nodiscard]] TINYTENSOR_NOINLINE const NodePtr& node() const {
+    const Slot* const place = slot();
+    if (place == nullptr) return node_;
+    if (function_layer() != nullptr) place->note_use();
+    return place->node;
+  }
+
+ private:
+  [[nodiscard]] const NodePtr& peek() const noexcept {
+    const Slot* const place = slot();
+    return place != nullptr ? place->node : node_;
+  }
+
+  /// A member that is moved from stays whole.
+  NodePtr give() noexcept {
+    const Slot* const place = slot();
+    return place != nullptr ? place->node : std::move(node_);
+  }
+
+  TINYTENSOR_NOINLINE void assign(NodePtr value, const NodeHandle& source, bool moving) {
+    if (Slot* const place = slot()) {
+      place->assign(value);
+      disinherit();
+    } else {
+      follow(source, moving);
+    }
+    node_ = std::move(value);
+  }
+
+  NodePtr node_;
+};
+
+}  // namespace tinytensor::detail
