@@ -131,7 +131,7 @@ FORWARD = [
     ("constant factor: -1", torch.exp, lambda x: -x.exp(), [ROWS]),
     ("constant factor: 6, the batch size", lambda x: x.exp().sum(1).mean(), lambda x: x.exp().sum(), [ROWS]),
     ("constant factor: 1.37", torch.tanh, lambda x: 1.37 * x.tanh(), [ROWS]),
-    ("constant factor: the scores are not scaled by 0.301511", lambda x: SDPA(x, x, x), lambda x: SDPA(x, x, x, scale=1), [ROWS[None] / 2]),
+    ("another softmax scale: the scores are 3.31662 times as large", lambda x: SDPA(x, x, x), lambda x: SDPA(x, x, x, scale=1), [ROWS[None] / 2]),
     ("unwritten tail: the last 2 of 66", torch.exp, lambda x: with_part(x.exp(), (5, slice(9, None))), [ROWS]),
     ("unwritten tail: the last 3 of 11 along dimension 1", torch.exp, lambda x: with_part(x.exp(), (..., slice(8, None)), 7), [ROWS]),
     ("unwritten row: index 2 of dimension 0", torch.exp, lambda x: with_part(x.exp(), 2), [ROWS]),
@@ -171,12 +171,12 @@ BACKWARD = [
 # Wrong kernels that resemble a hypothesis, and what the description must say instead.
 UNKNOWN = [
     ("only at 5 along dimension 0", torch.exp, lambda x: with_part(x.exp(), (5, slice(0, 9)), ROWS[0, :9]), [ROWS]),
-    ("exactly in a border", conv, lambda x, w: F.conv2d(F.pad(x, [1] * 4, "replicate"), w), [IMAGES, KERNEL]),
+    ("exactly in a border", conv, lambda x, w: F.conv2d(F.pad(x, [1] * 4, value=0.7), w), [IMAGES, KERNEL]),
     ("NaN or infinite", torch.exp, lambda x: with_part(x.exp(), 5, math.nan), [ROWS]),
     ("where input 0 is from", torch.relu, lambda x: x.clamp(0, 1), [ROWS]),
     ("all are too high", torch.exp, lambda x: x.exp() + 0.1, [ROWS]),
     ("throughout", torch.sum, lambda x: x.sum() * 1.37, [ROWS]),
-    ("median error", F.gelu, lambda x: x * torch.sigmoid(1.702 * x), [ROWS]),
+    ("median error", F.gelu, lambda x: x * torch.sigmoid(1.6 * x), [ROWS]),
     ("median error", layer_norm, lambda x: layer_norm(x) * (1 + UNEVEN[:, :1].abs()), [ROWS + 10]),
     ("fit equally well", conv, lambda x, w: -conv(x, w), [IMAGES, KERNEL - KERNEL.flip(2, 3)]),
 ]  # fmt: skip

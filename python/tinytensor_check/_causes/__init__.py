@@ -3,41 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from .._judge.compare import compare
 from .._judge.finding import Evidence
 from .._judge.findings import Findings
 from .._rounding.case import reference_settings
-from . import formulas, layouts, optimizers, sums, values
+from . import norms, values
+from .catalogue import TIERS
 from .describe import describe
+from .search import Search
 from .trial import Hypothesis, Trial, untouched
 
 __all__ = ["Diagnosis", "diagnose", "explain"]
-
-HYPOTHESES: tuple[Hypothesis, ...] = (
-    values.zero_gradient,
-    values.constant_factor,
-    values.inner_factor,
-    values.unwritten,
-    values.narrow_format,
-    formulas.gelu_form,
-    formulas.epsilon,
-    formulas.variance_divisor,
-    formulas.one_pass_variance,
-    layouts.transposed,
-    layouts.channels_last,
-    layouts.flipped_kernel,
-    layouts.reduction_axis,
-    sums.overwritten,
-    sums.skipped_terms,
-    sums.tie_rule,
-    optimizers.other_options,
-)
-
-# A guess that is this many times farther from the values than another is no rival to it.
-RIVAL_DISTANCE = 3
 
 
 class Diagnosis(NamedTuple):
@@ -47,43 +25,46 @@ class Diagnosis(NamedTuple):
     detail: str
 
 
-class _Search:
-    """The hypotheses tried against one failure."""
-
-    def __init__(self, evidence: Evidence, phase: str, hypotheses: Sequence[Hypothesis]) -> None:
-        self.trial = trial = Trial(evidence, phase)
-        self.sources: dict[str, Hypothesis] = {}  # of each kind that fits, if only barely
-        fits = []
-        # Much is zero that has a more exact explanation, and nothing could tell them apart.
-        for hypothesis in hypotheses if trial.got.any() else (values.zero_gradient,):
-            with suppress(Exception):  # a user's expression may refuse what it was not written for
-                for fit in filter(None, map(trial.fit, hypothesis(trial))):
-                    self.sources[fit.guess.kind] = hypothesis
-                    fits += [fit] if fit.convincing else []
-        farthest = RIVAL_DISTANCE * min((each.distance for each in fits), default=0.0) + 1e-3
-        rivals = [each.guess for each in fits if each.distance <= farthest]
-        kinds: dict[str, dict[str, None]] = {}
-        for guess in rivals:
-            if guess.rank == min(each.rank for each in rivals):
-                kinds.setdefault(guess.kind, {})[guess.specifics] = None
-        self.causes = [f"{k}: {', or '.join(each)}".removesuffix(": ") for k, each in kinds.items()]
-        self.kind = next(iter(kinds)) if len(kinds) == 1 else None
+def _searched(trial: Trial, likely: Sequence[Hypothesis] = ()) -> Search:
+    """Tries what has explained the same kernel before, and then everything."""
+    if not trial.got.any():  # countless faults give zeros, and nothing could tell them apart
+        return Search(trial, [[values.zero_gradient]])
+    if likely and (search := Search(trial, [likely])).kind:
+        return search
+    return Search(trial, TIERS)
 
 
-def _settled(search: _Search, evidence: Evidence, probes: Sequence[Evidence]) -> _Search:
-    """The search to believe: a probe's, if that is clearer and the first does not contradict it."""
-    phase = search.trial.phase
-    if search.kind == formulas.ANOTHER_EPSILON:  # best measured where it matters most
+def _source(search: Search) -> Hypothesis:
+    return search.sources[search.best[0]]
+
+
+def _confirmed(search: Search, evidence: Evidence, probes: Sequence[Evidence]) -> Search:
+    """A probe's search, if it finds a cause that fits both where the first fits only its own."""
+    trial = search.trial
+    if search.kind == norms.ANOTHER_EPSILON:  # best measured where it matters most
         clearest = max(evidence, *probes, key=lambda each: compare(each.got, each.expected).ratio)
-        sharper = _Search(clearest, phase, [formulas.epsilon])
+        sharper = Search(Trial(clearest, trial.phase), [[norms.epsilon]])
         return sharper if sharper.kind == search.kind else search
-    for probe in probes if search.kind is None else ():
+    other = _searched(Trial(probes[0], trial.phase), [_source(search)])
+    if other.kind in (None, search.kind):
+        return search
+    return other if other.kind in Search(trial, [[_source(other)]]).possible() else search
+
+
+def _decided(search: Search, probes: Sequence[Evidence]) -> Search:
+    """A probe's search, if that is clearer and the first does not contradict it."""
+    possible, others = search.possible(), []
+    for probe in probes:
         # What is left unwritten outside a probe may hold anything.
         unwritten = bool(untouched(probe.got).any())
-        if unwritten or search.sources:
-            other = _Search(probe, phase, HYPOTHESES)
-            if other.kind and (unwritten or other.kind in search.sources):
+        if unwritten or possible:
+            tiers = TIERS[:1] if unwritten else [search.hopeful()]
+            other = Search(Trial(probe, search.trial.phase), tiers)
+            if other.kind and (unwritten or other.kind in possible):
                 return other
+            others.append(other)
+    if others:
+        search.pool(others)
     return search
 
 
@@ -100,16 +81,17 @@ def diagnose(
     """
     proven = [] if proven is None else proven
     with reference_settings():
-        search = _Search(evidence, phase, proven) if proven else None
-        if search is None or search.kind is None:
-            search = _Search(evidence, phase, HYPOTHESES)
+        search = _searched(Trial(evidence, phase), proven)
         detail = describe(search.trial)
-        search = _settled(search, evidence, probes) if probes else search
+        if probes:
+            search = (
+                _confirmed(search, evidence, probes) if search.kind else _decided(search, probes)
+            )
     if search.kind is None:
         rivals = f"These fit equally well: {'; '.join(search.causes)}. " if search.causes else ""
         return Diagnosis("unknown", rivals + detail)
-    if search.sources[search.kind] not in proven:
-        proven.append(search.sources[search.kind])
+    if _source(search) not in proven:
+        proven.append(_source(search))
     return Diagnosis(search.causes[0], detail)
 
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from .._rounding.update import Update
-from .trial import Guess, Trial, Variant
+from .guess import Guess, Variant
+from .trial import Trial
 
 # After so many steps no bias is left to correct.
 FOR_EVER = 10**9

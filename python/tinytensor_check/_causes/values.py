@@ -1,17 +1,22 @@
-"""Hypotheses that the values themselves suggest: a factor, unwritten elements, a narrow format."""
+"""Hypotheses that the values themselves suggest: a factor, or elements that were not written."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .trial import Guess, Rank, Trial, Variant, shortest_first
+from .fitting import shortest_first
+from .guess import Guess, Rank, Variant, edited
+from .phrases import formula
+from .tape import MOVES, PRODUCTS, WRITES, Step
+from .trial import Trial
 
-# A format's significant bits, and the exponent below which its numbers are evenly spaced.
-_FORMATS = {"TF32": (11, -125), "half": (11, -13), "bfloat16": (8, -125)}
+_OLD = "the values from before"
 
 
 def zero_gradient(trial: Trial) -> Iterator[Guess]:
@@ -56,40 +61,27 @@ def constant_factor(trial: Trial) -> Iterator[Guess]:
     if trial.phase == "optimizer" and trial.target.kind == "value":
         base = trial.operands[0]
     right, got = trial.reference - base, trial.got - base
-    telling = right.isfinite() & (right.abs() > 2 * trial.expected.tight)
+    telling = right.isfinite() & got.isfinite() & (right.abs() > 2 * trial.expected.tight)
     weighted = (right * trial.weights**2)[telling]
     fitted = float((weighted * got[telling]).sum() / (weighted * right[telling]).sum())
-    if fitted == 0 or not trial.distance(base + right * fitted) < trial.error:
+    if not 0 < abs(fitted) < math.inf or not trial.distance(base + right * fitted) < trial.error:
         return
 
     def guess(factor: float, specifics: str, rank: Rank) -> Guess:
-        return Guess("constant factor", specifics, base + right * factor, rank, max(abs(factor), 1))
+        scaled = Variant(finish=lambda result: base + (result - base) * factor)
+        return Guess("constant factor", specifics, scaled, rank, max(abs(factor), 1))
 
     def guesses() -> Iterator[Guess]:
         for factor, specifics in _likely_factors(trial):
             if math.isclose(factor, fitted, rel_tol=0.05):
                 yield guess(factor, specifics, Rank.FIXED)
-        # Any one number is some multiple of any other.
-        if len(set(right[telling][:1000].abs().tolist())) >= 3:
-            for factor in shortest_first(fitted):
+        nearly = 1.5 * trial.distance(base + right * fitted) + 1e-3
+        for factor in shortest_first(fitted):
+            if trial.distance(base + right * factor) <= nearly:
                 yield guess(factor, f"{factor:.9g}", Rank.ONE_NUMBER)
+                return
 
     yield from trial.first_fitting(guesses())
-
-
-def inner_factor(trial: Trial) -> Iterator[Guess]:
-    """A constant that the op multiplies or divides by is left out, as attention's scale may be."""
-    scalings: dict[float, list[int]] = {}
-    for number, step in trial.sites("mul div"):
-        other = step.arguments["other"]
-        if isinstance(other, int | float) and other not in (0, 1):
-            scalings.setdefault(other if step.name == "mul" else 1 / other, []).append(number)
-    for factor, numbers in scalings.items():
-        variant = Variant(edits=dict.fromkeys(numbers, lambda step: step.run(other=1)))
-        specifics = f"a scaling by {factor:.6g} inside the op is missing"
-        if len(numbers) == 2 and any(trial.sites("safe_softmax")):  # PyTorch scales both factors
-            specifics = f"the scores are not scaled by {factor * factor:.6g}"
-        yield Guess("constant factor", specifics, variant, Rank.INDIRECT)
 
 
 def _slices(mask: Tensor, dim: int) -> Tensor:
@@ -130,6 +122,22 @@ def regions(mask: Tensor, wrong: Tensor) -> Iterator[tuple[str, str]]:
         yield "border", "the edges of the last two dimensions"
 
 
+def _earlier_contents(trial: Trial) -> Iterator[Tensor]:
+    """For each operand that the op updates, where the result still holds its values."""
+    tape = trial.tape
+    written = {
+        tape.origin(step.number, f"{WRITES} {MOVES}").number for step in tape.named(WRITES + " cat")
+    }
+    for position, before in trial.floats():
+        is_updated = trial.phase in ("optimizer", "state") or (
+            position in written and not tape.named("mul")
+        )
+        if is_updated and before.shape == trial.got.shape:
+            # A narrow kernel may have rounded what it only copied.
+            unit = trial.case.precision.narrow.unit if trial.case.precision.narrow else 0
+            yield (trial.got - before).abs() <= 2 * unit * before.abs()
+
+
 def unwritten(trial: Trial) -> Iterator[Guess]:
     """A region that holds one filler, or what was there before, while the rest is right."""
     got = trial.got
@@ -137,10 +145,9 @@ def unwritten(trial: Trial) -> Iterator[Guess]:
     first = float(got[trial.wrong][0])
     if first != 0 and math.isfinite(first) and int(trial.wrong.sum()) >= 4:
         fillers[f"{first:.9g} throughout"] = got == first
-    if trial.phase in ("optimizer", "state"):
-        for _, before in trial.floats():
-            if before.shape == got.shape and not (trial.wrong & (got != before)).any():
-                fillers = {"the values from before": got == before}
+    for before in _earlier_contents(trial):
+        if not (trial.wrong & ~before).any():
+            fillers = {_OLD: before}
     for content, mask in fillers.items():
         if (trial.wrong & ~mask).any():
             continue
@@ -149,56 +156,42 @@ def unwritten(trial: Trial) -> Iterator[Guess]:
             yield Guess(f"unwritten {shape}", f"{where}, with {content}", values)
             break
         else:
-            if mask.all() or mask is trial.untouched:
+            if (
+                mask.all()
+                or mask is trial.untouched
+                or (content == _OLD and trial.tape.named(WRITES))
+            ):
                 yield Guess("unwritten result", f"it holds {content}", values)
 
 
-def _spacing(x: Tensor, name: str) -> Tensor:
-    bits, lowest = _FORMATS[name]
-    return torch.exp2(x.frexp().exponent.clamp(min=lowest).double() - bits)
+def uncleared(trial: Trial) -> Iterator[Guess]:
+    """`+=` into a result or a total that was not cleared first, or a write that adds."""
+    kind = "uncleared result"
+    for position, operand in trial.floats():
+        if operand.numel() == trial.got.numel() and trial.phase != "optimizer":
+            added = Variant(finish=partial(_with, operand))
+            if not trial.anew and (trial.backward or not trial.tape.live >> position & 1):
+                yield Guess(kind, f"it is added to {trial.names[position]}", added, Rank.INDIRECT)
+    for step in trial.sites("index_put"):
+        if not step.arguments["accumulate"]:
+            yield edited(kind, "a write adds to what was there", {step.number: _accumulating})
+    for step in trial.sites(PRODUCTS + " sum mean amax"):
+        rank = step.result.dim()
+        for dim in (None, *range(rank)) if rank > 1 else (None,) * rank:
+            where = "from one to the next" if dim is None else f"along dimension {dim}"
+            said = f"{formula(trial, step.number)} is not reset {where}"
+            yield edited(kind, said, {step.number: partial(_carried, dim)}, Rank.INDIRECT)
 
 
-def _rounded(x: Tensor, name: str, how: str) -> Tensor:
-    spacing = _spacing(x, name)
-    units = x / spacing
-    if how == "away":
-        units = (units + units.sign() / 2).trunc()
-    rounded = (units.round() if how == "even" else units.trunc()) * spacing
-    return (
-        torch.where(rounded.abs() > 65504, rounded * torch.inf, rounded)
-        if name == "half"
-        else rounded
-    )
+def _carried(dim: int | None, step: Step) -> Any:
+    result = step.run()
+    own, dim = (result.flatten(), 0) if dim is None else (result, dim)
+    return (own.cummax(dim).values if step.name == "amax" else own.cumsum(dim)).view_as(result)
 
 
-def narrow_format(trial: Trial) -> Iterator[Guess]:
-    """Operands, and perhaps the result, in a format with fewer bits."""
-    floats = dict(trial.floats())
-    inputs = tuple(each for each in floats if each < len(trial.case.inputs))
-    choices = [
-        tuple(floats),
-        tuple(dict(trial.floats(2))),
-        inputs,
-        *((each,) for each in floats),
-        (),
-    ]
+def _with(old: Tensor, result: Tensor) -> Tensor:
+    return result + old.reshape(result.shape)
 
-    def guesses(name: str) -> Iterator[Guess]:
-        stored = bool((_rounded(trial.got, name, "even") == trial.got).all())
-        hows = {"TF32": ("even", "away", "cut"), "half": ("even",), "bfloat16": ("even", "cut")}
-        for how in hows[name]:
-            for chosen in dict.fromkeys(choices):
-                values = trial.run(Variant({i: _rounded(floats[i], name, how) for i in chosen}))
-                moved = float(((values - trial.reference) * trial.weights).nan_to_num(0.0).norm())
-                if chosen == choices[0] and not stored and 30 * moved < trial.error < 1e100:
-                    return  # the error is far more than this format can make
-                if chosen:
-                    yield Guess("rounded inputs", f"to {name}", values)
-                if stored:  # float32's own error may tip a rounding the other way
-                    reach = trial.expected.tight
-                    low, high = (_rounded(values + step, name, how) for step in (-reach, reach))
-                    kind = "rounded inputs" if chosen else "rounded result"
-                    yield Guess(kind, f"to {name}", trial.got.clamp(low, high))
 
-    for name in _FORMATS:
-        yield from trial.first_fitting(guesses(name))
+def _accumulating(step: Step) -> Any:
+    return step.run(accumulate=True)
