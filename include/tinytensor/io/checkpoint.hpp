@@ -71,6 +71,12 @@ class PartNames {
 template <class Number>
 using StoredNumber = std::conditional_t<std::floating_point<Number>, double, Index>;
 
+/// An unsigned number above 2^63 is stored as the negative one with the same bits.
+template <class Number>
+Tensor<StoredNumber<Number>> stored_number(Number number) {
+  return full<StoredNumber<Number>>({}, static_cast<StoredNumber<Number>>(number));
+}
+
 template <AnyTensor Part>
 auto elements_of(const Part& part) {
   return Variable<typename Part::value_type>(part).value();
@@ -84,9 +90,9 @@ StateDict saved_part(const Part& part) {
   } else if constexpr (AnyTensor<Part>) {
     return {{"value", elements_of(part)}};
   } else if constexpr (std::same_as<Part, Generator>) {
-    return {{"seed", full<Index>({}, part.seed())}, {"offset", full<Index>({}, part.offset())}};
+    return {{"seed", stored_number(part.seed())}, {"offset", stored_number(part.offset())}};
   } else if constexpr (Scalar<Part>) {
-    return {{"value", full<StoredNumber<Part>>({}, part)}};
+    return {{"value", stored_number(part)}};
   } else {
     return part.state_dict();
   }
