@@ -8,6 +8,7 @@ import pytest
 from safetensors import safe_open
 from safetensors.torch import save_file
 from tinytensor_check import check_script
+from tinytensor_check._sources.script.record import Record
 
 STEM = Path(__file__).resolve().parents[2] / "tests" / "fixtures" / "record_v2" / "loop"
 STEP = "x.grad.from.step1"  # the share of `step1 = x.select(0, 1)`
@@ -145,3 +146,16 @@ def test_a_window_that_does_not_fit_is_damage(check, table, key, fields):
     verdict = check(lambda graph, _: graph[table][key].update(fields))
     assert verdict.exit_status == 2
     assert "is damaged" in verdict.error
+
+
+def test_the_manuals_reader_gives_what_the_checker_reads():
+    page = (STEM.parents[3] / "docs" / "record-format.md").read_text()
+    source = page[page.index("def read(key)") :].partition("```")[0]
+    with safe_open(f"{STEM}.safetensors", "pt") as file:
+        graph = json.loads(file.metadata()["graph"])
+        exec(source, names := {"record": file, "graph": graph})
+        record = Record(STEM.with_suffix(".safetensors"), file.metadata()["id"])
+        for key in ("loss", "turned", STEP, "mixed.grad.from.picked"):
+            assert names["read"](key).equal(record.tensor(key))
+    assert record.tensor("turned").equal(record.tensor("weight").T)
+    assert record.tensor(STEP)[1].equal(record.grad("step1"))
