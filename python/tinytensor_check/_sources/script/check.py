@@ -21,11 +21,11 @@ from .drift import Replay
 from .gaps import require_a_graph, require_proof, warn_of_gaps
 from .ops import OpCheck
 from .optimizer import check_step
-from .parts import passes_on_its_part, window_of
 from .program import Program, load, names_in
 from .record import Node, checksum
 from .stored_gradients import check_stored_gradients
 from .sums import check_sum
+from .views import passes_as_view, window_of
 
 
 def check(findings: Findings, *, allow_non_finite: bool) -> None:
@@ -50,7 +50,7 @@ class _Checker:
         self._record = program.record
         self._findings = findings
         self._checks: dict[str, OpCheck] = {}
-        self._picking: set[str] = set()  # the nodes whose line only picks a part of their input
+        self._views: set[str] = set()  # the nodes whose line only views their input
         self._shares: defaultdict[str, list[str]] = defaultdict(list)  # keys, by receiver
         self._share_bounds: defaultdict[str, float] = defaultdict(float)
 
@@ -72,7 +72,7 @@ class _Checker:
         self._run_other_lines()
         complete = warn_of_gaps(self._program, self._findings)
         if complete and not self._findings.verdict.failures:
-            Replay(self._program, self._findings, self._checks, self._picking).measure()
+            Replay(self._program, self._findings, self._checks, self._views).measure()
 
     def _check_leaf(self, node: Node) -> None:
         name, value = node.identifier, self._record.value(node.identifier)
@@ -93,8 +93,8 @@ class _Checker:
         check = self._checks[node.identifier] = OpCheck(self._program, self._findings, node)
         self._findings.summaries[node.identifier].source = check.expression.source
         if window := window_of(self._program, node, check.expression):
-            self._picking.add(node.identifier)
-        if not (window and passes_on_its_part(self._program, self._findings, node, window)):
+            self._views.add(node.identifier)
+        if not (window and passes_as_view(self._program, self._findings, node, window)):
             check.check_recorded()
         check.check_probes()
         for name, key in node.recorded.shares.items():

@@ -27,7 +27,7 @@ _OVERHEAD_OF_AN_OP = 2**10  # in elements
 _Pullback = Callable[[Tensor], dict[Target, Tensor]]
 
 
-def _stretches(record: Record, checks: dict[str, OpCheck], picking: set[str]) -> list[list[str]]:
+def _stretches(record: Record, checks: dict[str, OpCheck], views: set[str]) -> list[list[str]]:
     """The ops with floating-point results, in runs that read and write about STRETCH_ELEMENTS."""
     stretches: list[list[str]] = []
     room = 0
@@ -38,7 +38,7 @@ def _stretches(record: Record, checks: dict[str, OpCheck], picking: set[str]) ->
             stretches.append([])
             room = STRETCH_ELEMENTS
         stretches[-1].append(name)
-        held = (name,) if name in picking else (name, *check.expression.names)
+        held = (name,) if name in views else (name, *check.expression.names)
         room -= _OVERHEAD_OF_AN_OP + sum(math.prod(record.layout(each)[0]) for each in held)
     return stretches
 
@@ -65,15 +65,15 @@ class Replay:
     """
 
     def __init__(
-        self, program: Program, findings: Findings, checks: dict[str, OpCheck], picking: set[str]
+        self, program: Program, findings: Findings, checks: dict[str, OpCheck], views: set[str]
     ) -> None:
-        """`picking` names the nodes whose line only picks a part of their input."""
+        """`views` names the nodes whose line only views their input."""
         self._program = program
         self._record = program.record
         self._findings = findings
         self._checks = checks
-        self._picking = picking
-        self._stretches = _stretches(program.record, checks, picking)
+        self._views = views
+        self._stretches = _stretches(program.record, checks, views)
         self._values: dict[str, Tensor] = {}
         self._pullbacks: dict[str, _Pullback] = {}
         self._gradients: dict[str, Tensor] = {}
@@ -104,12 +104,13 @@ class Replay:
         return replace(case, inputs=tuple(self._values.get(name, each) for name, each in pairs))
 
     def _compute(self, check: OpCheck) -> tuple[Tensor, _Pullback | None]:
-        """An op's value from the replay's own. One that picks a part needs no pullback."""
-        if check.node.identifier not in self._picking:
+        """An op's value from the replay's own. A view needs no pullback."""
+        if check.node.identifier not in self._views:
             return _run_forward(check, self._case(check, drifted=True))
         (source,) = check.expression.names
-        whole = self._values[source] if source in self._values else self._record.strided(source)
-        return check.expression(whole).to(torch.float64, copy=True), None
+        if source in self._values:
+            return check.expression(self._values[source]), None
+        return check.expression(self._record.strided(source)).to(torch.float64, copy=True), None
 
     def _forward(self) -> None:
         stretch_of = {name: i for i, names in enumerate(self._stretches) for name in names}
@@ -123,7 +124,10 @@ class Replay:
         for name, stretch in counted_off("replaying forward", stretch_of.items()):
             check = self._checks[name]
             self._values[name] = self._compute(check)[0]
-            got, inherited = self._record.tensor(name), not noise.isdisjoint(check.expression.names)
+            got, inherited = (
+                self._record.strided(name),
+                not noise.isdisjoint(check.expression.names),
+            )
             bound = check.value_bound
             if self._is_noise(check.node, "value", got, self._values[name], bound, inherited):
                 noise.add(name)
@@ -169,7 +173,7 @@ class Replay:
 
     def _pass_on(self, check: OpCheck, gradient: Tensor, pullback: _Pullback | None) -> list[str]:
         """Adds the op's shares to its inputs' gradients, and returns the names of those inputs."""
-        if check.node.identifier in self._picking:
+        if check.node.identifier in self._views:
             (source,) = check.expression.names
             check.expression(self._gradient_so_far(source)).add_(gradient)
             return [source]
@@ -190,7 +194,7 @@ class Replay:
         self, node: Node, what: str, got: Tensor, reference: Tensor, bound: float, inherited: bool
     ) -> bool:
         """Notes a tensor's drift, unless it is only what a cancellation left behind."""
-        error, scale = peak(reference - got), peak(reference)
+        error, scale = peak(got.to(torch.float64, copy=True).sub_(reference)), peak(reference)
         smallest = torch.finfo(got.dtype).tiny
         if error <= smallest:
             return False
