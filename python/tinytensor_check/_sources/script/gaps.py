@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import re
-
 from ..._errors import CannotCheckError
 from ..._judge.findings import Findings
 from .program import Program
 from .record import Node, Record
-
-# generate_test says in a remark which lines are custom ops.
-_CUSTOM_LINE = re.compile(r'^\s*(\w+) = .*, custom op "', re.MULTILINE)
 
 
 def require_a_graph(program: Program) -> None:
@@ -38,12 +33,9 @@ def require_proof(program: Program, findings: Findings, *, allow_non_finite: boo
 
 def _blind_custom_ops(program: Program, findings: Findings) -> dict[str, str]:
     """Why each is unchecked. The library's own ops are tested elsewhere, and only get a warning."""
-    spots = list(findings.sight.blind_spots())
-    text = program.path.read_text("utf-8", "replace") if spots else ""
-    custom = {*_CUSTOM_LINE.findall(text)}
     reasons: dict[str, str] = {}
-    for site, phase, subject, is_zero in spots:
-        if site.identifier in custom:
+    for site, phase, subject, is_zero in findings.sight.blind_spots():
+        if site.identifier in program.custom:
             why = "is all zeros" if is_zero else "could be zeros, or 10% too large, and still pass"
             probed = site.op in findings.sight.probed_ops
             rest = "no probe does better" if probed else "no probe of it was judged"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import copy
 import math
+import re
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -20,6 +21,9 @@ from ..._rounding.case import reference_settings
 from .record import Record
 
 Namespace = dict[str, Any]
+
+# generate_test says in a remark which lines are custom ops.
+_CUSTOM_LINE = re.compile(rb'^[ \t]*(\w+) = .*, custom op "', re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,7 @@ class Program:
     path: Path
     record: Record
     namespace: Namespace
+    custom: set[str]  # the nodes of custom ops
     definitions: dict[str, ast.expr] = field(default_factory=dict)  # of nodes, by identifier
     plain_leaves: dict[str, bool] = field(default_factory=dict)  # and whether they need a gradient
     # The usual asserts, as the `record` call that each makes: ("grad", "h").
@@ -259,7 +264,7 @@ def _is_boilerplate(statement: ast.stmt) -> bool:
 def load(path: Path) -> Program:
     """Parses a script, and opens the record beside it."""
     try:
-        module = ast.parse(path.read_bytes(), str(path))
+        module = ast.parse(text := path.read_bytes(), str(path))
     except (OSError, SyntaxError, ValueError) as error:
         raise CannotCheckError(f"cannot read the script {path} ({describe(error)})") from error
     functions = {each.name: each for each in module.body if isinstance(each, ast.FunctionDef)}
@@ -280,7 +285,7 @@ def load(path: Path) -> Program:
 
     real = path.resolve() if path.is_symlink() else path
     namespace["record"] = record = Record(real.with_suffix(".safetensors"), namespace["RECORD_ID"])
-    program = Program(path, record, namespace)
+    program = Program(path, record, namespace, {*map(bytes.decode, _CUSTOM_LINE.findall(text))})
     for statement in functions["step"].body:
         program.read(statement)
     return program

@@ -29,7 +29,7 @@ def window_of(program: Program, node: Node, expression: Expression) -> Window | 
     code, names = expression.code, expression.names
     if node.op not in _OPS or len(names) != 1 or names[0] not in node.recorded.inputs:
         return None
-    if node.declared or not {*code.co_names} <= {*names, "torch", *_OPS}:
+    if node.identifier in program.custom or not {*code.co_names} <= {*names, "torch", *_OPS}:
         return None
     if any(isinstance(each, CodeType) for each in code.co_consts):
         return None  # a lambda or a comprehension has names of its own
