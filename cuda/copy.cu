@@ -38,7 +38,9 @@ void bernoulli(Gpu& gpu, const kernel::Bernoulli& job) {
 
 // The walk follows the target's memory order, so the writes merge whatever the reads do.
 template <class Bits>
-TINYTENSOR_KERNEL copy_kernel(const Walk<2> walk, Index count, void* to, const void* from) {
+TINYTENSOR_KERNEL copy_kernel(const Walk<2> walk, Index count, void* to, const void* from,
+                              const Fault* stop) {
+  if (stop != nullptr && stop->raised != 0) return;
   for (const Index i : grid_stride(count)) {
     const auto at = walk(i);
     static_cast<Bits*>(to)[at[0]] = static_cast<const Bits*>(from)[at[1]];
@@ -75,7 +77,8 @@ void copy(Gpu& gpu, const Copy& job) {
   const auto kernel = job.element_bytes == 4   ? copy_kernel<std::uint32_t>
                       : job.element_bytes == 8 ? copy_kernel<std::uint64_t>
                                                : copy_kernel<std::uint8_t>;
-  launch(gpu, job.count, kernel, Walk<2>(job.loop), job.count, job.to, job.from);
+  launch(gpu, job.count, kernel, Walk<2>(job.loop), job.count, job.to, job.from,
+         job.in_place ? gpu.fault() : nullptr);
 }
 
 void add_copy_kernels(Table& table) {

@@ -34,7 +34,8 @@ void check_status(cudaError_t status, std::string_view call);
 int device_count();
 
 /// An index out of range. A kernel cannot throw, and asking after each one would stall the host,
-/// so the first is kept in device memory until the host next waits for the device.
+/// so the first is kept in device memory until the host next waits for the device. Until then the
+/// optimizers' steps and other writes in place do nothing: on the CPU they would not have run.
 struct Fault {
   /// The `dim` of a class label.
   static constexpr int label = -1;
@@ -77,6 +78,8 @@ class Gpu {
   void synchronize();
 
   IndexGuard guard(std::string_view op, int dim, Index limit);
+  /// In device memory, for kernels that must do nothing once it is raised.
+  [[nodiscard]] const Fault* fault() const { return fault_; }
 
   /// Made on the first product. A product can be several kernels that share the handle's
   /// workspace, so the mutex is held while one is queued.

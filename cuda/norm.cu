@@ -17,7 +17,8 @@ template <class T>
 struct Moments {
   T count;
   T mean;
-  T squares;
+  /// The square of 1e20 would overflow a float.
+  double squares;
 
   TINYTENSOR_DEVICE static Moments none() { return {0, 0, 0}; }
   TINYTENSOR_DEVICE static Moments of(T x) { return {1, x, 0}; }
@@ -27,13 +28,18 @@ struct Moments {
     const T count = a.count + b.count;
     const T gap = b.mean - a.mean;
     const T move = gap * (b.count / count);
-    return {count, a.mean + move, a.squares + b.squares + gap * move * a.count};
+    return {count, a.mean + move, a.squares + b.squares + double{gap} * move * a.count};
   }
 };
 
 template <class T>
 TINYTENSOR_DEVICE T scale_for(T variance, double eps) {
   return 1 / std::sqrt(variance + static_cast<T>(eps));
+}
+
+template <class T>
+TINYTENSOR_DEVICE T scale_for(Moments<T> moments, double eps) {
+  return static_cast<T>(1 / std::sqrt(moments.squares / moments.count + eps));
 }
 
 template <class T>
@@ -54,10 +60,10 @@ TINYTENSOR_KERNEL row_norm_kernel(const Teams teams, const kernel::RowNorm<T> jo
     Moments<T> row = Moments<T>::none();
     for (const Index c : team.share(job.columns)) {
       const T x = job.in[start + c];
-      row = row + (job.centered ? Moments<T>::of(x) : Moments<T>{1, 0, x * x});
+      row = row + (job.centered ? Moments<T>::of(x) : Moments<T>{1, 0, double{x} * x});
     }
     row = team.sum(row);
-    const T scale = scale_for(row.squares / row.count, job.eps);
+    const T scale = scale_for(row, job.eps);
     for (const Index c : team.share(job.columns)) {
       job.out[start + c] = affine(job, (job.in[start + c] - row.mean) * scale, c);
     }
@@ -144,17 +150,20 @@ struct ColumnMomentsRule {
   TINYTENSOR_DEVICE State operator()(State a, State b) const { return a + b; }
   TINYTENSOR_DEVICE void finish(Index column, State state) const {
     job.mean[column] = state.mean;
-    job.variance[column] = state.squares / state.count;
+    job.variance[column] = static_cast<T>(state.squares / state.count * job.variance_factor);
+    job.scale[column] = scale_for(state, job.eps);
   }
 };
 
 template <class T>
 TINYTENSOR_KERNEL column_norm_kernel(const Divisor by_columns, const kernel::ColumnNorm<T> job) {
-  for (const Index c : grid_stride(job.columns)) job.scale[c] = scale_for(job.variance[c], job.eps);
-  // Another block may not have written its scales yet, so each element finds its own.
+  for (const Index c : grid_stride(job.measured ? 0 : job.columns))
+    job.scale[c] = scale_for(job.variance[c], job.eps);
   for (const Index i : grid_stride(job.rows * job.columns)) {
     const Index c = by_columns.divide(i).remainder;
-    job.out[i] = affine(job, (job.in[i] - job.mean[c]) * scale_for(job.variance[c], job.eps), c);
+    // Another block may not have run the loop above yet, so each element finds that scale itself.
+    const T scale = job.measured ? job.scale[c] : scale_for(job.variance[c], job.eps);
+    job.out[i] = affine(job, (job.in[i] - job.mean[c]) * scale, c);
   }
 }
 

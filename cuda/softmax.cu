@@ -19,24 +19,25 @@ namespace {
 template <class T>
 struct ExponentialSum {
   T largest;
-  T sum;
+  /// The sum less the largest element's 1, beside which a small rest would be rounded away.
+  T rest;
 
   TINYTENSOR_DEVICE static ExponentialSum none() {
-    return {-std::numeric_limits<T>::infinity(), 0};
+    return {-std::numeric_limits<T>::infinity(), -1};
   }
-  TINYTENSOR_DEVICE static ExponentialSum of(T x) { return {x, 1}; }
+  TINYTENSOR_DEVICE static ExponentialSum of(T x) { return {x, 0}; }
 
   TINYTENSOR_DEVICE friend ExponentialSum operator+(ExponentialSum a, ExponentialSum b) {
     const ExponentialSum high = a.largest > b.largest ? a : b;
     const ExponentialSum low = a.largest > b.largest ? b : a;
     // Two equal infinities must not be subtracted. A NaN ends up in the sum.
     const T scale = low.largest == high.largest ? T{1} : std::exp(low.largest - high.largest);
-    return {high.largest, high.sum + low.sum * scale};
+    return {high.largest, high.rest + (low.rest + 1) * scale};
   }
 
   /// As in PyTorch, a row whose largest element is infinite is NaN throughout.
   [[nodiscard]] TINYTENSOR_DEVICE T total() const {
-    return std::isinf(largest) ? std::numeric_limits<T>::quiet_NaN() : sum;
+    return std::isinf(largest) ? std::numeric_limits<T>::quiet_NaN() : 1 + rest;
   }
 };
 
@@ -50,7 +51,7 @@ TINYTENSOR_KERNEL softmax_kernel(const Teams teams, const kernel::Softmax<T> job
     for (const Index c : team.share(job.classes)) row = row + Sum::of(in[c]);
     row = team.sum(row);
     const T total = row.total();
-    const T log_total = std::log(total);
+    const T log_total = std::isnan(total) ? total : std::log1p(row.rest);
     for (const Index c : team.share(job.classes)) {
       const T shifted = in[c] - row.largest;
       out[c] = job.logarithm ? shifted - log_total : std::exp(shifted) / total;
@@ -76,7 +77,7 @@ TINYTENSOR_KERNEL attention_kernel(const Teams teams, const Divisor by_queries,
     // Stored, so that the largest score minus itself is 0 even if the compiler fuses a product in.
     for (const Index k : team.share(seen)) row = row + Sum::of(scores[k] *= job.scale);
     row = team.sum(row);
-    const bool blind = row.largest == Sum::none().largest && !std::isnan(row.sum);
+    const bool blind = row.largest == Sum::none().largest && !std::isnan(row.rest);
     const T total = row.total();
     for (const Index k : team.share(job.keys)) {
       scores[k] = k < seen && !blind ? std::exp(scores[k] - row.largest) / total : T{0};

@@ -9,7 +9,8 @@ namespace tinytensor::detail::gpu {
 namespace {
 
 template <class T, class Rule>
-TINYTENSOR_KERNEL update_kernel(const kernel::Update<T, Rule> job) {
+TINYTENSOR_KERNEL update_kernel(const kernel::Update<T, Rule> job, const Fault* fault) {
+  if (fault->raised != 0) return;
   for (const Index i : grid_stride(job.count)) {
     Lane<T> parameter = job.value[i];
     std::array<Lane<T>, Rule::states> state;
@@ -26,7 +27,7 @@ TINYTENSOR_KERNEL update_kernel(const kernel::Update<T, Rule> job) {
 
 template <class T, class Rule>
 void update(Gpu& gpu, const kernel::Update<T, Rule>& job) {
-  launch(gpu, job.count, update_kernel<T, Rule>, job);
+  launch(gpu, job.count, update_kernel<T, Rule>, job, gpu.fault());
 }
 
 }  // namespace

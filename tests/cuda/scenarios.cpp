@@ -1,7 +1,9 @@
 // What only a GPU does: sizes that change how a kernel is launched, late errors, and moving data.
 // Usage: scenarios NAME...; those that write scripts for PyTorch put them in the current folder.
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <iterator>
 #include <string>
 #include <thread>
 #include <tinytensor.hpp>
@@ -223,6 +225,54 @@ void errors() {
   });
 }
 
+// The error comes late, so whatever would change a weight in between must not.
+void bad_label() {
+  Training run(gpu);
+  run.train(1);
+  const auto before = run.weights();
+  const V first = run.model.parameters()[0];
+  expect::refusal("label 3 at position 1 is out of range", [&] {
+    run.optimizer.zero_grad();
+    const Labels labels = Labels({2}, {0, 3}).to(gpu);
+    tt::cross_entropy(run.model(tt::randn({2, 2, 6, 6}).to(gpu)), labels).backward();
+    run.optimizer.step();
+    tt::copy_(first.value(), first.value() - first.grad());
+    run.train(1);
+    tt::cuda::synchronize();
+  });
+  EXPECT(run.weights() == before);
+  run.train(1);
+  EXPECT(run.weights() != before);
+}
+
+// With one element whose square overflows float, the GPU gives what the CPU does.
+void huge_element() {
+  const tt::Tensor<float> host = tt::randn({40, 300});
+  tt::fill_(tt::select(tt::select(host, 0, 3), 0, 7), 1e20);
+  const auto results = [&](tt::Device device) {
+    const V x(host.to(device), true);
+    const tt::Tensor<float> variance = tt::ones({300}, device);
+    const V columns =
+        tt::batch_norm(x, tt::zeros({300}, device), variance, {}, {}, {.training = true});
+    tt::sum(x * x.value()).backward();
+    const std::vector<V> all{columns,
+                             V(variance),
+                             tt::layer_norm(x, {300}),
+                             tt::rms_norm(x, {300}),
+                             tt::var(x, 1),
+                             tt::std(x, 0),
+                             V(nn::utils::clip_grad_norm_<float>({x}, 1))};
+    std::vector<float> values;
+    for (const V& one : all) std::ranges::copy(one.to_vector(), std::back_inserter(values));
+    return values;
+  };
+  EXPECT(std::ranges::equal(results(gpu), results(tt::Device::cpu()), [](float got, float wanted) {
+    return std::abs(got - wanted) <= 1e-5F * (1 + std::abs(wanted)) && std::isfinite(wanted);
+  }));
+  const float small = tt::log_softmax(tt::Tensor<float>({2}, {0, -18}).to(gpu), 0).at({0});
+  EXPECT(std::abs(small / std::exp(-18.0F) + 1) < 1e-5F);
+}
+
 void transfers() {
   // More than the ring of stages holds, and each source is overwritten as soon as `to` returns.
   const Labels host = tt::empty<std::int64_t>({3});
@@ -289,6 +339,8 @@ int main(int argc, char** argv) {
                       {"checkpoints", checkpoints},
                       {"monitor", monitor},
                       {"errors", errors},
+                      {"bad_label", bad_label},
+                      {"huge_element", huge_element},
                       {"transfers", transfers},
 #ifdef ON_SIMULATOR
                       {"never_waits", never_waits},

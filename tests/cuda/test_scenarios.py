@@ -25,7 +25,9 @@ def test_pytorch_confirms(run_program, tmp_path, name, count):
     assert_all_pass(tmp_path, count)
 
 
-@pytest.mark.parametrize("name", ["checkpoints", "monitor", "errors", "transfers"])
+@pytest.mark.parametrize(
+    "name", ["checkpoints", "monitor", "errors", "bad_label", "huge_element", "transfers"]
+)
 def test_scenario(run_program, name):
     run_program("scenarios", name)
 

@@ -52,6 +52,8 @@ template <class T>
 struct ColumnNorm : Norm<T> {
   T* variance;
   bool measured;
+  /// A measured variance is written times this. The product may fit in `T` where it does not.
+  double variance_factor;
 };
 
 /// `for_input` may be `upstream`.

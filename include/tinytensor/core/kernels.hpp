@@ -27,6 +27,8 @@ struct Copy {
   std::size_t element_bytes;
   void* to;
   const void* from;
+  /// The target is the user's. A GPU leaves it alone while a bad index waits to be thrown.
+  bool in_place = false;
 
   /// `source` broadcasts to `target`.
   static Copy between(const RawTensor& target, const RawTensor& source);

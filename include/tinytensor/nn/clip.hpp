@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <cstddef>
+#include <limits>
 #include <vector>
 
 #include "tinytensor/ops/ops.hpp"
@@ -36,6 +37,31 @@ void clip_each(const std::vector<Variable<T>>& parameters, double limit, double 
   }
 }
 
+/// The norm of several tensors, taken as one vector. There is at least one.
+template <class T>
+Tensor<T> joint_norm(const std::vector<Tensor<T>>& parts, double power) {
+  const Device device = parts[0].device();
+  const auto norm_of = [&](const auto& prepared) {
+    Tensor<T> total = zeros<T>({}, device);
+    for (const Tensor<T>& part : parts) {
+      const Tensor<T> x = prepared(part);
+      total = total + sum(power == 2 ? x * x : pow(abs(x), power)).to(device);
+    }
+    return pow(total, 1 / power);
+  };
+  if (device.is_cpu() && !std::isinf(power)) {
+    Tensor<T> plain = norm_of([](const Tensor<T>& x) { return x; });
+    if (!std::isinf(plain.item())) return plain;
+  }
+  Tensor<T> largest = zeros<T>({}, device);
+  for (const Tensor<T>& part : parts) largest = maximum(largest, amax(abs(part)).to(device));
+  if (std::isinf(power)) return largest;
+  // A float's square overflows from 2e19 on, and an infinite norm would zero every gradient. In
+  // units of the largest element nothing overflows. A GPU always takes this way, and need not wait.
+  const Tensor<T> unit = clamp(largest, 1, std::numeric_limits<T>::max());
+  return norm_of([&](const Tensor<T>& x) { return x / unit.to(x.device()); }) * unit;
+}
+
 }  // namespace tinytensor::detail
 
 namespace tinytensor::nn::utils {
@@ -56,19 +82,13 @@ Tensor<T> clip_grad_norm_(const std::vector<Variable<T>>& parameters, double max
   const double power = options.norm_type;
   detail::check(max_norm >= 0 && power > 0, "clip_grad_norm_: max_norm ", max_norm,
                 " must be at least 0, and norm_type ", power, " above 0");
-  Tensor<T> total;
+  std::vector<Tensor<T>> gradients;
+  gradients.reserve(parameters.size());
   for (const Variable<T>& parameter : parameters) {
-    const Tensor<T> grad = parameter.grad();
-    if (grad.numel() == 0) continue;
-    if (!total.defined()) total = zeros<T>({}, grad.device());
-    if (std::isinf(power)) {
-      total = maximum(total, amax(abs(grad)).to(total.device()));
-    } else {
-      total = total + sum(power == 2 ? grad * grad : pow(abs(grad), power)).to(total.device());
-    }
+    if (parameter.grad().numel() > 0) gradients.push_back(parameter.grad());
   }
-  if (!total.defined()) return zeros<T>({});
-  if (!std::isinf(power)) total = pow(total, 1 / power);
+  if (gradients.empty()) return zeros<T>({});
+  const Tensor<T> total = detail::joint_norm(gradients, power);
   if (options.error_if_nonfinite) {
     detail::check(std::isfinite(total.item()), "clip_grad_norm_: the norm is not finite");
   }

@@ -71,7 +71,9 @@ struct TanhGelu {
   TINYTENSOR_INLINE static auto forward(const auto& x) { return 0.5 * x * (1 + gate(x)); }
   TINYTENSOR_INLINE static auto backward(const auto& grad, const auto& x) {
     const auto t = gate(x);
-    const auto slope = (1 - t * t) * (scale * (1 + 3 * cubic * (x * x)));
+    // Far out the gate is flat, and a square that overflowed would turn that 0 into NaN.
+    const auto near = where(abs(x) > 100, 100, x);
+    const auto slope = (1 - t * t) * (scale * (1 + 3 * cubic * (near * near)));
     return grad * (0.5 * (1 + t) + 0.5 * x * slope);
   }
 };

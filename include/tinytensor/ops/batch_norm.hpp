@@ -81,27 +81,29 @@ struct BatchNorm {
     const Tensor<T> used_variance = statistic(variance);
     const Tensor<T> in = by_channel(x);
     Tensor<T> out = empty_like(in);
+    const auto count = static_cast<double>(statistics.rows);
     launch(x.device(), kernel::ColumnNorm<T>{statistics.forward(out, in, row_major(weight),
                                                                 row_major(bias), options.eps),
-                                             used_variance.mutable_data(), options.training});
+                                             used_variance.mutable_data(), options.training,
+                                             options.momentum * count / (count - 1)});
     update(mean, variance, used_variance);
     return out;
   }
 
-  void update(const Tensor<T>& mean, const Tensor<T>& variance, const Tensor<T>& biased) {
+  /// `added` is the batch's share of the new running variance.
+  void update(const Tensor<T>& mean, const Tensor<T>& variance, const Tensor<T>& added) {
     const Tensor<T> mean_target = std::exchange(running_mean, {});
     const Tensor<T> variance_target = std::exchange(running_var, {});
     mean_after = variance_after = {};
     if (!options.training || !mean.defined() || statistics.rows == 0) return;
-    const auto count = static_cast<double>(statistics.rows);
     const double kept = 1 - options.momentum;
     mean_after = mean * kept + statistics.mean * options.momentum;
-    variance_after = variance * kept + biased * (options.momentum * count / (count - 1));
+    variance_after = variance * kept + added;
     if (!mean_target.defined()) return;
     check_writable("batch_norm", raw(mean_target));
     check_writable("batch_norm", raw(variance_target));
-    copy_into(mean_target, mean_after);
-    copy_into(variance_target, variance_after);
+    write_in_place(mean_target, mean_after);
+    write_in_place(variance_target, variance_after);
   }
 
   void backward(Backward<T>& op) const {
@@ -109,7 +111,9 @@ struct BatchNorm {
     const NormRule<T> rule{
         op, 3, {shape[0], shape[1], part(shape, 2, shape.rank()).numel()}, {0, 2}, {shape[1], 1}};
     if (statistics.rows == 0) return give_zeros(op);
-    if (grad_mode()) return options.training ? rule.give_with_ops(options.eps, true) : frozen(rule);
+    if (grad_mode())
+      return options.training ? rule.give_with_ops(statistics.scale, options.eps, true)
+                              : frozen(rule);
     const Tensor<T> x = by_channel(op.input(0).value());
     const RawTensor* const spare = op.spare_grad();
     const bool fits = spare != nullptr && same_layout(shape, spare->strides, raw(x).strides);

@@ -138,12 +138,27 @@ struct ConvTranspose2d {
     return more == Pair(0) ? x : pad(x, {0, sign * more.width, 0, sign * more.height});
   }
 
+  /// The result without its bias. Further positions are left out, and not multiplied as zeros,
+  /// which an infinite weight would turn into NaN.
+  template <class T>
+  Tensor<T> spread(const Tensor<T>& x, const Tensor<T>& weight, const Shape& shape) const {
+    if (extra.height < options.stride.height && extra.width < options.stride.width) {
+      return Conv2dInput{shape, options}.forward(weight, x);
+    }
+    ConvTranspose2d uncropped{options, 0, false};
+    uncropped.options.padding = 0;
+    const Tensor<T> all = uncropped.forward(x, weight, Tensor<T>());
+    const Pair crop(-options.padding.height, -options.padding.width);
+    return pad(pad(all, {0, extra.width, 0, extra.height}),
+               {crop.width, crop.width, crop.height, crop.height});
+  }
+
   template <class T>
   Tensor<T> forward(const Tensor<T>& x, const Tensor<T>& weight, const Tensor<T>& bias) const {
     const Shape shape = result_shape(x.shape(), weight.shape());
     check(!bias.defined() || bias.shape() == Shape{shape[-3]}, "conv_transpose2d: bias ",
           raw(bias).shape, " must have one element for each of the ", shape[-3], " outputs");
-    const Tensor<T> out = Conv2dInput{shape, options}.forward(weight, resized(x, 1));
+    const Tensor<T> out = spread(x, weight, shape);
     return bias.defined() ? out + reshaped(bias, {shape[-3], 1, 1}) : out;
   }
 

@@ -41,7 +41,7 @@ void overwrite_with(std::string_view op, const Tensor<T>& target, const Tensor<T
   const Storage& from = *raw(near).storage;
   // Borrowed memory may be anyone's.
   const bool may_overlap = &to == &from || to.owned_bytes() == 0 || from.owned_bytes() == 0;
-  copy_into(target, may_overlap ? near.clone() : near);
+  write_in_place(target, may_overlap ? near.clone() : near);
 }
 
 /// Whether anything but this handle can see its elements.

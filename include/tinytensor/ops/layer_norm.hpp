@@ -68,7 +68,7 @@ struct LayerNorm {
 
   void backward(Backward<T>& op) const {
     const NormRule<T> rule{op, 1, {statistics.rows, statistics.columns}, 1, {statistics.columns}};
-    if (grad_mode()) return rule.give_with_ops(eps, centered());
+    if (grad_mode()) return rule.give_with_ops(statistics.scale, eps, centered());
     const Tensor<T> x = row_major(op.input(0).value());
     const NormGradients<T> gradients = rule.allocate(x);
     launch(x.device(),
@@ -115,7 +115,7 @@ struct GroupNorm {
                            {shape[0], groups, members, part(shape, 2, shape.rank()).numel()},
                            {2, 3},
                            {groups, members, 1}};
-    if (grad_mode()) return rule.give_with_ops(eps, true);
+    if (grad_mode()) return rule.give_with_ops(statistics.scale, eps, true);
     const Tensor<T> x = row_major(op.input(0).value());
     const Tensor<T> grad = rule.through_affine(reshaped(standardized, rule.shape)).value();
     if (!op.needs(0)) return;

@@ -77,6 +77,14 @@ TINYTENSOR_NOINLINE void copy_into(const Tensor<T>& target, const Tensor<T>& sou
   launch(target.device(), Copy::between(raw(target), raw(source)));
 }
 
+/// `copy_into`, for a target that outlives the op, such as a weight.
+template <class T>
+TINYTENSOR_NOINLINE void write_in_place(const Tensor<T>& target, const Tensor<T>& source) {
+  Copy copy = Copy::between(raw(target), raw(source));
+  copy.in_place = true;
+  launch(target.device(), copy);
+}
+
 /// The tensor itself if it lies at these dense strides, and otherwise a copy that does.
 template <class T>
 TINYTENSOR_NOINLINE Tensor<T> with_strides(const Tensor<T>& tensor, const Shape& strides) {

@@ -102,14 +102,17 @@ struct NormRule {
     return op.has(weight) ? grad * in_shape(op.input(weight), affine) : grad;
   }
 
-  /// The whole rule, for when its result is to be differentiated.
-  void give_with_ops(double eps, bool centered) const {
+  /// The whole rule, for when its result is to be differentiated. The distances are first
+  /// multiplied by the forward pass's scales, as constants, so that their squares cannot overflow.
+  void give_with_ops(const Tensor<T>& scales, double eps, bool centered) const {
     const auto center = [&](const Variable<T>& x) {
       return centered ? x - mean(x, dims, true) : x;
     };
-    const Variable<T> distance = center(in_shape(op.input(0), shape));
-    const Variable<T> scale = rsqrt(mean(distance * distance, dims, true) + eps);
-    const Variable<T> y = distance * scale;
+    const Tensor<T> unit = reshaped(scales, Reduction{dims}.result_shape({}, shape, true));
+    const Variable<T> distance = center(in_shape(op.input(0), shape)) * unit;
+    const Variable<T> near_one = rsqrt(mean(distance * distance, dims, true) + unit * eps * unit);
+    const Variable<T> scale = near_one * unit;
+    const Variable<T> y = distance * near_one;
     const Variable<T> grad = through_affine(y);
     if (!op.needs(0)) return;
     op.give(0, in_shape((center(grad) - y * mean(grad * y, dims, true)) * scale, op.shape(0)));

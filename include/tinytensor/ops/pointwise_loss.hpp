@@ -7,6 +7,7 @@
 
 #include "tinytensor/ops/loss_formulas.hpp"
 #include "tinytensor/ops/reduce.hpp"
+#include "tinytensor/ops/squares.hpp"
 
 namespace tinytensor {
 namespace detail {
@@ -64,7 +65,13 @@ struct DifferenceLoss {
   template <class T>
   Tensor<T> forward(const Tensor<T>& input, const Tensor<T>& target) const {
     check_target_shape(to_string(type), input.shape(), target.shape());
-    return reduction.reduce(map(to_string(type), ForwardOf<Formula>{formula}, input - target));
+    const auto loss = [this](const Tensor<T>& difference) {
+      return reduction.reduce(map(to_string(type), ForwardOf<Formula>{formula}, difference));
+    };
+    if constexpr (type == OpType::mse_loss) {
+      if (reduction.is_mean()) return measure_squares(input - target, Squares::summed, loss);
+    }
+    return loss(input - target);
   }
 
   template <class T>

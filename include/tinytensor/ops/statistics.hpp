@@ -8,6 +8,7 @@
 
 #include "tinytensor/ops/math.hpp"
 #include "tinytensor/ops/reduce.hpp"
+#include "tinytensor/ops/squares.hpp"
 #include "tinytensor/ops/where.hpp"
 
 namespace tinytensor {
@@ -41,9 +42,15 @@ struct Variance {
   template <class T>
   Tensor<T> forward(const Tensor<T>& x) const {
     const double freedom = degrees_of_freedom(x.shape());
+    const Squares kind = type == OpType::var ? Squares::summed : Squares::rooted;
+    const auto measure = [&](const Tensor<T>& distance) {
+      const Tensor<T> variance = sum(distance * distance, over.dims, true) / freedom;
+      return kind == Squares::summed ? variance : sqrt(variance);
+    };
     const Tensor<T> distance = x - mean(x, over.dims, true);
-    const Tensor<T> variance = sum(distance * distance, over.dims, over.keepdim) / freedom;
-    return type == OpType::var ? variance : sqrt(variance);
+    const Tensor<T> spread =
+        freedom > 0 ? measure_squares(distance, kind, measure) : measure(distance);
+    return reshaped(spread, over.result_shape(to_string(type), x.shape(), over.keepdim));
   }
 
   template <class T>

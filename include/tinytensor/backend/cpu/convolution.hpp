@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <utility>
 
@@ -9,6 +10,7 @@
 #include "tinytensor/backend/cpu/accumulate.hpp"
 #include "tinytensor/backend/cpu/copy.hpp"
 #include "tinytensor/backend/cpu/product.hpp"
+#include "tinytensor/backend/cpu/reduce.hpp"
 #include "tinytensor/core/raw_tensor.hpp"
 
 namespace tinytensor::detail::kernel {
@@ -232,13 +234,26 @@ void add_to_patches(const ConvolutionInputGradient<T>& job, Index first, Index c
   }
 }
 
+/// False too if the weights have gaps between them.
+template <class T>
+bool all_finite(const Images<T>& weights, const ConvolutionShape& shape) {
+  const Shape sizes{shape.out_channels, shape.in_channels, shape.size.height, shape.size.width};
+  if (!same_layout(sizes, weights.strides, dense_strides_like(sizes, weights.strides)))
+    return false;
+  T sum = 0;
+  run_on_cpu(Reduce<T, Plus>{&sum, weights.data, {1, sizes.numel(), 1}});
+  return std::isfinite(sum);
+}
+
 /// At stride 1 the input's gradient is a convolution of the output's, by the flipped weight with
 /// its channels swapped. That has a longer depth than `add_to_patches` and writes each element
-/// once, but multiplies by padding, so it serves only where the image keeps its size.
+/// once, but multiplies by padding. So it serves only where the image keeps its size, and not for
+/// an infinite or NaN weight, which would reach elements that it has no part in.
 template <class T>
 bool convolve_back(const ConvolutionInputGradient<T>& job) {
   const ConvolutionShape& shape = job.shape;
   if (shape.stride != Pair(1) || shape.input != shape.output || shape.groups > 1) return false;
+  if (!all_finite(job.weight, shape)) return false;
   ConvolutionShape back = shape;
   std::swap(back.in_channels, back.out_channels);
   const Shape& strides = job.weight.strides;

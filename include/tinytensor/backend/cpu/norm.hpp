@@ -1,7 +1,8 @@
 // Row and column norms on the CPU.
 //
 // A variance always sums squared distances from a mean found before, so it never cancels. Both of
-// its passes run over a row or a block of rows that is in the cache, so memory is read once.
+// its passes run over a row or a block of rows that is in the cache, so memory is read once. Where
+// the squares overflow, as that of 1e20 does in float, the row or column is measured again, slowly.
 #pragma once
 
 #include <algorithm>
@@ -102,6 +103,32 @@ void add_blocks(T* out, const Scratch<T>& partial, const RowBlocks& blocks) {
   run_on_cpu(Reduce<T, Plus>{out, partial.data(), {1, blocks.count, blocks.columns}});
 }
 
+/// A mean, and a variance that is kept times `unit` squared.
+struct Spread {
+  double mean;
+  double variance;
+  double unit = 1;
+
+  [[nodiscard]] double scale(double eps) const {
+    return variance == 0 ? 1 / std::sqrt(eps) : unit / std::sqrt(variance + eps * unit * unit);
+  }
+};
+
+/// Measures `count` elements that lie `step` apart, in a way that no finite `T` overflows.
+template <class T>
+TINYTENSOR_COLD Spread measure_huge(const T* in, Index count, Index step, bool centered) {
+  const double unit = sizeof(T) < sizeof(double) ? 1 : 0x1p-600;
+  double sum = 0;
+  for (Index i = 0; i < count && centered; ++i) sum += in[i * step] * unit;
+  const double mean = sum / static_cast<double>(count);
+  double squares = 0;
+  for (Index i = 0; i < count; ++i) {
+    const double distance = in[i * step] * unit - mean;
+    squares += distance * distance;
+  }
+  return {mean / unit, squares / static_cast<double>(count), unit};
+}
+
 template <class P, class T>
 TINYTENSOR_INLINE void normalize_row(const RowNorm<T>& job, Index row) {
   const Index columns = job.columns;
@@ -109,11 +136,16 @@ TINYTENSOR_INLINE void normalize_row(const RowNorm<T>& job, Index row) {
   const auto in = [&](Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
     return load_streaming<P>(job.in + row * columns + c, lanes);
   };
-  const T mean = job.centered ? sum_along_row<P>(columns, in) / count : T{0};
+  T mean = job.centered ? sum_along_row<P>(columns, in) / count : T{0};
   const T squares = sum_along_row<P>(columns, [&](Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
     return (in(c, lanes) - mean) * (in(c, lanes) - mean);
   });
-  const T scale = 1 / std::sqrt(squares / count + static_cast<T>(job.eps));
+  T scale = 1 / std::sqrt(squares / count + static_cast<T>(job.eps));
+  if (!std::isfinite(squares)) [[unlikely]] {
+    const Spread spread = measure_huge(job.in + row * columns, columns, 1, job.centered);
+    mean = static_cast<T>(spread.mean);
+    scale = static_cast<T>(spread.scale(job.eps));
+  }
   job.mean[row] = mean;
   job.scale[row] = scale;
   write_row<P>(job.out + row * columns, columns, 1,
@@ -232,8 +264,13 @@ void measure_columns(const ColumnNorm<T>& job, const RowBlocks& blocks) {
       squares += column[(2 * block + 1) * columns] +
                  static_cast<double>(blocks.rows_in(block)) * distance * distance;
     }
-    job.mean[c] = static_cast<T>(mean);
-    job.variance[c] = static_cast<T>(squares / static_cast<double>(job.rows));
+    const Spread spread = std::isfinite(squares)
+                              ? Spread{mean, squares / static_cast<double>(job.rows)}
+                              : measure_huge(job.in + c, job.rows, columns, true);
+    job.mean[c] = static_cast<T>(spread.mean);
+    job.variance[c] =
+        static_cast<T>(spread.variance * job.variance_factor / spread.unit / spread.unit);
+    job.scale[c] = static_cast<T>(spread.scale(job.eps));
   }
 }
 
@@ -244,7 +281,7 @@ void run_on_cpu(const ColumnNorm<T>& job) {
   const Scratch<T> gains(job.columns);
   T* const gain = gains.data();
   for (Index c = 0; c < job.columns; ++c) {
-    job.scale[c] = static_cast<T>(1 / std::sqrt(job.variance[c] + job.eps));
+    if (!job.measured) job.scale[c] = static_cast<T>(1 / std::sqrt(job.variance[c] + job.eps));
     gain[c] = job.weight == nullptr ? job.scale[c] : job.scale[c] * job.weight[c];
   }
   blocks.for_each_share([&](Index first, Index end) {
