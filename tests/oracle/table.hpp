@@ -21,6 +21,8 @@ struct Row {
   }
 #define UNARY(name) ROW(name, "input", tt::name(a[0]))
 #define BINARY(name) ROW(name, "input other", tt::name(a[0], a[1]))
+#define WITH_NUMBERS(name) \
+  ROW(name, "input other", on_either(a, [](auto x, auto y) { return tt::name(x, y); }))
 #define REDUCTION(name) ROW(name, "input dim keepdim", tt::name(a[0], a.dims(1), a.flag(2)))
 #define EXTREME(name, pairwise)                                       \
   ROW(name, "input dim keepdim",                                      \
@@ -44,6 +46,13 @@ inline tt::VarOptions variance_options(const Arguments& a) {
   return options;
 }
 
+/// Calls `op` on the first argument and another, either of which may be a number.
+template <class T, class Op>
+Results on_either(const Call<T>& a, Op op, std::size_t other = 1) {
+  if (!a.is_tensor(0)) return op(a.get(0, 0.0), a[other]);
+  return a.is_tensor(other) ? op(a[0], a[other]) : op(a[0], a.get(other, 0.0));
+}
+
 /// A size of None keeps the input's.
 inline tt::Pair output_size(const Arguments& a, const tt::Shape& input) {
   if (!is_list(a.object(1))) return a.whole(1);
@@ -59,19 +68,22 @@ std::vector<Row<T>> elementwise_rows() {
   return {
       UNARY(neg), UNARY(exp), UNARY(log), UNARY(log1p), UNARY(sqrt), UNARY(rsqrt), UNARY(abs),
       UNARY(sin), UNARY(cos), UNARY(erf), UNARY(tanh), UNARY(sigmoid), UNARY(relu), UNARY(silu),
-      BINARY(mul), BINARY(pow), BINARY(maximum), BINARY(minimum),
-      BINARY(eq), BINARY(ne), BINARY(lt), BINARY(le), BINARY(gt), BINARY(ge),
-      ROW(add, "input other alpha",
-          a.has(2) ? tt::add(a[0], a[1], a.options(2, &tt::AddOptions::alpha)) : a[0] + a[1]),
-      ROW(sub, "input other alpha",
-          a.has(2) ? tt::sub(a[0], a[1], a.options(2, &tt::AddOptions::alpha)) : a[0] - a[1]),
-      ROW(div, "input other rounding_mode",
-          a.has(2) ? tt::div(a[0], a[1], a.options(2, &tt::DivOptions::rounding_mode)) : a[0] / a[1]),
+      WITH_NUMBERS(mul), WITH_NUMBERS(pow), BINARY(maximum), BINARY(minimum),
+      WITH_NUMBERS(eq), WITH_NUMBERS(ne), WITH_NUMBERS(lt), WITH_NUMBERS(le), WITH_NUMBERS(gt), WITH_NUMBERS(ge),
+      ROW(add, "input other alpha", on_either(a, [&](auto x, auto y) {
+            return a.has(2) ? tt::add(x, y, a.options(2, &tt::AddOptions::alpha)) : x + y; })),
+      ROW(sub, "input other alpha", on_either(a, [&](auto x, auto y) {
+            return a.has(2) ? tt::sub(x, y, a.options(2, &tt::AddOptions::alpha)) : x - y; })),
+      ROW(div, "input other rounding_mode", on_either(a, [&](auto x, auto y) {
+            return a.has(2) ? tt::div(x, y, a.options(2, &tt::DivOptions::rounding_mode)) : x / y; })),
       ROW(logical_and, "input other", tt::cast<bool>(a[0]) & tt::cast<bool>(a[1])),
       ROW(logical_or, "input other", tt::cast<bool>(a[0]) | tt::cast<bool>(a[1])),
       ROW(logical_not, "input", ~tt::cast<bool>(a[0])),
-      ROW(clamp, "input min max", tt::clamp(a[0], a[1], a[2])),
-      ROW(where, "input condition other", tt::where(a.mask(1), a[0], a[2])),
+      ROW(clamp, "input min max",
+          a.is_tensor(1) || a.is_tensor(2) ? tt::clamp(a[0], a[1], a[2])
+              : tt::clamp(a[0], a.get(1, std::optional<double>()), a.get(2, std::optional<double>()))),
+      ROW(where, "input condition other",
+          on_either(a, [&](auto x, auto y) { return tt::where(a.mask(1), x, y); }, 2)),
       ROW(masked_fill, "input mask value",
           a.is_tensor(2) ? tt::masked_fill(a[0], a.mask(1), a[2])
                          : tt::masked_fill(a[0], a.mask(1), a.get(2, 0.0))),
@@ -220,6 +232,7 @@ std::vector<Row<T>> loss_rows() {
 #undef ROW
 #undef UNARY
 #undef BINARY
+#undef WITH_NUMBERS
 #undef REDUCTION
 #undef EXTREME
 

@@ -147,6 +147,13 @@ def collect(outputs, inputs, dtype, order, gradients):
     return found | differentiate(outputs, learnt, dtype, order, gradients)
 
 
+def with_broadcast_inputs(function, *args, **kwargs):
+    """PyTorch's gradient of clamp throws on some bounds with more dimensions than the input."""
+    shape = torch.broadcast_shapes(*(x.shape for x in tree_leaves((args, kwargs)) if is_tensor(x)))
+    args, kwargs = map_tensors(lambda tensor: tensor.expand(shape), (args, kwargs))
+    return function(*args, **kwargs)
+
+
 def reference_for(name, info, kwargs, output):
     """PyTorch's op; a random one is given the mask that the library drew."""
     if name == "dropout" and kwargs.get("training", True) and kwargs.get("p", 0.5) > 0:
@@ -156,6 +163,8 @@ def reference_for(name, info, kwargs, output):
         attend = torch.ops.aten._scaled_dot_product_attention_math
         kept = from_ours(output.last_input())
         return lambda *args, **kwargs: attend(*args, **kwargs, dropout_mask=kept)[0]
+    if name == "clamp":
+        return functools.partial(with_broadcast_inputs, info.op)
     return info.op
 
 

@@ -1,5 +1,6 @@
 """The ops agree with PyTorch on its own op samples, and on cases that those leave out."""
 
+import functools
 import importlib.util
 
 import pytest
@@ -7,8 +8,9 @@ import torch
 
 if importlib.util.find_spec("tinytensor_oracle"):
     import op_oracle
+    import op_sweep
 else:
-    op_oracle = None
+    op_oracle = op_sweep = None
 
 NAMES = op_oracle.oracle.names() if op_oracle else ["none"]
 
@@ -24,6 +26,34 @@ def test_samples_agree_and_error_inputs_throw(name):
     tally = op_oracle.check(name)
     assert tally.samples > tally.refused.total()
     assert not tally.problems, "\n".join(tally.problems[:10])
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.filterwarnings("ignore")
+def test_some_reference_inputs_and_extreme_elements_agree(name):
+    """tests/python/op_sweep.py runs them all."""
+    if op_oracle.ON_GPU:
+        pytest.skip("the sweep is of the CPU's kernels; tests/cuda has a scenario of its own")
+    references = op_sweep.check_reference_inputs(name, 15)
+    extremes = op_sweep.check_extremes(name, 15)
+    assert extremes.ran > 0
+    problems = references.problems + extremes.problems
+    assert not problems, "\n".join(problems[:10])
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "extreme"),
+    [
+        ("amin", "amax", 1e20),
+        ("amax", "sum", 1e20),
+        ("tanh", "relu", torch.inf),
+        ("relu", "neg", torch.nan),
+    ],
+)
+def test_the_sweep_notices_a_wrong_op(ours, theirs, extreme):
+    call = (torch.linspace(-3, 3, 6, requires_grad=True),), {}
+    plant = functools.partial(op_sweep.planted, call, 0, 2)
+    assert op_sweep.compare_extreme(ours, op_oracle.infos_of(theirs)[0], plant, extreme)
 
 
 def test_nearly_every_sample_runs():
