@@ -25,8 +25,6 @@ DISPUTED = (
     r"test_resize_downsample_scales_(linear|cubic)_align_corners"
     r"|test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 )
-# Later releases add these, which want log(1 + 3e-8) from a sum of floats. PyTorch gives 0 too.
-TOO_EXACT = r"test_logsoftmax_small_log_probability_.*"
 DAMAGED_COPIES = int(os.environ.get("TINYTENSOR_ONNX_DAMAGE", "3"))
 CONVERTED = ["pytorch-converted", "pytorch-operator"]
 
@@ -123,7 +121,6 @@ def claimed(cases, supported):
         case
         for case in cases
         if case.operators <= supported and case.types <= CLAIMED_TYPES and case.opset >= 6
-        if not re.fullmatch(TOO_EXACT, case.name)
     ]
 
 

@@ -80,12 +80,30 @@ class Encoder(torch.nn.Module):
         super().__init__()
         self.words = torch.nn.Embedding(11, 8)
         self.layer = torch.nn.TransformerEncoderLayer(8, 2, 16, 0, "gelu", batch_first=True)
-        # Equal tensors would be exported as one, and so be tied.
-        for parameter in self.parameters():
-            torch.nn.init.normal_(parameter, 0, 0.5)
 
     def forward(self, words):
         return self.layer(self.words(words))[:, 0]
+
+
+class Untrained(torch.nn.Module):
+    """Its norms' weights, biases and statistics are equal, so the exporter stores each once."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = torch.nn.BatchNorm1d(4), torch.nn.LayerNorm(4)
+        self.shared = torch.nn.Linear(4, 4)
+
+    def forward(self, x):
+        return self.second(self.shared(self.shared(self.first(x))))
+
+
+class Normalised(torch.nn.Linear):
+    def forward(self, x):
+        return torch.nn.functional.normalize(super().forward(x), eps=0.01) + 1
+
+
+def with_a_zero_row():
+    return Normalised(3, 4, bias=False), torch.randn(3, 3) * torch.tensor([[1], [0], [100]])
 
 
 def small_iresnet():
@@ -94,7 +112,15 @@ def small_iresnet():
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
-@pytest.mark.parametrize("make", [small_iresnet, lambda: (Encoder(), torch.randint(11, (2, 5)))])
+@pytest.mark.parametrize(
+    "make",
+    [
+        small_iresnet,
+        lambda: (Encoder(), torch.randint(11, (2, 5))),
+        lambda: (Untrained(), torch.randn(5, 4)),
+        with_a_zero_row,
+    ],
+)
 def test_a_fine_tuning_step_is_pytorchs(make, run_program, tmp_path):
     torch.manual_seed(0)
     model, inputs = make()

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "tinytensor/core/state_dict.hpp"
+#include "tinytensor/onnx/element_types.hpp"
 #include "tinytensor/onnx/graph.hpp"
 #include "tinytensor/ops/ops.hpp"
 
@@ -29,8 +30,16 @@ struct Value {
   Value(const Tensor<U>& given) : Value(Variable<U>(given)) {}
 
   [[nodiscard]] DType dtype() const { return node->value.dtype; }
+  [[nodiscard]] Value of_type(Index number) const {
+    Value copy = *this;
+    copy.type = number;
+    return copy;
+  }
 
   NodePtr node;
+  /// ONNX's number for its element type in the file, which may be narrower than `dtype()`. An
+  /// operator that leaves it 0 gives the type of its first input of the same `dtype()`.
+  Index type = 0;
 };
 
 /// Every floating-point value is a `Variable<T>`. Integers and masks have no gradient, so they are
@@ -109,6 +118,12 @@ class Call {
     const Kind* const found = std::get_if<Kind>(&operation_.find(name)->value);
     check(found != nullptr, "the attribute ", name, " has the wrong type");
     return *found;
+  }
+
+  /// The tensor in the attribute "value".
+  [[nodiscard]] Value stored_value() const {
+    const Value stored(attribute<RawTensor>("value"));
+    return stored.of_type(operation_.find("value")->type);
   }
 
   [[nodiscard]] Index integer(std::string_view name, Index otherwise) const {

@@ -36,6 +36,10 @@ inline constexpr std::array<ElementType, 17> element_types{{{"undefined"},
                                                             {"complex128"},
                                                             {"bfloat16", "BF16"}}};
 
+inline constexpr Index float_type = 1;
+inline constexpr Index int64_type = 7;
+inline constexpr Index bool_type = 9;
+
 inline ElementType element_type(Index number) {
   const auto position = static_cast<std::size_t>(number);
   return position < element_types.size() ? element_types[position] : ElementType{};

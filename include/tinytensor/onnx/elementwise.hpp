@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "tinytensor/onnx/call.hpp"
-#include "tinytensor/onnx/element_types.hpp"
+#include "tinytensor/onnx/narrowing.hpp"
 
 namespace tinytensor::detail::onnx {
 
@@ -82,29 +82,18 @@ Value power(Call<T>& call) {
   return call.is_real(0) ? Value(result) : cast<Index>(result.value());
 }
 
+/// The first input, as the type of that number. A narrow integer is wrapped later, like any other.
 template <class T>
-Value converted(const Call<T>& call, DType type) {
-  if (is_floating(type)) return as_real(call, 0);
-  return call.dispatch([&](auto get) -> Value {
-    return type == DType::boolean ? Value(cast<bool>(value_of(get(0))))
-                                  : Value(cast<Index>(value_of(get(0))));
-  });
-}
-
-template <class T>
-Value cast_to(Call<T>& call) {
-  const Index number = call.integer("to", 0);
+Value converted(const Call<T>& call, Index number) {
   const StoredType* const type = stored_type(number);
   check(type != nullptr, "it cannot cast to type ", type_name(number));
-  Value result = converted(call, type->read_as);
-  if (type->read_as != DType::int64 || type->bytes == sizeof(Index)) return result;
-  // A narrow integer is held in 64 bits, but loses the same high bits.
-  const auto spare = static_cast<unsigned>(64 - 8 * type->bytes);
-  return each(typed<Index>(result.node->value), [&](Index one) {
-    const std::uint64_t high = static_cast<std::uint64_t>(one) << spare;
-    return type->name[0] == 'U' ? static_cast<Index>(high >> spare)
-                                : static_cast<Index>(high) >> spare;
+  if (call.value(0).type == number) return call.value(0);
+  if (is_floating(type->read_as)) return Value(rounded_to(as_real(call, 0), *type)).of_type(number);
+  const Value result = call.dispatch([&](auto get) -> Value {
+    return type->read_as == DType::boolean ? Value(cast<bool>(value_of(get(0))))
+                                           : Value(cast<Index>(value_of(get(0))));
   });
+  return result.of_type(number);
 }
 
 template <class T>
@@ -246,9 +235,9 @@ Operators<T> mathematics() {
        [](C c) { return arithmetic(c, [](auto a, auto b) { return maximum(a, b); }); }},
       {"Min", 1, any_number, "",
        [](C c) { return arithmetic(c, [](auto a, auto b) { return minimum(a, b); }); }},
-      {"Cast", 1, 1, "to saturate round_mode", cast_to<T>},
-      {"CastLike", 2, 2, "saturate round_mode",
-       [](C c) { return converted(c, c.value(1).dtype()); }},
+      {"Cast", 1, 1, "to saturate round_mode",
+       [](C c) { return converted(c, c.integer("to", 0)); }},
+      {"CastLike", 2, 2, "saturate round_mode", [](C c) { return converted(c, c.value(1).type); }},
   };
 }
 

@@ -28,6 +28,8 @@ struct Attribute {
   std::variant<std::monostate, double, Index, std::string, RawTensor, std::vector<double>,
                std::vector<Index>>
       value;
+  /// ONNX's number for a tensor's element type.
+  Index type = 0;
 };
 
 /// ONNX calls this a node. An empty name among the inputs or outputs is one that is left out.
@@ -67,6 +69,8 @@ struct Port {
 struct Initializer {
   std::string name;
   RawTensor value;
+  /// ONNX's number for the element type.
+  Index type = 0;
 };
 
 struct Graph {
@@ -75,6 +79,8 @@ struct Graph {
   std::vector<Initializer> initializers;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
+  /// The initializers that stand for Identity nodes; see untie.hpp.
+  std::vector<std::string> untied;
   /// What is valid ONNX but could not be read. It is reported with the unsupported operators.
   std::vector<std::string> unsupported;
 };

@@ -173,14 +173,21 @@ Value padded(Call<T>& call) {
   return call.same_type([&](auto get) {
     auto x = get(0);
     if (mode == "constant") {
-      const double otherwise = call.is_real(0) ? call.number("value", 0) : 0;
-      const double value = call.has(2) ? static_cast<double>(get(2).item()) : otherwise;
+      using U = ElementOf<decltype(x)>;
+      const U otherwise = Floating<U> ? static_cast<U>(call.number("value", 0)) : U{0};
+      const U value = call.has(2) ? get(2).item() : otherwise;
       // One end may crop past the input, into the other end's padding, so that is added first.
       constexpr auto keep = [](Shape amounts, Index sign) {
         for (Index& amount : amounts) amount = amount * sign > 0 ? amount : 0;
         return amounts;
       };
-      x = padded_with(x, keep(before, 1), keep(after, 1), value);
+      if constexpr (Floating<U>) {
+        x = padded_with(x, keep(before, 1), keep(after, 1), value);
+      } else {
+        // `pad` takes its value as a double, which does not hold every int64.
+        const auto added = padded_with(zeros_like(x), keep(before, 1), keep(after, 1), 1);
+        x = padded_with(x, keep(before, 1), keep(after, 1)) + added * value;
+      }
       return padded_with(x, keep(before, -1), keep(after, -1));
     }
     for (int d = 0; d < rank; ++d) {

@@ -14,6 +14,7 @@
 #include "tinytensor/nn/module.hpp"
 #include "tinytensor/onnx/program.hpp"
 #include "tinytensor/onnx/reader.hpp"
+#include "tinytensor/onnx/untie.hpp"
 
 namespace tinytensor::onnx {
 
@@ -87,10 +88,11 @@ class Model : public nn::Module<T> {
   }
 
   /// The tensors of these names, or else the outputs, from `{{"name", input}, ...}`.
-  /// Only the nodes that they need are run.
+  /// Only the nodes that they need are run. An optional input that is left out has its default.
   [[nodiscard]] Results run(const std::vector<std::pair<std::string, Value>>& inputs,
                             std::vector<std::string> names = {}) const {
-    const std::vector<std::string> known = input_names();
+    std::vector<std::string> known = input_names();
+    for (const auto& port : program_->wiring.optional_inputs) known.push_back(port.name);
     std::vector<Value> ordered(known.size());
     for (const auto& [name, value] : inputs) {
       const auto place = std::find(known.begin(), known.end(), name);
@@ -106,9 +108,13 @@ class Model : public nn::Module<T> {
     return results;
   }
 
-  /// The graph's inputs, in order.
+  /// The inputs that must be given, in order.
   [[nodiscard]] std::vector<std::string> input_names() const {
     return names_of(program_->wiring.inputs);
+  }
+  /// The inputs that have a default in the file. `run` takes them by name.
+  [[nodiscard]] std::vector<std::string> optional_input_names() const {
+    return names_of(program_->wiring.optional_inputs);
   }
   /// The graph's outputs, in order.
   [[nodiscard]] std::vector<std::string> output_names() const {
@@ -117,7 +123,7 @@ class Model : public nn::Module<T> {
 
   /// Every tensor that a node gives, in the order in which they are computed.
   [[nodiscard]] std::vector<std::string> tensor_names() const {
-    std::vector<std::string> names;
+    std::vector<std::string> names = program_->graph.untied;
     for (const auto& step : program_->wiring.steps) {
       for (const std::string& name : program_->graph.operations[step.operation].outputs) {
         if (!name.empty()) names.push_back(name);
@@ -160,6 +166,7 @@ Model<T> load(const std::filesystem::path& path, const LoadOptions& options = {}
   try {
     detail::onnx::Graph graph = detail::onnx::Reader::read(path, options.max_bytes);
     detail::onnx::check_support<T>(graph);
+    detail::onnx::untie_equal_weights(graph, options.max_bytes);
     return detail::Access::wrap<Model<T>>(std::move(graph));
   } catch (const Error& error) {
     detail::fail("cannot load \"", path.native(), "\": ", error.what());

@@ -28,6 +28,7 @@ class Program {
   }
 
   /// `inputs` are in the order of `wiring.inputs`; those that `wanted` does not need may be empty.
+  /// `wiring.optional_inputs` may follow, each of which is empty for its default.
   [[nodiscard]] std::vector<Value> run(const std::vector<Value>& inputs,
                                        const std::vector<std::string>& wanted) const {
     std::vector<std::size_t> readers(wiring.names.size());
@@ -39,11 +40,16 @@ class Program {
     const std::vector<const Wiring::Step*> steps = plan(readers);
 
     std::vector<Value> slots = weights;
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs[i].node || readers[slots.size()] > 0) check_input(inputs[i], wiring.inputs[i]);
-      slots.push_back(labelled(inputs[i], wiring.inputs[i].name));
-    }
     slots.resize(readers.size());
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const bool required = i < wiring.inputs.size();
+      const Port& port =
+          required ? wiring.inputs[i] : wiring.optional_inputs[i - wiring.inputs.size()];
+      const std::size_t slot = wiring.slot_of(port.name);
+      if (!inputs[i].node && !(required && readers[slot] > 0)) continue;
+      check_input(inputs[i], port);
+      slots[slot] = labelled(inputs[i], port.name).of_type(port.type);
+    }
     for (const Wiring::Step* step : steps) {
       execute(*step, slots);
       // Without a graph to hold it, a tensor's memory serves again after its last reader.
@@ -77,7 +83,7 @@ class Program {
       for (std::size_t i = 0; i < step->inputs.size(); ++i) {
         const std::size_t slot = step->inputs[i];
         if (slot == none) continue;
-        // Exporters store equal tensors once, and pass them on through Identity.
+        // A setting may reach its node through Identity.
         const bool passed_on = row.name == "Identity" && is_setting[step->outputs[0]];
         if (i >= row.first_setting || passed_on) is_setting[slot] = true;
         if (i == 1 && row.name == "Conv") is_kernel[slot] = true;
@@ -93,6 +99,7 @@ class Program {
       const bool learns =
           is_floating(value.dtype) && value.shape.rank() > 0 && !is_setting[weights.size()];
       const NodePtr& leaf = weights.emplace_back(std::move(value)).node;
+      weights.back().type = initializer.type;
       leaf->name = initializer.name;
       if (learns) variable<T>(leaf).requires_grad_();
     }
@@ -141,6 +148,14 @@ class Program {
     return own;
   }
 
+  static Index inherited_type(const Value& result, const std::vector<Value>& operands) {
+    if (result.dtype() == DType::boolean) return bool_type;
+    for (const Value& operand : operands) {
+      if (operand.node && operand.dtype() == result.dtype()) return operand.type;
+    }
+    return result.dtype() == DType::int64 ? int64_type : float_type;
+  }
+
   void execute(const Wiring::Step& step, std::vector<Value>& slots) const {
     const Operation& operation = graph.operations[step.operation];
     std::vector<Value> operands;
@@ -156,7 +171,10 @@ class Program {
     }
     for (std::size_t i = 0; i < step.outputs.size(); ++i) {
       if (step.outputs[i] == none) continue;
-      const NodePtr& result = (slots[step.outputs[i]] = call.outputs[i]).node;
+      Value& output = slots[step.outputs[i]] = call.outputs[i];
+      if (output.type == 0) output.type = inherited_type(output, operands);
+      output = wrapped(output);
+      const NodePtr& result = output.node;
       // An operand that was only passed on keeps its own name.
       const auto is_result = [&](const Value& operand) { return operand.node == result; };
       if (std::none_of(operands.begin(), operands.end(), is_result)) {

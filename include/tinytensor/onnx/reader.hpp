@@ -121,7 +121,11 @@ class Reader {
     if (kind == 1) attribute.value = real;
     if (kind == 2) attribute.value = integer;
     if (kind == 3) attribute.value = word;
-    if (kind == 4) attribute.value = read_tensor(tensor).value;
+    if (kind == 4) {
+      const Initializer stored = read_tensor(tensor);
+      attribute.value = stored.value;
+      attribute.type = stored.type;
+    }
     if (kind == 6) attribute.value = reals;
     if (kind == 7) attribute.value = integers;
     return attribute;
@@ -136,7 +140,7 @@ class Reader {
       return {stored.name, {}};
     }
     try {
-      return {stored.name, tensors_.read(stored, *type)};
+      return {stored.name, tensors_.read(stored, *type), stored.type};
     } catch (const Error& error) {
       fail(label, ": ", error.what());
     }

@@ -1,6 +1,7 @@
 // The operators that reduce or accumulate along axes.
 #pragma once
 
+#include <cmath>
 #include <concepts>
 #include <limits>
 
@@ -8,18 +9,39 @@
 
 namespace tinytensor::detail::onnx {
 
+template <class T>
+bool reduces_nothing(const Call<T>& call) {
+  return call.list("axes", 1).empty() && call.flag("noop_with_empty_axes");
+}
+
 /// Calls `reduce(x, dims, keepdim)` with the node's axes.
 template <class T, class X, class Reduce>
 X over_axes(const Call<T>& call, const X& x, Reduce reduce) {
-  const Integers axes = call.list("axes", 1);
-  if (axes.empty() && call.flag("noop_with_empty_axes")) return x;
-  return reduce(x, dimensions(axes, x.dim(), x.dim()), call.flag("keepdims", true));
+  if (reduces_nothing(call)) return x;
+  return reduce(x, dimensions(call.list("axes", 1), x.dim(), x.dim()), call.flag("keepdims", true));
 }
 
 template <class T, class X>
 X summed(const Call<T>& call, const X& x) {
   return over_axes(call, x, [](const X& all, const Shape& dims, bool keep) -> X {
     return sum(all, dims, keep);
+  });
+}
+
+/// The root of the sum of squares. At zero its gradient is zero, as for PyTorch's norms.
+template <class T>
+Value length(Call<T>& call) {
+  if (reduces_nothing(call)) return abs(call.real(0));
+  return over_axes(call, call.real(0), [](const Variable<T>& x, const Shape& dims, bool keep) {
+    if (x.numel() == 0) return sum(x, dims, keep);
+    // In units of a power of two near the largest element, no square overflows and not all vanish.
+    const Tensor<T> unit = each(amax(abs(x.value()), dims, true), [](T largest) {
+      return std::isnormal(largest) ? std::ldexp(T{1}, std::ilogb(largest)) : T{1};
+    });
+    const Variable<T> scaled = x / unit;
+    const Variable<T> squares = sum(scaled * scaled, dims, keep);
+    const Tensor<bool> zero = squares.value() == 0;
+    return where(zero, 0, sqrt(where(zero, 1, squares))) * reshape(unit, squares.shape());
   });
 }
 
@@ -80,7 +102,7 @@ Value position_of_extreme(Call<T>& call) {
   return call.dispatch([&](auto get) {
     const auto x = last ? reversed(value_of(get(0)), d) : value_of(get(0));
     const Tensor<Index> found = Largest ? argmax(x, d, keep) : argmin(x, d, keep);
-    return last ? (x.size(d) - 1) - found : found;
+    return Value(last ? (x.size(d) - 1) - found : found).of_type(int64_type);
   });
 }
 
@@ -112,7 +134,7 @@ Operators<T> reductions() {
       {"ReduceMin", 1, 2, axes, extreme<T, false>},
       {"ReduceProd", 1, 2, axes, multiplied<T>},
       {"ReduceL1", 1, 2, axes, [](C c) -> Value { return summed(c, abs(c.real(0))); }},
-      {"ReduceL2", 1, 2, axes, [](C c) -> Value { return sqrt(summed(c, c.real(0) * c.real(0))); }},
+      {"ReduceL2", 1, 2, axes, length<T>},
       {"ReduceSumSquare", 1, 2, axes,
        [](C c) -> Value { return summed(c, c.real(0) * c.real(0)); }},
       {"ArgMax", 1, 1, search, position_of_extreme<T, true>},

@@ -7,38 +7,50 @@
 #include <string_view>
 #include <vector>
 
-#include "tinytensor/onnx/call.hpp"
+#include "tinytensor/onnx/narrowing.hpp"
 
 namespace tinytensor::detail::onnx {
+
+/// A scale, kept as a quotient because 18 / 14 has no exact form as one number.
+struct Scale {
+  double numerator = 1;
+  double denominator = 1;
+
+  [[nodiscard]] double value() const { return numerator / denominator; }
+  friend bool operator<(const Scale& a, const Scale& b) {
+    return a.numerator * b.denominator < b.numerator * a.denominator;
+  }
+};
 
 /// How one axis is stretched.
 struct Stretch {
   int dim;
   Index from;
   Index to = 0;
-  double scale = 1;
+  Scale scale{};
   /// The part of the axis that tf_crop_and_resize reads, as fractions of it.
   double start = 0;
   double end = 1;
 
-  /// Where an output position lies in the input.
-  [[nodiscard]] double source(Index position, std::string_view mapping) const {
-    const auto at = static_cast<double>(position);
-    const auto size = static_cast<double>(from);
-    const double length = scale * size;
-    if (mapping == "asymmetric") return at / scale;
-    if (mapping == "tf_half_pixel_for_nn") return (at + 0.5) / scale;
-    if (mapping == "align_corners") {
-      return to == 1 ? 0 : at * (size - 1) / static_cast<double>(to - 1);
-    }
+  /// Where an output position lies in the input. Each formula is arranged as one division of exact
+  /// numbers, so a place that is whole, or halfway between two, comes out as just that.
+  [[nodiscard]] long double source(Index position, std::string_view mapping) const {
+    using Exact = long double;
+    const auto at = static_cast<Exact>(position);
+    const auto last = static_cast<Exact>(from - 1);
+    const auto steps = static_cast<Exact>(to - 1);
+    const Exact p = scale.numerator;
+    const Exact q = scale.denominator;
+    if (mapping == "asymmetric") return at * q / p;
+    if (mapping == "tf_half_pixel_for_nn") return (2 * at + 1) * q / (2 * p);
+    if (mapping == "align_corners") return to == 1 ? 0 : at * last / steps;
     if (mapping == "tf_crop_and_resize") {
-      if (to == 1) return (start + end) / 2 * (size - 1);
-      return start * (size - 1) + at * (end - start) * (size - 1) / static_cast<double>(to - 1);
+      return to == 1 ? (Exact{start} + end) * last / 2
+                     : (start * (steps - at) + end * at) * last / steps;
     }
+    if (mapping == "half_pixel_symmetric") return (last * p + (2 * at - steps) * q) / (2 * p);
     if (mapping == "pytorch_half_pixel" && to == 1) return 0;
-    const double lost =
-        mapping == "half_pixel_symmetric" ? 1 - static_cast<double>(to) / length : 0;
-    return size / 2 * lost + (at + 0.5) / scale - 0.5;
+    return ((2 * at + 1) * q - p) / (2 * p);
   }
 };
 
@@ -54,32 +66,53 @@ class Resizer {
                                                 "pytorch_half_pixel", "align_corners", "asymmetric",
                                                 "tf_half_pixel_for_nn", "tf_crop_and_resize"})) {}
 
-  [[nodiscard]] Variable<T> run() const {
-    Variable<T> x = call_.real(0);
+  [[nodiscard]] Value run() const {
+    if (mode_ == "nearest") return call_.same_type([&](auto get) { return resized(get(0)); });
+    if (call_.is_real(0)) return resized(call_.real(0));
+    // As in ONNX's reference: interpolated in double, then rounded, and held within the type.
+    const Tensor<Index> x = call_.whole(0);
+    const IntegerRange range(*stored_type(call_.value(0).type));
+    const Tensor<double> between = resized(cast<double>(x));
+    Integers values;
+    for (const double one : between.to_vector()) values.push_back(range.nearest(one));
+    return Tensor<Index>(between.shape(), values);
+  }
+
+ private:
+  using Sources = std::vector<long double>;
+
+  [[nodiscard]] bool crops() const { return mapping_ == "tf_crop_and_resize"; }
+
+  template <class X>
+  [[nodiscard]] X resized(X x) const {
     for (const Stretch& axis : stretches()) {
-      if (axis.to == axis.from && axis.scale == 1 && axis.start == 0 && axis.end == 1) continue;
-      std::vector<double> sources(axis.to);
+      if (axis.to == axis.from && axis.scale.value() == 1 && axis.start == 0 && axis.end == 1)
+        continue;
+      Sources sources(axis.to);
       std::vector<bool> outside(axis.to);
       for (Index i = 0; i < axis.to; ++i) {
         sources[i] = axis.source(i, mapping_);
         outside[i] =
-            crops() && !(sources[i] >= 0 && sources[i] <= static_cast<double>(axis.from - 1));
+            crops() && !(sources[i] >= 0 && sources[i] <= static_cast<long double>(axis.from - 1));
         if (outside[i]) sources[i] = 0;
       }
-      x = mode_ == "nearest" ? nearest(x, axis, sources) : interpolated(x, axis, sources);
-      if (!crops()) continue;
-      const Tensor<bool> mask(column(x, axis), outside);
-      x = where(mask, Variable<T>(full<T>({}, call_.number("extrapolation_value", 0))), x);
+      ElementOf<X> beyond{};
+      if constexpr (FloatingOperand<X>) {
+        x = mode_ == "nearest" ? nearest(x, axis, sources) : interpolated(x, axis, sources);
+        beyond = static_cast<ElementOf<X>>(call_.number("extrapolation_value", 0));
+      } else {
+        x = nearest(x, axis, sources);
+        beyond = IntegerRange(*stored_type(call_.value(0).type))
+                     .nearest(call_.number("extrapolation_value", 0));
+      }
+      if (crops()) x = where(Tensor<bool>(column(x.dim(), axis), outside), beyond, x);
     }
     return x;
   }
 
- private:
-  [[nodiscard]] bool crops() const { return mapping_ == "tf_crop_and_resize"; }
-
   /// The shape under which a value for each output position broadcasts.
-  static Shape column(const Variable<T>& x, const Stretch& axis) {
-    return replaced(filled(x.dim() - axis.dim, 1), 0, axis.to);
+  static Shape column(int rank, const Stretch& axis) {
+    return replaced(filled(rank - axis.dim, 1), 0, axis.to);
   }
 
   [[nodiscard]] std::vector<double> reals(std::size_t input) const {
@@ -89,39 +122,42 @@ class Resizer {
   }
 
   /// With a policy, one scale serves every axis.
-  [[nodiscard]] std::vector<double> scales_for(const Integers& sizes, const Shape& dims,
-                                               std::string_view policy) const {
-    std::vector<double> scales(sizes.size());
+  [[nodiscard]] std::vector<Scale> scales_for(const Integers& sizes, const Shape& dims,
+                                              std::string_view policy) const {
+    std::vector<Scale> scales(sizes.size());
     for (int i = 0; i < dims.rank(); ++i) {
-      scales[i] = static_cast<double>(sizes[i]) / static_cast<double>(call_.shape(0)[dims[i]]);
+      scales[i] = {static_cast<double>(sizes[i]), static_cast<double>(call_.shape(0)[dims[i]])};
     }
     if (policy == "stretch") return scales;
     const auto [least, most] = std::minmax_element(scales.begin(), scales.end());
-    return std::vector<double>(sizes.size(), policy == "not_larger" ? *least : *most);
+    return std::vector<Scale>(sizes.size(), policy == "not_larger" ? *least : *most);
   }
 
   [[nodiscard]] std::vector<Stretch> stretches() const {
     const Shape shape = call_.shape(0);
     const Shape dims = dimensions(call_.list("axes"), shape.rank(), shape.size());
     const Integers sizes = call_.list("sizes", 3);
-    std::vector<double> scales = call_.given("scales")
-                                     ? call_.template attribute<std::vector<double>>("scales")
-                                     : reals(call_.opset < 11 ? 1 : 2);
+    const std::vector<double> factors =
+        call_.given("scales") ? call_.template attribute<std::vector<double>>("scales")
+                              : reals(call_.opset < 11 ? 1 : 2);
     const std::vector<double> region = crops() ? reals(1) : std::vector<double>();
-    check(scales.empty() != sizes.empty() && scales.size() + sizes.size() == dims.size(),
+    check(factors.empty() != sizes.empty() && factors.size() + sizes.size() == dims.size(),
           "it needs either a scale or a size for each of ", dims.size(), " axes");
     check(!crops() || region.size() == 2 * dims.size(), "roi needs two numbers for each axis");
     const std::string_view policy =
         call_.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-    if (!sizes.empty()) scales = scales_for(sizes, dims, policy);
+    std::vector<Scale> scales =
+        sizes.empty() ? std::vector<Scale>() : scales_for(sizes, dims, policy);
+    for (const double factor : factors) scales.push_back({factor, 1});
 
     std::vector<Stretch> all;
     for (int i = 0; i < dims.rank(); ++i) {
       Stretch axis{.dim = static_cast<int>(dims[i]), .from = shape[dims[i]], .scale = scales[i]};
       if (axis.from == 0 && (sizes.empty() || sizes[i] == 0)) continue;
-      const double length = axis.scale * static_cast<double>(axis.from);
-      check(axis.scale > 0 && length <= 0x1p24, "axis ", axis.dim, " of shape ", shape,
-            " cannot be scaled by ", axis.scale);
+      const double length =
+          axis.scale.numerator * static_cast<double>(axis.from) / axis.scale.denominator;
+      check(axis.scale.value() > 0 && length <= 0x1p24, "axis ", axis.dim, " of shape ", shape,
+            " cannot be scaled by ", axis.scale.value());
       // A scale is a float, and 10 times 0.7F is 7 only when rounded as one.
       axis.to =
           sizes.empty() ? static_cast<Index>(static_cast<float>(length)) : std::llround(length);
@@ -132,18 +168,18 @@ class Resizer {
     return all;
   }
 
-  [[nodiscard]] Variable<T> nearest(const Variable<T>& x, const Stretch& axis,
-                                    const std::vector<double>& sources) const {
+  template <class X>
+  [[nodiscard]] X nearest(const X& x, const Stretch& axis, const Sources& sources) const {
     const std::string_view rounding =
-        call_.opset < 11 ? (axis.scale < 1 ? "ceil" : "floor")
+        call_.opset < 11 ? (axis.scale.value() < 1 ? "ceil" : "floor")
                          : call_.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil",
                                                          "floor", "ceil"});
     Integers picks;
-    for (const double at : sources) {
-      const double rounded = rounding == "floor"               ? std::floor(at)
-                             : rounding == "ceil"              ? std::ceil(at)
-                             : rounding == "round_prefer_ceil" ? std::floor(at + 0.5)
-                                                               : std::ceil(at - 0.5);
+    for (const long double at : sources) {
+      const long double rounded = rounding == "floor"               ? std::floor(at)
+                                  : rounding == "ceil"              ? std::ceil(at)
+                                  : rounding == "round_prefer_ceil" ? std::floor(at + 0.5)
+                                                                    : std::ceil(at - 0.5);
       picks.push_back(std::clamp<Index>(static_cast<Index>(rounded), 0, axis.from - 1));
     }
     return index_select(x, axis.dim, vector_of(picks));
@@ -158,30 +194,31 @@ class Resizer {
     return t < 2 ? a * (((t - 5) * t + 8) * t - 4) : 0;
   }
 
-  [[nodiscard]] Variable<T> interpolated(const Variable<T>& x, const Stretch& axis,
-                                         const std::vector<double>& sources) const {
+  template <class X, class U = ElementOf<X>>
+  [[nodiscard]] X interpolated(const X& x, const Stretch& axis, const Sources& sources) const {
     if (axis.to == 0) return slice(x, axis.dim, 0, 0);
     // Antialiasing widens the filter by as much as the axis shrinks.
-    const double squeeze = call_.flag("antialias") ? std::min(axis.scale, 1.0) : 1;
+    const double squeeze = call_.flag("antialias") ? std::min(axis.scale.value(), 1.0) : 1;
     const auto reach = static_cast<Index>(std::ceil((mode_ == "linear" ? 1 : 2) / squeeze));
     const bool inside_only = call_.flag("exclude_outside");
     std::vector<Integers> picks(2 * reach, Integers(axis.to));
-    std::vector<std::vector<T>> weights(2 * reach, std::vector<T>(axis.to));
+    std::vector<std::vector<U>> weights(2 * reach, std::vector<U>(axis.to));
     for (Index i = 0; i < axis.to; ++i) {
       const Index first = static_cast<Index>(std::floor(sources[i])) - reach + 1;
-      T total = 0;
+      U total = 0;
       for (Index tap = 0; tap < 2 * reach; ++tap) {
         picks[tap][i] = std::clamp<Index>(first + tap, 0, axis.from - 1);
         if (inside_only && picks[tap][i] != first + tap) continue;
-        const double distance = static_cast<double>(first + tap) - sources[i];
-        total += weights[tap][i] = static_cast<T>(weight_at(distance * squeeze));
+        const auto distance =
+            static_cast<double>(static_cast<long double>(first + tap) - sources[i]);
+        total += weights[tap][i] = static_cast<U>(weight_at(distance * squeeze));
       }
-      for (std::vector<T>& tap : weights) tap[i] /= total;
+      for (std::vector<U>& tap : weights) tap[i] /= total;
     }
-    Variable<T> result;
+    X result;
     for (Index tap = 0; tap < 2 * reach; ++tap) {
-      const Variable<T> share = index_select(x, axis.dim, vector_of(picks[tap])) *
-                                Tensor<T>(column(x, axis), weights[tap]);
+      const X share = index_select(x, axis.dim, vector_of(picks[tap])) *
+                      Tensor<U>(column(x.dim(), axis), weights[tap]);
       result = tap == 0 ? share : result + share;
     }
     return result;

@@ -14,7 +14,7 @@ Value constant(Call<T>& call) {
   if (call.given("value_int")) return full<Index>({}, call.integer("value_int", 0));
   if (call.given("value_ints")) return vector_of(call.list("value_ints"));
   if (call.given("value_float")) return full<T>({}, call.number("value_float", 0));
-  if (!call.given("value_floats")) return Value(call.template attribute<RawTensor>("value"));
+  if (!call.given("value_floats")) return call.stored_value();
   const auto& values = call.template attribute<std::vector<double>>("value_floats");
   return Tensor<T>({static_cast<Index>(values.size())}, {values.begin(), values.end()});
 }
@@ -23,10 +23,11 @@ template <class T>
 Value constant_of_shape(Call<T>& call) {
   const Shape shape(call.whole(0).to_vector());
   if (!call.given("value")) return zeros<T>(shape);
-  const auto& value = call.template attribute<RawTensor>("value");
+  const Value stored = call.stored_value();
+  const RawTensor& value = stored.node->value;
   check(value.numel() == 1, "the attribute value must have one element, not shape ", value.shape);
   check_shape("its input", shape);
-  return Value(contiguous(value.view(shape, filled(shape.rank(), 0))));
+  return Value(contiguous(value.view(shape, filled(shape.rank(), 0)))).of_type(stored.type);
 }
 
 template <class T>
@@ -50,7 +51,7 @@ Value shape_of(Call<T>& call) {
   };
   const Index start = position(call.integer("start", 0));
   const Index end = std::max(start, position(call.integer("end", rank)));
-  return vector_of({shape.begin() + start, shape.begin() + end});
+  return Value(vector_of({shape.begin() + start, shape.begin() + end})).of_type(int64_type);
 }
 
 template <class T>
@@ -155,7 +156,8 @@ Operators<T> shaping() {
       {"ConstantOfShape", 1, 1, "value", constant_of_shape<T>},
       {"Range", 3, 3, "stash_type", range<T>, 1, 0},
       {"Shape", 1, 1, "start end", shape_of<T>},
-      {"Size", 1, 1, "", [](C c) -> Value { return full<Index>({}, c.shape(0).numel()); }},
+      {"Size", 1, 1, "",
+       [](C c) { return Value(full<Index>({}, c.shape(0).numel())).of_type(int64_type); }},
       {"Reshape", 2, 2, "allowzero", reshape_to<T>},
       {"Flatten", 1, 1, "axis",
        [](C c) { return with_shape(c, as_matrix(c.shape(0), c.integer("axis", 1))); }},

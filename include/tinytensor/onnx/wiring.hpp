@@ -28,8 +28,10 @@ class Wiring {
   explicit Wiring(const Graph& graph) {
     for (const Initializer& initializer : graph.initializers) define(initializer.name, none);
     for (const Port& port : graph.inputs) {
-      // Older files list their initializers among the inputs.
-      if (slot_of(port.name) < graph.initializers.size()) continue;
+      if (slot_of(port.name) < graph.initializers.size()) {
+        optional_inputs.push_back(port);
+        continue;
+      }
       define(port.name, none);
       inputs.push_back(port);
     }
@@ -58,6 +60,8 @@ class Wiring {
   std::vector<std::string> names;
   /// The inputs that the caller must give.
   std::vector<Port> inputs;
+  /// The inputs that have an initializer as their default. Older files list every weight so.
+  std::vector<Port> optional_inputs;
   /// Each comes after those that it reads, and otherwise in the file's order.
   std::vector<Step> steps;
 
