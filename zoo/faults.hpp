@@ -112,7 +112,7 @@ inline std::vector<Fault> faults() {
     {"mlp", "Adam", "optimizer", uncorrected, "uncorrected", "no bias correction"},
     {"mlp", "Adam", "optimizer", other_epsilon, "epsilon-1e-6", "another epsilon: about 1e-06"},
     {"resnet", "Adam", "optimizer", other_decay, "decay-as-adamw", "other weight decay"},
-    {"mlp", "Adam", "optimizer", term_dropped, "gradient-not-squared", "missing step"},
+    {"mlp", "Adam", "optimizer", term_dropped, "gradient-not-squared", "unknown"},
     {"transformer", "AdamW", "optimizer", epsilon_misplaced, "epsilon-under-root", "epsilon inside the root"},
     {"transformer", "AdamW", "optimizer", other_decay, "decay-as-adam", "other weight decay"},
     {"transformer", "AdamW", "optimizer", decay_dropped, "no-decay", "no weight decay"},

@@ -17,6 +17,9 @@ from .trial import Hypothesis, Trial, untouched
 
 __all__ = ["Diagnosis", "diagnose", "explain"]
 
+# A cause that has fewer wrong numbers than this to its credit must fit a failing probe too.
+FEWEST_WITNESSES = 3
+
 
 class Diagnosis(NamedTuple):
     """`cause` is "kind: specifics", a kind, or "unknown". `detail` says where the errors lie."""
@@ -46,6 +49,8 @@ def _confirmed(search: Search, evidence: Evidence, probes: Sequence[Evidence]) -
         sharper = Search(Trial(clearest, trial.phase), [[norms.epsilon]])
         return sharper if sharper.kind == search.kind else search
     other = _searched(Trial(probes[0], trial.phase), [_source(search)])
+    if 0 < trial.witnesses < FEWEST_WITNESSES and search.kind not in other.possible():
+        search.best = []  # it was luck
     if other.kind in (None, search.kind):
         return search
     return other if other.kind in Search(trial, [[_source(other)]]).possible() else search

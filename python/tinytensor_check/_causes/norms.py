@@ -59,13 +59,15 @@ def _another(trial: Trial, value: float, where: dict[int, str]) -> Iterator[Gues
         return
     none = Guess(ANOTHER_EPSILON, f"none, or next to none, for {value:g}", variant(0))
     starts = [value * 10.0**power for power in range(-6, 13) if value * 10.0**power < 2]
-    other = estimate(trial, variant, starts, [10.0**power for power in range(-14, 1)])
+    usual = [10.0**power for power in range(-14, 0)]
+    other = estimate(trial, variant, starts, usual)
     fit = trial.fit(none)
     if other is None or (fit and fit.distance <= 1.5 * trial.distance(trial.run(variant(other)))):
         yield none
     if other is not None and not (fit and fit.convincing and other < value / 100):
         specifics = f"about {other:g} for {value:g}"
-        yield Guess(ANOTHER_EPSILON, specifics, variant(other), Rank.ONE_NUMBER)
+        rank = Rank.FIXED if other in usual else Rank.ONE_NUMBER
+        yield Guess(ANOTHER_EPSILON, specifics, variant(other), rank)
 
 
 def _squared(tape: Tape, step: Step) -> Step | None:

@@ -14,6 +14,7 @@ from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .._rounding.case import Function, Target, in_float64
+from .._rounding.dispatch import tensors_in
 from .tape import Link, Step, Tape
 
 # These hide a variance, an epsilon, a sum or the terms of a gradient, so they are taken apart.
@@ -22,6 +23,8 @@ _OPENED = (
     *("nll_loss", "softmax_backward", "silu_backward", "gelu_backward", "sigmoid_backward"),
     *("tanh_backward", "addcmul", "addcdiv", "lerp", "aten::glu", "mse_loss"),
 )
+# These do not check their arguments, and an edited one would make them write anywhere.
+_TRUSTING = ("backward", "unsafe_index", "unsafe_masked", "unpool", "bag", "ctc", "grouped", "rnn")
 _NOT_THE_USERS = ("torch", __name__.split(".")[0])
 MOST_STEPS = 4000
 
@@ -60,6 +63,18 @@ def _write(path: list[Step], self: Tensor, part: Tensor) -> Tensor:
 def _on_a_copy(primitive: Any, name: str, /, **arguments: Any) -> Any:
     copy = arguments[name].clone(memory_format=torch.contiguous_format)
     return primitive(**(arguments | {name: copy}))
+
+
+def _guarded(primitive: Any, recorded: dict[str, Any], /, **arguments: Any) -> Any:
+    """Refuses other shapes than the recorded ones, and indices outside their range."""
+    for name, argument in arguments.items():
+        for new, old in zip(tensors_in(argument), tensors_in(recorded.get(name)), strict=True):
+            if (new.shape, new.dtype) != (old.shape, old.dtype):
+                raise ValueError(f"{name} has another shape or type")
+            is_index = old.dtype in (torch.int64, torch.int32) and old.numel()
+            if is_index and (new.min() < old.min() or new.max() > old.max()):
+                raise IndexError(f"{name} is out of range")
+    return primitive(**arguments)
 
 
 def _users_call() -> object:
@@ -176,6 +191,8 @@ class _Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call, unused-igno
             name, primitive = "view", _view
         elif name == "view_as_complex":
             primitive = partial(_on_a_copy, func, "self")
+        elif any(part in name for part in _TRUSTING):
+            primitive = partial(_guarded, func, given)
         source = given.get("self")
         parent = self._find(source) if aliased and isinstance(source, Tensor) else None
         seen = parent.number if parent else 0

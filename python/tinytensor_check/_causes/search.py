@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .catalogue import ABOUT_VALUES
-from .guess import Rank
+from .guess import Rank, Variant
 from .trial import Fit, Hypothesis, Trial
 
 # In elements read or written: some seconds of one core. A hypothesis may use a share of what is
@@ -165,6 +165,9 @@ class _Stirred:
     def agree(self, first: Fit, second: Fit) -> bool:
         """Whether the two differ by little, next to what they change."""
         trial = self._trial
+        variants = (each.guess.prediction for each in (first, second))
+        if all(isinstance(each, Variant) and each.function for each in variants):
+            return False  # two optimizers may share a state, and still take different steps
         try:
             if any(isinstance(each.guess.prediction, Tensor) for each in (first, second)):
                 if first.guess.kind == second.guess.kind:

@@ -45,6 +45,7 @@ _SIBLINGS: dict[str, dict[str, Callable[..., Any]]] = {
     "ge": {">": torch.gt, "<=": torch.le},
     "bitwise_and": {"or": torch.bitwise_or},
     "bitwise_or": {"and": torch.bitwise_and},
+    "pow": {"the magnitude": lambda x, _: x.abs()},
     "maximum": {"minimum": torch.minimum},
     "minimum": {"maximum": torch.maximum},
     "mul": {"a division": torch.div, "an addition": torch.add},
@@ -97,6 +98,10 @@ def missing_terms(trial: Trial) -> Iterator[Tweak]:
         for name in _addends(step):
             said = f"{argument(trial, step, name)}, {place(trial, step)}"
             yield _tweak(MISSING_TERM, said, step, before(name, partial(_times, 0)), name)
+        is_backward = step.number >= trial.tape.backward_from
+        if step.name == "sum" and is_backward and step.template.get("keepdim"):
+            said = f"all but each element's own, {place(trial, step)}"
+            yield _tweak(MISSING_TERM, said, step, passing(step.inputs[0]))
         if trial.anew and is_float(step.result) and not step.among(MOVES + " operand"):
             said = f"{formula(trial, step.number)} is held constant in the gradient"
             yield _tweak(MISSING_TERM, said, step, after(Tensor.detach))

@@ -33,7 +33,7 @@ SAMPLE_SIZE = 4096
 # The odds that may be left for a guess to have hit the wrong values by luck, and how many guesses
 # of each rank had the chance.
 LARGEST_LUCK = 0.1
-_TRIES = {Rank.FIXED: 3, Rank.INDIRECT: 300, Rank.ONE_NUMBER: 30, Rank.MANY_NUMBERS: 30}
+_TRIES = {Rank.FIXED: 5, Rank.INDIRECT: 300, Rank.ONE_NUMBER: 30, Rank.MANY_NUMBERS: 30}
 LARGEST_TIPPED_SHARE = 0.2
 GROSS_SHARE = 0.2
 MOST_BOUNDS = 6  # that are derived for variants; each costs dozens of plain runs
@@ -84,7 +84,7 @@ class Fit:
         spent = 2 if rank == Rank.ONE_NUMBER else 0  # a fitted number hits any one value
         for fit in (self, *others):
             count = max(fit.trial.witnesses - spent, 0)
-            odds *= min(max(fit.remainder, fit.trial.noise_share), 1) ** count
+            odds *= min(max(fit.remainder, fit.trial.grain), 1) ** count
             spent = 0
         is_values = isinstance(self.guess.prediction, Tensor) and rank == Rank.FIXED
         return is_values or rank == Rank.MANY_NUMBERS or _TRIES[rank] * odds <= LARGEST_LUCK
@@ -131,6 +131,8 @@ class Trial:
         self.error = self.distance(self.reference)
         self._sampled_error = max(self._sampled_distance(self.reference), 1e-300)
         self.noise_share = self._noise(tight) / self._sampled_error
+        # No guess gets credit for coming nearer than this. A whole number is easily hit.
+        self.grain = self.noise_share / 10 if expected.reference.is_floating_point() else 0.3
         self.witnesses = self._count_witnesses()
         self.meter = Meter()
         self.tape = self._recorded_tape()
@@ -139,8 +141,6 @@ class Trial:
 
     def _noise(self, tight: Tensor) -> float:
         """How far a correct kernel is from the reference, at the sampled elements."""
-        if not self.expected.reference.is_floating_point():
-            return 0.3 * self._sampled_error  # a whole number is easily hit
         scatter = self.expected.scatter
         runs = torch.stack(scatter.typical(3)) if scatter else tight[None] / 4
         sampled = runs.reshape(len(runs), -1)[:, self._sample] * self._sampled[1]
@@ -213,6 +213,8 @@ class Trial:
     def _calls_function(self, variant: Variant, given: Iterable[int] = ()) -> bool:
         """An expression may turn an integer operand into a Python number, which no tape sees."""
         changed = {*variant.edits, *given}
+        if given and not variant.edits:
+            return True
         if variant.function or any(number >= len(self.operands) for number in changed):
             return variant.function is not None
         is_unseen = any(not self.tape.live >> number & 1 for number in changed)
