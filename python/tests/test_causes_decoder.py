@@ -201,7 +201,7 @@ def packed_glu(x):
     return x[:, :16] / (1 + torch.exp(-x[:, :16])) * x[:, 16:]
 
 
-ROWS, OTHER, GAIN = randn(8, 32) + 0.5, randn(8, 32), 1 + randn(32).flip(0) / 4
+ROWS, OTHER, GAIN = randn(8, 32) + 0.5, randn(8, 32), 1 + randn(32).roll(5) / 4
 ZERO_ROW = ROWS * (torch.arange(8) != 3)[:, None]
 
 # Quantised blocks.
@@ -373,6 +373,11 @@ PARTICULAR = [
     ("missing step: tanh", [scan], partial(scan, squash=torch.clone), [ROWS, OTHER.sigmoid()], None, None),
     ("skipped terms: a running sum starts afresh every 8", [lambda x: x.cumsum(1)], lambda x: x.view(8, 4, 8).cumsum(2).flatten(1), [ROWS], None, None),
     ("uncleared result", [rms], lambda x, g: x * g * (x.square().mean(1, True).cumsum(0) + 1e-5).rsqrt(), [ROWS, GAIN], None, None),
+    ("wrong order", [lambda x, r, g: rms(x + r, g)], lambda x, r, g: rms(x, g) + r, [ROWS, OTHER, GAIN], "bfloat16", None),
+    ("wrong order", [swiglu], lambda g, u: F.silu(g * u), [ROWS, OTHER], None, None),
+    ("wrong broadcast axis", [F.linear], lambda x, w, b: x @ w.T + b[:, None], [ROWS, OTHER, GAIN[:8]], None, None),
+    ("skipped terms: the last of the top 2", [route, route_by_logits], lambda x, e: e[x.argmax(1)], ROUTING, None, None),
+    ("missing term", [layer_norm], lambda x, g: x * g / (x.detach().var(1, False, True) + 1e-5).sqrt(), [ROWS, GAIN], None, 0),
     ("constant factor: 2", [fused], lambda *x: 2 * fused(*x), QKV, "bfloat16", None),
 ]  # fmt: skip
 

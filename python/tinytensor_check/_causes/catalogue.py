@@ -14,6 +14,7 @@ from . import (
     nonfinite,
     norms,
     optimizers,
+    placement,
     quantised,
     rotary,
     softmax,
@@ -47,6 +48,7 @@ TIERS: tuple[tuple[Hypothesis, ...], ...] = (
         optimizers.other_options,
         losses.ignored_rows,
         losses.renormalising,
+        losses.fewer_chosen,
         rotary.rotary,
         heads.head_mapping,
         softmax.softmax_scale,
@@ -85,6 +87,7 @@ TIERS: tuple[tuple[Hypothesis, ...], ...] = (
     ),
     (
         searching(terms.extra_steps),
+        searching(placement.wrong_order, placement.wrong_broadcast),
         searching(constants.fitted_constants, rank=Rank.ONE_NUMBER),
         searching(terms.wrong_operands),
         searching(moves.moved_intermediates),

@@ -66,6 +66,9 @@ def estimate(
     is_sharp = distance < 0.02 * trial.error
     nearly = distance * (1.5 if is_sharp else 1.02 + 8 / trial.got.numel())
     nearly += trial.noise_share * min(trial.error, 1e30) / max(trial.witnesses, 1)
+    # A number that may as well be far larger or smaller only imitates some other fault.
+    if any(_distance(trial, variant(moved(best, by))) <= nearly for by in (-1.5, 1.5)):
+        return None
     close = sorted(
         (x for x in likely if x and abs(best / x - 1) < 0.2), key=lambda x: abs(best - x)
     )

@@ -121,12 +121,18 @@ class _Accumulator(NamedTuple):
     # Attention's weights may be summed before they are normalised: relative to the "largest" of
     # a row, or to the largest so far, "running".
     weights: str = ""
+    in_lanes: bool = False  # if so, each place in a chunk has a total of its own
 
     def kept(self, total: Tensor) -> Tensor:
         return total.to(_TYPES[self.name]).double()
 
     def product(self, left: Tensor, right: Tensor) -> Tensor:
         total, unit = torch.zeros(()), torch.ones(())
+        if self.in_lanes:
+            pairs = zip(left.split(self.chunk, -1), right.split(self.chunk, -2), strict=True)
+            for one, other in pairs:
+                total = self.kept(total + one[..., None] * other[..., None, :, :])
+            return total.sum(-2)
         if self.weights:
             unit = left.amax(-1, keepdim=True).clamp(min=1e-300) * (self.weights == "largest")
         for one, other in zip(left.split(self.chunk, -1), right.split(self.chunk, -2), strict=True):
@@ -144,7 +150,8 @@ class _Accumulator(NamedTuple):
             return total + step.first if "add" in step.name else total
         (_, dim), total = summed_along(step) or ("", 0), torch.zeros(())
         for part in step.first.split(self.chunk, dim):
-            total = self.kept(total + part.sum(dim))
+            total = self.kept(total + (part if self.in_lanes else part.sum(dim)))
+        total = total.sum(dim) if self.in_lanes else total
         return total.view(shape) * (
             shape.numel() / step.first.numel() if step.name == "mean" else 1
         )
@@ -171,11 +178,17 @@ def narrow_accumulator(trial: Trial) -> Iterator[Guess]:
             weighs = step.among(PRODUCTS) and tape.origin(step.inputs[0]).among(
                 "softmax safe_softmax div"
             )
-            for weights in ("running", "largest", "") if weighs else ("",):
-                trial.meter.spend(rounds * 3 * (STEP_WORK + step.result.numel()))
-                edits = loads | {step.number: _Accumulator(name, chunk, weights).edit}
+            ways = ("running", "largest", "") if weighs else ("",)
+            accumulators = [_Accumulator(name, chunk, weights) for weights in ways]
+            if chunk > 1 and count % chunk == 0:
+                accumulators.append(_Accumulator(name, chunk, in_lanes=True))
+            for accumulator in accumulators:
+                totals = step.result.numel() * (chunk if accumulator.in_lanes else 1)
+                trial.meter.spend(rounds * 3 * (STEP_WORK + totals))
+                edits = loads | {step.number: accumulator.edit}
                 if (values := trial.predict(edited("", "", edits))) is not None:
                     when = "each term" if chunk == 1 else f"every {chunk} terms"
+                    when = f"each term, in {chunk} lanes" if accumulator.in_lanes else when
                     said = f"a sum of {count} is rounded to {name} after {when}"
                     yield Guess(NARROW_SUM, said, values, Rank.INDIRECT, tips=True)
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from .guess import Guess, edited
 from .masks import maskings
 from .softmax import log_total, softmaxes
+from .sums import SKIPPED
 from .tape import MOVES, Edit, Step, Tape, after, before, is_float, passing
 from .trial import Trial
 
@@ -98,6 +99,19 @@ def renormalising(trial: Trial) -> Iterator[Guess]:
         if tape.origin(step.number).among("topk gather") and is_float(step.result):
             edits = {step.number: after(lambda x: x / x.sum(-1, keepdim=True))}
             yield edited("extra step", "the chosen weights are divided by their sum", edits)
+
+
+def fewer_chosen(trial: Trial) -> Iterator[Guess]:
+    """The last of the top k is lost, whether they are weights or still scores."""
+    for step in trial.tape.named("item"):
+        chooser = trial.tape.steps[step.inputs[0]]
+        if chooser.name == "topk" and is_float(step.result) and (k := chooser.arguments["k"]) > 1:
+            lose = partial(
+                torch.index_fill, dim=chooser.arguments["dim"], index=torch.tensor(k - 1)
+            )
+            for nothing in (0.0, -torch.inf):
+                edits = {step.number: after(partial(lose, value=nothing))}
+                yield edited(SKIPPED, f"the last of the top {k}", edits)
 
 
 def _of_all(chooser: Step, dim: int, step: Step) -> Any:

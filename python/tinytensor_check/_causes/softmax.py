@@ -19,6 +19,7 @@ from .trial import Trial
 
 # From scores, with the summed dimension last, to the logarithms of numerator and denominator.
 Rule = Callable[[Tensor], tuple[Tensor, Tensor]]
+ANOTHER_SCALE = "another softmax scale"
 HIDDEN = -9e3  # a score that a mask has made this low gets no weight
 
 
@@ -148,14 +149,16 @@ def softmax_scale(trial: Trial) -> Iterator[Guess]:
         places = dict.fromkeys([product.number, softmax.scores] if product else [softmax.scores])
         variants = [partial(_scaled, number) for number in places]
         if trial.anew and softmax.step.among("softmax safe_softmax exp") and product:
-            variants.append(partial(_rescaled, softmax))
+            variants += [
+                partial(_rescaled, softmax, change) for change in (_times, _times_in_value)
+            ]
         for variant in variants:
             if not trial.changes_anything(variant(1)):
                 continue
             if factor := estimate(trial, variant, [1, *likely[:4], 0.3, 3], likely):
                 rank = Rank.FIXED if factor in likely[:4] else Rank.ONE_NUMBER
                 words = _scale_words(factor, width)
-                guess = Guess("another softmax scale", words, variant(factor), rank, max(factor, 1))
+                guess = Guess(ANOTHER_SCALE, words, variant(factor), rank, max(factor, 1))
                 yield guess
                 if (fit := trial.fit(guess)) and fit.convincing:
                     break
@@ -170,8 +173,15 @@ def _scaled(number: int, factor: float) -> Variant:
     return Variant({number: after(partial(_times, factor))})
 
 
-def _rescaled(softmax: Softmax, factor: float) -> Variant:
-    return Variant(softmax.recomputed(partial(_times, factor)))
+def _times_in_value(factor: float, scores: Tensor) -> Tensor:
+    """The scores are scaled, but their gradient is not."""
+    return scores + (factor - 1) * scores.detach().nan_to_num(neginf=0.0)
+
+
+def _rescaled(
+    softmax: Softmax, change: Callable[[float, Tensor], Tensor], factor: float
+) -> Variant:
+    return Variant(softmax.recomputed(partial(change, factor)))
 
 
 def in_tiles(rows: Tensor, tile: int, filler: float = -math.inf) -> Tensor:

@@ -45,7 +45,7 @@ _SIBLINGS: dict[str, dict[str, Callable[..., Any]]] = {
     "ge": {">": torch.gt, "<=": torch.le},
     "bitwise_and": {"or": torch.bitwise_or},
     "bitwise_or": {"and": torch.bitwise_and},
-    "pow": {"the magnitude": lambda x, _: x.abs()},
+    "pow": {"the magnitude": lambda x, _: abs(x)},
     "maximum": {"minimum": torch.minimum},
     "minimum": {"maximum": torch.maximum},
     "mul": {"a division": torch.div, "an addition": torch.add},
@@ -105,6 +105,16 @@ def missing_terms(trial: Trial) -> Iterator[Tweak]:
         if trial.anew and is_float(step.result) and not step.among(MOVES + " operand"):
             said = f"{formula(trial, step.number)} is held constant in the gradient"
             yield _tweak(MISSING_TERM, said, step, after(Tensor.detach))
+    statistics = {
+        step.number: after(Tensor.detach)
+        for step in trial.steps
+        if trial.tape.origin(step.number, "item").among("sum mean var var_mean std")
+        and is_float(step.result)
+        and step.number != trial.tape.value
+    }
+    if trial.anew and len(statistics) > 1:
+        said = "every sum and mean is held constant in the gradient"
+        yield Tweak(MISSING_TERM, said, Variant(statistics), min(statistics))
 
 
 def missing_steps(trial: Trial) -> Iterator[Tweak]:
@@ -129,6 +139,21 @@ def missing_steps(trial: Trial) -> Iterator[Tweak]:
                 if _are_alike(tape.values[earlier], source.result) and is_float(source.result):
                     said = f"{formula(trial, number, 1)}, {where}"
                     yield _tweak(MISSING_STEP, said, step, partial(_reading, name, earlier), name)
+    for step in trial.sites("mul div"):
+        ports = [
+            (each, name)
+            for each in tape.of(tape.below[step.number])
+            for name, number in each.sources.items()
+            if number == step.number
+        ]
+        for spared, _ in ports if len(ports) > 2 else ():
+            edits: dict[int, Edit] = {
+                each.number: partial(_reading, name, step.inputs[0])
+                for each, name in ports
+                if each is not spared
+            }
+            said = f"{formula(trial, step.number, 1)}, everywhere but {place(trial, spared)}"
+            yield Tweak(MISSING_STEP, said, Variant(edits), step.number)
     limits = trial.sites("clamp clamp_min clamp_max hardtanh")
     if len(limits) > 1:
         variant = Variant({step.number: passing(step.inputs[0]) for step in limits})

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import reduce
 from itertools import islice
+from operator import or_
 
 from . import moves, terms
 from .constants import ANOTHER_CONSTANT
 from .guess import Guess, Rank, Tweak, Variant
+from .heads import ANOTHER_MAPPING
 from .masks import ANOTHER_MASK, maskings
 from .quantised import ZERO_POINT, levels
 from .rotary import DIRECTION, OFFSET, PAIRING, rotations
-from .tape import is_float
+from .softmax import ANOTHER_SCALE, scoring_product, softmaxes
+from .tape import Step, Tape, is_float
 from .trial import Hypothesis, Trial
 
 GeneralSearch = Callable[[Trial], Iterator[Tweak]]
@@ -51,14 +55,41 @@ def _is_position(trial: Trial, tweak: Tweak) -> bool:
     )
 
 
+def _scales_scores(tape: Tape, step: Step) -> bool:
+    """Whether a step multiplies by a constant what then goes into a softmax."""
+    if not step.among("mul div") or tape.constant(step, "other") is None:
+        return False
+    source = tape.origin(step.inputs[0])
+    return any(
+        tape.feeds(step.number, each.scores) and source is scoring_product(tape, each)
+        for each in softmaxes(tape)
+        if not any(user.name == "tanh" for user in tape.users(step.number))
+    )
+
+
+def _spreads_heads(tape: Tape, number: int, axis: int) -> bool:
+    """Whether an axis is that along which attention's keys or values have been repeated."""
+    spread, operand = tape.values[number], tape.origin(number).result
+    if not softmaxes(tape) or not is_float(operand) or operand.dim() != spread.dim():
+        return False
+    others = [dim for dim in range(-spread.dim(), 0) if spread.shape[dim] != operand.shape[dim]]
+    return others == [axis] and 1 < operand.shape[axis] < spread.shape[axis]
+
+
 def _kind_by_role(trial: Trial, tweak: Tweak) -> str | None:
     tape = trial.tape
     is_upstream = trial.backward and tape.origin(tweak.subject).number == len(trial.operands) - 1
     if is_upstream and tweak.action == moves.ONE_FOR_ALL:
         return "one row's gradient"
     edited = tweak.variant.edits.keys()
-    if edited and any(each.makers >> tweak.subject & 1 for each in maskings(tape)):
+    makers = reduce(or_, (each.makers for each in maskings(tape)), 0)
+    if edited and all(makers >> number & 1 for number in (*edited, tweak.subject)):
         return ANOTHER_MASK
+    is_scaling = tweak.kind in (terms.MISSING_STEP, ANOTHER_CONSTANT)
+    if edited and is_scaling and all(_scales_scores(tape, tape.steps[n]) for n in edited):
+        return ANOTHER_SCALE
+    if tweak.axis is not None and _spreads_heads(tape, tweak.subject, tweak.axis):
+        return ANOTHER_MAPPING
     if tweak.kind in (terms.MISSING_TERM, ANOTHER_CONSTANT) and len(edited) == 1:
         step = tape.steps[min(edited)]
         if step.among("add sub") and any(each.number == step.inputs[0] for each in levels(tape)):
