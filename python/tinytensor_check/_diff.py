@@ -27,6 +27,7 @@ def compare(
     scheduler: torch.optim.lr_scheduler.LRScheduler | None = None,
     load_parameters: bool = True,
     precision: str | None = None,
+    accumulator: str | None = None,
     tolerance: float | None = None,
     strict: bool = False,
 ) -> Verdict:
@@ -36,8 +37,9 @@ def compare(
     recorded parameters if `load_parameters`. `inputs` has those arguments of `forward` that the
     record lacks. docs/porting-a-model.md has the rest.
     """
-    if precision not in (None, *PRECISIONS):
-        raise ValueError(f"precision is {precision!r}, not one of {', '.join(PRECISIONS)}")
+    for name, value in (("precision", precision), ("accumulator", accumulator)):
+        if value not in (None, *PRECISIONS):
+            raise ValueError(f"{name} is {value!r}, not one of {', '.join(PRECISIONS)}")
     if tolerance is not None and not 0 < tolerance < 1:
         raise ValueError(f"tolerance is {tolerance!r}, which is not between 0 and 1")
     if scheduler is not None and optimizer is None:
@@ -48,7 +50,7 @@ def compare(
         from ._sources.models.torch_model import TorchModel
         from ._sources.traces.readers import read_trace
 
-        options = Options(inputs or {}, precision, tolerance, None, load_parameters)
+        options = Options(inputs or {}, precision, accumulator, tolerance, None, load_parameters)
         options.optimizer, options.scheduler = optimizer, scheduler
         check_trace(findings, read_trace(Path(record)), TorchModel(module), options)
 
@@ -76,7 +78,9 @@ def run_diff(arguments: argparse.Namespace) -> Verdict:
 
         trace = read_trace(arguments.trace)
         inputs = {name: read_array(path) for name, path in _input_files(arguments.input).items()}
-        options = Options(inputs, arguments.precision, arguments.tolerance, arguments.step)
+        options = Options(
+            inputs, arguments.precision, arguments.accumulator, arguments.tolerance, arguments.step
+        )
         if arguments.onnx:
             from ._sources.models.onnx_model import OnnxModel  # whose packages are optional
 

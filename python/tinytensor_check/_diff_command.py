@@ -54,6 +54,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--precision", choices=PRECISIONS, help="the engine's arithmetic (default: what it stores)"
     )
     parser.add_argument(
+        "--accumulator", choices=PRECISIONS, help="the format of its sums (default: float32)"
+    )
+    parser.add_argument(
         "--tolerance",
         type=_share,
         metavar="SHARE",

@@ -31,6 +31,13 @@ def masked(values: Tensor) -> Tensor:
     return values <= MASK / 2
 
 
+def valued(tensor: Tensor, values: Tensor) -> Tensor:
+    """A tensor that holds `values`, and passes its gradient on to `tensor`."""
+    if not tensor.is_floating_point():
+        return values
+    return tensor + (values - tensor).detach().nan_to_num(0.0).to(tensor)
+
+
 @dataclass(frozen=True, eq=False)
 class Op:
     """A node with one result. A node with several is an op for each."""

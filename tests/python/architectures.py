@@ -91,25 +91,46 @@ ARCHITECTURES = {
         "MambaForCausalLM", text, TOKENS, vocab_size=50, hidden_size=16, num_hidden_layers=2
     ),
     "bert": hub("BertForMaskedLM", text, SIZES),
+    "deberta": hub(
+        "DebertaV2ForMaskedLM",
+        text,
+        SIZES,
+        relative_attention=True,
+        position_buckets=4,
+        pos_att_type=["p2c", "c2p"],
+    ),
+    "longformer": hub("LongformerForMaskedLM", text, SIZES, attention_window=4),
+    "bloom": hub(
+        "BloomForCausalLM", text, TOKENS, vocab_size=50, hidden_size=32, n_layer=2, n_head=4
+    ),
     "t5": hub(
         "T5ForConditionalGeneration",
         translation,
         {"vocab_size": VOCABULARY, "decoder_start_token_id": 0},
-        d_model=32, d_kv=8, d_ff=48, num_layers=2, num_heads=4,
+        d_model=32,
+        d_kv=8,
+        d_ff=48,
+        num_layers=2,
+        num_heads=4,
     ),
     "bart": hub("BartForConditionalGeneration", translation, TWO_STACKS),
     "whisper": hub(
         "WhisperForConditionalGeneration",
         speech,
         TWO_STACKS,
-        num_mel_bins=8, max_source_positions=10, max_target_positions=16,
+        num_mel_bins=8,
+        max_source_positions=10,
+        max_target_positions=16,
     ),
     "wav2vec2": hub(
         "Wav2Vec2ForCTC",
         sound,
         SIZES,
-        conv_dim=(8, 8), conv_stride=(5, 4), conv_kernel=(10, 4),
-        num_conv_pos_embeddings=4, num_conv_pos_embedding_groups=2,
+        conv_dim=(8, 8),
+        conv_stride=(5, 4),
+        conv_kernel=(10, 4),
+        num_conv_pos_embeddings=4,
+        num_conv_pos_embedding_groups=2,
     ),
     "vit": hub("ViTForImageClassification", pictures, SIZES, image_size=32, patch_size=8),
     "timm-vit": partial(
@@ -118,7 +139,11 @@ ARCHITECTURES = {
     "swin": partial(
         from_timm,
         "swin_tiny_patch4_window7_224",
-        img_size=32, window_size=4, embed_dim=8, depths=(2, 2), num_heads=(2, 2),
+        img_size=32,
+        window_size=4,
+        embed_dim=8,
+        depths=(2, 2),
+        num_heads=(2, 2),
     ),
     "convnext": partial(from_timm, "convnext_atto", depths=(1, 1, 2, 1), dims=(8, 8, 16, 16)),
     "efficientnet": partial(from_timm, "test_efficientnet"),
@@ -127,7 +152,16 @@ ARCHITECTURES = {
     ),
     "mobilenet": partial(from_timm, "mobilenetv3_small_050"),
 }
-WITHOUT_ATTENTION = {"mamba", "convnext", "efficientnet", "resnet", "mobilenet"}
+WITHOUT_SDPA = {
+    "mamba",
+    "deberta",
+    "longformer",
+    "bloom",
+    "convnext",
+    "efficientnet",
+    "resnet",
+    "mobilenet",
+}
 
 
 def build(name, attention="sdpa", seed=0):
@@ -137,11 +171,12 @@ def build(name, attention="sdpa", seed=0):
     are as large as a trained model's.
     """
     torch.manual_seed(seed)
-    module, inputs = ARCHITECTURES[name](attention=None if name in WITHOUT_ATTENTION else attention)
+    module, inputs = ARCHITECTURES[name](attention=None if name in WITHOUT_SDPA else attention)
     with torch.no_grad():
-        for each in module.parameters():
+        for path, each in module.named_parameters():
             if each.dim() > 1 and each.shape[0] > 1:
-                each.normal_(0, each[0].numel() ** -0.5)
+                terms = each.shape[-1] if "experts" in path else each[0].numel()
+                each.normal_(0, terms**-0.5)
             else:
                 each.add_(torch.randn_like(each), alpha=0.2)
     return module.train(getattr(module, "is_trained_here", False)), inputs

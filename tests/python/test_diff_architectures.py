@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 import pytest
 import torch
-from architectures import ARCHITECTURES, WITHOUT_ATTENTION, build, tokens
+from architectures import ARCHITECTURES, WITHOUT_SDPA, build, tokens
 from dumps import FORMATS, assert_blames_only, assert_passes, compare, with_fault
 
 FULL_SIZE = os.environ.get("TINYTENSOR_FULL_SIZE") == "1"
@@ -29,7 +29,7 @@ def some(count, *choices):
 def dumps():
     formats = itertools.cycle(FORMATS)
     for name in ARCHITECTURES:
-        attentions = ["eager"] if name in WITHOUT_ATTENTION else ["eager", "sdpa"]
+        attentions = ["eager"] if name in WITHOUT_SDPA else ["eager", "sdpa"]
         for case in some(1, [name], attentions, DETAILS):
             yield *case, next(formats)
 
@@ -44,7 +44,7 @@ def test_a_correct_dump_passes(tmp_path, name, attention, detail, form):
 
 
 @pytest.mark.parametrize(
-    ("name", "detail"), some(3, ["llama", "gemma2", "t5", "whisper", "timm-vit"], DETAILS[1:3])
+    ("name", "detail"), some(3, ["llama", "gemma", "t5", "whisper", "timm-vit"], DETAILS[1:3])
 )
 def test_an_engine_with_another_attention_passes(tmp_path, name, detail):
     """Its roundings are then not those of the reference's own float32."""
@@ -53,9 +53,15 @@ def test_an_engine_with_another_attention_passes(tmp_path, name, detail):
     assert_passes(compare(tmp_path, engine, module, inputs, detail))
 
 
+def test_gemma2s_fused_attention_is_found_to_lack_the_cap_on_its_scores(tmp_path):
+    (engine, inputs), (module, _) = build("gemma2", "sdpa"), build("gemma2", "eager")
+    verdict = compare(tmp_path, engine, module, inputs, "leaves", gradients=False)
+    assert "model.layers.0.self_attn/tanh" in verdict.failures[0].span
+
+
 @pytest.mark.parametrize(
     ("name", "dtype", "detail"),
-    some(3, ["llama", "gpt2", "t5", "timm-vit"], [torch.bfloat16, torch.half], DETAILS[1:3]),
+    some(2, ["llama", "gpt2", "bert", "timm-vit"], [torch.bfloat16, torch.half], DETAILS[1:3]),
 )
 def test_a_dump_in_16_bits_passes(tmp_path, name, dtype, detail):
     module, inputs = build(name, "eager")

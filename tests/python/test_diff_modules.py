@@ -67,6 +67,15 @@ def without_gradient(x):
     return x / scale
 
 
+def unseen_writes(x):
+    y, z, w = x + 1, x * 2, x.sin()
+    y.data[:, :4].clamp_(max=1)
+    with torch.no_grad():
+        z.div_(3)
+    w.data = w.data * 2
+    return y * z + w
+
+
 class StraightThrough(torch.autograd.Function):
     @staticmethod
     def forward(_context, x):
@@ -103,6 +112,7 @@ MIDDLES = {
     "rms_norm's own epsilon": lambda x: F.rms_norm(x * 1e-4, (8,)),
     "finfo's epsilon": lambda x: x / (x.abs() * 1e-7 + torch.finfo(x.dtype).eps),
     "no_grad": without_gradient,
+    "writes that autograd does not see": unseen_writes,
     "an idle random number": lambda x: x if torch.rand([]) < 2 else -x,
     "its own backward rule": StraightThrough.apply,
     "an identity with a backward rule": Reversed.apply,
@@ -289,6 +299,23 @@ def test_a_trace_that_zeros_would_match_proves_nothing(tmp_path):
     module = nn.Sequential(nn.Linear(8, 8), nn.Threshold(1e9, 0.0))
     verdict = compare(tmp_path, module, module, {"input": torch.randn(6, 8)}, "output")
     assert "proves nothing" in verdict.error
+
+
+def test_gradients_that_are_all_zeros_prove_nothing(tmp_path):
+    module = Around(nn.Tanh())
+    entries = run(module, {"x": torch.randn(6, 8)})
+    write_trace(tmp_path / "trace", [(a, b, x * (a != "gradient")) for a, b, x in entries])
+    assert "gradients prove nothing" in tinytensor_check.compare(tmp_path / "trace", module).error
+
+
+def test_sums_in_16_bits_pass_once_they_are_declared(tmp_path):
+    module, x = nn.Linear(2048, 64, bias=False).bfloat16(), torch.randn(4, 2048).bfloat16()
+    y = torch.zeros(4, 64, dtype=torch.bfloat16)
+    for column, weights in zip(x.T, module.weight.T, strict=True):
+        y += column[:, None] * weights
+    write_trace(tmp_path / "trace", [("activation", "input", x), ("activation", "output", y)])
+    assert tinytensor_check.compare(tmp_path / "trace", module).failures
+    assert_passes(tinytensor_check.compare(tmp_path / "trace", module, accumulator="bfloat16"))
 
 
 def test_a_trace_must_reach_every_head(tmp_path):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .._rounding.case import VALUE, Case, Function, Target, run
 from .._rounding.expected import Expected, peak, within
-from .._rounding.precision import Precision, precision_of
+from .._rounding.precision import NARROW_FORMATS, Declaration, Precision, precision_of
 from .compare import compare
 from .finding import Evidence, Finding, Judge, finding_for
 
@@ -35,20 +35,25 @@ class Limits:
     @property
     def usual_ratio(self) -> float:
         """The share of its bound that a correct result's error may well reach."""
-        return 0.6 if self.precision.narrow else 0.25
+        return 0.6 if self.precision.declared else 0.25
 
     @staticmethod
-    def of(types: Collection[torch.dtype], name: str | None, tolerance: float | None) -> Limits:
+    def of(
+        types: Collection[torch.dtype],
+        name: str | None,
+        accumulator: str | None,
+        tolerance: float | None,
+    ) -> Limits:
         """Unless it is named, the precision is the narrowest of the types that the trace stores."""
         stored = (its for dtype, its in _NARROWEST_FIRST.items() if dtype in types)
         name = name or next(stored, "float64" if torch.float64 in types else "float32")
-        if name in ("float32", "float64"):
-            precision = precision_of(getattr(torch, name))
-        else:
-            precision = precision_of(torch.float32, name)
-        unit = precision.narrow.unit if precision.narrow else 0.0
-        usual = max(TOLERANCE, ROUNDINGS_IN_TOLERANCE * unit)
-        return Limits(precision, tolerance or usual, bool(tolerance), max(TOLERANCE, 8 * unit))
+        values, sums = (x if x in NARROW_FORMATS else None for x in (name, accumulator))
+        declared = Declaration(values, sums)
+        dtype = torch.float64 if name == "float64" else torch.float32
+        precision = precision_of(dtype, declared if declared.unit else None)
+        usual = max(TOLERANCE, ROUNDINGS_IN_TOLERANCE * declared.unit)
+        likeness = max(TOLERANCE, 8 * declared.unit)
+        return Limits(precision, tolerance or usual, bool(tolerance), likeness)
 
 
 class SpanJudge(Judge):
@@ -127,9 +132,9 @@ class SpanJudge(Judge):
         inputs = tuple(x.double() * (1 + by) if x.is_floating_point() else x for x, by in pairs)
         return run(replace(self.case, function=self._undecided, inputs=inputs))
 
-    def would_fail_zeros(self) -> bool:
-        """Whether the check of the value proves anything."""
-        expected = self.expected(VALUE)
+    def would_fail_zeros(self, target: Target) -> bool:
+        """Whether the check of a result proves anything."""
+        expected = self.expected(target)
         reference = expected.reference
         zeros = reference.masked_fill(reference.isfinite(), 0)
         return compare(zeros, expected).status == "fail"

@@ -53,7 +53,7 @@ class BackwardCheck:
         self._findings, self._limits, self._blame = findings, limits, blame
         self._values, self._graph = values, values.graph
         self.gradients: dict[str, Tensor] = {}
-        self._failures = 0
+        self._failures, self._proved = 0, False
 
     def check(self, entries: Mapping[str, tuple[Entry, int]]) -> None:
         """`entries` has each tensor's gradient, and which of the entry's readings holds."""
@@ -83,6 +83,8 @@ class BackwardCheck:
         for fan in fans:
             self._file(fan)
             self._findings.verdict.rows.append(fan.row)
+        if fans and not (self._proved or self._findings.verdict.failures):
+            raise CannotCheckError("the trace's gradients prove nothing: zeros would pass as well")
 
     def _fan(self, name: str, entry: Entry) -> _Fan | None:
         graph, known = self._graph, self._values.known
@@ -126,6 +128,7 @@ class BackwardCheck:
         upstream = joined([self.gradients[end].double() * (end != without) for end in ends])
         judge = span.judge(self._limits, upstream)
         targets = {name: Target("gradient", span.names.index(name)) for name in sources}
+        self._proved = self._proved or any(map(judge.would_fail_zeros, targets.values()))
         return [
             (judge.finding(target, self.gradients[name]), judge.expected(target).reference)
             for name, target in targets.items()
@@ -158,20 +161,20 @@ class BackwardCheck:
         if comparison.status != "fail":
             blame.file(fan.path, "backward", subject, fan.finding)
             # Zeros speak for nothing, and nor does mere rounding, as in a bias before a norm.
-            is_noise = comparison.coarse and not self._limits.precision.narrow
+            is_noise = comparison.coarse and not self._limits.precision.declared
             if self.gradients[fan.source].any() and not is_noise:
                 self._clear(fan, comparison.ratio)
             return
         least = max(comparison.ratio / CLEARER, self._limits.usual_ratio)
         edges = [x for x in fan.edges() if not blame.is_cleared(x[1], least)]
         edges = edges or fan.edges()
-        least = comparison.ratio / CLEARER_VALUE
+        least = min(comparison.ratio / CLEARER_VALUE, self._limits.usual_ratio)
         unsure = [x for x in fan.support if not blame.is_cleared(x.output, least)]
         parts = [*(edge for _, edge in fan.edges()), *(x.output for x in (*fan.path, *fan.support))]
         if not blame.failed.isdisjoint(parts):
             fan.row.status = "after"
             return
-        blame.failed.update(edge for _, edge in edges)
+        blame.failed.update([*(edge for _, edge in edges), *(op.output for op in unsure)])
         if lost := self._lost_share(fan):
             producer = self._graph.producers.get(fan.source)
             site = blame.site([producer]) if producer else Site(fan.source, fan.source, "leaf")

@@ -35,6 +35,7 @@ class Options:
 
     inputs: Mapping[str, Tensor] = field(default_factory=dict)  # "" stands for the first
     precision: str | None = None
+    accumulator: str | None = None
     tolerance: float | None = None
     step: int | None = None
     load_parameters: bool = False
@@ -122,7 +123,7 @@ class _Check:
         recorded = given.recorded_inputs(findings, model, activations, named, ordered=ordered)
         activations = [x for x in activations if x not in recorded.values() and not x.is_leaf]
         types = {each.values.dtype for each in activations if each.values is not None}
-        limits = Limits.of(types, options.precision, options.tolerance)
+        limits = Limits.of(types, options.precision, options.accumulator, options.tolerance)
         graph = model.graph(recorded | named, self._loaded, activations, limits.precision.dtype)
         reference = self._start(graph)
         for name in recorded.keys() & named.keys():
@@ -139,6 +140,8 @@ class _Check:
         blame = Blame(findings, graph)
         forward = ForwardCheck(findings, limits, blame, reference, lined)
         forward.check(activations)
+        if self._verdict.failures and not (options.precision or limits.precision.declared):
+            self._suggest_a_precision()
         self._require_outputs(graph, lined)
         if not self._verdict.failures:
             forward.require_proof()
@@ -150,6 +153,12 @@ class _Check:
             for name in (x for x in model.learning_names(graph) if x not in gradients):
                 findings.warn("unchecked", name, "the trace has gradients, but none for it")
         return backward.gradients
+
+    def _suggest_a_precision(self) -> None:
+        for each in self._loaded.values():
+            if name := {torch.bfloat16: "bfloat16", torch.float16: "half"}.get(each.dtype):
+                advice = f"if the engine also computes in it, give --precision {name}"
+                self._findings.note(f"the parameters are in {name}, but no activation is; {advice}")
 
     def _start(self, graph: Graph) -> Values:
         """Runs the model in float64, and begins the step's table."""
@@ -195,6 +204,9 @@ class _Check:
             elif owner in tensors:
                 assert owner is not None
                 found[tensors[owner]] = entry, lined.readings.get(owner, 0)
+            elif owner in lined.twins:
+                assert owner is not None
+                found.setdefault(lined.twins[owner], (entry, 0))
             elif owner is None and entry in named:
                 found.setdefault(named[entry], (entry, 0))
             elif owner is None:

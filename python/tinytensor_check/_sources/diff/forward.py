@@ -190,7 +190,7 @@ class ForwardCheck:
     def _note_strength(
         self, entry: Entry, stretch: Stretch, judge: SpanJudge, comparison: Comparison
     ) -> None:
-        if comparison.is_sharp or judge.would_fail_zeros():
+        if comparison.is_sharp or judge.would_fail_zeros(VALUE):
             self._proved = True
         elif finite(judge.expected(VALUE).reference).any():
             message = "zeros would pass here as well; record more tensors before it"

@@ -9,7 +9,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..._graph import Op, Stretch, Values, masked
+from ..._graph import Op, Stretch, Values, masked, valued
 from ..._judge.measures import cosine, gap, norm, share, unmasked
 from ..._judge.spans import Limits, SpanJudge
 from ..._results import Row
@@ -82,7 +82,7 @@ class Span:
         """The result, and every tensor on the way."""
         values, ends = dict(zip(self.names, inputs, strict=True)) | self._exact, {}
         for name, scores in self._masked.items():
-            values[name] = _valued(values[name], torch.where(masked(scores), scores, values[name]))
+            values[name] = valued(values[name], torch.where(masked(scores), scores, values[name]))
         for op in self.ops:
             name, operands = op.output, [values[each] for each in op.inputs]
             result = op(*operands)
@@ -91,7 +91,7 @@ class Span:
             if recorded is not None and op.kind.lower() == "relu":
                 result = torch.where(recorded > 0, operands[0], 0.0)
             elif name in steady:
-                result = _valued(op(_valued(operands[0], steady[name]), *operands[1:]), result)
+                result = valued(op(valued(operands[0], steady[name]), *operands[1:]), result)
             if name in self.ends:
                 ends[name] = result
             if name not in self._inner:
@@ -99,7 +99,7 @@ class Span:
             if name in self._cuts:
                 result = result.detach() + values[name] if name in self.sources else result.detach()
             elif recorded is not None:
-                result = _valued(result, recorded)
+                result = valued(result, recorded)
             values[name] = result
         result = joined([ends[name] for name in self.ends])
         return unmasked(result) if self._hides_masks else result, values
@@ -107,7 +107,7 @@ class Span:
     def judge(self, limits: Limits, upstream: Tensor | None = None) -> SpanJudge:
         deep, has_stand_in = Stretch(self.ops).is_deep, not all(op.spelled for op in self.ops)
         kinked = [op for op in self.ops if _KINKED.fullmatch(op.kind)]
-        is_sampled = deep and not limits.precision.narrow
+        is_sampled = deep and not limits.precision.declared
         if is_sampled:
             self._masked = {
                 a: x for a, x in zip(self.names, self.inputs, strict=True) if _is_mask(x)
@@ -121,13 +121,6 @@ class Span:
         case = Case(self, self.inputs, wanted, upstream, limits.precision, deep=deep)
         loose = has_stand_in or (deep and limits.is_asked_for)
         return SpanJudge(case, limits.tolerance if loose else None, lambda *x: self._run(x, {})[0])
-
-
-def _valued(tensor: Tensor, values: Tensor) -> Tensor:
-    """A tensor that holds `values`, and passes its gradient on to `tensor`."""
-    if not tensor.is_floating_point():
-        return values
-    return tensor + (values - tensor).detach().nan_to_num(0.0).to(tensor)
 
 
 def _is_mask(values: Tensor) -> bool:

@@ -38,6 +38,7 @@ class LineUp:
     values: Values
     tensors: dict[Entry, str] = field(default_factory=dict)
     repeats: set[Entry] = field(default_factory=set)  # that only copy or reorder an earlier one
+    twins: dict[Entry, str] = field(default_factory=dict)  # repeats under a tensor's second name
     readings: dict[Entry, int] = field(default_factory=dict)  # which of its `readings` holds
     covered: set[str] = field(default_factory=set)  # the tensors that led to a lined-up one
 
@@ -71,13 +72,12 @@ def by_name(graph: Graph, entries: Sequence[Entry]) -> dict[Entry, str]:
     counts = Counter(names.values())
     names = {x: name for x, name in names.items() if counts[name] > 1 or len(exact[name]) == 1}
     uses: Counter[str] = Counter()
-    claims: dict[str, Entry] = {}
+    tensors = {}
     for entry, name in names.items():
-        for tensor in exact[name][uses[name] :][:1]:
-            if tensor in graph.producers:
-                claims.setdefault(tensor, entry)
+        if uses[name] < len(exact[name]):
+            tensors[entry] = exact[name][uses[name]]
         uses[name] += 1
-    return {entry: tensor for tensor, entry in claims.items()}
+    return tensors
 
 
 def _repeats(earlier: Iterable[Tensor], entries: Sequence[Entry]) -> set[Entry]:
@@ -119,13 +119,18 @@ class _Search:
         self.graph, self.likeness = reference.graph, likeness
         self.reference, self.pending = reference, list(entries)
         self.places = {entry: place for place, entry in enumerate(entries)}
-        self.named = by_name(self.graph, entries)
-        self.reserved = set(self.named.values())
+        named = by_name(self.graph, entries)
+        claims = {name: x for x, name in reversed(named.items()) if name in self.graph.producers}
+        self.named = {entry: name for name, entry in claims.items()}
+        self.reserved = set(claims)
         self.result = LineUp(
             reference.copy(), repeats=_repeats(self.graph.inputs.values(), entries)
         )
         self.values = self.result.values
         self._norms: dict[Entry | str, float] = {}
+        for entry in (x for x in named if x not in self.named and x in self.result.repeats):
+            self.result.twins[entry] = named[entry]
+            self.pending.remove(entry)
 
     def candidates(self, entry: Entry) -> Iterator[str]:
         if entry not in self.named:
@@ -293,7 +298,7 @@ def _in_model_order(reference: Values, entries: Sequence[Entry]) -> list[Entry]:
 
     def place(entry: Entry) -> int:
         if entry in named:
-            return graph.places[named[entry]]
+            return graph.places.get(named[entry], -1)
         gaps = (
             (gap(values, reference[name]), graph.places[name])
             for name in graph.producers

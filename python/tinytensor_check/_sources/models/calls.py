@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..._graph import MASK, masked
+from ..._graph import MASK, masked, valued
 
 Function = Callable[..., Any]
 
@@ -70,9 +70,9 @@ class Call:
         return mapped(arguments, lambda each: _TENSOR if isinstance(each, Tensor) else each)
 
     def __call__(self, *inputs: Tensor) -> Tensor:
-        inputs = tuple(x.detach() for x in inputs) if self.detaches else inputs
-        inputs = tuple(x.clone() if place in self.copied else x for place, x in enumerate(inputs))
-        given = iter(inputs)
+        own = [x.detach() for x in inputs] if self.detaches else inputs
+        own = [x.clone() if place in self.copied else x for place, x in enumerate(own)]
+        given = iter(own)
 
         def filled(each: Any) -> Any:
             if each is torch.float32 or each is torch.float64:
@@ -81,7 +81,10 @@ class Call:
 
         args, kwargs = mapped(self.arguments, filled)
         returned = self.function(*args, **kwargs)
-        return inputs[-1 - self.result] if self.result < 0 else tensors(returned)[self.result]
+        if self.result >= 0:
+            return tensors(returned)[self.result]
+        old, new = inputs[-1 - self.result], own[-1 - self.result]
+        return valued(old, new) if self.detaches else new  # autograd does not see that write
 
 
 def _grouped_product(

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from ..._graph import Op
+from ..._graph import Op, valued
 from ..traces.trace import Entry
 from .calls import EMPTY_ROWS, Call, leaves, mapped, respelled, tensors, with_usual_mask
 from .views import Overlay, Writes
@@ -205,6 +205,8 @@ class Recorder(TorchFunctionMode):
             if not self._rounded.isdisjoint(names.values()):
                 self.decided = True
                 self._holds_numbers |= any(isinstance(x, float) for x in leaves(returned))
+        elif kind == "set" and len(inputs) == 2 and not results:  # x.data = y
+            self._add("write", [names[id(each)] for each in inputs], valued, inputs[0])
         elif kind in _CASTS and results:
             self._note_cast(inputs[0], results[0])
         elif inputs and (results or changed) and kind not in _FACTORIES:
@@ -236,8 +238,9 @@ class Recorder(TorchFunctionMode):
     ) -> None:
         if results and not changed:
             if kind == "as_strided":
-                overlay = Overlay.of(results[0], arguments[0][0])
-                self._add(kind, list(names.values()), overlay.taken_from, results[0])
+                source = tensors(arguments)[0]
+                overlay = Overlay.of(results[0], source)
+                self._add(kind, [names[id(source)]], overlay.taken_from, results[0])
                 return
             function, arguments = respelled(kind, arguments, results[0]) or (function, arguments)
         inputs = tensors(arguments)
@@ -260,10 +263,12 @@ class Recorder(TorchFunctionMode):
         for index, result in enumerate(results):
             if id(result) not in names:  # else it was changed, or passed on as by an idle dropout
                 self._add(kind, read, call(index), result, **traits)
+                self._writes.add_view(result, inputs[0], detaches=kind in ("data", "detach"))
         for place, each in enumerate(inputs):
             if id(each) in written and not updates:
                 written.remove(id(each))
-                self._writes.add(each, self._add(kind, read, call(-1 - place), each, **traits))
+                name = self._add(kind, read, call(-1 - place), each, **traits)
+                self._writes.add(each, name, detaches=detaches)
 
     def _operand(self, kind: str, place: int, tensor: Tensor, name: str) -> str:
         """A mask that selects elements sets the result's shape, so it must stay as it was."""

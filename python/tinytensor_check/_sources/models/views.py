@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+
+from ..._graph import valued
 
 
 def _memory(tensor: Tensor) -> int:
@@ -25,6 +27,7 @@ class Overlay:
     """A tensor after a write to another: each element is its old one, or one of the other's."""
 
     picks: Tensor  # for each element, its index in the other tensor, or -1
+    is_seen: bool = True  # by autograd
 
     @staticmethod
     def of(tensor: Tensor, other: Tensor) -> Overlay:
@@ -36,20 +39,28 @@ class Overlay:
         return other.flatten()[self.picks.clamp(min=0)]
 
     def __call__(self, old: Tensor, other: Tensor) -> Tensor:
-        return torch.where(self.picks >= 0, self.taken_from(other), old)
+        new = torch.where(self.picks >= 0, self.taken_from(other), old)
+        return new if self.is_seen else valued(old, new)
 
 
 class Writes:
     """The writes to each piece of memory, and how many of them each tensor's name accounts for."""
 
     def __init__(self) -> None:
-        self._made: defaultdict[int, list[tuple[str, Tensor]]] = defaultdict(list)
+        self._made: defaultdict[int, list[tuple[str, Tensor, bool]]] = defaultdict(list)
         self._seen: dict[int, int] = {}
+        self._detached: set[int] = set()
 
-    def add(self, tensor: Tensor, name: str) -> None:
+    def add_view(self, view: Tensor, base: Tensor, *, detaches: bool) -> None:
+        """Autograd does not see a write through `x.data`, or through a view of that."""
+        if _memory(view) == _memory(base) and (detaches or id(base) in self._detached):
+            self._detached.add(id(view))
+
+    def add(self, tensor: Tensor, name: str, *, detaches: bool) -> None:
         """Notes that `tensor` has been written to, and holds what `name` does."""
         if _memory(tensor):
-            self._made[_memory(tensor)].append((name, tensor.detach()))
+            is_seen = not detaches and id(tensor) not in self._detached
+            self._made[_memory(tensor)].append((name, tensor.detach(), is_seen))
             self.catch_up(tensor)
 
     def catch_up(self, tensor: Tensor) -> None:
@@ -57,8 +68,9 @@ class Writes:
 
     def missed_by(self, tensor: Tensor) -> Iterator[tuple[str, Overlay]]:
         """The writes through other tensors that have changed this one since it was named."""
-        for name, other in self._made.get(_memory(tensor), [])[self._seen.get(id(tensor), 0) :]:
+        made = self._made.get(_memory(tensor), [])
+        for name, other, is_seen in made[self._seen.get(id(tensor), 0) :]:
             if other.element_size() == tensor.element_size():
                 overlay = Overlay.of(tensor, other)
                 if (overlay.picks >= 0).any():
-                    yield name, overlay
+                    yield name, replace(overlay, is_seen=is_seen)
