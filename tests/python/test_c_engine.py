@@ -101,7 +101,7 @@ FAULTS = {
         "pad = kernel / 2,",
         "pad = stride == 1 ? kernel / 2 : 0,",
         f"{FIRST}/conv2/Conv",
-        "unknown",
+        "another padding",
         alone=False,
     ),
     "the right edge wraps round": Fault(

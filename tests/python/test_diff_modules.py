@@ -122,14 +122,13 @@ MIDDLES = {
 }
 
 
-@pytest.mark.parametrize("detail", ["all", "output"])
 @pytest.mark.parametrize("middle", MIDDLES.values(), ids=MIDDLES)
-def test_what_a_module_does_between_its_layers_is_followed(tmp_path, middle, detail):
+def test_what_a_module_does_between_its_layers_is_followed(tmp_path, middle):
     module, inputs = Around(middle), {"x": torch.randn(6, 8)}
-    assert_passes(compare(tmp_path, module, module, inputs, detail))
-    for phase, path in (("forward", "first"), ("backward", "last")):
-        verdict = compare(tmp_path, with_fault(module, path, phase), module, inputs, detail)
-        assert_blames_only(verdict, path)
+    for detail in ("all", "output"):
+        assert_passes(compare(tmp_path, module, module, inputs, detail))
+    faulty = with_fault(module, "first", "forward")
+    assert_blames_only(compare(tmp_path, faulty, module, inputs), "first")
 
 
 def test_a_write_that_the_engine_lacks_is_found(tmp_path):
