@@ -32,7 +32,7 @@ void expect_as_in_double(const tt::Tensor<float>& values, const Op& op) {
 }
 
 tt::Tensor<float> with_one(float huge, const tt::Shape& shape) {
-  const tt::Tensor<float> x = tt::randn(shape);
+  tt::Tensor<float> x = tt::randn(shape);
   x.mutable_data()[5] = huge;
   return x;
 }

@@ -103,20 +103,21 @@ void add_blocks(T* out, const Scratch<T>& partial, const RowBlocks& blocks) {
   run_on_cpu(Reduce<T, Plus>{out, partial.data(), {1, blocks.count, blocks.columns}});
 }
 
-/// A mean, and a variance that is kept times `unit` squared.
 struct Spread {
   double mean;
   double variance;
-  double unit = 1;
+  /// `1 / sqrt(variance + eps)`, also where the variance is too large for a double.
+  double scale;
 
-  [[nodiscard]] double scale(double eps) const {
-    return variance == 0 ? 1 / std::sqrt(eps) : unit / std::sqrt(variance + eps * unit * unit);
+  static Spread of(double mean, double variance, double eps) {
+    return {mean, variance, 1 / std::sqrt(variance + eps)};
   }
 };
 
 /// Measures `count` elements that lie `step` apart, in a way that no finite `T` overflows.
 template <class T>
-TINYTENSOR_COLD Spread measure_huge(const T* in, Index count, Index step, bool centered) {
+TINYTENSOR_COLD Spread measure_huge(const T* in, Index count, Index step, bool centered,
+                                    double eps) {
   const double unit = sizeof(T) < sizeof(double) ? 1 : 0x1p-600;
   double sum = 0;
   for (Index i = 0; i < count && centered; ++i) sum += in[i * step] * unit;
@@ -126,7 +127,10 @@ TINYTENSOR_COLD Spread measure_huge(const T* in, Index count, Index step, bool c
     const double distance = in[i * step] * unit - mean;
     squares += distance * distance;
   }
-  return {mean / unit, squares / static_cast<double>(count), unit};
+  const double variance = squares / static_cast<double>(count);
+  Spread spread = Spread::of(mean / unit, variance / unit / unit, eps);
+  if (std::isinf(spread.variance)) spread.scale = unit / std::sqrt(variance);
+  return spread;
 }
 
 template <class P, class T>
@@ -142,9 +146,9 @@ TINYTENSOR_INLINE void normalize_row(const RowNorm<T>& job, Index row) {
   });
   T scale = 1 / std::sqrt(squares / count + static_cast<T>(job.eps));
   if (!std::isfinite(squares)) [[unlikely]] {
-    const Spread spread = measure_huge(job.in + row * columns, columns, 1, job.centered);
+    const Spread spread = measure_huge(job.in + row * columns, columns, 1, job.centered, job.eps);
     mean = static_cast<T>(spread.mean);
-    scale = static_cast<T>(spread.scale(job.eps));
+    scale = static_cast<T>(spread.scale);
   }
   job.mean[row] = mean;
   job.scale[row] = scale;
@@ -265,12 +269,11 @@ void measure_columns(const ColumnNorm<T>& job, const RowBlocks& blocks) {
                  static_cast<double>(blocks.rows_in(block)) * distance * distance;
     }
     const Spread spread = std::isfinite(squares)
-                              ? Spread{mean, squares / static_cast<double>(job.rows)}
-                              : measure_huge(job.in + c, job.rows, columns, true);
+                              ? Spread::of(mean, squares / static_cast<double>(job.rows), job.eps)
+                              : measure_huge(job.in + c, job.rows, columns, true, job.eps);
     job.mean[c] = static_cast<T>(spread.mean);
-    job.variance[c] =
-        static_cast<T>(spread.variance * job.variance_factor / spread.unit / spread.unit);
-    job.scale[c] = static_cast<T>(spread.scale(job.eps));
+    job.variance[c] = static_cast<T>(spread.variance * job.variance_factor);
+    job.scale[c] = static_cast<T>(spread.scale);
   }
 }
 

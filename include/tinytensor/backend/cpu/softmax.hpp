@@ -21,25 +21,20 @@ TINYTENSOR_INLINE void softmax_row(T* out, const T* in, Index count, bool logari
   }
   // With the largest element subtracted, no exponential overflows and their sum is at least 1.
   const P shift = max_lanes(largest);
-  // For the logarithm the ones are counted apart: 1 + 3e-8 would round to 1, whose logarithm is 0.
   P total = 0;
-  P ones = 0;
+  P rest = 0;
   for (Index i = 0; i < count; i += P::width) {
     const P shifted = P::load(in + i, count - i, lowest) - shift;
     const P exponential = exp(shifted);
-    if (logarithm) {
-      const P one = where(shifted == 0, 1, 0);
-      ones = ones + one;
-      total = total + (exponential - one);
-      shifted.store(out + i, count - i);
-    } else {
-      total = total + exponential;
-      exponential.store(out + i, count - i);
-    }
+    total = total + exponential;
+    if (logarithm) rest = rest + where(shifted < 0, exponential, 0);
+    (logarithm ? shifted : exponential).store(out + i, count - i);
   }
   const T sum = sum_lanes(total);
+  // Beside the largest element's 1, a rest of 3e-8 is rounded away. The logarithm gets it back.
+  const T lost = logarithm && sum < T{1.125} ? (sum_lanes(rest) - (sum - 1)) / sum : T{0};
   const P factor = logarithm ? T{1} : 1 / sum;
-  const P offset = logarithm ? -std::log1p(sum + (sum_lanes(ones) - 1)) : T{0};
+  const P offset = logarithm ? -(std::log(sum) + lost) : T{0};
   for (Index i = 0; i < count; i += P::width) {
     fma(P::load(out + i, count - i), factor, offset).store(out + i, count - i);
   }
