@@ -147,6 +147,20 @@ def test_a_length_neither_overflows_nor_vanishes(run):
     np.testing.assert_allclose(y, [5e20, 5e-30, 0, np.inf], rtol=1e-6)
 
 
+def test_a_log_softmax_keeps_a_result_close_to_zero_even_if_written_out(run):
+    x = floats([0, -18, -18], [0, 0, -200], [-1, -2, -3])
+    nodes = [
+        node("Exp", ["x"], ["terms"]),
+        node("ReduceSum", ["terms", "axes"], ["total"]),
+        node("Log", ["total"], ["shift"]),
+        node("Sub", ["x", "shift"], ["y"]),
+    ]
+    written_out = model_of(nodes, {"x": x}, ["y"], {"axes": integers(1)}), {"x": x}
+    expected = torch.tensor(x).double().log_softmax(1)
+    for y in run(single("LogSoftmax", [x]), written_out):
+        np.testing.assert_allclose(y, expected, rtol=1e-5)
+
+
 def test_an_input_with_a_default_may_be_given(run):
     x = floats(1, 2)
     nodes = [node("Identity", ["w"], ["same"]), node("Sum", ["x", "w", "same"], ["y"])]

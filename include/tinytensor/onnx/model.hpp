@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "tinytensor/nn/module.hpp"
+#include "tinytensor/onnx/fuse.hpp"
 #include "tinytensor/onnx/program.hpp"
 #include "tinytensor/onnx/reader.hpp"
 #include "tinytensor/onnx/untie.hpp"
@@ -166,6 +167,7 @@ Model<T> load(const std::filesystem::path& path, const LoadOptions& options = {}
   try {
     detail::onnx::Graph graph = detail::onnx::Reader::read(path, options.max_bytes);
     detail::onnx::check_support<T>(graph);
+    detail::onnx::fuse_logarithms_of_sums(graph);
     detail::onnx::untie_equal_weights(graph, options.max_bytes);
     return detail::Access::wrap<Model<T>>(std::move(graph));
   } catch (const Error& error) {

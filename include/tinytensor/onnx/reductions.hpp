@@ -45,6 +45,24 @@ Value length(Call<T>& call) {
   });
 }
 
+/// Beside a term of 1, a rest of 3e-8 is rounded out of the sum, and the logarithm would be 0. So
+/// near 1, the other terms are summed apart, and what was lost is added back as a constant.
+template <class T>
+Value logarithm_of_sum(Call<T>& call) {
+  if (reduces_nothing(call)) return log(call.real(0));
+  return over_axes(call, call.real(0), [](const Variable<T>& x, const Shape& dims, bool keep) {
+    const Variable<T> total = sum(x, dims, keep);
+    const Tensor<T> terms = x.value();
+    const Tensor<T> rounded = total.value();
+    const Tensor<bool> near_one = abs(rounded - 1) < 0.125;
+    if (sum(near_one).item() == 0) return log(total);
+    const Tensor<bool> is_one = terms == 1;
+    const Tensor<T> excess =
+        sum(where(is_one, 0, terms), dims, keep) + (sum(cast<T>(is_one), dims, keep) - 1);
+    return log(total) + where(near_one, (excess - (rounded - 1)) / rounded, 0);
+  });
+}
+
 template <class T>
 Value averaged(Call<T>& call) {
   return over_axes(call, call.real(0),
@@ -135,6 +153,7 @@ Operators<T> reductions() {
       {"ReduceProd", 1, 2, axes, multiplied<T>},
       {"ReduceL1", 1, 2, axes, [](C c) -> Value { return summed(c, abs(c.real(0))); }},
       {"ReduceL2", 1, 2, axes, length<T>},
+      {"ReduceLogSum", 1, 2, axes, logarithm_of_sum<T>},
       {"ReduceSumSquare", 1, 2, axes,
        [](C c) -> Value { return summed(c, c.real(0) * c.real(0)); }},
       {"ArgMax", 1, 1, search, position_of_extreme<T, true>},
