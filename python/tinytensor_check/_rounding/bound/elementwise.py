@@ -61,7 +61,7 @@ def _quotient(call: Call) -> Tensor:
     quotient = as_tensor(a) / b
     carried = total(call.error(a), _scaled(call.error(b), quotient)) / as_tensor(b).abs()
     whole = torch.floor if mode == "floor" else torch.trunc
-    unrepresented = call.rounding() * (call.result.to(call.precision.dtype) != call.result)
+    unrepresented: Tensor = call.rounding() * (call.result.to(call.precision.dtype) != call.result)
     rounded = quotient.abs() * (quotient.to(call.precision.dtype) != quotient)
     return call.spread(whole, quotient, carried + rounded, call.result) + unrepresented
 
