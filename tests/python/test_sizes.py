@@ -95,7 +95,7 @@ def test_a_transposed_weight_is_stored_once(record):
     assert len(set(large)) == len(large) > 12
 
 
-def test_a_large_tensor_is_mapped_only_while_it_is_held(tmp_path, missing):
+def test_only_the_tensors_in_use_and_a_few_more_are_mapped(tmp_path, missing):
     maps, path = Path("/proc/self/maps"), tmp_path / "large.safetensors"
     if not maps.exists():
         missing("listing a process's mappings needs Linux's /proc")
@@ -106,4 +106,8 @@ def test_a_large_tensor_is_mapped_only_while_it_is_held(tmp_path, missing):
     assert [each[-1].item() for each in held] == list(range(300))
     assert 0 < maps.read_text().count(str(path)) <= 64
     del held
+    for i in range(300):
+        assert file.strided(str(i))[0] == i
+    assert 0 < maps.read_text().count(str(path)) <= 8
+    del file
     assert str(path) not in maps.read_text()

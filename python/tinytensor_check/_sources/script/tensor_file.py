@@ -16,9 +16,9 @@ from torch import Tensor
 
 _TYPES = {"F32": "float32", "F64": "float64", "I64": "int64", "BOOL": "bool"}
 _LARGEST_HEADER = 100_000_000  # as in safetensors' own reader
-# Reading a small tensor takes longer than checking it, so recent ones are kept.
-_SMALL_BYTES = 2**16
-_MOST_KEPT = 256
+# Opening a tensor can take longer than using it, so the latest small and medium ones are kept.
+_SMALL_BYTES, _MOST_SMALL = 2**16, 256
+_MEDIUM_BYTES, _MOST_MEDIUM = 2**24, 8
 # Each mapping holds a file descriptor, of which a process may have only 256.
 _MOST_MAPPED = 64
 
@@ -106,6 +106,7 @@ class TensorFile:
         self._stored: dict[str, _Stored] = {}
         self._views: dict[str, tuple[str, Window]] = {}
         self._small: dict[str, Tensor] = {}
+        self._medium: dict[str, Tensor] = {}
         self._mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
     def define(self, views: dict[str, Any], parts: dict[str, Any]) -> None:
@@ -153,15 +154,18 @@ class TensorFile:
             base, window = self._views[key]
             return window.of(self.strided(base))
         stored = self._stored[key]
-        if stored.size > _SMALL_BYTES:
-            return (
-                self._mapped(stored) if len(self._mappings) < _MOST_MAPPED else self._read(stored)
-            )
-        if key not in self._small:
-            if len(self._small) == _MOST_KEPT:
-                del self._small[next(iter(self._small))]
-            self._small[key] = self._read(stored)
-        return self._small[key]
+        if stored.size > _MEDIUM_BYTES:
+            return self._opened(stored)
+        small = stored.size <= _SMALL_BYTES
+        kept, most = (self._small, _MOST_SMALL) if small else (self._medium, _MOST_MEDIUM)
+        kept[key] = kept.pop(key) if key in kept else self._opened(stored)
+        if len(kept) > most:
+            del kept[next(iter(kept))]
+        return kept[key]
+
+    def _opened(self, stored: _Stored) -> Tensor:
+        maps = stored.size > _SMALL_BYTES and len(self._mappings) < _MOST_MAPPED
+        return self._mapped(stored) if maps else self._read(stored)
 
     def _read(self, stored: _Stored) -> Tensor:
         array = np.empty(stored.shape, stored.dtype)
