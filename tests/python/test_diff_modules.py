@@ -100,6 +100,12 @@ def smooth(x):
     return x * torch.sigmoid(1.7 * x)
 
 
+def scripted(x):
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("this PyTorch has no torch.jit.script")
+    return torch.jit.script(smooth)(x)
+
+
 MIDDLES = {
     "slice assignment": slice_assignment,
     "writes through views": write_through_views,
@@ -117,7 +123,7 @@ MIDDLES = {
     "its own backward rule": StraightThrough.apply,
     "an identity with a backward rule": Reversed.apply,
     "a checkpoint": lambda x: checkpoint(smooth, x, use_reentrant=True),
-    "TorchScript": lambda x: torch.jit.script(smooth)(x),
+    "TorchScript": scripted,
     "complex numbers": lambda x: torch.fft.fft(x).real,
 }
 

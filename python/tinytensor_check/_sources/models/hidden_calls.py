@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import wraps
 from typing import Any
 
 import torch
@@ -23,23 +24,43 @@ class _Primitives(Mode):
         return self._recorder.__torch_function__(func, types, args, kwargs)
 
 
+def _subclasses(base: type) -> Iterator[Any]:
+    for each in base.__subclasses__():
+        yield each
+        yield from _subclasses(each)
+
+
+def _noting(recorder: Recorder, function: Any) -> Callable[..., Any]:
+    """A `forward` that has the recorder call the function's `apply`."""
+    forward = function.forward
+    takes_context = function.setup_context is torch.autograd.Function.setup_context
+
+    @wraps(forward)
+    def noted(*args: Any, **kwargs: Any) -> Any:
+        own = args[1:] if takes_context else args
+        runs_modules = any(map(callable, own))  # as a checkpoint does
+        if recorder.is_paused or runs_modules:
+            return forward(*args, **kwargs)
+        return recorder.call(function.__name__, function.apply, own, kwargs)
+
+    return noted
+
+
 @contextmanager
 def _whole_functions(recorder: Recorder) -> Iterator[None]:
-    """A torch.autograd.Function is one op, so that its own backward rule is the reference."""
-    # Its base class is the one place that every call passes, also of a stored `apply`.
-    base: Any = torch.autograd.Function.__mro__[1]
+    """A torch.autograd.Function is one op, so that its own backward rule is the reference.
 
-    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        runs_modules = any(map(callable, args))  # as a checkpoint does
-        if recorder.is_paused or runs_modules:
-            return super(base, cls).apply(*args, **kwargs)
-        return recorder.call(cls.__name__, cls.apply, args, kwargs)
-
-    base.apply = classmethod(apply)
-    try:
+    Every call passes its `forward`. Its `apply` may have been stored, and be native code.
+    """
+    noting = {each: _noting(recorder, each) for each in _subclasses(torch.autograd.Function)}
+    with ExitStack() as restore:
+        for function, forward in noting.items():
+            if "forward" in vars(function):
+                restore.callback(setattr, function, "forward", vars(function)["forward"])
+            else:
+                restore.callback(delattr, function, "forward")
+            function.forward = staticmethod(forward)
         yield
-    finally:
-        del base.apply
 
 
 @contextmanager
