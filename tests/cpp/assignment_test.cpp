@@ -167,6 +167,8 @@ TEST_CASE("assigning to a local handle leaves the module alone") {
   w = w * 2;
   auto taken = std::move(net.gain);
   taken = number(9);
+  const Variable last = std::move(taken);
+  CHECK_FALSE(taken.defined());  // NOLINT(bugprone-use-after-move)
   auto layer = net.fc;
   layer = times(9);
   auto of_a_copy = Net(net).gain;
@@ -232,7 +234,7 @@ TEST_CASE("assigning to a submodule replaces it, with its options, in every copy
   expect_product(pretrained, 21);
 
   nn::ModuleList<Linear> list(2, 1, 1);
-  const auto same = list;
+  const auto same = list;  // NOLINT(performance-unnecessary-copy-initialization)
   list[1] = times(4);
   CHECK(same.state_dict().names() == Names{"0.weight", "0.bias", "1.weight"});
   CHECK(same[1].weight.item() == 4);

@@ -130,14 +130,19 @@ class Machine {
       std::swap(target, find<X>(other));
     } else if (verb == "freeze" || verb == "thaw") {
       target.requires_grad_(verb == "thaw");
-    } else if constexpr (std::same_as<X, Variable>) {
-      target = Variable(draw(place.ends_with("weight") ? tt::Shape{2, 2} : tt::Shape{2}),
-                        !place.ends_with("shift"));
-    } else if constexpr (std::same_as<X, Linear>) {
-      target = new_linear();
     } else {
-      target = X();
+      renew(target, place);
     }
+  }
+
+  static void renew(Variable& target, const std::string& place) {
+    target = Variable(draw(place.ends_with("weight") ? tt::Shape{2, 2} : tt::Shape{2}),
+                      !place.ends_with("shift"));
+  }
+  static void renew(Linear& target, const std::string& /*place*/) { target = new_linear(); }
+  template <class X>
+  static void renew(X& target, const std::string& /*place*/) {
+    target = X();
   }
 
   /// Puts a net in new memory, as a copy of another or by moving itself.

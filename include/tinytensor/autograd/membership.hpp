@@ -182,8 +182,8 @@ class NodeHandle : public Membership {
 
   /// A member that is moved from stays whole.
   NodePtr give() noexcept {
-    const Slot* const place = slot();
-    return place != nullptr ? place->node : std::move(node_);
+    if (const Slot* const place = slot()) return place->node;
+    return std::move(node_);
   }
 
   TINYTENSOR_NOINLINE void assign(NodePtr value, const NodeHandle& source, bool moving) {

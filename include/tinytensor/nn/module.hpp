@@ -126,8 +126,8 @@ class Module : public detail::ModuleBase {
   }
 
   /// The settings that a printed summary shows after the class's name.
-  void set_description(std::string description) {
-    detail::state_of(*this).description = std::move(description);
+  void set_description(const std::string& description) {
+    detail::state_of(*this).description = description;
   }
 
  private:
