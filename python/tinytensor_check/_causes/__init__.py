@@ -8,6 +8,7 @@ from typing import NamedTuple
 from .._judge.compare import compare
 from .._judge.finding import Evidence
 from .._judge.findings import Findings
+from .._progress import counted_off
 from .._rounding.case import reference_settings
 from . import norms, values
 from .catalogue import TIERS
@@ -103,7 +104,9 @@ def diagnose(
 def explain(findings: Findings) -> None:
     """Fills in the cause and detail of each failure that has evidence, and no cause yet."""
     proven: dict[str, list[Hypothesis]] = {}
-    for failure, (evidence, *probes) in findings.evidence.items():
+    for failure, (evidence, *probes) in counted_off(
+        "looking for causes", findings.evidence.items()
+    ):
         if failure.cause == "unknown":
             earlier = proven.setdefault(failure.op, [])
             failure.cause, failure.detail = diagnose(evidence, failure.phase, probes, earlier)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .guess import Tweak, Variant
 from .phrases import argument, formula
-from .tape import MOVES, Step, before, is_float, passing
+from .tape import MOVES, Edit, Step, before, is_float, passing
 from .trial import Trial
 
 FARTHEST = 6  # of the steps, on either side, to which an addend or a factor is moved
@@ -45,7 +45,7 @@ def wrong_order(trial: Trial) -> Iterator[Tweak]:
                     and not each.among(MOVES)
                 ]
                 for each in alike[:FARTHEST]:
-                    edits = {
+                    edits: dict[int, Edit] = {
                         step.number: passing(number),
                         each.number: partial(_applied, step, main),
                     }
