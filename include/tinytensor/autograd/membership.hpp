@@ -88,6 +88,8 @@ class Membership {
   }
 
  protected:
+  [[nodiscard]] bool knows_a_seat() const { return seat_ != nullptr; }
+
   /// This is no member, and has just become a copy of `source`.
   void follow(const Membership& source, bool moving) noexcept {
     leave();
@@ -98,7 +100,7 @@ class Membership {
   void disinherit() noexcept { seat_->heir = nullptr; }
 
  private:
-  [[nodiscard]] TINYTENSOR_NOINLINE Slot* held_slot() const {
+  [[nodiscard]] Slot* held_slot() const {
     return seat_->holder == this && seat_->open ? seat_->slot.get() : nullptr;
   }
 
@@ -167,14 +169,16 @@ class NodeHandle : public Membership {
   }
   TINYTENSOR_NOINLINE ~NodeHandle() = default;
 
-  [[nodiscard]] TINYTENSOR_NOINLINE const NodePtr& node() const {
+  [[nodiscard]] const NodePtr& node() const { return knows_a_seat() ? seated_node() : node_; }
+
+ private:
+  [[nodiscard]] TINYTENSOR_NOINLINE const NodePtr& seated_node() const {
     const Slot* const place = slot();
     if (place == nullptr) return node_;
     if (function_layer() != nullptr) place->note_use();
     return place->node;
   }
 
- private:
   [[nodiscard]] const NodePtr& peek() const noexcept {
     const Slot* const place = slot();
     return place != nullptr ? place->node : node_;

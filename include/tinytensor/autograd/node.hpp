@@ -132,6 +132,7 @@ class Node : public Counted {
   // Inputs are released in a loop, since recursion would overflow the stack on a deep graph. The
   // loop allocates nothing, since it may run because memory has run out.
   TINYTENSOR_NOINLINE ~Node() override {
+    if (inputs.empty()) return;
     NodePtr dying;
     release_inputs(dying);
     while (dying) {
