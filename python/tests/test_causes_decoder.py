@@ -201,7 +201,7 @@ def packed_glu(x):
     return x[:, :16] / (1 + torch.exp(-x[:, :16])) * x[:, 16:]
 
 
-ROWS, OTHER, GAIN = randn(8, 32) + 0.5, randn(8, 32), 1 + randn(32).roll(5) / 4
+ROWS, OTHER, GAIN = randn(8, 32) + 0.5, randn(8, 32), 1.25 + randn(32).abs() / 2
 ZERO_ROW = ROWS * (torch.arange(8) != 3)[:, None]
 
 # Quantised blocks.
