@@ -73,6 +73,20 @@ void fine_tune(const Path& folder) {
   tt::save_safetensors(folder / "tuned.safetensors", model.state_dict());
 }
 
+/// Loads checkpoint.safetensors, and saves what the model and its optimizer then hold.
+void resume(const Path& folder) {
+  auto model = tt::onnx::load(folder / "model.onnx");
+  tt::optim::Adam<float> optimizer(model.parameters());
+  tt::load_checkpoint(folder / "checkpoint.safetensors", model, optimizer);
+  tt::StateDict held = model.state_dict();
+  const tt::StateDict state = optimizer.state_dict();
+  int place = 0;
+  for (const auto& [name, parameter] : model.named_parameters()) {
+    held.set(name + ".mean", state.get<float>("state." + std::to_string(place++) + ".exp_avg"));
+  }
+  tt::save_safetensors(folder / "resumed.safetensors", held);
+}
+
 /// Right and wrong calls of the model that test_onnx_loading.py describes.
 void try_calls(const Path& folder) {
   const Path file = folder / "model.onnx";
@@ -131,13 +145,15 @@ int main(int argc, char** argv) {
 #endif
   } else if (command == "tune") {
     for (const Path folder : folders) fine_tune(folder);
+  } else if (command == "resume" && argc == 3) {
+    resume(argv[2]);
   } else if (command == "calls" && argc == 3) {
     try_calls(argv[2]);
   } else if (command == "serve" && argc == 4) {
     serve(argv[2], std::stoi(argv[3]));
   } else {
     std::cerr << "usage: onnx_driver operators | {outputs,doubles,tensors,tune} FOLDER... |\n"
-                 "                   calls FOLDER | serve FOLDER THREADS\n"
+                 "                   {calls,resume} FOLDER | serve FOLDER THREADS\n"
                  "A folder holds model.onnx and inputs.safetensors.\n";
     return 2;
   }

@@ -1,6 +1,7 @@
 """Whole exported models agree with ONNX Runtime at every tensor, and fine-tune as in PyTorch."""
 
 import importlib
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -140,3 +141,19 @@ def test_a_fine_tuning_step_is_pytorchs(make, run_program, tmp_path):
     assert verdict.passed, str(verdict)
     last = next(node for node in onnx.load(path).graph.node[::-1] if node.op_type != "Constant")
     assert last.input[0] in (folder / "step.dot").read_text()
+
+
+def test_a_checkpoint_from_when_merged_weights_were_one_still_resumes(
+    run_program, source_dir, tmp_path
+):
+    """The library at 8c0f89b wrote it, after a step of Adam on the export of an Untrained."""
+    folder = shutil.copytree(source_dir / "tests/fixtures/onnx_merged_v1", tmp_path / "job")
+    run_program("onnx_driver", "resume", folder)
+    saved, held = (load_file(folder / f"{name}.safetensors") for name in ("checkpoint", "resumed"))
+    graph = onnx.load(folder / "model.onnx").graph
+    copies = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Identity"}
+    assert copies["second.weight"] == "first.weight"
+    for name in [*copies, *(each.name for each in graph.initializer)]:
+        assert torch.equal(held[name], saved[f"model.{copies.get(name, name)}"])
+    assert held["first.weight.mean"].any()
+    assert torch.equal(held["second.weight.mean"], held["first.weight.mean"])

@@ -103,6 +103,8 @@ class Registration : public Counted {
 
   /// The ticket drawn when an assignment last put it out of a module, or 0.
   std::uint64_t replaced_at = 0;
+  /// A weight that states saved at 8c0f89b hold in place of this one; see onnx/untie.hpp.
+  NodePtr split_from;
 };
 
 /// The number of nodes that this thread has made.

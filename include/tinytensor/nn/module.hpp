@@ -152,10 +152,20 @@ class Module : public detail::ModuleBase {
     return leaf;
   }
 
+  /// An older state has one tensor for all the weights that an ONNX exporter merged.
+  template <class Loading>
+  static std::string stored_name(const detail::Node& weight, const std::string& path,
+                                 const Loading& loading) {
+    const detail::NodePtr& source = weight.registration->split_from;
+    if (!source || loading.has(path) || !path.ends_with(weight.name)) return path;
+    const std::string merged = path.substr(0, path.size() - weight.name.size()) + source->name;
+    return loading.has(merged) ? merged : path;
+  }
+
   template <class Loading>
   void plan_load(Loading& loading) const {
     detail::state_of(*this).for_each_member([&](const std::string& path, const Member& member) {
-      loading.copy_into(member.node->value, path);
+      loading.copy_into(member.node->value, stored_name(*member.node, path, loading));
     });
   }
 };

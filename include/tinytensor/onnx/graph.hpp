@@ -81,6 +81,8 @@ struct Graph {
   std::vector<Port> outputs;
   /// The initializers that stand for Identity nodes; see untie.hpp.
   std::vector<std::string> untied;
+  /// For each of those, the initializer that it copies.
+  std::vector<std::string> untied_from;
   /// What is valid ONNX but could not be read. It is reported with the unsupported operators.
   std::vector<std::string> unsupported;
 };

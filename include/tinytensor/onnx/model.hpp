@@ -143,6 +143,13 @@ class Model : public nn::Module<T> {
       detail::state_of(*this).add_leaf(weight.node->name, weight.node,
                                        weight.node->requires_grad());
     }
+    const auto weight = [&](const std::string& name) {
+      return program_->weights[program_->wiring.slot_of(name)].node;
+    };
+    const detail::onnx::Graph& read = program_->graph;
+    for (std::size_t i = 0; i < read.untied.size(); ++i) {
+      weight(read.untied[i])->registration->split_from = weight(read.untied_from[i]);
+    }
   }
 
   static std::vector<std::string> names_of(const std::vector<detail::onnx::Port>& ports) {

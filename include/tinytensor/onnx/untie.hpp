@@ -51,6 +51,7 @@ inline void untie_equal_weights(Graph& graph, std::uintmax_t max_bytes) {
           " bytes, which the option max_bytes sets");
     graph.initializers.push_back({operation.outputs[0], clone(original.value), original.type});
     graph.untied.push_back(operation.outputs[0]);
+    graph.untied_from.push_back(operation.inputs[0]);
   }
   graph.operations = std::move(kept);
 }

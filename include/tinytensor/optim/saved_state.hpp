@@ -1,6 +1,7 @@
 // An optimizer's state as a StateDict, in both directions.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -51,8 +52,10 @@ class SavedState {
       needs.push_back(plan_group(optimizer, group, loading));
     }
     List<Slot> loaded = optimizer.slots_;
-    for (std::size_t i = 0; i < loaded.size(); ++i) {
-      Slot& slot = loaded[i];
+    const List<std::size_t> places = stored_places(loaded, loading);
+    for (std::size_t at = 0; at < loaded.size(); ++at) {
+      Slot& slot = loaded[at];
+      const std::size_t i = places[at];
       slot.steps = loading.take_count(text("state.", i, ".step"));
       slot.state.clear();
       const auto [required, allowed] = needs[slot.group];
@@ -77,6 +80,31 @@ class SavedState {
     std::size_t required;
     std::size_t allowed;
   };
+
+  /// Each parameter's number in the saved state. An older state has one number for all the weights
+  /// that an ONNX exporter merged, and each of them goes on from that.
+  template <class Loading>
+  static List<std::size_t> stored_places(const List<Slot>& slots, const Loading& loading) {
+    const bool is_older =
+        loading.note("class").empty() && !loading.has(text("state.", slots.size() - 1, ".step"));
+    const auto source_of = [&](const Slot& slot) {
+      const auto& registration = slot.node->registration;
+      if (!is_older || !registration || !registration->split_from) return slots.end();
+      return std::find_if(slots.begin(), slots.end(), [&](const Slot& other) {
+        return other.node == registration->split_from;
+      });
+    };
+    List<std::size_t> places(slots.size());
+    for (std::size_t i = 0, next = 0; i < slots.size(); ++i) {
+      if (source_of(slots[i]) == slots.end()) places[i] = next++;
+    }
+    for (std::size_t i = 0; i < slots.size(); ++i) {
+      const auto* source = source_of(slots[i]);
+      if (source != slots.end())
+        places[i] = places[static_cast<std::size_t>(source - slots.begin())];
+    }
+    return places;
+  }
 
   static std::string option_key(std::size_t group, const char* name) {
     return text("param_groups.", group, '.', name);
