@@ -19,8 +19,8 @@ inline constexpr SourcePiece checker_sources[] = {
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._api import check_folder, check_script
+    from ._diff import compare
     from ._results import Failure, Notice, Verdict
-    from ._sources.port.check import compare
 
 __all__ = ["Failure", "Notice", "Verdict", "check_folder", "check_script", "compare"]
 
@@ -29,11 +29,11 @@ def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name == "compare":
-        from ._diff_command import LEFT_OUT, has_port
+        from ._diff_command import LEFT_OUT, has_diff
 
-        if not has_port():
+        if not has_diff():
             raise ImportError(LEFT_OUT)
-        from ._sources.port.check import compare
+        from ._diff import compare
 
         return compare
     from . import _api, _results
@@ -167,41 +167,23 @@ def check_folder(
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from .._judge.compare import compare
 from .._judge.finding import Evidence
 from .._judge.findings import Findings
+from .._progress import counted_off
 from .._rounding.case import reference_settings
-from . import formulas, layouts, optimizers, sums, values
+from . import norms, values
+from .catalogue import TIERS
 from .describe import describe
+from .search import Search
 from .trial import Hypothesis, Trial, untouched
 
 __all__ = ["Diagnosis", "diagnose", "explain"]
 
-HYPOTHESES: tuple[Hypothesis, ...] = (
-    values.zero_gradient,
-    values.constant_factor,
-    values.inner_factor,
-    values.unwritten,
-    values.narrow_format,
-    formulas.gelu_form,
-    formulas.epsilon,
-    formulas.variance_divisor,
-    formulas.one_pass_variance,
-    layouts.transposed,
-    layouts.channels_last,
-    layouts.flipped_kernel,
-    layouts.reduction_axis,
-    sums.overwritten,
-    sums.skipped_terms,
-    sums.tie_rule,
-    optimizers.other_options,
-)
-
-# A guess that is this many times farther from the values than another is no rival to it.
-RIVAL_DISTANCE = 3
+# A cause that has fewer wrong numbers than this to its credit must fit a failing probe too.
+FEWEST_WITNESSES = 3
 
 
 class Diagnosis(NamedTuple):
@@ -211,43 +193,48 @@ class Diagnosis(NamedTuple):
     detail: str
 
 
-class _Search:
-    """The hypotheses tried against one failure."""
-
-    def __init__(self, evidence: Evidence, phase: str, hypotheses: Sequence[Hypothesis]) -> None:
-        self.trial = trial = Trial(evidence, phase)
-        self.sources: dict[str, Hypothesis] = {}  # of each kind that fits, if only barely
-        fits = []
-        # Much is zero that has a more exact explanation, and nothing could tell them apart.
-        for hypothesis in hypotheses if trial.got.any() else (values.zero_gradient,):
-            with suppress(Exception):  # a user's expression may refuse what it was not written for
-                for fit in filter(None, map(trial.fit, hypothesis(trial))):
-                    self.sources[fit.guess.kind] = hypothesis
-                    fits += [fit] if fit.convincing else []
-        farthest = RIVAL_DISTANCE * min((each.distance for each in fits), default=0.0) + 1e-3
-        rivals = [each.guess for each in fits if each.distance <= farthest]
-        kinds: dict[str, dict[str, None]] = {}
-        for guess in rivals:
-            if guess.rank == min(each.rank for each in rivals):
-                kinds.setdefault(guess.kind, {})[guess.specifics] = None
-        self.causes = [f"{k}: {', or '.join(each)}".removesuffix(": ") for k, each in kinds.items()]
-        self.kind = next(iter(kinds)) if len(kinds) == 1 else None
+def _searched(trial: Trial, likely: Sequence[Hypothesis] = ()) -> Search:
+    """Tries what has explained the same kernel before, and then everything."""
+    if not trial.got.any():  # countless faults give zeros, and nothing could tell them apart
+        return Search(trial, [[values.zero_gradient]])
+    if likely and (search := Search(trial, [likely])).kind:
+        return search
+    return Search(trial, TIERS)
 
 
-def _settled(search: _Search, evidence: Evidence, probes: Sequence[Evidence]) -> _Search:
-    """The search to believe: a probe's, if that is clearer and the first does not contradict it."""
-    phase = search.trial.phase
-    if search.kind == formulas.ANOTHER_EPSILON:  # best measured where it matters most
+def _source(search: Search) -> Hypothesis:
+    return search.sources[search.best[0]]
+
+
+def _confirmed(search: Search, evidence: Evidence, probes: Sequence[Evidence]) -> Search:
+    """A probe's search, if it finds a cause that fits both where the first fits only its own."""
+    trial = search.trial
+    if search.kind == norms.ANOTHER_EPSILON:  # best measured where it matters most
         clearest = max(evidence, *probes, key=lambda each: compare(each.got, each.expected).ratio)
-        sharper = _Search(clearest, phase, [formulas.epsilon])
+        sharper = Search(Trial(clearest, trial.phase), [[norms.epsilon]])
         return sharper if sharper.kind == search.kind else search
-    for probe in probes if search.kind is None else ():
+    other = _searched(Trial(probes[0], trial.phase), [_source(search)])
+    if 0 < trial.witnesses < FEWEST_WITNESSES and search.kind not in other.possible():
+        search.best = []  # it was luck
+    if other.kind in (None, search.kind):
+        return search
+    return other if other.kind in Search(trial, [[_source(other)]]).possible() else search
+
+
+def _decided(search: Search, probes: Sequence[Evidence]) -> Search:
+    """A probe's search, if that is clearer and the first does not contradict it."""
+    possible, others = search.possible(), []
+    for probe in probes:
         # What is left unwritten outside a probe may hold anything.
         unwritten = bool(untouched(probe.got).any())
-        if unwritten or search.sources:
-            other = _Search(probe, phase, HYPOTHESES)
-            if other.kind and (unwritten or other.kind in search.sources):
+        if unwritten or possible:
+            tiers = TIERS[:1] if unwritten else [search.hopeful()]
+            other = Search(Trial(probe, search.trial.phase), tiers)
+            if other.kind and (unwritten or other.kind in possible):
                 return other
+            others.append(other)
+    if others:
+        search.pool(others)
     return search
 
 
@@ -264,26 +251,399 @@ def diagnose(
     """
     proven = [] if proven is None else proven
     with reference_settings():
-        search = _Search(evidence, phase, proven) if proven else None
-        if search is None or search.kind is None:
-            search = _Search(evidence, phase, HYPOTHESES)
+        search = _searched(Trial(evidence, phase), proven)
         detail = describe(search.trial)
-        search = _settled(search, evidence, probes) if probes else search
+        if probes:
+            search = (
+                _confirmed(search, evidence, probes) if search.kind else _decided(search, probes)
+            )
     if search.kind is None:
         rivals = f"These fit equally well: {'; '.join(search.causes)}. " if search.causes else ""
         return Diagnosis("unknown", rivals + detail)
-    if search.sources[search.kind] not in proven:
-        proven.append(search.sources[search.kind])
+    if _source(search) not in proven:
+        proven.append(_source(search))
     return Diagnosis(search.causes[0], detail)
 
 
 def explain(findings: Findings) -> None:
     """Fills in the cause and detail of each failure that has evidence, and no cause yet."""
     proven: dict[str, list[Hypothesis]] = {}
-    for failure, (evidence, *probes) in findings.evidence.items():
+    for failure, (evidence, *probes) in counted_off(
+        "looking for causes", findings.evidence.items()
+    ):
         if failure.cause == "unknown":
             earlier = proven.setdefault(failure.op, [])
             failure.cause, failure.detail = diagnose(evidence, failure.phase, probes, earlier)
+)embedded"},
+{"_causes/activations.py", R"embedded("""Hypotheses about an activation function, which is recognised by its values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .guess import Guess, edited
+from .tape import Step, Tape, is_float, once_per_tape
+from .trial import Trial
+
+_Function = Callable[[Tensor], Tensor]
+EXACT_GELU, TANH_GELU = "exact GELU", "tanh GELU"
+
+# Each of these is x times a gate, and an expression may hold the gate alone.
+_GATES: dict[str, _Function] = {
+    "SiLU": torch.sigmoid,
+    EXACT_GELU: lambda x: 0.5 + 0.5 * torch.erf(x * 0.5**0.5),
+    TANH_GELU: lambda x: 0.5 + 0.5 * torch.tanh((2 / torch.pi) ** 0.5 * (x + 0.044715 * x**3)),
+    "quick GELU": lambda x: torch.sigmoid(1.702 * x),
+    "ReLU": lambda x: (x > 0).double(),
+    "squared ReLU": torch.relu,
+    "leaky ReLU": lambda x: torch.where(x > 0, 1.0, 0.01),
+    "hard swish": F.hardsigmoid,
+    "Mish": lambda x: F.softplus(x).tanh(),
+}
+_OTHERS: dict[str, _Function] = {
+    "sigmoid": torch.sigmoid,
+    "hard sigmoid": F.hardsigmoid,
+    "tanh": torch.tanh,
+    "hard tanh": F.hardtanh,
+    "softplus": F.softplus,
+    "ELU": F.elu,
+    "ReLU6": F.relu6,
+}
+
+
+def _gated(gate: _Function, x: Tensor) -> Tensor:
+    return x * gate(x)
+
+
+_WHOLE = {name: partial(_gated, gate) for name, gate in _GATES.items()} | _OTHERS
+_POINTWISE = (
+    "add sub rsub mul div neg exp log log1p pow reciprocal erf tanh sigmoid relu clamp clamp_min "
+    "maximum where gt ge lt le silu gelu softplus elu mish hardswish hardsigmoid hardtanh "
+    "leaky_relu"
+)
+
+
+class Activation(NamedTuple):
+    """A step whose result is `factor` times a known function of an earlier one's."""
+
+    name: str
+    source: int
+    result: int
+    factor: float
+    siblings: dict[str, _Function]
+
+
+def _matches(step: Step, source: int, x: Tensor) -> Iterator[Activation]:
+    x, y = x.flatten()[:256], step.result.flatten()[:256]
+    for siblings in (_WHOLE, _GATES):
+        for name, function in siblings.items():
+            for factor in (1, 2) if siblings is _GATES else (1,):
+                if y.allclose(factor * function(x), rtol=1e-6, atol=1e-7):
+                    yield Activation(name, source, step.number, factor, siblings)
+
+
+@once_per_tape
+def activations(tape: Tape) -> list[Activation]:
+    """Those that no larger one contains, as SiLU contains a sigmoid."""
+    sources: dict[int, set[int]] = {}  # the steps of whose result alone each result is a function
+    found: list[Activation] = []
+    for step in tape.forward:
+        varying = [number for number in step.inputs if not tape.is_constant(number)]
+        sources[step.number] = {step.number}
+        if not varying or not step.among(_POINTWISE):
+            continue
+        shared = set.intersection(*(sources.get(number, {number}) for number in varying))
+        sources[step.number] |= shared
+        for source in sorted(shared)[-8:] if is_float(step.result) else ():
+            x = tape.values[source]
+            if not is_float(x) or x.shape != step.result.shape or torch.equal(x, step.result):
+                continue
+            if own := list(_matches(step, source, x)):
+                inner = tape.above[step.number] & tape.below[source] & ~(1 << source)
+                found = [each for each in found if not inner >> each.result & 1] + own[:2]
+                break
+    return found
+
+
+def _instead(activation: Activation, function: _Function, step: Step) -> Any:
+    return activation.factor * function(step.values[activation.source])
+
+
+def other_activation(trial: Trial) -> Iterator[Guess]:
+    """One activation for another. The two forms of GELU have kinds of their own."""
+    for activation in activations(trial.tape):
+        x = trial.tape.values[activation.source]
+        for name, function in activation.siblings.items():
+            if function(x).equal(x):  # then the activation is simply missing
+                continue
+            # The slope of softplus is that of SiLU without its second term, which says it better.
+            if name == activation.name or (trial.backward and name == "softplus"):
+                continue
+            kind, said = "another activation", f"{name} for {activation.name}"
+            if {name, activation.name} == {EXACT_GELU, TANH_GELU}:
+                kind, said = f"{name} for {activation.name.split()[0]}", ""
+            yield edited(kind, said, {activation.result: partial(_instead, activation, function)})
+)embedded"},
+{"_causes/catalogue.py", R"embedded("""Every hypothesis, in the order in which they are tried and in which their words are preferred."""
+
+from __future__ import annotations
+
+from . import (
+    activations,
+    constants,
+    formats,
+    heads,
+    layouts,
+    losses,
+    masks,
+    moves,
+    nonfinite,
+    norms,
+    optimizers,
+    placement,
+    quantised,
+    rotary,
+    softmax,
+    sums,
+    terms,
+    values,
+    windows,
+)
+from .guess import Rank
+from .trial import Hypothesis
+from .wording import searching
+
+_FORMULA = (
+    terms.missing_terms,
+    terms.missing_steps,
+    terms.swapped_operands,
+    terms.wrong_signs,
+)
+_INDEXING = (moves.shifted_indices, moves.moved_operands)
+_DETAILS = (constants.likely_constants, terms.other_functions)
+
+# A later tier is searched only if the earlier ones have found nothing decisive.
+TIERS: tuple[tuple[Hypothesis, ...], ...] = (
+    (
+        values.zero_gradient,
+        nonfinite.division_by_zero,
+        nonfinite.unguarded_infinity,
+        nonfinite.without_maximum,
+        nonfinite.overflow,
+        values.unwritten,
+        optimizers.other_options,
+        losses.ignored_rows,
+        losses.renormalising,
+        losses.fewer_chosen,
+        rotary.rotary,
+        heads.head_mapping,
+        softmax.softmax_scale,
+        masks.other_keys,
+        softmax.without_rescale,
+        quantised.other_levels,
+        quantised.nibble_order,
+        quantised.other_rounding,
+        activations.other_activation,
+        norms.gain_offset,
+        norms.centring,
+        norms.epsilon,
+        norms.variance_divisor,
+        norms.one_pass_variance,
+        windows.other_padding,
+        windows.other_alignment,
+        values.constant_factor,
+        formats.narrow_format,
+        layouts.flipped_kernel,
+        layouts.reduction_axis,
+        layouts.channels_last,
+        layouts.transposed,
+        sums.overwritten,
+        sums.tie_rule,
+        sums.skipped_terms,
+    ),
+    (
+        searching(*_FORMULA, *_INDEXING, *_DETAILS, in_own_words=True),
+        *(searching(each, in_own_words=False) for each in (*_FORMULA, *_INDEXING, *_DETAILS)),
+        softmax.other_denominator,
+        sums.skipped_slices,
+        sums.lost_carry,
+        values.uncleared,
+        formats.quantised_inputs,
+        formats.narrow_accumulator,
+    ),
+    (
+        searching(terms.extra_steps),
+        searching(placement.wrong_order, placement.wrong_broadcast),
+        searching(constants.fitted_constants, rank=Rank.ONE_NUMBER),
+        searching(terms.wrong_operands),
+        searching(moves.moved_intermediates),
+        formats.rounded_intermediate,
+        searching(constants.fitted_weights, rank=Rank.ONE_NUMBER),
+    ),
+)
+
+# These edit no forward step, so for a gradient there is no second way to read their guesses.
+ABOUT_VALUES: frozenset[Hypothesis] = frozenset(
+    {
+        values.zero_gradient,
+        values.unwritten,
+        values.constant_factor,
+        formats.narrow_format,
+        formats.narrow_accumulator,
+        sums.overwritten,
+        sums.tie_rule,
+        norms.one_pass_variance,
+    }
+)
+)embedded"},
+{"_causes/constants.py", R"embedded("""General searches over the numbers in a formula: each is replaced by likely ones, or estimated."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .fitting import estimate, sizes_in
+from .guess import Tweak, Variant
+from .phrases import argument, formula, place
+from .tape import MOVES, Step, before, is_float
+from .terms import blends
+from .trial import Trial, changing
+
+ANOTHER_CONSTANT = "another constant"
+_ARGUMENTS = (
+    "self other exponent min max min_val max_val value diagonal beta threshold negative_slope "
+    "ord weight delta alpha"
+)
+
+
+class _Constant(NamedTuple):
+    value: float
+    places: list[tuple[Step, str]]
+
+    def variant(self, other: float) -> Variant:
+        return Variant({s.number: before(name, partial(_set, other)) for s, name in self.places})
+
+    def tweak(self, trial: Trial, other: float) -> Tweak:
+        step = self.places[0][0]
+        said = f"{other:.6g} for {self.value:.6g}, {place(trial, step)}"
+        return Tweak(ANOTHER_CONSTANT, said, self.variant(other), step.number)
+
+
+def _set(number: float, old: Any) -> Any:
+    return old.new_full(old.shape, number) if isinstance(old, Tensor) else number
+
+
+def _constants(trial: Trial) -> Iterator[_Constant]:
+    """Each number in all the places that have it, and then in each place alone."""
+    found: dict[float, list[tuple[Step, str]]] = {}
+    for step in trial.steps:
+        for name in step.template if not step.among(MOVES + " operand constant") else ():
+            is_a_default = name in ("alpha", "beta") and step.among("add sub rsub addmm baddbmm")
+            value = trial.tape.constant(step, name) if name in _ARGUMENTS.split() else None
+            if value is not None and not (is_a_default and value == 1):
+                size = abs(value) if step.among("clamp hardtanh") else value
+                found.setdefault(size, []).append((step, name))
+    for value, places in found.items():
+        signed = [trial.tape.constant(step, name) for step, name in places]
+        if len(places) > 1 and len(set(signed)) == 1:
+            yield _Constant(value, places)
+        for each, own in zip(places, signed, strict=True):
+            yield _Constant(own or 0, [each])
+
+
+def _likely(trial: Trial, value: float) -> list[float]:
+    if not abs(value) < 1e30:
+        return [0, math.copysign(1e4, value)]
+    others = [value * 2, value / 2, -value, 0, 1]
+    if value == round(value):
+        others += [value + 1, value - 1, value * 2 + 1, (value + 1) // 2 - 1]
+        others += sizes_in(trial) if value > 2 else []
+    whole = [int(each) if each == int(each) else each for each in others]
+    return [each for each in dict.fromkeys(whole) if each != value]
+
+
+def likely_constants(trial: Trial) -> Iterator[Tweak]:
+    """A number is one off, doubled, halved, negated, or another of the op's sizes."""
+    for constant in _constants(trial):
+        for other in _likely(trial, constant.value):
+            yield constant.tweak(trial, other)
+    # The two limits of a clamp are usually one number.
+    for step in trial.sites("clamp"):
+        low, high = (trial.tape.constant(step, name) for name in ("min", "max"))
+        for other in _likely(trial, high) if high and low == -high else ():
+            said = f"{other:.6g} for {high:.6g}, {place(trial, step)}"
+            yield Tweak(ANOTHER_CONSTANT, said, _limited(step, other), step.number)
+
+
+def _limited(step: Step, limit: float) -> Variant:
+    return Variant({step.number: lambda each: each.first.clamp(-limit, limit)})
+
+
+def fitted_constants(trial: Trial) -> Iterator[Tweak]:
+    """A number is any other."""
+    for constant in _constants(trial):
+        value = constant.value
+        is_smooth = all(is_float(step.result) for step, _ in constant.places)
+        if is_smooth and abs(value) < 1e30 and trial.changes_anything(constant.variant(value)):
+            starts = [value * each for each in (1, 0.1, 10)] if value else [0.0]
+            other = estimate(trial, constant.variant, starts, additive=not value)
+            if other is not None:
+                yield constant.tweak(trial, other)
+    for step in trial.sites("clamp"):
+        low, high = (trial.tape.constant(step, name) for name in ("min", "max"))
+        if high and low == -high and (other := estimate(trial, partial(_limited, step), [high])):
+            said = f"{other:.6g} for {high:.6g}, {place(trial, step)}"
+            yield Tweak(ANOTHER_CONSTANT, said, _limited(step, other), step.number)
+    for step, main, share in blends(trial):
+        variant = partial(_blended, step, main, share)
+        if other := estimate(trial, variant, [share]):
+            said = f"a share of {other:.6g} for {share:.6g} is blended into {formula(trial, main)}"
+            yield Tweak(ANOTHER_CONSTANT, said, variant(other), step.number)
+
+
+def _blended(step: Step, main: int, share: float, other: float) -> Variant:
+    def edit(each: Step) -> Any:
+        return torch.lerp(each.values[main], each.run(), other / share)
+
+    return Variant({step.number: edit})
+
+
+def _scaled(step: Step, name: str | None, factor: float) -> Variant:
+    if name is None:
+        return changing({step.number: lambda x: x * factor})
+    return Variant({step.number: before(name, lambda x: x * factor)})
+
+
+def fitted_weights(trial: Trial) -> Iterator[Tweak]:
+    """An addend, a sum or an operand is multiplied by a number that the formula does not have."""
+    sizes = sizes_in(trial)
+    likely = [size**power for size in sizes for power in (1, -1, 0.5, -0.5)]
+    for step in trial.steps:
+        places: list[str | None] = []
+        if step.among("add sub addmm") and is_float(step.result):
+            places = [name for name in ("self", "other") if name in step.sources]
+        elif step.among("sum mean operand") and is_float(step.result):
+            places = [None]
+        for name in places:
+            variant = partial(_scaled, step, name)
+            if trial.changes_anything(variant(1)) and (
+                factor := estimate(trial, variant, [1], likely)
+            ):
+                what = argument(trial, step, name) if name else formula(trial, step.number)
+                said = f"{what} is multiplied by {factor:.6g}"
+                yield Tweak(ANOTHER_CONSTANT, said, variant(factor), step.number)
 )embedded"},
 {"_causes/describe.py", R"embedded("""Says where the errors of a tensor lie, whatever their cause."""
 
@@ -348,128 +708,110 @@ def describe(trial: Trial) -> str:
     places = places or ("throughout" if share > 0.9 else "scattered")
     return "; ".join([f"The errors lie {places}", *_sizes(trial)]) + "."
 )embedded"},
-{"_causes/formulas.py", R"embedded("""Hypotheses about a formula: the form of GELU, an epsilon, the kind of variance."""
+{"_causes/fitting.py", R"embedded("""Estimates a number that a variant of the op depends on, and says it in few digits."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
-from .steps import Edit, Step
-from .trial import Guess, Rank, Trial, Variant, shortest_first
+from .guess import Guess, Variant
+from .trial import Trial
 
-ANOTHER_EPSILON = "another epsilon"
-LARGEST_EPSILON = 0.1
+MOST_ROUNDS = 12
 
 
-class _OtherGelu(TorchFunctionMode):
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, getattr(func, "__name__", "")
-        if name == "gelu":
-            other = "none" if kwargs.get("approximate") == "tanh" else "tanh"
-            return func(*args, **(kwargs | {"approximate": other}))
-        if name in ("erf", "special_erf"):
-            x = args[0] * math.sqrt(2)
-            return torch.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))
-        return func(*args, **kwargs)
+def shortest_first(number: float) -> Iterator[float]:
+    """`number` with one significant digit, then two, and so on."""
+    return (float(f"{number:.{digits}g}") for digits in (1, 2, 3, 4, 5, 6, 7, 9, 17))
 
 
-def gelu_form(trial: Trial) -> Iterator[Guess]:
-    """The tanh approximation for the exact GELU, or the reverse."""
-
-    def function(*inputs: Tensor) -> Any:
-        with _OtherGelu():
-            return trial.case.function(*inputs)
-
-    for _, step in trial.sites("gelu erf"):
-        wants_tanh = step.arguments.get("approximate") == "tanh"
-        kind = "exact GELU for tanh" if wants_tanh else "tanh GELU for exact"
-        yield Guess(kind, "", Variant(function=function))
-        return
+def _distance(trial: Trial, variant: Variant) -> float:
+    values = trial.predict(Guess("", "", variant))
+    return math.inf if values is None else trial.distance(values)
 
 
-def _number(value: Any) -> float | None:
-    if isinstance(value, Tensor) and (value.dim() or not value.is_floating_point()):
+def estimate(
+    trial: Trial,
+    variant: Callable[[float], Variant],
+    starts: Sequence[float],
+    likely: Iterable[float] = (),
+    *,
+    additive: bool = False,
+) -> float | None:
+    """The number that brings the variant nearest to the kernel's values, by Gauss-Newton.
+
+    It moves by factors, and so keeps its sign, unless it is `additive`. A range of numbers fits
+    about equally well: of those, a `likely` one is given, or else the roundest.
+    """
+    distance, best = min((_distance(trial, variant(each)), each) for each in starts)
+    if not distance < 1e90:
         return None
-    return None if value is None else float(value.detach() if isinstance(value, Tensor) else value)
 
+    def moved(number: float, change: float) -> float:
+        return number + change if additive else number * math.exp(min(max(change, -2), 2))
 
-def _is_root(step: Step) -> bool:
-    exponent = _number(step.arguments.get("exponent")) if step.name == "pow" else None
-    return step.name in ("sqrt", "rsqrt") or exponent in (0.5, -0.5)
-
-
-def epsilon(trial: Trial) -> Iterator[Guess]:
-    """An epsilon is a small constant that is added to a tensor, or that is its floor."""
-    places: dict[float, dict[int, str]] = {}
-    for number, step in trial.sites("add clamp_min clamp"):
-        for name in ("other", "self", "min"):
-            value = _number(step.arguments.get(name))
-            if value is not None and 0 < value <= LARGEST_EPSILON:
-                places.setdefault(value, {})[number] = name
+    nudge, values = 1e-5, trial.run(variant(best))
+    for _ in range(MOST_ROUNDS):
+        slope = (trial.run(variant(moved(best, nudge))) - values) * trial.weights / nudge
+        slope = slope.nan_to_num(0.0, 0.0, 0.0)
+        gap = ((trial.got - values) * trial.weights).nan_to_num(0.0, 0.0, 0.0)
+        along, length = float((slope * gap).sum()), float(slope.norm())
+        # Where a straight line explains next to nothing of the gap, the search is over.
+        if not length or abs(along / length) < 0.03 * distance:
+            break
+        for share in (1, 0.3):
+            number = moved(best, share * along / length**2)
+            if (nearer := trial.distance(others := trial.run(variant(number)))) < distance:
+                distance, best, values = nearer, number, others
                 break
-    for value, where in places.items():
-        yield from _misplaced(trial, value, where)
-        yield from _another(trial, value, where)
-
-
-def _misplaced(trial: Trial, value: float, where: dict[int, str]) -> Iterator[Guess]:
-    roots = [step for step in trial.steps if _is_root(step)]
-    sums = {number: name for number, name in where.items() if trial.steps[number].name == "add"}
-    inside = any(root.first is trial.steps[number].result for root in roots for number in sums)
-
-    def moved(name: str) -> Edit:
-        def edit(step: Step) -> Any:
-            x = step.arguments["self" if name == "other" else "other"]
-            # The sum that, put where it is, acts like an epsilon on the other side of the root.
-            total = (x.sqrt() + value) ** 2 if inside else (x * x + value).sqrt()
-            return step.run(**{name: torch.zeros((), dtype=x.dtype)}).copy_(total)
-
-        return edit
-
-    if roots and sums:
-        edits = {number: moved(name) for number, name in sums.items()}
-        yield Guess(
-            f"epsilon {'outside' if inside else 'inside'} the root", "", Variant(edits=edits)
-        )
-
-
-def _another(trial: Trial, value: float, where: dict[int, str]) -> Iterator[Guess]:
-    def variant(other: float) -> Variant:
-        def edit(name: str) -> Edit:
-            def run(step: Step) -> Any:
-                old = step.arguments[name]
-                return step.run(**{name: old * 0 + other})
-
-            return run
-
-        return Variant(edits={number: edit(name) for number, name in where.items()})
-
-    def distance(other: float) -> float:
-        return trial.distance(trial.run(variant(other)))
-
-    start = min((10 ** (power / 2) for power in range(-28, 1)), key=distance)
-    best = start * float(
-        _fit_scales(trial, lambda x: variant(start * float(x)), torch.ones(()), ())
+        else:
+            break
+    if distance > 0.9 * trial.error:
+        return None
+    is_sharp = distance < 0.02 * trial.error
+    nearly = distance * (1.5 if is_sharp else 1.02 + 8 / trial.got.numel())
+    nearly += trial.noise_share * min(trial.error, 1e30) / max(trial.witnesses, 1)
+    # A number that may as well be far larger or smaller only imitates some other fault.
+    if any(_distance(trial, variant(moved(best, by))) <= nearly for by in (-1.5, 1.5)):
+        return None
+    close = sorted(
+        (x for x in likely if x and abs(best / x - 1) < 0.2), key=lambda x: abs(best - x)
     )
-    # The bound admits a range of values. The roundest that fits about as well as any is named.
-    nearly_best = 1.5 * distance(best)
-    candidates = (0.0, 10.0 ** round(math.log10(best)), *shortest_first(best))
-    other = next(each for each in candidates if distance(each) <= nearly_best)
-    if other == 0:
-        yield Guess(ANOTHER_EPSILON, f"none, or next to none, for {value:g}", variant(other))
-    else:
-        specifics = f"about {other:g} for {value:g}"
-        yield Guess(ANOTHER_EPSILON, specifics, variant(other), Rank.ONE_NUMBER)
+    candidates = (*close, *shortest_first(best))
+    return next((each for each in candidates if _distance(trial, variant(each)) <= nearly), best)
 
 
-def _fit_scales(
-    trial: Trial, variant: Callable[[Tensor], Variant], start: Tensor, shape: tuple[int, ...]
+def estimate_count(trial: Trial, variant: Callable[[int], Variant], limit: int) -> int | None:
+    """The number from 1 to below `limit` that brings the variant nearest, such as of lost terms.
+
+    Each term that is wrongly in or out adds to the distance, which so falls towards the answer.
+    """
+
+    @cache
+    def distance(count: int) -> float:
+        return _distance(trial, variant(count))
+
+    powers = [4**power for power in range(limit.bit_length()) if 4**power < limit]
+    grid = sorted({*powers, *(limit - each for each in powers), limit // 2} - {0})
+    best: int = min(grid, key=distance, default=0)
+    if not best or not distance(best) < 1.5 * trial.error:
+        return None
+    stride = max(min(best, limit - best), 2)
+    while stride:
+        near = [each for each in (best, best - stride, best + stride) if 0 < each < limit]
+        if (nearest := min(near, key=distance)) == best:
+            stride //= 2
+        best = nearest
+    return best
+
+
+def estimate_scales(
+    trial: Trial, variant: Callable[[Tensor], Variant], start: Tensor, shape: Sequence[int]
 ) -> Tensor:
     """Gauss-Newton for positive factors that each act on their own elements of the result.
 
@@ -478,35 +820,1438 @@ def _fit_scales(
 
     def total(terms: Tensor) -> Tensor:
         terms = (terms * trial.weights**2).nan_to_num(0.0, 0.0, 0.0)
-        return terms.reshape(shape).sum_to_size(start.shape) if shape else terms.sum()
+        return terms.reshape(shape).sum_to_size(start.shape)
 
     scales, nudge = start.double(), 1e-4
-    for _ in range(24):
+    for _ in range(2 * MOST_ROUNDS):
         values = trial.run(variant(scales))
         slope = (trial.run(variant(scales * math.exp(nudge))) - values) / nudge
         change = (total(slope * (trial.got - values)) / total(slope * slope)).nan_to_num(0.0)
-        scales = scales * change.clamp(-2, 2).exp()
+        scales = scales * torch.exp(change.clamp(-2, 2))
         if float(change.abs().max()) < 1e-9:
             break
     return scales
 
 
+def sizes_in(trial: Trial) -> list[int]:
+    """The lengths of the dimensions that the op's tensors have."""
+    results = (step.result for step in trial.tape.forward)
+    found = {size for each in results if isinstance(each, Tensor) for size in each.shape}
+    return sorted(found - {0, 1})
+)embedded"},
+{"_causes/formats.py", R"embedded("""Hypotheses about a format with fewer bits: for operands, for a value inside, or for a sum."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .guess import Guess, Rank, edited
+from .phrases import formula
+from .sums import summed_along
+from .tape import MOVES, PRODUCTS, STEP_WORK, Edit, Step, after, is_float
+from .trial import Trial, changing
+
+# A format's significant bits, and the exponent below which its numbers are evenly spaced.
+_FORMATS = {"TF32": (11, -125), "half": (11, -13), "bfloat16": (8, -125), "FP8": (4, -5)}
+_TYPES = {"bfloat16": torch.bfloat16, "half": torch.float16}
+LARGEST_HALF = 65504
+NARROW_SUM = "narrow accumulator"
+_CHUNKS = (1, 32, 16, 64, 8, 4, 128, 256, 2)  # of terms that are summed in float, likeliest first
+
+
+def _spacing(x: Tensor, name: str) -> Tensor:
+    bits, lowest = _FORMATS[name]
+    return torch.exp2(x.frexp().exponent.clamp(min=lowest).double() - bits)
+
+
+def rounded(x: Tensor, name: str, how: str = "even") -> Tensor:
+    """`x` in a narrow format. A gradient passes through unchanged."""
+    plain = x.detach()
+    spacing = _spacing(plain, name)
+    units = plain / spacing
+    if how == "away":
+        units = (units + units.sign() / 2).trunc()
+    near = (units.round() if how == "even" else units.trunc()) * spacing
+    if name == "half":
+        near = torch.where(near.abs() > LARGEST_HALF, near * torch.inf, near)
+    return near + (x - plain).nan_to_num(0.0) if x.requires_grad else near
+
+
+def _undeclared(trial: Trial) -> list[str]:
+    """The formats that are coarser than the one which the kernel has declared."""
+    narrow = trial.case.precision.narrow
+    return [name for name, (bits, _) in _FORMATS.items() if not narrow or 2.0**-bits > narrow.unit]
+
+
+def _is_beyond(trial: Trial, values: Tensor) -> bool:
+    """Whether the kernel's error is far more than the rounding that gave `values` can make."""
+    moved = float(((values - trial.reference) * trial.weights).nan_to_num(0.0).norm())
+    return 30 * moved < trial.error < 1e100
+
+
+def narrow_format(trial: Trial) -> Iterator[Guess]:
+    """Operands, and perhaps the result, in a format with fewer bits."""
+    floats = dict(trial.floats())
+    inputs = tuple(each for each in floats if each < len(trial.case.inputs))
+    choices = [tuple(floats), tuple(dict(trial.floats(2))), inputs, *((x,) for x in floats), ()]
+
+    def guesses(name: str) -> Iterator[Guess]:
+        stored = bool((rounded(trial.got, name) == trial.got).all())
+        for how in {"TF32": ("even", "away", "cut"), "bfloat16": ("even", "cut")}.get(
+            name, ["even"]
+        ):
+            for chosen in dict.fromkeys(choices):
+                values = trial.run_with({n: rounded(floats[n], name, how) for n in chosen})
+                if chosen == choices[0] and not stored and _is_beyond(trial, values):
+                    return
+                if chosen:
+                    yield Guess("rounded inputs", f"to {name}", values)
+                if stored:
+                    kind = "rounded inputs" if chosen else "rounded result"
+                    yield Guess(kind, f"to {name}", _stored(trial, values, name, how))
+
+    for name in _undeclared(trial):
+        yield from trial.first_fitting(guesses(name))
+
+
+def _stored(trial: Trial, values: Tensor, name: str, how: str) -> Tensor:
+    """`values` rounded. The kernel's own error may tip a rounding, but only by one place."""
+    reach = trial.expected.tight.minimum(_spacing(values, name) / 4)
+    how = "cut" if how == "cut" and (trial.got.abs() <= values.abs() + reach).all() else "even"
+    return trial.got.clamp(*(rounded(values + step, name, how) for step in (-reach, reach)))
+
+
+def _quantised(block: int, x: Tensor) -> Tensor:
+    blocks = x.reshape(-1, block)
+    scales = (blocks.abs().amax(1, keepdim=True) / 127).clamp(min=1e-300)
+    return ((blocks / scales).round() * scales).view_as(x)
+
+
+def quantised_inputs(trial: Trial) -> Iterator[Guess]:
+    """An operand of a product is rounded to 8-bit integers, with a scale for each block."""
+    for position, x in trial.floats(1) if trial.tape.named(PRODUCTS + " sum") else ():
+        for block in dict.fromkeys((32, x.shape[-1], 64, 128, 256, 16, x.numel())):
+            if block == x.numel() or x.shape[-1] % block == 0:
+                variant = changing({position: partial(_quantised, block)})
+                said = f"{trial.names[position]}, to 8-bit integers in blocks of {block}"
+                yield Guess("rounded inputs", said, variant, Rank.INDIRECT, tips=True)
+
+
+def rounded_intermediate(trial: Trial) -> Iterator[Guess]:
+    """One value inside the op, such as a saved statistic, is kept in a narrow format."""
+    names = [name for name in _undeclared(trial) if name in _TYPES]
+    for step in trial.steps:
+        if is_float(step.result) and not step.among(MOVES + " operand"):
+            for name in names if step.number != trial.tape.result else ():
+                variant = changing({step.number: partial(rounded, name=name)})
+                said = f"{formula(trial, step.number)}, to {name}"
+                yield Guess("rounded intermediate", said, variant, Rank.INDIRECT, tips=True)
+
+
+class _Accumulator(NamedTuple):
+    """A running total that is rounded to the format `name` after every `chunk` terms."""
+
+    name: str
+    chunk: int
+    # Attention's weights may be summed before they are normalised: relative to the "largest" of
+    # a row, or to the largest so far, "running".
+    weights: str = ""
+    in_lanes: bool = False  # if so, each place in a chunk has a total of its own
+
+    def kept(self, total: Tensor) -> Tensor:
+        return total.to(_TYPES[self.name]).double()
+
+    def product(self, left: Tensor, right: Tensor) -> Tensor:
+        total, unit = torch.zeros(()), torch.ones(())
+        if self.in_lanes:
+            pairs = zip(left.split(self.chunk, -1), right.split(self.chunk, -2), strict=True)
+            for one, other in pairs:
+                total = self.kept(total + one[..., None] * other[..., None, :, :])
+            return total.sum(-2)
+        if self.weights:
+            unit = left.amax(-1, keepdim=True).clamp(min=1e-300) * (self.weights == "largest")
+        for one, other in zip(left.split(self.chunk, -1), right.split(self.chunk, -2), strict=True):
+            if self.weights == "running":
+                old, unit = unit, unit.maximum(one.amax(-1, keepdim=True)).clamp(min=1e-300)
+                total = self.kept(total * old / unit)
+            total = self.kept(total + (one / unit if self.weights else one) @ other)
+        return total * unit
+
+    def edit(self, step: Step) -> Any:
+        shape = step.run().shape
+        if step.among(PRODUCTS):
+            left, right = (step.arguments[each] for each in step.factors)
+            total = self.product(left, right[:, None] if step.name == "mv" else right).view(shape)
+            return total + step.first if "add" in step.name else total
+        (_, dim), total = summed_along(step) or ("", 0), torch.zeros(())
+        for part in step.first.split(self.chunk, dim):
+            total = self.kept(total + (part if self.in_lanes else part.sum(dim)))
+        total = total.sum(dim) if self.in_lanes else total
+        return total.view(shape) * (
+            shape.numel() / step.first.numel() if step.name == "mean" else 1
+        )
+
+
+def narrow_accumulator(trial: Trial) -> Iterator[Guess]:
+    """A running sum is kept in bfloat16 or half, and rounded after each term or each tile."""
+    declared, tape = trial.case.precision.declared, trial.tape
+    scale = float((trial.reference * trial.weights).nan_to_num(0.0, 0.0, 0.0).norm())
+    sums = [(step, summed_along(step)) for step in trial.sites(PRODUCTS + " sum mean")]
+    counts = {step: step.arguments[place[0]].shape[place[1]] for step, place in sums if place}
+    # To round as the kernel does, the sum must start from the very operands that it loads.
+    loads: dict[int, Edit] = {}
+    if declared and declared.format in _TYPES:
+        loads = {n: after(partial(rounded, name=declared.format)) for n, _ in trial.floats()}
+
+    def guesses() -> Iterator[Guess]:
+        longest_first = sorted(counts, key=lambda step: -counts[step])
+        for chunk, step, name in product(_CHUNKS, longest_first, _TYPES):
+            count, rounds = counts[step], counts[step] // chunk
+            reach = scale * 2.0 ** -_FORMATS[name][0]
+            if count <= chunk or not reach * rounds**0.5 / 30 < trial.error < 10 * reach * rounds:
+                continue
+            weighs = step.among(PRODUCTS) and tape.origin(step.inputs[0]).among(
+                "softmax safe_softmax div"
+            )
+            ways = ("running", "largest", "") if weighs else ("",)
+            accumulators = [_Accumulator(name, chunk, weights) for weights in ways]
+            if chunk > 1 and count % chunk == 0:
+                accumulators.append(_Accumulator(name, chunk, in_lanes=True))
+            for accumulator in accumulators:
+                totals = step.result.numel() * (chunk if accumulator.in_lanes else 1)
+                trial.meter.spend(rounds * 3 * (STEP_WORK + totals))
+                edits = loads | {step.number: accumulator.edit}
+                if (values := trial.predict(edited("", "", edits))) is not None:
+                    when = "each term" if chunk == 1 else f"every {chunk} terms"
+                    when = f"each term, in {chunk} lanes" if accumulator.in_lanes else when
+                    said = f"a sum of {count} is rounded to {name} after {when}"
+                    yield Guess(NARROW_SUM, said, values, Rank.INDIRECT, tips=True)
+
+    if not (declared and declared.accumulator):
+        yield from trial.first_fitting(guesses())
+)embedded"},
+{"_causes/guess.py", R"embedded("""What a hypothesis proposes: a cause in words, and the op as it would then be."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+from torch import Tensor
+
+from .._rounding.case import Function
+from .tape import Edit
+
+
+class Rank(IntEnum):
+    """Of guesses that fit equally well, the one with less freedom to fit anything is believed."""
+
+    FIXED = 0
+    INDIRECT = 1  # fixed too, but one of the very many that a general search tries
+    ONE_NUMBER = 2
+    MANY_NUMBERS = 3
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The op with something changed. Operand number n is step number n of its tape."""
+
+    edits: Mapping[int, Edit] = field(default_factory=dict)
+    function: Function | None = None  # in place of the op's; only operands can then be edited
+    finish: Callable[[Tensor], Tensor] | None = None  # is applied to the result
+
+
+@dataclass(frozen=True, eq=False)
+class Guess:
+    """A cause, and what it predicts: a variant to run, or values that have the op's own bound."""
+
+    kind: str
+    specifics: str
+    prediction: Variant | Tensor
+    rank: Rank = Rank.FIXED
+    bound_scale: float = 1
+    # Whether it rounds a value, so that the kernel's own small errors tip a few the other way.
+    tips: bool = False
+
+    @property
+    def cause(self) -> str:
+        """As the report prints it."""
+        return f"{self.kind}: {self.specifics}".removesuffix(": ")
+
+
+def edited(kind: str, specifics: str, edits: Mapping[int, Edit], rank: Rank = Rank.FIXED) -> Guess:
+    """The guess that some steps are different."""
+    return Guess(kind, specifics, Variant(edits), rank)
+
+
+class Tweak(NamedTuple):
+    """One edit that a general search tries, in plain words, with what is needed to reword it."""
+
+    kind: str
+    specifics: str
+    variant: Variant
+    subject: int  # the step whose result is moved, dropped or changed
+    action: str = ""  # for a move, which sort it is
+    axis: int | None = None  # of a move, counted from the end
+)embedded"},
+{"_causes/heads.py", R"embedded("""Hypotheses about which key and value head serves each query head."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .guess import Guess, edited
+from .softmax import scoring_product, softmaxes
+from .tape import Step, Tape
+from .trial import Trial
+
+ANOTHER_MAPPING = "another head mapping"
+LARGEST_GROUP = 32
+
+# From a query head h, the number of key heads and the size of a group, to a key head.
+_MAPPINGS: dict[str, Callable[[Tensor, int, int], Tensor]] = {
+    "h // {group}, repeated": lambda h, count, group: h // group,
+    "h % {count}, cycled": lambda h, count, group: h % count,
+    "the first": lambda h, count, group: h * 0,
+    "h // {count}": lambda h, count, group: (h // count).clamp(max=count - 1),
+    "h // {count}, wrapped": lambda h, count, group: h // count % count,
+    "h % {group}": lambda h, count, group: h % group % count,
+    "h, up to the last": lambda h, count, group: h.clamp(max=count - 1),
+    "the next group's": lambda h, count, group: (h // group + 1) % count,
+    "(h + 1) // {group}": lambda h, count, group: ((h + 1) // group).clamp(max=count - 1),
+}
+
+
+class _Grouping(NamedTuple):
+    """How the batch of a product holds the heads."""
+
+    key_heads: int
+    group: int
+    # "repeated" or "cycled" if the keys are copied for each query head. Otherwise a group's
+    # queries are rows of one matrix, with the head as their "outer" or "inner" index.
+    layout: str
+
+    def product(self, mapping: Tensor, side: str, step: Step) -> Any:
+        """A batched product in which query head h meets key head `mapping[h]`."""
+        count, group, layout = self
+        left, right = (step.arguments[name] for name in step.factors)
+        queries, keys = (left, right) if side == "right" else (right.mT, left.mT)
+        if layout in ("repeated", "cycled"):
+            keys = keys.unflatten(0, (-1, count * group))
+            keys = keys[:, mapping * group if layout == "repeated" else mapping].flatten(0, 1)
+            return step.run(**{step.factors[side == "right"]: keys if side == "right" else keys.mT})
+        keys = keys.unflatten(0, (-1, count))[:, mapping].flatten(0, 1).unflatten(0, (-1, group))
+        if layout == "outer":
+            result = (queries.unflatten(1, (group, -1)) @ keys).flatten(1, 2)
+        else:
+            result = queries.unflatten(1, (-1, group)).transpose(1, 2) @ keys
+            result = result.transpose(1, 2).flatten(1, 2)
+        return result if side == "right" else result.mT
+
+
+def _divisors(number: int) -> list[int]:
+    return [each for each in range(number, 0, -1) if number % each == 0]
+
+
+def _groupings(tape: Tape, product: Step, side: str) -> Iterator[_Grouping]:
+    """The ways in which the factor on one side may be keys that several query heads share."""
+    left, right = (product.arguments[name] for name in product.factors)
+    keys, queries = (right, left) if side == "right" else (left, right.mT)
+    sample, batch = keys[:, :8, :8].flatten(1), len(keys)
+    copies = batch // len(sample.unique(dim=0))
+    earlier = (step.result for step in tape.of(tape.above[product.number]))
+    shapes = {each.shape for each in earlier if isinstance(each, Tensor)}
+    if copies > 1:
+        layout = "repeated" if torch.equal(sample[0], sample[1]) else "cycled"
+        for count in _divisors(batch // copies)[:-1]:
+            if batch % (count * copies) == 0 and any(count in shape for shape in shapes):
+                yield _Grouping(count, copies, layout)
+        return
+    split = (shape for shape in shapes if shape.numel() == queries.numel())
+    pairs = {pair for shape in split for pair in pairwise(shape[:-1])}
+    for count, group in sorted(pairs):
+        fits = batch % count == 0 and queries.shape[1] % group == 0
+        if fits and count > 1 and 1 < group <= LARGEST_GROUP:
+            yield from (_Grouping(count, group, each) for each in ("outer", "inner"))
+
+
+def _side(tape: Tape, product: Step, weights: int) -> str:
+    """The side on which the values stand."""
+    return "right" if tape.feeds(weights, product.sources[product.factors[0]]) else "left"
+
+
+def _guesses(
+    scoring: Step, weighing: Step, sides: tuple[str, str], grouping: _Grouping
+) -> Iterator[Guess]:
+    count, group, _ = grouping
+    heads = torch.arange(count * group)
+    mappings: dict[tuple[int, ...], str] = {}
+    for words, function in _MAPPINGS.items():
+        mappings.setdefault(tuple(function(heads, count, group).tolist()), words)
+    del mappings[tuple((heads % count if grouping.layout == "cycled" else heads // group).tolist())]
+    for part in ("key and value", "key", "value"):
+        for mapping, words in mappings.items():
+            edits = {
+                step.number: partial(grouping.product, torch.tensor(mapping), side)
+                for step, side, name in zip(
+                    (scoring, weighing), sides, ("key", "value"), strict=True
+                )
+                if name in part
+            }
+            said = f"query head h reads {part} head {words.format(count=count, group=group)}"
+            yield edited(ANOTHER_MAPPING, said, edits)
+
+
+def head_mapping(trial: Trial) -> Iterator[Guess]:
+    """Grouped-query attention whose heads are cycled for repeated, or mapped in another way."""
+    tape = trial.tape
+    for softmax in softmaxes(tape) if trial.is_gross else ():
+        scoring = scoring_product(tape, softmax)
+        later = (step for step in tape.named("bmm") if tape.feeds(softmax.step.number, step.number))
+        weighing = next(later, None)
+        if scoring is None or weighing is None or not scoring.among("bmm baddbmm"):
+            continue
+        value_side = _side(tape, weighing, softmax.step.number)
+        key_side = "right" if scoring.result.shape[-1] == softmax.rows.shape[-1] else "left"
+        for grouping in _groupings(tape, scoring, key_side):
+            yield from _guesses(scoring, weighing, (key_side, value_side), grouping)
+)embedded"},
+{"_causes/layouts.py", R"embedded("""Hypotheses about indexing: a transpose, NHWC, a flipped kernel, the axis of a reduction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+from torch import Tensor
+
+from .guess import Guess, Rank, Variant, edited
+from .tape import PRODUCTS, Edit, Step, after, before
+from .trial import Trial
+
+Move = Callable[[Tensor], Tensor]
+TRANSPOSED = "transposed operand"
+RESULT = -1  # stands for the result among the positions of operands
+
+_REDUCTIONS = (
+    "sum mean var var_mean std std_mean amax amin max min cumsum logsumexp linalg_vector_norm "
+    "softmax safe_softmax log_softmax"
+)
+
+
+def _stored_as(order: Sequence[int], x: Tensor) -> Tensor:
+    """What a reader sees of `x` if it is stored with its dimensions in `order`."""
+    return x.permute(*order).reshape(x.shape)
+
+
+def _read_as(order: Sequence[int], x: Tensor) -> Tensor:
+    """What a reader sees of `x` who takes it to be stored with its dimensions in `order`."""
+    inverse = sorted(range(len(order)), key=order.__getitem__)
+    return x.reshape([x.shape[dim] for dim in order]).permute(inverse).contiguous()
+
+
+def _tensors(trial: Trial, least_rank: int) -> dict[int, Tensor]:
+    result = {RESULT: trial.got} if trial.got.dim() >= least_rank else {}
+    operands = {n: x for n, x in enumerate(trial.operands) if x.dim() >= least_rank}
+    return operands | result
+
+
+def _guess(trial: Trial, kind: str, moves: dict[int, Move], note: str = "") -> Guess:
+    names = " and ".join("the result" if each == RESULT else trial.names[each] for each in moves)
+    edits = {each: after(move) for each, move in moves.items() if each != RESULT}
+    return Guess(kind, names + note, Variant(edits, finish=moves.get(RESULT)))
+
+
+def transposed(trial: Trial) -> Iterator[Guess]:
+    """One operand, or the result, with two dimensions swapped."""
+    # To transpose what a reduction reads is to reduce along the other axis, which says it better.
+    reduces = trial.sites(_REDUCTIONS) and not trial.tape.named(PRODUCTS + " convolution")
+    rank = Rank.INDIRECT if reduces else Rank.FIXED
+    tensors = _tensors(trial, 2)
+    for position, tensor in tensors.items():
+        for note, order in _swaps(tensor.dim()).items():
+            for move in (_stored_as, _read_as):
+                guess = _guess(trial, TRANSPOSED, {position: partial(move, order)}, note)
+                yield replace(guess, rank=rank)
+    # Such as [batch, token, head] for [batch, head, token], in all that the kernel touches.
+    most = max((each.dim() for each in tensors.values()), default=0)
+    alike = [position for position, each in tensors.items() if each.dim() == most]
+    for note, order in _swaps(most).items() if len(alike) > 1 else ():
+        for chosen in (alike, [each for each in alike if each != RESULT], alike[1:3]):
+            moves: dict[int, Move] = {
+                each: partial(_stored_as if each == RESULT else _read_as, order) for each in chosen
+            }
+            yield replace(_guess(trial, TRANSPOSED, moves, note), rank=Rank.INDIRECT)
+    for step in trial.sites(PRODUCTS):
+        for name, side in zip(step.factors, ("left", "right"), strict=True):
+            shape = step.arguments[name].shape
+            if len(shape) > 1 and shape[-1] == shape[-2]:
+                edits = {step.number: before(name, lambda x: x.mT)}
+                specifics = f"the {side} one of a matrix product inside the op"
+                yield edited(TRANSPOSED, specifics, edits, Rank.INDIRECT)
+
+
+def _swaps(rank: int) -> dict[str, list[int]]:
+    """The orders in which two neighbouring dimensions have changed places."""
+    orders = {}
+    for dim in reversed(range(rank - 1)):
+        note = "" if dim == rank - 2 else f", in dimensions {dim} and {dim + 1}"
+        orders[note] = [*range(dim), dim + 1, dim, *range(dim + 2, rank)]
+    return orders
+
+
+def channels_last(trial: Trial) -> Iterator[Guess]:
+    """Some of the images taken to be channels-last, or all of them."""
+    images = _tensors(trial, 4)
+
+    def move(how: Callable[[Sequence[int], Tensor], Tensor], x: Tensor) -> Tensor:
+        return how([0, *range(2, x.dim()), 1], x)
+
+    for size in range(1, min(len(images), 3) + 1):
+        for chosen in combinations(images, size):
+            for reading, writing in ((_read_as, _stored_as), (_stored_as, _read_as)):
+                moves: dict[int, Move] = {
+                    each: partial(move, writing if each == RESULT else reading) for each in chosen
+                }
+                yield _guess(trial, "NHWC for NCHW", moves)
+
+
+def flipped_kernel(trial: Trial) -> Iterator[Guess]:
+    """A true convolution where PyTorch's is a correlation, in the kernel or in its gradient."""
+
+    def flip(x: Tensor) -> Tensor:
+        return x.flip(list(range(2, x.dim())))
+
+    if trial.tape.named("convolution im2col unfold"):
+        kernels = [each for each, _ in trial.floats(3) if 0 < each < len(trial.case.inputs)]
+        for kernel in kernels:
+            position = RESULT if trial.backward and kernel == trial.target.position else kernel
+            yield _guess(trial, "flipped kernel", {position: flip})
+
+
+def reduction_axis(trial: Trial) -> Iterator[Guess]:
+    """One reduction, or all that run along the same dimensions, along others."""
+    alike: dict[tuple[int, tuple[int, ...]], list[int]] = {}
+    for step in trial.sites(_REDUCTIONS):
+        dim, rank = step.arguments.get("dim"), step.first.dim()
+        if dim is not None and rank > 1:
+            dims = sorted(each % rank for each in ([dim] if isinstance(dim, int) else dim))
+            alike.setdefault((rank, tuple(dims)), []).append(step.number)
+
+    def along(dims: tuple[int, ...]) -> Edit:
+        def edit(step: Step) -> Any:
+            if isinstance(step.arguments["dim"], list):
+                return step.run(dim=list(dims))
+            (dim,) = dims
+            return step.run(dim=dim)
+
+        return edit
+
+    for (rank, right), numbers in alike.items():
+        others = {(dim,) for dim in range(rank)} | set(combinations(range(rank), len(right)))
+        others |= {tuple(range(first, rank)) for first in range(rank)}
+        for other in sorted(others - {right, ()}):
+            specifics = f"{list(other)} for {list(right)}"
+            for group in dict.fromkeys([*((each,) for each in numbers), tuple(numbers)]):
+                yield edited("wrong reduction axis", specifics, dict.fromkeys(group, along(other)))
+)embedded"},
+{"_causes/losses.py", R"embedded("""Hypotheses about what a mean or a set of weights is divided by: ignored rows, chosen experts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .guess import Guess, edited
+from .masks import maskings
+from .softmax import log_total, softmaxes
+from .sums import SKIPPED
+from .tape import MOVES, Edit, Step, Tape, after, before, is_float, passing
+from .trial import Trial
+
+COUNTED = "ignored rows counted"
+_GUARDS = " add clamp clamp_min"
+
+
+def _is_mark(tape: Tape, number: int) -> bool:
+    """Whether a step says which rows count: a test of the labels, or an operand of 0s and 1s."""
+    step = tape.origin(number, MOVES + " bitwise_not logical_not")
+    if any(each.makers >> step.number & 1 for each in maskings(tape)):
+        return False
+    if step.name == "operand":
+        return bool(((step.result == 0) | (step.result == 1)).all())
+    labels = tape.origin(step.inputs[0]) if step.among("ne eq ge gt lt") else None
+    return labels is not None and labels.name == "operand" and not is_float(labels.result)
+
+
+def _all_count(step: Step) -> Any:
+    return step.run(self=torch.ones_like(step.first))
+
+
+def _unmasked(tape: Tape, step: Step) -> Edit | None:
+    """For a step that zeroes the ignored rows, the edit that lets them through."""
+    marks = [name for name, number in step.sources.items() if _is_mark(tape, number)]
+    others = [
+        n for name, n in step.sources.items() if name not in marks and not tape.is_constant(n)
+    ]
+    if not marks or not others or not is_float(step.result):
+        return None
+    return before(marks[0], torch.ones_like) if step.name == "mul" else passing(others[0])
+
+
+def _with_totals(scores: int, dim: int, step: Step) -> Any:
+    """An ignored row has no label to subtract, so its loss is the logarithm of its total."""
+    losses = step.run()
+    return torch.where(losses == 0, step.values[scores].logsumexp(dim).view_as(losses), losses)
+
+
+def ignored_rows(trial: Trial) -> Iterator[Guess]:
+    """Rows with an ignored label count in the divisor of a mean, in its sum, or in both."""
+    tape = trial.tape
+    counts: dict[int, Edit] = {
+        step.number: _all_count for step in tape.named("sum") if _is_mark(tape, step.inputs[0])
+    }
+    if not counts and not softmaxes(tape):
+        return
+    sites = [step for step in tape.of(tape.live) if step.among("where masked_fill mul")]
+    sums = {step.number: edit for step in sites if (edit := _unmasked(tape, step))}
+    unlabelled: dict[int, Edit] = {
+        number: partial(_with_totals, softmax.scores, softmax.dim)
+        for softmax in softmaxes(tape)
+        for number in list(sums)[:1]
+    }
+    if counts:
+        yield edited(COUNTED, "the mean divides by the number of all rows", counts)
+    for edits in (sums, unlabelled) if sums else ():
+        yield edited(COUNTED, "they add to the loss", edits)
+        if counts:
+            yield edited(COUNTED, "they add to the loss, and to its divisor", edits | counts)
+
+
+def renormalising(trial: Trial) -> Iterator[Guess]:
+    """The chosen experts' weights are not brought to a sum of 1, or are when they must not be."""
+    tape, kind = trial.tape, "not renormalised"
+    totals = {each.total for each in softmaxes(tape)}
+    for step in tape.named("div"):
+        total = tape.origin(step.sources.get("other", step.number), MOVES + _GUARDS)
+        if total.among("sum linalg_vector_norm") and total not in totals:
+            is_length = total.name != "sum" and total.arguments["ord"] != 1
+            if tape.origin(total.inputs[0]) is tape.origin(step.inputs[0]) and not is_length:
+                said = "the weights are not divided by their sum"
+                yield edited(kind, said, {step.number: passing(step.inputs[0])})
+    said = "the weights are those of a softmax over all, and not over the chosen"
+    for masking in maskings(tape):
+        softmax = masking.softmax
+        chooser = tape.origin(softmax.scores)
+        if chooser.among("topk sort gather") and is_float(chooser.first):
+            yield edited(kind, said, {softmax.step.number: partial(_of_all, chooser, softmax.dim)})
+        elif any(step.among("topk sort") for step in tape.of(masking.makers)):
+            rule = partial(_chosen_of_all, masking.seen)
+            yield edited(kind, said, masking.lifted | softmax.following(rule))
+    for step in tape.named("item gather"):
+        if tape.origin(step.number).among("topk gather") and is_float(step.result):
+            edits = {step.number: after(lambda x: x / x.sum(-1, keepdim=True))}
+            yield edited("extra step", "the chosen weights are divided by their sum", edits)
+
+
+def fewer_chosen(trial: Trial) -> Iterator[Guess]:
+    """The last of the top k is lost, whether they are weights or still scores."""
+    for step in trial.tape.named("item"):
+        chooser = trial.tape.steps[step.inputs[0]]
+        if chooser.name == "topk" and is_float(step.result) and (k := chooser.arguments["k"]) > 1:
+            lose = partial(
+                torch.index_fill, dim=chooser.arguments["dim"], index=torch.tensor(k - 1)
+            )
+            for nothing in (0.0, -torch.inf):
+                edits = {step.number: after(partial(lose, value=nothing))}
+                yield edited(SKIPPED, f"the last of the top {k}", edits)
+
+
+def _of_all(chooser: Step, dim: int, step: Step) -> Any:
+    return (step.first - step.values[chooser.inputs[0]].logsumexp(dim, keepdim=True)).exp()
+
+
+def _chosen_of_all(chosen: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+    return scores.masked_fill(~chosen, -torch.inf), log_total(scores)
+)embedded"},
+{"_causes/masks.py", R"embedded("""Hypotheses about which keys a query sees, whichever way the op hides the others."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .fitting import estimate_count
+from .guess import Guess, Variant, edited
+from .softmax import HIDDEN, Softmax, log_total, scoring_product, softmaxes
+from .sums import SKIPPED, estimated_losses, tiles, usual_losses
+from .tape import Edit, Step, Tape, before, is_float, once_per_tape, passing
+from .trial import Trial
+
+ANOTHER_MASK = "another mask"
+
+
+class Masking(NamedTuple):
+    """How one softmax's scores are masked."""
+
+    softmax: Softmax
+    lifted: dict[int, Edit]  # the edits that take every mask away
+    seen: Tensor  # with the keys last; of length 1 along the dimensions in which it does not vary
+    makers: int  # the set of steps that serve the masks and nothing else
+
+
+def _hides(value: Any) -> bool:
+    return bool((torch.as_tensor(value) <= HIDDEN).any())
+
+
+def _is_mask(value: Any) -> bool:
+    """Whether a tensor only hides scores, where a bias would change the others too."""
+    if is_float(value):
+        return _hides(-value.abs()) and bool(((value == 0) | (value.abs() >= -HIDDEN)).all())
+    return isinstance(value, Tensor) and value.dtype == torch.bool
+
+
+def _cleared(bias: Tensor) -> Tensor:
+    return bias.masked_fill(bias <= HIDDEN, 0)
+
+
+def _lifting(tape: Tape, step: Step, data: int) -> Edit | None:
+    """If a step masks what depends on step `data`: the edit that stops it."""
+    for name, number in step.sources.items():
+        if tape.feeds(data, number) and is_float(tape.values[number]):
+            other = {"self": "other", "other": "self"}.get(name, "")
+            if step.name == "masked_fill" and _hides(step.arguments["value"]):
+                return passing(number)
+            if step.name == "where" and _hides(step.arguments[other]):
+                return passing(number)
+            is_bias = other in step.sources and not tape.feeds(data, step.sources[other])
+            if step.name == "add" and is_bias and _hides(step.arguments[other]):
+                return before(other, _cleared)
+            if step.name == "sub" and name == "self" and _hides(-step.arguments["other"]):
+                return before("other", lambda bias: -_cleared(-bias))
+    return None
+
+
+def compact(x: Tensor) -> Tensor:
+    """`x` with length 1 along each leading dimension in which it does not vary."""
+    for dim in range(x.dim() - 1):
+        if bool((x == x.narrow(dim, 0, 1)).all()):
+            x = x.narrow(dim, 0, 1)
+    return x
+
+
+@once_per_tape
+def maskings(tape: Tape) -> list[Masking]:
+    """One for each softmax, masked or not."""
+    found = []
+    for softmax in softmaxes(tape):
+        earlier = tape.above[softmax.scores]
+        product = scoring_product(tape, softmax)
+        data = product.number if product else 0
+        lifted, makers = {}, 0
+        for step in tape.of(earlier):
+            if step.among("masked_fill where add sub") and (lifting := _lifting(tape, step, data)):
+                lifted[step.number] = lifting
+                makers |= 1 << step.number
+        for step in tape.of(earlier & ~tape.below[data] | makers):
+            for number in step.inputs:
+                if _is_mask(tape.values[number]) and not tape.feeds(data, number):
+                    makers |= tape.above[number]
+        bare = tape.replay(lifted, tape.reached(lifted) & earlier, {})[softmax.scores]
+        seen = ~(softmax.rows - bare.movedim(softmax.dim, -1) <= HIDDEN / 2)
+        found.append(
+            Masking(softmax, lifted, compact(seen), makers & ~tape.above[data] if lifted else 0)
+        )
+    return found
+
+
+def _other_masks(
+    trial: Trial, masking: Masking, is_attention: bool
+) -> Iterator[tuple[str, str, Tensor]]:
+    """Kinds, specifics, and the keys that would then be seen."""
+    seen, shape = masking.seen, masking.softmax.rows.shape
+    count = shape[-1]
+    keys = torch.arange(count)
+    first = torch.where(seen, keys, count).amin(-1, keepdim=True)
+    last = torch.where(seen, keys, -1).amax(-1, keepdim=True)
+    before_first, after_last = keys < first, keys > last
+
+    def ending(end: Tensor) -> Tensor:
+        return (seen | after_last) & (keys <= end) & ~before_first
+
+    def starting(start: Tensor) -> Tensor:
+        return (seen | before_first) & (keys >= start) & ~after_last
+
+    is_causal = last.dim() > 1 and last.shape[-2] > 1
+    if not seen.all():
+        yield ANOTHER_MASK, "none", torch.ones_like(seen)
+        yield ANOTHER_MASK, "each query sees one key too many", ending(last + 1)
+        if is_causal:
+            yield ANOTHER_MASK, "each query misses its last key", ending(last - 1)
+        yield ANOTHER_MASK, "later keys are seen", ending(last * 0 + count)
+    width = int((last - first).max()) + 1
+    if (first > 0).any():
+        yield ANOTHER_MASK, "no window: earlier keys are seen", starting(first * 0)
+        for other in (width + 1, width - 1, width // 2, width * 2):
+            yield ANOTHER_MASK, f"a window of {other} keys for {width}", starting(last - other + 1)
+    if len(shape) > 1 and is_attention:
+        yield from _other_alignments(seen, shape[-2], first, last)
+    noun = " keys" if is_attention else ""
+    yield from ((SKIPPED, which + noun, seen & ~lost) for which, lost in usual_losses(count))
+    if not seen.all():
+        yield SKIPPED, "the last key of each row", ending(last - 1)
+        for tile in tiles(count)[1:]:
+            whole = ending((last + 1) // tile * tile - 1)
+            yield SKIPPED, f"the keys after each row's last whole tile of {tile}", whole
+            words = f"keys are seen up to the end of their tile of {tile}"
+            yield ANOTHER_MASK, words, ending(last // tile * tile + tile - 1)
+            if (first > 0).any():
+                words = f"the window starts at a whole tile of {tile}"
+                yield ANOTHER_MASK, words, starting(first // tile * tile)
+                yield ANOTHER_MASK, words, starting(-(-first // tile) * tile)
+
+    def seeing(other: Tensor) -> Variant:
+        change = partial(_masked, other, -math.inf)
+        return Variant(masking.lifted | masking.softmax.of_changed(change))
+
+    for which, lost in estimated_losses(trial, count, lambda lost: seeing(seen & ~lost)):
+        yield SKIPPED, which + noun, seen & ~lost
+    if is_attention and not seen.all():
+        if window := estimate_count(trial, lambda n: seeing(starting(last - n + 1)), count):
+            yield ANOTHER_MASK, f"a window of {window} keys", starting(last - window + 1)
+        if more := estimate_count(trial, lambda n: seeing(ending(last + n)), count):
+            yield ANOTHER_MASK, f"each query sees {more} keys too many", ending(last + more)
+        if fewer := estimate_count(trial, lambda n: seeing(ending(last - n)), count):
+            yield ANOTHER_MASK, f"each query misses its last {fewer} keys", ending(last - fewer)
+
+
+def _other_alignments(
+    seen: Tensor, queries: int, first: Tensor, last: Tensor
+) -> Iterator[tuple[str, str, Tensor]]:
+    count = seen.shape[-1]
+    keys, rows = torch.arange(count), torch.arange(queries)[:, None]
+    for words, offset in (("top left", 0), ("bottom right", count - queries)):
+        said, causal = f"causal, aligned at the {words}", keys <= rows + offset
+        yield ANOTHER_MASK, said, causal
+        yield ANOTHER_MASK, said, causal & seen
+        if (first > 0).any():
+            yield ANOTHER_MASK, said, causal & (keys >= rows + offset - (last - first).max())
+    if seen.shape[-2] == count:
+        yield ANOTHER_MASK, "it is transposed", seen.mT
+    if not seen.all():
+        yield ANOTHER_MASK, "it is inverted", ~seen
+    for dim in range(seen.dim() - 1):
+        if seen.shape[dim] > 1:
+            said = f"the first along dimension {dim} of the scores stands for all"
+            yield ANOTHER_MASK, said, seen.narrow(dim, 0, 1)
+
+
+def _masked(seen: Tensor, filler: float, scores: Tensor) -> Tensor:
+    return torch.where(seen, scores, filler)
+
+
+def _empty_rows(masking: Masking, seen: Tensor) -> Iterator[Callable[[Tensor], Tensor]]:
+    """The ways to apply a mask, which differ only in what a row gets that sees nothing."""
+    yield partial(_masked, seen, -math.inf)
+    empty = ~seen.any(-1, keepdim=True)
+    if empty.any():
+        yield lambda scores: torch.where(empty, 0, _masked(seen, -math.inf, scores))
+        yield lambda scores: torch.where(empty, math.nan, _masked(seen, -math.inf, scores))
+        yield partial(_masked, torch.where(empty, masking.seen, seen), -math.inf)
+
+
+def _with_padding(count: int, scores: Tensor) -> tuple[Tensor, Tensor]:
+    return scores, log_total(torch.nn.functional.pad(scores, (0, count)))
+
+
+def _guesses(trial: Trial, masking: Masking) -> Iterator[Guess]:
+    softmax, lifted, right = masking.softmax, masking.lifted, masking.seen
+    is_attention = scoring_product(trial.tape, softmax) is not None
+    if not trial.changes_anything(Variant(softmax.of_changed(torch.clone))):
+        return
+    if not right.all():
+        zeroed = softmax.of_changed(partial(_masked, right, 0.0))
+        yield edited(ANOTHER_MASK, "hidden scores are 0, and not -inf", lifted | zeroed)
+        late = softmax.following(lambda x: (_masked(right, -math.inf, x), log_total(x)))
+        yield edited(ANOTHER_MASK, "it is applied after the softmax", lifted | late)
+    for extra in sorted({-right.shape[-1] % 2**power for power in range(2, 11)} - {0}):
+        words = f"{extra} places past the end count as scores of 0"
+        yield edited(ANOTHER_MASK, words, softmax.following(partial(_with_padding, extra)))
+    tried = [right]
+    for kind, words, seen in _other_masks(trial, masking, is_attention):
+        if not seen.any() or any(torch.equal(seen, each) for each in tried):
+            continue
+        tried.append(seen)
+        for change in _empty_rows(masking, seen):
+            yield edited(kind, words, lifted | softmax.of_changed(change))
+        change = partial(_masked, seen, -math.inf)
+        if trial.anew and is_attention:
+            yield edited(kind, words, lifted | softmax.recomputed(change))
+        elif kind == SKIPPED:
+            yield edited(
+                kind, f"{words}, in the denominator", softmax.following(partial(_in_total, change))
+            )
+
+
+def _in_total(change: Callable[[Tensor], Tensor], scores: Tensor) -> tuple[Tensor, Tensor]:
+    return scores, log_total(change(scores))
+
+
+def other_keys(trial: Trial) -> Iterator[Guess]:
+    """A mask with another diagonal, alignment or window, or keys that are dropped."""
+    for masking in maskings(trial.tape):
+        yield from trial.until_decisive(_guesses(trial, masking))
+)embedded"},
+{"_causes/moves.py", R"embedded("""General searches over indexing: an axis is shifted, reordered or read with a wrong stride."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .fitting import sizes_in
+from .guess import Tweak, Variant
+from .phrases import formula
+from .tape import LOOKUPS, MOVES, WRITES, Step, after, before
+from .trial import Trial, changing
+
+SHIFTED, PERMUTED = "shifted index", "permuted axis"
+# The sorts of move.
+SHIFT, ONE_FOR_ALL, STRIDE, REORDER, HALVES = "shift", "one for all", "stride", "reorder", "halves"
+
+
+class Order(NamedTuple):
+    """Place i of an axis takes what is at `source(i)`, or zero if that is outside."""
+
+    action: str
+    words: str
+    source: Callable[[Tensor], Tensor]
+
+    def apply(self, dim: int, x: Tensor) -> Tensor:
+        index = self.source(torch.arange(x.shape[dim]))
+        inside = index.clamp(0, x.shape[dim] - 1)
+        moved = x.index_select(dim, inside)
+        outside = (index != inside).nonzero().flatten()
+        return moved.index_fill(dim, outside, 0) if len(outside) else moved
+
+
+def _shifted(by: int, size: int, end: str, i: Tensor) -> Tensor:
+    return {"wrap": (i + by) % size, "repeat": (i + by).clamp(0, size - 1), "zero": i + by}[end]
+
+
+def _dealt(block: int, hands: int, i: Tensor) -> Tensor:
+    return i.view(-1, block // hands, hands).transpose(1, 2).flatten()
+
+
+def _reversed(block: int, i: Tensor) -> Tensor:
+    return i.view(-1, block).flip(1).flatten()
+
+
+def _halves_swapped(block: int, i: Tensor) -> Tensor:
+    return i.view(-1, block).roll(block // 2, 1).flatten()
+
+
+def shifts(size: int) -> Iterator[Order]:
+    """A neighbour is read, one index stands for all, or the index advances at the wrong pace."""
+    for by, word in ((1, "the next"), (-1, "the previous")):
+        for end in ("repeat", "wrap", "zero"):
+            yield Order(SHIFT, f"{word} is read", partial(_shifted, by, size, end))
+    yield Order(ONE_FOR_ALL, "the first stands for all", torch.zeros_like)
+    yield Order(ONE_FOR_ALL, "the last stands for all", lambda i: i * 0 + size - 1)
+    if size > 2:
+        yield Order(STRIDE, "i // 2 is read for i", lambda i: i // 2)
+        yield Order(STRIDE, "2 i is read for i", lambda i: 2 * i % size)
+        yield Order(STRIDE, "2 i is read for i", lambda i: (2 * i).clamp(max=size - 1))
+        yield Order(STRIDE, "the first of each pair stands for both", lambda i: i // 2 * 2)
+    for period in {size // 2, 4, 8, 16, 32, 64, 128, 256} - {0, 1}:
+        if period < size and period * 16 >= size:
+            yield Order(
+                STRIDE, f"i % {period} is read for i", partial(torch.remainder, other=period)
+            )
+
+
+def reorderings(size: int, sizes: Sequence[int]) -> Iterator[Order]:
+    """Permutations of an axis, as a whole and in blocks. `sizes` suggest the blocks."""
+    parts = [each for each in sorted({2, 4, 8, 16, 32, 64, 128, *sizes}) if size % each == 0]
+    for block in dict.fromkeys([size, *parts]):
+        within = "" if block == size else f" in blocks of {block}"
+        if block == size or block <= 8:
+            yield Order(REORDER, f"it is reversed{within}", partial(_reversed, block))
+        if block > 2 and block % 2 == 0:
+            action = HALVES if block == size else REORDER
+            yield Order(action, f"its halves are swapped{within}", partial(_halves_swapped, block))
+        hands = {2, block // 2, *(parts if block == size else ())}
+        for count in sorted(each for each in hands if 1 < each < block and block % each == 0):
+            words = f"it is read as {block // count} x {count} for {count} x {block // count}"
+            words = {2: "even places come before odd ones"}.get(count, words)
+            words = "its halves are interleaved" if count * 2 == block > 4 else words
+            yield Order(REORDER, words + within, partial(_dealt, block, count))
+
+
+def along_axes(
+    trial: Trial, numbers: Sequence[int], orders: Callable[[int], Iterator[Order]]
+) -> Iterator[Tweak]:
+    """Moves along each axis of some steps' results of one shape, or else of the op's result."""
+    shape = trial.tape.values[numbers[0]].shape if numbers else trial.got.shape
+    name = " and ".join(formula(trial, each) for each in numbers) or "the result"
+    for dim, size in enumerate(shape):
+        for order in orders(size) if size > 1 else ():
+            move = partial(order.apply, dim)
+            variant = changing(dict.fromkeys(numbers, move)) if numbers else Variant(finish=move)
+            kind = PERMUTED if order.action in (REORDER, HALVES) else SHIFTED
+            said = f"along dimension {dim} of {name}, {order.words}"
+            subject = numbers[0] if numbers else trial.tape.result
+            yield Tweak(kind, said, variant, subject, order.action, dim - len(shape))
+
+
+def _all_orders(sizes: Sequence[int], size: int) -> Iterator[Order]:
+    yield from shifts(size)
+    yield from reorderings(size, sizes)
+
+
+def moved_operands(trial: Trial) -> Iterator[Tweak]:
+    """An operand, all those of one shape, or the result is indexed wrongly."""
+    orders = partial(_all_orders, sizes_in(trial))
+    alike: dict[torch.Size, list[int]] = {}
+    for position in sorted(range(len(trial.operands)), key=lambda n: trial.operands[n].numel()):
+        yield from along_axes(trial, [position], orders)
+        yield from _strided(trial, position)
+        if position < len(trial.case.inputs):
+            alike.setdefault(trial.operands[position].shape, []).append(position)
+    for positions in alike.values():
+        for group in dict.fromkeys([tuple(positions), tuple(positions[-2:])]):
+            yield from along_axes(trial, group, orders) if len(group) > 1 else ()
+    yield from along_axes(trial, [], orders)
+
+
+def moved_intermediates(trial: Trial) -> Iterator[Tweak]:
+    """A value inside the op is indexed wrongly, or an operand in the shape that it is given."""
+    orders = partial(_all_orders, sizes_in(trial))
+    for step in trial.steps:
+        is_new = not step.among(MOVES + " operand neg") or step.among("view item slice cat stack")
+        if is_new and isinstance(step.result, Tensor) and step.number != trial.tape.result:
+            yield from along_axes(trial, [step.number], orders)
+
+
+def _restrided(dim: int, stride: int, offset: int, wraps: bool, x: Tensor) -> Tensor:
+    places = torch.arange(x.numel()).view(x.shape)
+    own = places.stride(dim)
+    places = places + places // own % x.shape[dim] * (stride - own) + offset
+    return x.reshape(-1)[places % x.numel() if wraps else places.clamp(0, x.numel() - 1)]
+
+
+def _strided(trial: Trial, position: int) -> Iterator[Tweak]:
+    x, name = trial.operands[position], trial.names[position]
+
+    def tweak(kind: str, said: str, dim: int, stride: int, offset: int) -> Iterator[Tweak]:
+        stays_inside = stride < x.stride(dim) and not offset
+        for wraps in (True,) if stays_inside else (True, False):
+            variant = changing({position: partial(_restrided, dim, stride, offset, wraps)})
+            yield Tweak(kind, said, variant, position, SHIFT if offset else STRIDE, dim - x.dim())
+
+    for by, word in ((1, "next"), (-1, "previous")) if x.dim() > 1 else ():
+        yield from tweak(SHIFTED, f"in {name}, the {word} element is read", 0, x.stride(0), by)
+    for dim in range(x.dim() - 1):
+        own, inner = x.stride(dim), x.stride(dim + 1)
+        lengths = {x.shape[dim + 1] + 1, x.shape[dim + 1] - 1, x.shape[dim + 1] // 2, 1}
+        for stride in sorted({each * inner for each in (*lengths, *sizes_in(trial))} - {own, 0}):
+            if x.shape[dim] > 1 and stride < x.numel():
+                said = f"{stride} for {own}, along dimension {dim} of {name}"
+                yield from tweak("wrong stride", said, dim, stride, 0)
+
+
+def _indices(step: Step) -> Iterator[tuple[int, int]]:
+    """The steps that give a lookup's or a write's indices, each with the length that it indexes."""
+    table = step.first
+    if step.name == "embedding":
+        yield step.sources["indices"], len(table)
+    elif "indices" in step.template:
+        for dim, link in enumerate(step.template["indices"]):
+            if link is not None and step.values[link.number].dtype != torch.bool:
+                yield link.number, table.shape[dim]
+    elif "index" in step.sources and "dim" in step.template:
+        yield step.sources["index"], table.shape[step.arguments["dim"]]
+
+
+def _with_index(number: int, change: Callable[[Tensor], Tensor], step: Step) -> Any:
+    """Changes one index for this step alone."""
+    values = list(step.values)
+    values[number] = change(values[number])
+    return Step(step.number, step.name, step.primitive, step.template, values).run()
+
+
+def _counting(size: int, along_last: bool, index: Tensor) -> Tensor:
+    places = torch.arange(index.numel()).view(index.shape)
+    return (places % index.shape[-1] if along_last else places) % size
+
+
+def shifted_indices(trial: Trial) -> Iterator[Tweak]:
+    """A whole number is one off, as an operand, in a range, in a slice or where it is looked up."""
+    for step in trial.sites(f"{LOOKUPS} {WRITES}"):
+        for number, size in _indices(step):
+            index = formula(trial, number)
+            changes: list[tuple[str, Callable[[Tensor], Tensor]]] = [
+                (f"{index} {by:+} is looked up", partial(_shifted, by, size, end))
+                for by in (1, -1)
+                for end in ("repeat", "wrap")
+            ]
+            said = f"places are taken in order, and not from {index}"
+            changes += [(said, partial(_counting, size, each)) for each in (True, False)]
+            changes.append((f"{index} is counted from 0", lambda i: i - i.min()))
+            changes += [
+                (f"{index} is kept in {bits} bits", partial(torch.remainder, other=2**bits))
+                for bits in (8, 16)
+                if size > 2**bits
+            ]
+            changes.append((f"0 is looked up for {index}", torch.zeros_like))
+            for said, change in changes:
+                variant = Variant({step.number: partial(_with_index, number, change)})
+                yield Tweak(SHIFTED, said, variant, number, SHIFT)
+                if len(readers := trial.tape.readers[number]) > 1 and step is readers[0]:
+                    yield Tweak(SHIFTED, said, changing({number: change}), number, SHIFT)
+    for step in trial.steps:
+        dtype = getattr(step.result, "dtype", None)
+        is_whole = dtype in (torch.int64, torch.int32) and not step.among(MOVES)
+        for by in (1, -1):
+            said = f"{formula(trial, step.number)} {by:+}"
+            if is_whole or step.name == "arange" or (step.name == "operand" and _is_count(step)):
+                variant = Variant({step.number: after(partial(torch.add, other=by))})
+                yield Tweak(SHIFTED, said, variant, step.number, SHIFT)
+            elif step.among("slice select"):
+                move = partial(
+                    Order(SHIFT, "", partial(torch.add, other=by)).apply, step.arguments["dim"]
+                )
+                said = f"a slice of {formula(trial, step.number)} starts {by:+} off"
+                variant = Variant({step.number: before("self", move)})
+                yield Tweak(SHIFTED, said, variant, step.number, SHIFT)
+        if step.name == "cumsum":
+            variant = Variant({step.number: lambda each: each.run() - each.first})
+            yield Tweak(
+                SHIFTED, "a running sum leaves out its own term", variant, step.number, SHIFT
+            )
+
+
+def _is_count(step: Step) -> bool:
+    x = step.result
+    return x.is_floating_point() and bool(((x == x.round()) & (x >= 0)).all())
+)embedded"},
+{"_causes/nonfinite.py", R"embedded("""Hypotheses about NaN and infinity: an overflow, -inf minus -inf, a division by zero.
+
+Such values say nothing by themselves, so these hypotheses predict where they lie.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from .activations import activations
+from .formats import LARGEST_HALF, NARROW_SUM
+from .guess import Guess, Variant
+from .masks import maskings
+from .phrases import formula
+from .softmax import in_tiles, softmaxes
+from .sums import tiles
+from .tape import MOVES, Edit, after, is_float
+from .trial import Trial
+
+UNGUARDED = "unguarded infinity"
+# Of the elements that must be spoilt, the share that has to be so. Kernels differ in how far a
+# NaN spreads, as some skip the terms that have no weight.
+LEAST_AGREEMENT = 0.5
+# The arguments for which exp overflows, and gives zero, in float32 and in half.
+_EXP_LIMITS = {"float32": (88.73, -103.98), "half": (11.1, -17.4)}
+_SPREAD = "sum mean var var_mean std linalg_vector_norm amax max item operand"
+
+
+def _nan_where(where: Tensor, x: Tensor) -> Tensor:
+    return x * torch.where(where, math.nan, 1.0)
+
+
+def _explained(
+    trial: Trial,
+    kind: str,
+    specifics: str,
+    certain: Mapping[int, Edit],
+    possible: Mapping[int, Edit] | None = None,
+) -> Iterator[Guess]:
+    """A guess, if the kernel breaks where `certain` does, and nowhere that `possible` does not."""
+    values = trial.predict(Guess(kind, specifics, Variant(certain)))
+    if values is None:
+        return
+    moved = (values - trial.reference).abs() > trial.expected.tight
+    broken = trial.reference.isfinite() & (moved | ~values.isfinite())
+    # NaN turns into any number when it is cast to an integer.
+    is_cast = bool(trial.tape.named("round")) or not trial.expected.reference.is_floating_point()
+    alike = torch.where(
+        values.isfinite(),
+        (trial.got - values).abs() <= trial.expected.tight,
+        ~trial.got.isfinite() | is_cast,
+    )
+    if not broken.any() or (alike & trial.wrong)[broken].double().mean() < LEAST_AGREEMENT:
+        return
+    if possible and (reach := trial.predict(Guess(kind, specifics, Variant(possible)))) is not None:
+        broken |= ~reach.isfinite()
+    yield Guess(kind, specifics, torch.where(broken, trial.got, trial.reference))
+
+
+def _limited(high: float, low: float, scores: Tensor) -> tuple[Tensor, Tensor]:
+    terms = scores + torch.where(scores > high, math.inf, torch.where(scores < low, -math.inf, 0))
+    total = terms.logsumexp(-1, keepdim=True)
+    return terms, total + torch.where(total > high, math.inf, 0)
+
+
+def _rows_spoilt(rows: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+    spoilt = _nan_where(rows, scores)
+    return spoilt, spoilt.logsumexp(-1, keepdim=True)
+
+
+def _is_broken(trial: Trial) -> bool:
+    got = trial.got[trial.wrong]
+    return bool((~got.isfinite() | (got == 0)).any()) or bool(trial.tape.named("round"))
+
+
+def without_maximum(trial: Trial) -> Iterator[Guess]:
+    """The exponentials overflow, or all vanish, because the row's maximum is not subtracted."""
+    kind = "softmax without maximum"
+    for softmax in softmaxes(trial.tape) if _is_broken(trial) else ():
+        largest = softmax.rows.amax(-1, keepdim=True)
+        for name, (high, low) in _EXP_LIMITS.items():
+            near = (largest > 0.85 * high) | (largest < 0.7 * low)
+            possible = softmax.following(partial(_rows_spoilt, near))
+            for words, limits in (
+                (f"exp leaves the range of {name}", (high, low)),
+                ("the maximum starts at 0, so a row of low scores vanishes", (math.inf, low)),
+            ):
+                certain = softmax.following(partial(_limited, *limits))
+                if found := list(_explained(trial, kind, words, certain, possible)):
+                    yield from found
+                    return
+
+
+def unguarded_infinity(trial: Trial) -> Iterator[Guess]:
+    """A maximum of -inf is subtracted from -inf, or an infinity is multiplied by zero."""
+    kind = UNGUARDED
+
+    def guesses() -> Iterator[Guess]:
+        for masking in maskings(trial.tape):
+            softmax = masking.softmax
+            hidden = (softmax.rows == -math.inf) | ~masking.seen
+            rows = {"a row is all -inf": hidden.all(-1)}
+            for tile in tiles(hidden.shape[-1]) if hidden.any() else ():
+                whole = in_tiles(hidden, tile, True).all(-1)
+                rows[f"a row starts with {tile} of -inf"] = whole[..., 0]
+                rows[f"a tile of {tile} is all -inf"] = whole.any(-1)
+            for words, where in rows.items():
+                if where.any():
+                    edits = softmax.following(partial(_rows_spoilt, where[..., None]))
+                    yield from _explained(trial, kind, f"NaN where {words}", edits)
+        for position, x in trial.floats():
+            if x.isinf().any():
+                edits = {position: after(partial(_nan_where, x.isinf()))}
+                yield from _explained(
+                    trial, kind, f"NaN where {trial.names[position]} is infinite", edits
+                )
+
+    if trial.got.isnan().any():
+        yield from trial.first_fitting(guesses())
+
+
+def division_by_zero(trial: Trial) -> Iterator[Guess]:
+    """A divisor is zero, and the kernel lacks the epsilon or the test that the expression has."""
+    tape, divisors = trial.tape, 0
+    for step in tape.of(tape.live):
+        if step.name == "div" and "other" in step.sources:
+            divisors |= tape.above[step.sources["other"]]
+        elif step.among("rsqrt reciprocal sqrt linalg_vector_norm pow"):
+            divisors |= tape.above[step.number]
+
+    def zeros() -> Iterator[tuple[int, Tensor, str]]:
+        for step in reversed(list(tape.of(divisors))):
+            is_number = getattr(step.result, "dtype", torch.bool) != torch.bool
+            if step.among(_SPREAD) and is_number:
+                yield step.number, step.result.abs() < 1e-25, formula(trial, step.number)
+        # A kernel that quantises an operand divides by each block's largest magnitude.
+        declared = trial.case.precision.declared
+        for quantisation in declared.quantised if declared else ():
+            for position, x in trial.floats(1):
+                size = quantisation.block or x.shape[-1]
+                empty = in_tiles(x == 0, size, True).all(-1).repeat_interleave(size, -1)
+                yield position, empty[..., : x.shape[-1]], f"a block of {trial.names[position]}"
+
+    def guesses() -> Iterator[Guess]:
+        for number, zero, what in zeros():
+            if zero.any():
+                edits = {number: after(partial(_nan_where, zero))}
+                yield from _explained(trial, "division by zero", f"where {what} is 0", edits)
+
+    if _is_broken(trial):
+        yield from trial.first_fitting(guesses())
+
+
+def _nan_beyond(limit: float, x: Tensor) -> Tensor:
+    return _nan_where(x / limit > 1, x)
+
+
+def overflow(trial: Trial) -> Iterator[Guess]:
+    """An activation is computed from an exponential that overflows, or a value does in half."""
+    tape, kind = trial.tape, UNGUARDED
+
+    def guesses() -> Iterator[Guess]:
+        for activation in activations(tape):
+            # Sigmoid and softplus take exp of x, tanh of 2 x, and GELU of a cubic.
+            for limit in (88.73, -88.73, 44.37, -44.37, 10.07, -10.07, 11.1, -11.1):
+                certain, possible = (
+                    {activation.source: after(partial(_nan_beyond, limit * x))} for x in (1, 0.98)
+                )
+                said = f"an exponential in {activation.name} overflows beyond {limit:.3g}"
+                yield from _explained(trial, kind, said, certain, possible)
+        for step in trial.steps:
+            if is_float(step.result) and not step.among(MOVES):
+                count = step.first.numel() // step.result.numel() if step.name == "mean" else 1
+                if (step.result.nan_to_num(0.0, 0.0, 0.0).abs() * count > LARGEST_HALF).any():
+                    infinite: Callable[[Tensor], Tensor] = partial(
+                        _infinite_beyond, LARGEST_HALF / count
+                    )
+                    near = partial(_nan_beyond, 0.9 * LARGEST_HALF / count)
+                    said = f"{formula(trial, step.number)} overflows, as it is kept in half"
+                    own = NARROW_SUM if step.among("sum mean") else kind
+                    yield from _explained(
+                        trial, own, said, {step.number: after(infinite)}, {step.number: after(near)}
+                    )
+
+    if _is_broken(trial):
+        yield from trial.first_fitting(guesses())
+
+
+def _infinite_beyond(limit: float, x: Tensor) -> Tensor:
+    return x * torch.where(x.abs() > limit, math.inf, 1.0)
+)embedded"},
+{"_causes/norms.py", R"embedded("""Hypotheses about a norm: its epsilon, its kind of variance, its mean and its gain."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .fitting import estimate, estimate_scales
+from .guess import Guess, Rank, Variant, edited
+from .tape import Change, Edit, Step, Tape, after, before, having
+from .trial import Trial, changing
+
+ANOTHER_EPSILON = "another epsilon"
+LARGEST_EPSILON = 0.1
+
+
+def _is_root(tape: Tape, step: Step) -> bool:
+    return step.among("sqrt rsqrt") or tape.constant(step, "exponent") in (0.5, -0.5)
+
+
+def epsilon(trial: Trial) -> Iterator[Guess]:
+    """An epsilon is a small constant that is added to a tensor, or that is its floor."""
+    places: dict[float, dict[int, str]] = {}
+    for step in trial.sites("add clamp_min clamp maximum"):
+        for name in ("other", "self", "min"):
+            value = trial.tape.constant(step, name)
+            if value is not None and 0 < value <= LARGEST_EPSILON:
+                places.setdefault(value, {})[step.number] = name
+                break
+    for value, where in places.items():
+        yield from _misplaced(trial.tape, value, where)
+        yield from _another(trial, value, where)
+
+
+def _misplaced(tape: Tape, value: float, where: dict[int, str]) -> Iterator[Guess]:
+    roots = [step for step in tape.forward if _is_root(tape, step)]
+    sums = {number: name for number, name in where.items() if tape.steps[number].name == "add"}
+    inside = any(root.inputs[0] in sums for root in roots)
+
+    def moved(name: str, step: Step) -> Any:
+        x = step.arguments["self" if name == "other" else "other"]
+        # The sum that, put where it is, acts like an epsilon on the other side of the root.
+        return (x.sqrt() + value) ** 2 if inside else (x * x + value).sqrt()
+
+    if sums and (roots or tape.named("std std_mean linalg_vector_norm")):
+        edits = {number: partial(moved, name) for number, name in sums.items()}
+        yield edited(f"epsilon {'outside' if inside else 'inside'} the root", "", edits)
+
+
+def _another(trial: Trial, value: float, where: dict[int, str]) -> Iterator[Guess]:
+    def variant(other: float) -> Variant:
+        return Variant({n: before(name, lambda old: old * 0 + other) for n, name in where.items()})
+
+    if not trial.changes_anything(variant(0)):
+        return
+    none = Guess(ANOTHER_EPSILON, f"none, or next to none, for {value:g}", variant(0))
+    starts = [value * 10.0**power for power in range(-6, 13) if value * 10.0**power < 2]
+    usual = [10.0**power for power in range(-14, 0)]
+    other = estimate(trial, variant, starts, usual)
+    fit = trial.fit(none)
+    if other is None or (fit and fit.distance <= 1.5 * trial.distance(trial.run(variant(other)))):
+        yield none
+    if other is not None and not (fit and fit.convincing and other < value / 100):
+        specifics = f"about {other:g} for {value:g}"
+        rank = Rank.FIXED if other in usual else Rank.ONE_NUMBER
+        yield Guess(ANOTHER_EPSILON, specifics, variant(other), rank)
+
+
+def _squared(tape: Tape, step: Step) -> Step | None:
+    """For a sum or mean of squares, or a length, the step whose result is squared."""
+    if step.name == "linalg_vector_norm":
+        return tape.steps[step.inputs[0]]
+    square = tape.steps[step.inputs[0]] if step.among("mean sum") else None
+    if square and square.name == "mul" and square.inputs == square.inputs[:1] * 2:
+        return tape.steps[square.inputs[0]]
+    if square and square.name == "pow" and tape.constant(square, "exponent") == 2:
+        return tape.steps[square.inputs[0]]
+    return None
+
+
 def _variances(trial: Trial) -> Iterator[tuple[int, Step, Tensor]]:
     """Each step that gives a variance or a deviation, and the values whose spread that is."""
-    makers: dict[int, Step] = {}
-    for number, step in enumerate(trial.steps):
-        if step.name in ("var", "var_mean", "std", "std_mean"):
-            yield number, step, step.first.detach()
-        elif step.name in ("mean", "sum") and (square := makers.get(id(step.first))):
-            second = square.arguments.get("exponent", square.arguments.get("other"))
-            centred = makers.get(id(square.first)) if square.name in ("pow", "mul") else None
-            if (
-                centred
-                and centred.name == "sub"
-                and (second is square.first or _number(second) == 2)
-            ):
-                yield number, step, centred.first.detach()
-        makers[id(step.result)] = step
+    for step in trial.steps:
+        if step.among("var var_mean std std_mean"):
+            yield step.number, step, step.first
+        elif step.among("mean sum") and (x := _squared(trial.tape, step)):
+            yield step.number, step, x.first if x.name == "sub" else x.result
 
 
 def _spread(result: Any) -> Tensor:
@@ -521,7 +2266,7 @@ def _scaled_variance(number: int, factor: Tensor | float) -> Variant:
         scale = scale.reshape(_spread(result).shape) if isinstance(scale, Tensor) else scale
         return (result[0] * scale, result[1]) if isinstance(result, tuple) else result * scale
 
-    return Variant(edits={number: edit})
+    return Variant({number: edit})
 
 
 def variance_divisor(trial: Trial) -> Iterator[Guess]:
@@ -557,137 +2302,75 @@ def one_pass_variance(trial: Trial) -> Iterator[Guess]:
             return _scaled_variance(number, scales)
 
         loss = trial.case.precision.margin * (count**0.5 + count / 8) * squares / variance
-        scales = _fit_scales(trial, variant, torch.ones_like(variance), shape)
+        scales = estimate_scales(trial, variant, torch.ones_like(variance), shape)
         # A variance that cancels to below zero has no root.
         broken = (~trial.got.isfinite()).reshape(shape).sum_to_size(variance.shape) > 0
         scales = torch.where(broken & (loss > 1), torch.nan, scales.clamp(1 - loss, 1 + loss))
         size = float((squares / variance).sqrt().nan_to_num(0.0, 0.0).max())
         specifics = f"it cancels, as the mean is up to {size:.3g} deviations"
         yield Guess("one-pass variance", specifics, variant(scales), Rank.MANY_NUMBERS)
-)embedded"},
-{"_causes/layouts.py", R"embedded("""Hypotheses about indexing: a transpose, NHWC, a flipped kernel, the axis of a reduction."""
-
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import partial
-from itertools import combinations
-from typing import Any
-
-from torch import Tensor
-
-from .steps import PRODUCTS, Edit, Step
-from .trial import Guess, Rank, Trial, Variant
-
-Move = Callable[[Tensor], Tensor]
-RESULT = -1  # stands for the result among the positions of operands
-
-_REDUCTIONS = (
-    "sum mean var var_mean std std_mean amax amin max min cumsum logsumexp linalg_vector_norm "
-    "softmax safe_softmax log_softmax softmax_backward_data log_softmax_backward_data"
-)
 
 
-def _stored_as(order: Sequence[int], x: Tensor) -> Tensor:
-    """What a reader sees of `x` if it is stored with its dimensions in `order`."""
-    return x.permute(*order).reshape(x.shape)
+def _centred(dims: list[int], x: Tensor) -> Tensor:
+    return x - x.mean(dims, keepdim=True)
 
 
-def _read_as(order: Sequence[int], x: Tensor) -> Tensor:
-    """What a reader sees of `x` who takes it to be stored with its dimensions in `order`."""
-    inverse = sorted(range(len(order)), key=order.__getitem__)
-    return x.reshape([x.shape[dim] for dim in order]).permute(inverse).contiguous()
+def _uncentred(in_variance: bool, in_result: bool, step: Step) -> Any:
+    variance, mean = step.run() if "mean" in step.name else (step.run(), None)
+    if in_variance:
+        dims, keepdim = step.arguments["dim"], step.arguments["keepdim"]
+        variance = step.first.square().mean(dims, keepdim=keepdim)
+    return variance if mean is None else (variance, mean * (not in_result))
 
 
-def _tensors(trial: Trial, least_rank: int) -> dict[int, Tensor]:
-    result = {RESULT: trial.got} if trial.got.dim() >= least_rank else {}
-    return dict(trial.floats(least_rank)) | result
+def centring(trial: Trial) -> Iterator[Guess]:
+    """A layer norm where an RMS norm is meant, or the reverse, in the result or the variance."""
+    tape, kept = trial.tape, "mean not subtracted"
+    subtractions: dict[int, Edit] = {
+        step.number: having(other=0)
+        for step in tape.named("sub")
+        if "other" in step.sources and tape.origin(step.sources["other"]).name == "mean"
+    }
+    yield from (edited(kept, "", {number: edit}) for number, edit in subtractions.items())
+    if len(subtractions) > 1:
+        yield edited(kept, "", subtractions)
+    for step in tape.named("var var_mean"):
+        parts = {"": (True, True), "in the variance": (True, False), "in the result": (False, True)}
+        for where, choice in parts.items():
+            edits = {step.number: partial(_uncentred, *choice)}
+            yield edited(kept, where, {**edits, **subtractions} if choice[1] else edits)
+    for step in tape.forward:
+        if (x := _squared(tape, step)) is None or not step.arguments.get("dim"):
+            continue
+        centre = partial(_centred, step.arguments["dim"])
+        if x.number in subtractions:
+            square = {step.inputs[0]: partial(_square_of, x.inputs[0])}
+            yield edited(kept, "in the variance", square)
+        else:
+            yield edited("mean subtracted", "", {x.number: after(centre)})
+            square = {step.inputs[0]: partial(_square_of, x.number, change=centre)}
+            yield edited("mean subtracted", "in the variance", square)
 
 
-def _guess(trial: Trial, kind: str, moves: dict[int, Move], note: str = "") -> Guess:
-    names = " and ".join("the result" if each == RESULT else trial.names[each] for each in moves)
-    operands = {each: move(trial.operands[each]) for each, move in moves.items() if each != RESULT}
-    return Guess(kind, names + note, Variant(operands, finish=moves.get(RESULT)))
+def _square_of(number: int, step: Step, change: Change = torch.clone) -> Any:
+    return change(step.values[number]).square()
 
 
-def transposed(trial: Trial) -> Iterator[Guess]:
-    """One operand, or the result, with its last two or its first two dimensions swapped."""
-    # To transpose what a reduction reads is to reduce along the other axis, which says it better.
-    reduces = any(trial.sites(_REDUCTIONS)) and not any(trial.sites(PRODUCTS + " convolution"))
-    rank = Rank.INDIRECT if reduces else Rank.FIXED
-    for position, tensor in _tensors(trial, 2).items():
-        dims = list(range(tensor.dim()))
-        orders = {"": [*dims[:-2], dims[-1], dims[-2]]}
-        if len(dims) > 2:
-            orders[", in dimensions 0 and 1"] = [1, 0, *dims[2:]]
-        for note, order in orders.items():
-            for move in (_stored_as, _read_as):
-                guess = _guess(trial, "transposed operand", {position: partial(move, order)}, note)
-                yield replace(guess, rank=rank)
-
-    def edit(name: str, step: Step) -> Any:
-        return step.run(**{name: step.arguments[name].mT})
-
-    for number, step in trial.sites(PRODUCTS):
-        for name, side in zip(step.factors, ("left", "right"), strict=True):
-            if step.arguments[name].shape[-1] == step.arguments[name].shape[-2]:
-                variant = Variant(edits={number: partial(edit, name)})
-                specifics = f"the {side} one of a matrix product inside the op"
-                yield Guess("transposed operand", specifics, variant, Rank.INDIRECT)
-
-
-def channels_last(trial: Trial) -> Iterator[Guess]:
-    """Some of the images taken to be channels-last, or all of them."""
-    images = _tensors(trial, 4)
-
-    def move(how: Callable[[Sequence[int], Tensor], Tensor], x: Tensor) -> Tensor:
-        return how([0, *range(2, x.dim()), 1], x)
-
-    for size in range(1, min(len(images), 3) + 1):
-        for chosen in combinations(images, size):
-            for reading, writing in ((_read_as, _stored_as), (_stored_as, _read_as)):
-                moves: dict[int, Move] = {
-                    each: partial(move, writing if each == RESULT else reading) for each in chosen
-                }
-                yield _guess(trial, "NHWC for NCHW", moves)
-
-
-def flipped_kernel(trial: Trial) -> Iterator[Guess]:
-    """A true convolution where PyTorch's is a correlation, in the kernel or in its gradient."""
-
-    def flip(x: Tensor) -> Tensor:
-        return x.flip(list(range(2, x.dim())))
-
-    if any(trial.sites("convolution im2col unfold")):
-        kernels = [each for each, _ in trial.floats(3) if 0 < each < len(trial.case.inputs)]
-        for kernel in kernels:
-            position = RESULT if trial.backward and kernel == trial.target.position else kernel
-            yield _guess(trial, "flipped kernel", {position: flip})
-
-
-def reduction_axis(trial: Trial) -> Iterator[Guess]:
-    """One reduction, or all that run along the same dimensions, along others."""
-    alike: dict[tuple[int, tuple[int, ...]], list[int]] = {}
-    for number, step in trial.sites(_REDUCTIONS):
-        dim, rank = step.arguments.get("dim"), step.first.dim()
-        if dim is not None and rank > 1:
-            dims = sorted(each % rank for each in ([dim] if isinstance(dim, int) else dim))
-            alike.setdefault((rank, tuple(dims)), []).append(number)
-
-    def along(dims: tuple[int, ...]) -> Edit:
-        def edit(step: Step) -> Any:
-            return step.run(dim=dims[0] if isinstance(step.arguments["dim"], int) else list(dims))
-
-        return edit
-
-    for (rank, right), numbers in alike.items():
-        others = {(dim,) for dim in range(rank)} | set(combinations(range(rank), len(right)))
-        for other in sorted(others - {right, ()}):
-            specifics = f"{list(other)} for {list(right)}"
-            for group in dict.fromkeys([*((each,) for each in numbers), tuple(numbers)]):
-                variant = Variant(edits=dict.fromkeys(group, along(other)))
-                yield Guess("wrong reduction axis", specifics, variant)
+def gain_offset(trial: Trial) -> Iterator[Guess]:
+    """A weight where 1 + weight is meant, as in Gemma's norms, or the reverse."""
+    tape = trial.tape
+    if not any(_is_root(tape, step) or "norm" in step.name for step in tape.forward):
+        return
+    for position, _ in trial.floats():
+        name = trial.names[position]
+        for user in tape.users(position) if position < len(trial.case.inputs) else ():
+            if user.name == "add" and 1 in (tape.constant(user, x) for x in ("self", "other")):
+                variant = changing({position: lambda gain: gain - 1})
+                yield Guess("gain offset", f"{name} for 1 + {name}", variant)
+            elif user.name == "mul":
+                variant = changing({position: lambda gain: gain + 1})
+                yield Guess("gain offset", f"1 + {name} for {name}", variant)
+                break
 )embedded"},
 {"_causes/optimizers.py", R"embedded("""Hypotheses about an optimizer: it takes the step that other options would give."""
 
@@ -698,7 +2381,8 @@ from dataclasses import replace
 from typing import Any
 
 from .._rounding.update import Update
-from .trial import Guess, Trial, Variant
+from .guess import Guess, Variant
+from .trial import Trial
 
 # After so many steps no bias is left to correct.
 FOR_EVER = 10**9
@@ -735,65 +2419,468 @@ def other_options(trial: Trial) -> Iterator[Guess]:
         dampening = 0 if options["dampening"] else options["momentum"]
         yield guess("other momentum", f"dampening {dampening:g}", dampening=dampening)
 )embedded"},
-{"_causes/steps.py", R"embedded("""Lists the primitives that a computation runs, forward and backward, and edits chosen ones."""
+{"_causes/phrases.py", R"embedded("""Writes a step's result as a short formula, so that a cause can point at it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from .tape import MOVES, Step
+from .trial import Trial
+
+_SIGNS = {
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "div": "/",
+    "pow": "**",
+    "mm": "@",
+    "bmm": "@",
+    "remainder": "%",
+    "floor_divide": "//",
+    "rshift": ">>",
+    "lshift": "<<",
+    "and": "&",
+    "bitwise_and": "&",
+    "bitwise_or": "|",
+    "eq": "==",
+    "ne": "!=",
+    "lt": "<",
+    "le": "<=",
+    "gt": ">",
+    "ge": ">=",
+}
+_UNSEEN = MOVES.replace(" cat", "").replace(" stack", "").replace(" write", "")
+
+
+def formula(trial: Trial, number: int, depth: int = 2) -> str:
+    """Such as `x * rsqrt(...)`. Steps that only move elements are not shown."""
+    step = trial.tape.origin(number, _UNSEEN)
+    if step.name == "operand":
+        return trial.names[step.number]
+    if trial.tape.is_constant(step.number) and getattr(step.result, "shape", None) == ():
+        return f"{step.result.item():.6g}"
+    if step.name == "constant":
+        return "a table"
+    if depth == 0:
+        return "..."
+    if step.name in _SIGNS:
+        left, right = (argument(trial, step, name, depth - 1) for name in list(step.template)[:2])
+        return f"({left} {_SIGNS[step.name]} {right})"
+    inner = formula(trial, step.inputs[0], depth - 1) if step.inputs else ""
+    return f"{step.name.removeprefix('safe_')}({inner})"
+
+
+def argument(trial: Trial, step: Step, name: str, depth: int = 2) -> str:
+    """The formula of one of a step's arguments."""
+    if name in step.sources:
+        return formula(trial, step.sources[name], depth)
+    value = step.arguments[name]
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def place(trial: Trial, step: Step) -> str:
+    """Says where a step is."""
+    side = ", in the backward pass" if step.number >= trial.tape.backward_from else ""
+    return f"in {formula(trial, step.number, 1)}{side}"
+)embedded"},
+{"_causes/placement.py", R"embedded("""General searches over where an addend or a factor is applied: too early, too late, or across."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
+
+from .guess import Tweak, Variant
+from .phrases import argument, formula
+from .tape import MOVES, Edit, Step, before, is_float, passing
+from .trial import Trial
+
+FARTHEST = 6  # of the steps, on either side, to which an addend or a factor is moved
+
+
+def _applied(moved: Step, main: str, step: Step) -> Any:
+    """Runs a step, and then `moved` on its result."""
+    twin = Step(moved.number, moved.name, moved.primitive, moved.template, step.values)
+    return twin.run(**{main: step.run()})
+
+
+def wrong_order(trial: Trial) -> Iterator[Tweak]:
+    """Such as a residual that is added after the norm, or a bias after the activation."""
+    tape = trial.tape
+    for step in trial.sites("add sub mul div masked_fill"):
+        for main, number in step.sources.items() if step.number < tape.backward_from else ():
+            if main != "self" and not step.among("add mul"):
+                continue
+            other = "other" if main == "self" and "other" in step.template else "self"
+            what = "the mask" if step.name == "masked_fill" else argument(trial, step, other)
+            sides = {
+                "after": list(tape.of(tape.below[step.number] & tape.above[tape.value]))[1:],
+                "to": list(tape.of(tape.above[number]))[-2::-1],
+            }
+            for word, steps in sides.items():
+                alike = [
+                    each
+                    for each in steps
+                    if is_float(each.result)
+                    and each.result.shape == step.result.shape
+                    and not each.among(MOVES)
+                ]
+                for each in alike[:FARTHEST]:
+                    edits: dict[int, Edit] = {
+                        step.number: passing(number),
+                        each.number: partial(_applied, step, main),
+                    }
+                    said = f"{what} is applied {word} {formula(trial, each.number)}"
+                    yield Tweak("wrong order", said, Variant(edits), step.number)
+
+
+def _along(shape: torch.Size, dim: int, wraps: bool, vector: Tensor) -> Tensor:
+    places, count = torch.arange(shape[dim]), vector.numel()
+    chosen = vector.flatten()[places % count if wraps else places.clamp(max=count - 1)]
+    return chosen.view(-1, *[1] * (len(shape) - dim - 1))
+
+
+def wrong_broadcast(trial: Trial) -> Iterator[Tweak]:
+    """A bias, a gain or a scale is indexed by the row where the column is meant, or the reverse."""
+    for step in trial.sites("add sub mul div addmm"):
+        shape = step.result.shape
+        for name in ("self", "other"):
+            vector = step.arguments.get(name)
+            if not isinstance(vector, Tensor) or sum(size > 1 for size in vector.shape) != 1:
+                continue
+            for dim, size in enumerate(shape):
+                for wraps in (True, False) if size > vector.numel() else (True,):
+                    edit = before(name, partial(_along, shape, dim, wraps))
+                    said = f"{argument(trial, step, name)} is indexed along dimension {dim}"
+                    variant = Variant({step.number: edit})
+                    yield Tweak("wrong broadcast axis", said, variant, step.number)
+)embedded"},
+{"_causes/quantised.py", R"embedded("""Hypotheses about small integers that stand for weights: their order, zero, sign and rounding."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .fitting import sizes_in
+from .guess import Guess, Variant
+from .moves import along_axes, reorderings
+from .phrases import formula
+from .tape import LOOKUPS, MOVES, PRODUCTS, Step, Tape, once_per_tape
+from .trial import Trial, changing
+
+NIBBLE_ORDER, ZERO_POINT = "nibble order", "another zero point"
+_UNPACKING = "rshift bitwise_right_shift and bitwise_and remainder fmod floor_divide"
+_PACKING = "lshift bitwise_left_shift or bitwise_or"
+# Where each field of a word is taken from, by the fields' width.
+_FIELD_ORDERS: dict[str, tuple[int, Sequence[int]]] = {
+    "the high nibble is taken for the low one": (4, (1, 0)),
+    "a word's nibbles are reversed": (4, range(7, -1, -1)),
+    "a word's nibbles are in AWQ's order": (4, (0, 4, 1, 5, 2, 6, 3, 7)),
+    "a word's even nibbles come before its odd ones": (4, (0, 2, 4, 6, 1, 3, 5, 7)),
+    "the high nibble of each byte is taken for the low one": (4, (1, 0, 3, 2, 5, 4, 7, 6)),
+    "a word's bytes are reversed": (8, (3, 2, 1, 0)),
+    "a byte's pairs of bits are reversed": (2, (3, 2, 1, 0)),
+    "the low nibble is taken for both": (4, (0, 0)),
+    "the high nibble is taken for both": (4, (1, 1)),
+}
+
+
+def _is_whole(value: Any) -> bool:
+    if not isinstance(value, Tensor) or value.dtype == torch.bool or value.is_complex():
+        return False
+    sample = value[(slice(64),) * value.dim()]
+    return value.numel() > 0 and (not value.is_floating_point() or sample.equal(sample.round()))
+
+
+@once_per_tape
+def levels(tape: Tape) -> list[Step]:
+    """The steps that give whole numbers of up to 8 bits, on their way to meet a scale."""
+    reached = {tape.value} if tape.named("round floor trunc") else set()
+    for step in tape.named(PRODUCTS + " mul div"):
+        varying = [number for number in step.inputs if not tape.is_constant(number)]
+        if len(varying) > 1 and not any(
+            x.among("sin cos polar cat") for x in tape.users(step.number)
+        ):
+            reached.update(varying)
+    found = []
+    for step in reversed(tape.forward):
+        if step.number in reached and _is_whole(step.result) and not tape.is_constant(step.number):
+            reached.update(step.inputs[:1] if step.among(LOOKUPS) else step.inputs)
+            low, high = (float(each) for each in step.result.aminmax())
+            if -256 < low < high - 1 < 255:
+                found.append(step)
+    return found
+
+
+def _packed(tape: Tape) -> list[Step]:
+    """The operands, and the results, of which several numbers share an element."""
+    splits = [
+        s
+        for s in tape.named(_UNPACKING + " div")
+        if s.name != "div" or tape.constant(s, "other") == 16
+    ]
+    sources = {tape.origin(step.inputs[0], f"{MOVES} {LOOKUPS}") for step in splits}
+    return [step for step in tape.forward if step in sources and step.name == "operand"]
+
+
+def _refielded(bits: int, order: Sequence[int], words: Tensor) -> Tensor:
+    whole, mask = words.long(), (1 << bits) - 1
+    fields = (
+        ((whole >> bits * source) & mask) << bits * place for place, source in enumerate(order)
+    )
+    return sum(fields, torch.zeros_like(whole)).to(words.dtype)
+
+
+def nibble_order(trial: Trial) -> Iterator[Guess]:
+    """The fields of a byte or a word are taken in another order, or go to other places."""
+    tape = trial.tape
+    packed = _packed(tape)
+    packs = bool(tape.named(_PACKING)) or any(
+        tape.constant(s, "other") == 16 for s in tape.named("mul")
+    )
+    for words, fields in _FIELD_ORDERS.items():
+        change = partial(_refielded, *fields)
+        yield from (Guess(NIBBLE_ORDER, words, changing({each.number: change})) for each in packed)
+        if packs and _is_whole(tape.values[tape.result]):
+            yield Guess(NIBBLE_ORDER, words, Variant(finish=change))
+    orders = partial(reorderings, sizes=sizes_in(trial))
+    shapes = set()
+    for step in reversed(tape.forward):
+        holds_more = any(
+            tape.feeds(each.number, step.number)
+            and _is_whole(step.result)
+            and step.result.numel() > each.result.numel()
+            for each in packed
+        )
+        if (holds_more or (packs and step.name == "clamp")) and step.result.shape not in shapes:
+            shapes.add(step.result.shape)
+            for tweak in along_axes(trial, [step.number], orders):
+                said = tweak.specifics.replace(formula(trial, step.number), "the unpacked numbers")
+                yield Guess(NIBBLE_ORDER, said, tweak.variant)
+
+
+def _readings(half: int) -> dict[str, Callable[[Tensor], Tensor]]:
+    size = 2 * half
+    return {
+        "unsigned for signed": lambda x: x % size,
+        "signed for unsigned": lambda x: (x + half) % size - half,
+        f"two's complement for an offset of {half}, or the reverse": lambda x: x % size - half,
+    }
+
+
+def other_levels(trial: Trial) -> Iterator[Guess]:
+    """The numbers are counted from another zero, or their top bit is read another way."""
+    tape = trial.tape
+    steps = [s for s in levels(tape) if not s.among(MOVES) or s.among("cat stack write")]
+    for step in steps:
+        low, high = (float(each) for each in step.result.aminmax())
+        half = 2 if high - low < 4 else 8 if high - low < 16 else 128
+        zero = tape.constant(step, "other") if step.name == "sub" else None
+        if step.name == "operand" and step in _packed(tape):
+            continue
+        for by in (1, -1, half, -half, 0.5, -0.5, *([zero] if zero else [])):
+            said = (
+                f"{zero - by:g} for {zero:g}"
+                if zero
+                else f"{formula(trial, step.number)} is {by:+g} off"
+            )
+            yield Guess(ZERO_POINT, said, changing({step.number: partial(torch.add, other=by)}))
+        for words, reading in _readings(half).items():
+            yield Guess("another signedness", words, changing({step.number: reading}))
+
+
+_ROUNDINGS: dict[tuple[str, str], Callable[[Tensor], Tensor]] = {
+    ("truncation for rounding", "towards zero"): torch.trunc,
+    ("truncation for rounding", "downwards"): torch.floor,
+    ("truncation for rounding", "upwards"): torch.ceil,
+    ("truncation for rounding", "towards zero, after adding 0.5"): lambda x: (x + 0.5).trunc(),
+    ("another tie rule", "halves are rounded away from zero"): lambda x: (x + x.sign() / 2).trunc(),
+    ("another tie rule", "halves are rounded up"): lambda x: (x + 0.5).floor(),
+}
+
+
+def _rounding(function: Callable[[Tensor], Tensor], offset: float, step: Step) -> Any:
+    return function(step.first - offset)
+
+
+def other_rounding(trial: Trial) -> Iterator[Guess]:
+    """A cast where rounding to the nearest whole number is meant."""
+    tape, offsets = trial.tape, {}
+    for step in trial.sites("round floor trunc"):
+        source = tape.steps[step.inputs[0]]
+        if step.name == "round":
+            offsets[step.number] = 0.0
+        elif source.name == "add" and (tape.constant(source, "other") or 0) % 1 == 0.5:
+            offsets[step.number] = 0.5
+    for (kind, words), function in _ROUNDINGS.items():
+        for group in dict.fromkeys([tuple(offsets), *((each,) for each in offsets)]):
+            edits = {number: partial(_rounding, function, offsets[number]) for number in group}
+            if edits:
+                yield Guess(kind, words, Variant(edits), tips=True)
+)embedded"},
+{"_causes/recorder.py", R"embedded("""Writes down the primitives of one run. In-place changes become steps that give new tensors."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
-# These hide a variance, an epsilon or a sum, so they are taken apart.
-_OPENED = ("layer_norm", "batch_norm", "group_norm", "rms_norm", "embedding_dense", "masked_index")
-PRODUCTS = "mm bmm addmm baddbmm"
+from .._rounding.case import Function, Target, in_float64
+from .._rounding.dispatch import tensors_in
+from .tape import Link, Step, Tape
+
+# These hide a variance, an epsilon, a sum or the terms of a gradient, so they are taken apart.
+_OPENED = (
+    *("layer_norm", "batch_norm", "group_norm", "rms_norm", "embedding_dense", "masked_index"),
+    *("nll_loss", "softmax_backward", "silu_backward", "gelu_backward", "sigmoid_backward"),
+    *("tanh_backward", "addcmul", "addcdiv", "lerp", "aten::glu", "mse_loss"),
+)
+# These do not check their arguments, and an edited one would make them write anywhere.
+_TRUSTING = ("backward", "unsafe_index", "unsafe_masked", "unpool", "bag", "ctc", "grouped", "rnn")
+_NOT_THE_USERS = ("torch", __name__.split(".")[0])
+MOST_STEPS = 4000
 
 
 @dataclass
-class Step:
-    """One call of a primitive."""
+class _Held:
+    """A tensor of the run, and the step that gives what it holds now."""
 
-    primitive: Any
-    arguments: dict[str, Any]  # by the names in its schema
-    result: Any = None
-
-    @property
-    def name(self) -> str:
-        """The same for a primitive's overloads, and for its in-place twin."""
-        return str(self.primitive.overloadpacket.__name__).strip("_")
-
-    @property
-    def first(self) -> Any:
-        """The first argument."""
-        return next(iter(self.arguments.values()))
-
-    @property
-    def factors(self) -> list[str]:
-        """The names of the two matrices that one of the PRODUCTS multiplies."""
-        return list(self.arguments)[1:3] if "add" in self.name else list(self.arguments)[:2]
-
-    def run(self, /, **replaced: Any) -> Any:
-        """Calls the primitive, with some arguments replaced."""
-        return self.primitive(**(self.arguments | replaced))
+    tensor: Tensor  # kept, so that no other gets its id or its memory
+    number: int
+    parent: _Held | None = None  # of a view
+    parent_number: int = 0  # what the parent held when `number` was taken from it
+    path: list[Step] = field(default_factory=list)  # from the parent to the view
 
 
-Edit = Callable[[Step], Any]
+def _same(self: Any) -> Any:
+    return self
 
 
-class Editor(TorchDispatchMode):  # type: ignore[no-untyped-call, unused-ignore]
-    """Runs `edits[n]` in place of step number n."""
+def _item(self: Any, index: int) -> Any:
+    return self[index]
 
-    def __init__(self, edits: Mapping[int, Edit]) -> None:
+
+def _view(self: Tensor, size: list[int]) -> Tensor:
+    return self.reshape(size)
+
+
+def _write(path: list[Step], self: Tensor, part: Tensor) -> Tensor:
+    whole = view = self.clone(memory_format=torch.contiguous_format)
+    for step in path:
+        view = step.primitive(**(step.template | {"self": view}))
+    view.copy_(part)
+    return whole
+
+
+def _on_a_copy(primitive: Any, name: str, /, **arguments: Any) -> Any:
+    copy = arguments[name].clone(memory_format=torch.contiguous_format)
+    return primitive(**(arguments | {name: copy}))
+
+
+def _guarded(primitive: Any, recorded: dict[str, Any], /, **arguments: Any) -> Any:
+    """Refuses other shapes than the recorded ones, and indices outside their range."""
+    for name, argument in arguments.items():
+        for new, old in zip(tensors_in(argument), tensors_in(recorded.get(name)), strict=True):
+            if (new.shape, new.dtype) != (old.shape, old.dtype):
+                raise ValueError(f"{name} has another shape or type")
+            is_index = old.dtype in (torch.int64, torch.int32) and old.numel()
+            if is_index and (new.min() < old.min() or new.max() > old.max()):
+                raise IndexError(f"{name} is out of range")
+    return primitive(**arguments)
+
+
+def _users_call() -> object:
+    frame = inspect.currentframe()
+    while frame and str(frame.f_globals.get("__name__")).split(".")[0] in _NOT_THE_USERS:
+        frame = frame.f_back
+    return frame and (frame.f_code, frame.f_lasti)
+
+
+def _place(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, tensor.is_conj()
+
+
+class _Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call, unused-ignore]
+    def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call, unused-ignore]
-        self.edits = edits
         self.steps: list[Step] = []
+        self.in_backward = False
+        self._numbers: dict[Any, int] = {}
+        self._held: dict[Any, _Held] = {}
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # as in BoundMode
+
+    def given(self, name: str, tensor: Tensor) -> _Held:
+        """Enters a tensor that no step has made."""
+        return self._hold(_Held(tensor, self._add(name, _same, {"self": tensor.detach().clone()})))
+
+    def number(self, tensor: Tensor) -> int:
+        """The step that gives what `tensor` holds now."""
+        number = self._refreshed(self._find(tensor))
+        while self.in_backward and self.steps[number].name == "detach":
+            number = self.steps[number].inputs[0]
+        return number
+
+    def _add(self, name: str, primitive: Callable[..., Any], template: dict[str, Any]) -> int:
+        if len(self.steps) == MOST_STEPS:
+            raise RuntimeError("the op runs too many primitives")
+        # What an expression computes twice is one value to the kernel.
+        key = len(self.steps) if primitive is _same else (primitive, repr(template))
+        if key not in self._numbers:
+            call = None if self.in_backward else _users_call()
+            self._numbers[key] = len(self.steps)
+            self.steps.append(Step(len(self.steps), name, primitive, template, call=call))
+        return self._numbers[key]
+
+    def _hold(self, held: _Held) -> _Held:
+        self._held[id(held.tensor)] = self._held[_place(held.tensor)] = held
+        return held
+
+    def _find(self, tensor: Tensor) -> _Held:
+        # Autograd may hand back what it has saved as another object.
+        known = self._held.get(id(tensor)) or self._held.get(_place(tensor))
+        return known or self.given("constant", tensor)
+
+    def _refreshed(self, held: _Held) -> int:
+        if held.parent and (number := self._refreshed(held.parent)) != held.parent_number:
+            held.parent_number = number
+            for step in held.path:
+                template = step.template | {"self": Link(number)}
+                number = self._add(step.name, step.primitive, template)
+            held.number = number
+        return held.number
+
+    def _assign(self, held: _Held, number: int) -> None:
+        held.number = number
+        if held.parent:
+            if held.path:
+                template = {"self": Link(self._refreshed(held.parent)), "part": Link(number)}
+                number = self._add("write", partial(_write, held.path), template)
+            held.parent_number = number
+            self._assign(held.parent, number)
+
+    def _linked(self, argument: Any) -> Any:
+        if isinstance(argument, list | tuple):
+            return [self._linked(each) for each in argument]
+        return Link(self.number(argument)) if isinstance(argument, Tensor) else argument
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -806,12 +2893,880 @@ class Editor(TorchDispatchMode):  # type: ignore[no-untyped-call, unused-ignore]
         if torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), "CompositeImplicitAutograd"):
             with self:
                 return func.decompose(*args, **kwargs)
-        names = (each.name for each in func._schema.arguments)
-        step = Step(func, dict(zip(names, args, strict=False)) | kwargs)
-        edit = self.edits.get(len(self.steps))
-        self.steps.append(step)
-        step.result = edit(step) if edit else func(*args, **kwargs)
-        return step.result
+        schema = func._schema.arguments
+        given = dict(zip((each.name for each in schema), args, strict=False)) | kwargs
+        template = {
+            each.name: self._linked(given.get(each.name, each.default_value))
+            for each in schema
+            if each.name in given or (each.default_value is not None and "memory" not in each.name)
+        }
+        result = func(*args, **kwargs)
+        self._enter(func, given, template, result)
+        return result
+
+    def _enter(
+        self, func: Any, given: dict[str, Any], template: dict[str, Any], result: Any
+    ) -> None:
+        name, primitive = func.overloadpacket.__name__.strip("_"), func
+        aliased = next((each for each in func._schema.arguments if each.alias_info), None)
+        if aliased and aliased.alias_info.is_write:
+            held = self._find(given[aliased.name])
+            if torch.Tag.inplace_view in func.tags:
+                held.parent = None
+            self._assign(held, self._add(name, partial(_on_a_copy, func, aliased.name), template))
+            return
+        if name in ("view", "unsafe_view") and "size" in template:
+            name, primitive = "view", _view
+        elif name == "view_as_complex":
+            primitive = partial(_on_a_copy, func, "self")
+        elif any(part in name for part in _TRUSTING):
+            primitive = partial(_guarded, func, given)
+        source = given.get("self")
+        parent = self._find(source) if aliased and isinstance(source, Tensor) else None
+        seen = parent.number if parent else 0
+        if self._changes_nothing(name, source, result):
+            self._hold(_Held(result, template["self"].number, parent, seen))
+            return
+        number = self._add(name, primitive, template)
+        if isinstance(result, Tensor):
+            self._hold(_Held(result, number, parent, seen, [self.steps[number]]))
+        for index, each in enumerate(result if isinstance(result, list | tuple) else ()):
+            if isinstance(each, Tensor):
+                item = self._add("item", _item, {"self": Link(number), "index": index})
+                self._hold(_Held(each, item, parent, seen, [self.steps[number], self.steps[item]]))
+
+    def _changes_nothing(self, name: str, source: Any, result: Any) -> bool:
+        if name == "detach":
+            return self.in_backward or not source.requires_grad
+        copies = name in ("clone", "alias", "lift_fresh", "to_copy", "view", "expand", "slice")
+        return copies and (source.shape, source.dtype) == (result.shape, result.dtype)
+
+
+def record(function: Function, operands: Sequence[Tensor], target: Target) -> Tape:
+    """The tape of one call. For a gradient, the last operand is the upstream gradient."""
+    recorder, backward = _Recorder(), target.kind == "gradient"
+    copies = [each.detach().clone() for each in operands]
+    for each in copies:
+        recorder.given("operand", each)
+    if backward:
+        copies[target.position].requires_grad_()
+    with recorder, in_float64():
+        result = function(*(copies[:-1] if backward else copies))
+    value = recorder.number(result)
+    if target.kind == "state":
+        result = copies[target.position]
+    recorder.number(result)
+    backward_from, recorder.in_backward = len(recorder.steps), backward
+    if backward:
+        with recorder, in_float64():
+            (result,) = torch.autograd.grad(result, copies[target.position], copies[-1])
+    return Tape(recorder.steps, value, recorder.number(result), backward_from)
+
+
+def opaque(operands: Sequence[Tensor], result: Tensor) -> Tape:
+    """A tape that knows the operands and the result, and nothing in between."""
+    steps = [Step(n, "operand", _same, {"self": each}) for n, each in enumerate(operands)]
+    steps.append(Step(len(steps), "constant", _same, {"self": result}))
+    return Tape(steps, len(operands), len(operands), len(steps))
+)embedded"},
+{"_causes/rotary.py", R"embedded("""Hypotheses about a rotary embedding, which is recognised by what it does to a probing input."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .fitting import estimate, sizes_in
+from .formats import rounded
+from .guess import Guess, Rank, Variant
+from .masks import compact
+from .tape import MOVES, Edit, Step, Tape, is_float, once_per_tape
+from .trial import Trial
+
+PAIRING, DIRECTION, OFFSET = "another rotary pairing", "rotary direction", "position offset"
+BASE, ROUNDED = "another rotary base", "rounded angles"
+_LINEAR = (
+    f"{MOVES} mul neg add sub index index_select index_put gather bmm mm conj "
+    "empty_like zeros_like new_empty new_zeros"
+)
+_BASES = [1e2, 5e2, 1e3, 5e3, 1e4, 2e4, 2.5e4, 5e4, 1e5, 1.5e5, 5e5, 1e6, 5e6, 1e7, 1e8]
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Turns pairs among the first `width` places of the last dimension, and keeps the others."""
+
+    neighbours: bool  # or else place i goes with place i + width / 2
+    width: int
+    # For each pair (a, b), which becomes (a cos + b minus_sin, a sin + b other_cos).
+    cos: Tensor
+    minus_sin: Tensor
+    sin: Tensor
+    other_cos: Tensor
+
+    def split(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        if self.neighbours:
+            return x[..., : self.width : 2], x[..., 1 : self.width : 2]
+        return x[..., : self.width // 2], x[..., self.width // 2 : self.width]
+
+    def joined(self, first: Tensor, second: Tensor) -> Tensor:
+        return torch.stack([first, second], -1 if self.neighbours else -2).flatten(-2)
+
+    def __call__(self, x: Tensor, *, in_place: bool = False) -> Tensor:
+        a, b = self.split(x)
+        first = a * self.cos + b * self.minus_sin
+        second = (first if in_place else a) * self.sin + b * self.other_cos
+        return torch.cat([self.joined(first, second), x[..., self.width :]], -1)
+
+    def with_tables(self, cos: Tensor, sin: Tensor) -> Turn:
+        return Turn(self.neighbours, 2 * cos.shape[-1], cos, -sin, sin, cos)
+
+    def by(self, angles: Tensor) -> Turn:
+        return self.with_tables(angles.cos(), angles.sin())
+
+
+@dataclass(frozen=True)
+class Rotation:
+    """A turn that takes one step's result to another's."""
+
+    source: int
+    result: Step
+    turn: Turn
+    steps: int  # the set of those that make it, its tables' among them
+    positions: Tensor | None = None  # known if the op computes its own angles
+    frequencies: Tensor | None = None
+
+    def edit(self, turn: Callable[[Tensor], Tensor]) -> Edit:
+        shape = self.result.result.shape
+        return lambda step: turn(step.values[self.source]).reshape(shape)
+
+
+def _ends(tape: Tape, source: Step) -> Iterator[Step]:
+    """The later steps through which alone `source` acts, as long as it acts linearly."""
+    waiting, multiplied = {source.number: len(tape.readers[source.number])}, False
+    for step in tape.of(tape.below[source.number] & ~(1 << source.number)):
+        if step.number >= tape.backward_from or not step.among(_LINEAR):
+            return
+        for number in waiting.keys() & step.inputs:
+            waiting[number] -= 1
+        multiplied |= step.among("mul bmm mm")
+        is_alone = not any(waiting.values())
+        waiting[step.number] = len(tape.readers[step.number])
+        is_alike = is_float(step.result) and step.result.numel() == source.result.numel()
+        if is_alone and multiplied and is_alike:
+            yield step
+
+
+def _response(tape: Tape, source: Step, end: Step, edits: dict[int, Edit], row: Tensor) -> Tensor:
+    shape = source.result.shape
+    edits = edits | {source.number: lambda _: row.expand(shape).contiguous()}
+    values = tape.replay(edits, tape.reached(edits) & tape.above[end.number], {})
+    response: Tensor = values[end.number].reshape(shape)
+    return response
+
+
+def _turn(respond: Callable[[Tensor], Tensor], size: int) -> Turn | None:
+    reached = respond(torch.eye(1, size)[0]).reshape(-1, size)[:, 1:].ne(0).any(0).nonzero()
+    if len(reached) != 1 or 2 * (partner := int(reached) + 1) > size:
+        return None
+    width, none = size if partner == 1 else 2 * partner, torch.zeros(0)
+    turn = Turn(partner == 1, width, none, none, none, none)
+    ones = torch.ones(width // 2)
+    rows = (turn.joined(*pair) for pair in ((ones, 0 * ones), (0 * ones, ones)))
+    (cos, sin), (minus_sin, other_cos) = (
+        turn.split(compact(respond(torch.nn.functional.pad(row, (0, size - width)))))
+        for row in rows
+    )
+    pairs = (
+        int(sin.reshape(-1, width // 2).ne(0).any(0).nonzero()[-1]) + 1
+        if turn.neighbours
+        else width // 2
+    )
+    tables = (each[..., :pairs] for each in (cos, minus_sin, sin, other_cos))
+    return Turn(turn.neighbours, 2 * pairs, *tables)
+
+
+def _angle_for_cosine(step: Step) -> Any:
+    if step.among("sin cos"):
+        return step.first * (step.name == "cos")
+    angles = step.arguments["angle"] if step.name == "polar" else step.first.imag
+    return torch.complex(angles, 0 * angles)
+
+
+def _with_angles(tape: Tape, rotation: Rotation) -> Rotation:
+    """Learns the angles by a run in which each cosine gives its angle, and each sine zero."""
+    waves: dict[int, Edit] = {
+        step.number: _angle_for_cosine
+        for step in tape.of(rotation.steps)
+        if step.among("sin cos polar") or (step.name == "exp" and step.result.is_complex())
+    }
+    source, turn = tape.steps[rotation.source], rotation.turn
+    if not waves:
+        return rotation
+    ones = torch.ones(source.result.shape[-1])
+    angles = turn.split(compact(_response(tape, source, rotation.result, waves, ones)))[0]
+    rows = angles.reshape(-1, angles.shape[-1])
+    farthest = rows[rows[:, 0].abs().argmax()]
+    positions, frequencies = angles[..., :1], farthest / farthest[0]
+    if (positions * frequencies).sin().allclose(turn.sin, atol=1e-6) and (frequencies > 0).all():
+        return replace(rotation, positions=positions, frequencies=frequencies)
+    return rotation
+
+
+@once_per_tape
+def rotations(tape: Tape) -> list[Rotation]:
+    """Each in the shape nearest to its arithmetic, but with the places that it leaves alone."""
+    found: list[Rotation] = []
+    for source in reversed(tape.forward):
+        x = source.result
+        if not is_float(x) or not x.dim() or x.shape[-1] < 4 or x.shape[-1] % 2:
+            continue
+        inner = [each for each in found if tape.feeds(source.number, each.source)]
+        for end in _ends(tape, source):
+            turn = _turn(partial(_response, tape, source, end, {}), x.shape[-1])
+            if turn is None or not turn(x).allclose(end.result.reshape(x.shape), equal_nan=True):
+                continue
+            is_wider = len(inner) == 1 and (
+                turn.width
+                == inner[0].turn.width
+                == tape.values[inner[0].source].shape[-1]
+                < x.shape[-1]
+            )
+            if is_wider or not inner:
+                steps = tape.above[end.number] & ~tape.above[source.number]
+                found = [each for each in found if not any(each is x for x in inner)]
+                found.append(_with_angles(tape, Rotation(source.number, end, turn, steps)))
+            break
+    return found
+
+
+# From a rotation to what a kernel does in its place.
+_Other = Callable[[Rotation], Callable[[Tensor], Tensor]]
+
+
+def _variant(chosen: list[Rotation], other: _Other) -> Variant:
+    return Variant({each.result.number: each.edit(other(each)) for each in chosen})
+
+
+def _repaired(rotation: Rotation) -> Turn:
+    return replace(rotation.turn, neighbours=not rotation.turn.neighbours)
+
+
+def _relaid(repaired: bool, rotation: Rotation) -> Turn:
+    """The tables have a column for each place, laid out for the other pairing than is used."""
+    turn, other = rotation.turn, _repaired(rotation)
+    laid, used = (turn, other) if repaired else (other, turn)
+    cos, other_cos = used.split(laid.joined(turn.cos, turn.other_cos))
+    minus_sin, sin = used.split(laid.joined(-turn.minus_sin, turn.sin))
+    return Turn(used.neighbours, turn.width, cos, -minus_sin, sin, other_cos)
+
+
+def _signed(first: int, second: int, rotation: Rotation) -> Turn:
+    turn = rotation.turn
+    return replace(turn, minus_sin=turn.minus_sin * first, sin=turn.sin * second)
+
+
+def _cut(width: int, keeps_pairs: bool, rotation: Rotation) -> Turn:
+    turn = rotation.turn
+    if not keeps_pairs:
+        return turn.with_tables(turn.cos[..., : width // 2], turn.sin[..., : width // 2])
+    turned = torch.arange(turn.width // 2) < width // 2
+    return turn.with_tables(torch.where(turned, turn.cos, 1), turn.sin * turned)
+
+
+def _at(
+    rotation: Rotation, angles: Callable[[Tensor, Tensor], Tensor]
+) -> Callable[[Tensor], Tensor]:
+    """The angles are computed in each run, so that a bound sees their rounding."""
+    positions, frequencies = rotation.positions, rotation.frequencies
+    assert positions is not None and frequencies is not None
+    return lambda x: rotation.turn.by(angles(positions, frequencies.log().exp()))(x)
+
+
+def _base(rotation: Rotation) -> float:
+    assert rotation.frequencies is not None
+    return float(rotation.frequencies[1] ** (-rotation.turn.width / 2))
+
+
+def _spread(width: int, over: int, rotation: Rotation) -> Callable[[Tensor], Tensor]:
+    """Turns `width` places, with the frequencies that a width of `over` has."""
+    base = _base(rotation)
+    return _at(rotation, lambda p, _: p * base ** (torch.arange(0, width, 2) / -over))
+
+
+def _rebased(base: float, rotation: Rotation) -> Callable[[Tensor], Tensor]:
+    power = math.log(base) / math.log(_base(rotation))
+    return _at(rotation, lambda positions, frequencies: positions * frequencies**power)
+
+
+def _stretched(factor: float, rotation: Rotation) -> Callable[[Tensor], Tensor]:
+    return _at(rotation, lambda positions, frequencies: positions * factor * frequencies)
+
+
+def _placed(change: Callable[[Tensor], Tensor], rotation: Rotation) -> Callable[[Tensor], Tensor]:
+    return _at(rotation, lambda positions, frequencies: change(positions) * frequencies)
+
+
+def _narrowed(name: str, parts: str, rotation: Rotation) -> Callable[[Tensor], Tensor]:
+    def kept(part: str, x: Tensor) -> Tensor:
+        return rounded(x.float().double(), name) if part in parts else x
+
+    return _at(rotation, lambda p, f: kept("angles", kept("positions", p) * kept("frequencies", f)))
+
+
+def _narrow_tables(name: str, rotation: Rotation) -> Turn:
+    turn = rotation.turn
+    return turn.with_tables(rounded(turn.cos, name), rounded(turn.sin, name))
+
+
+def _of_tables(rotation: Rotation, size: int) -> Iterator[tuple[str, str, _Other]]:
+    width = rotation.turn.width
+    pairing = "halves for neighbours" if rotation.turn.neighbours else "neighbours for halves"
+    yield PAIRING, pairing, _repaired
+    yield PAIRING, f"{pairing}, with the tables as they are", partial(_relaid, True)
+    yield PAIRING, f"the tables are read as if for {pairing.split()[0]}", partial(_relaid, False)
+    yield DIRECTION, "it turns the other way", partial(_signed, -1, -1)
+    for signs in ((-1, 1), (1, -1)):
+        yield DIRECTION, "one of the two sines has the wrong sign", partial(_signed, *signs)
+    yield "missing step", "the rotation", lambda _: torch.clone
+    said = "the second of each pair is computed from the first one's new value"
+    yield "wrong operand", said, lambda each: partial(each.turn, in_place=True)
+    for other in sorted({width // 8 * 2, width // 4 * 2, width * 3 // 8 * 2, width - 2} - {0}):
+        for keeps_pairs in (False, True):
+            said = f"{other} of {size} places are turned, for {width}"
+            yield "rotary share", said, partial(_cut, other, keeps_pairs)
+
+
+def _of_angles(trial: Trial, rotation: Rotation, size: int) -> Iterator[tuple[str, str, _Other]]:
+    width, positions = rotation.turn.width, rotation.positions
+    assert positions is not None
+    for other in sorted({size, size // 4 * 2, size // 8 * 2, size * 3 // 8 * 2} - {0, width}):
+        for over in dict.fromkeys((other, width, size)):
+            said = f"{other} of {size} places are turned, for {width}"
+            yield "rotary share", said, partial(_spread, other, over)
+    if width < size:
+        base = _base(rotation)
+        said = f"{base ** (width / size):.6g} for {base:.6g}, as if all {size} places were turned"
+        yield BASE, said, partial(_spread, width, size)
+    gaps = positions.unique().diff()
+    is_whole = bool(positions.allclose(positions.round())) or not len(gaps)
+    unit, start = 1.0 if is_whole else float(gaps.min()), float(positions.min())
+    counts = (*range(1, 9), *sizes_in(trial))
+    for by in dict.fromkeys([*(sign * n for n in counts for sign in (1, -1)), -start / unit]):
+        yield OFFSET, f"{by:+g}", partial(_placed, partial(torch.add, other=by * unit))
+    yield OFFSET, "-1, but not below 0", partial(_placed, lambda p: (p - unit).clamp(min=0))
+    shape = trial.tape.values[rotation.source].shape[:-1]
+    for first in range(len(shape)):
+        for last in range(first, len(shape)):
+            sizes = [n if first <= dim <= last else 1 for dim, n in enumerate(shape)]
+            counted = torch.arange(math.prod(sizes)).view(*sizes, 1) * unit
+            dims = f"dimension {first}" if first == last else f"dimensions {first} to {last}"
+            for begin in {0.0, start}:
+                said = f"positions are counted from {begin:g} along {dims}"
+                yield OFFSET, said, partial(_placed, partial(_instead, counted + begin))
+    yield OFFSET, "the first position stands for all", partial(_placed, lambda p: p * 0 + start)
+
+
+def _instead(values: Tensor, _: Tensor) -> Tensor:
+    return values
+
+
+def _fitted(trial: Trial, chosen: list[Rotation]) -> Iterator[Guess]:
+    right = _base(chosen[0])
+
+    def rebased(base: float) -> Variant:
+        return _variant(chosen, partial(_rebased, base))
+
+    likely = [*_BASES, right**0.5, right**2, 1 / right]
+    if base := estimate(trial, rebased, [right, *likely], likely):
+        said = f"about {base:.6g} for {right:.6g}"
+        yield Guess(BASE, said, rebased(base), Rank.ONE_NUMBER)
+
+    def stretched(factor: float) -> Variant:
+        return _variant(chosen, partial(_stretched, factor))
+
+    likely = [2.0**power for power in range(-5, 6)]
+    if factor := estimate(trial, stretched, likely, likely):
+        said = f"the rotary angles are {factor:.6g} times as large"
+        yield Guess("another constant", said, stretched(factor), Rank.ONE_NUMBER)
+
+
+def rotary(trial: Trial) -> Iterator[Guess]:
+    """The pairing, direction, share, positions, base or precision of every rotation, or of one."""
+    found = rotations(trial.tape)
+    if trial.backward and not trial.anew and not trial.tape.named("softmax safe_softmax"):
+        return
+    for chosen in [found, *([each] for each in found)] if len(found) > 1 else [found] * len(found):
+        rotation = chosen[0]
+        size = trial.tape.values[rotation.source].shape[-1]
+        others = list(_of_tables(rotation, size))
+        has_angles = all(each.positions is not None for each in chosen)
+        others += _of_angles(trial, rotation, size) if has_angles else ()
+        for kind, said, other in others:
+            yield Guess(kind, said, _variant(chosen, other))
+        for name in ("bfloat16", "half") if has_angles else ():
+            for parts in (
+                "angles",
+                "positions",
+                "frequencies",
+                "frequencies and angles",
+                "positions, frequencies and angles",
+                "positions and angles",
+                "positions and frequencies",
+            ):
+                variant = _variant(chosen, partial(_narrowed, name, parts))
+                yield Guess(ROUNDED, f"the {parts} are kept in {name}", variant, tips=True)
+            variant = _variant(chosen, partial(_narrow_tables, name))
+)embedded"},
+{"_causes/rotary.py", R"embedded(            yield Guess(ROUNDED, f"sines and cosines are kept in {name}", variant, tips=True)
+        yield from _fitted(trial, chosen) if has_angles else ()
+)embedded"},
+{"_causes/search.py", R"embedded("""Tries hypotheses against one failure, and decides between the guesses that fit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from .catalogue import ABOUT_VALUES
+from .guess import Rank, Variant
+from .trial import Fit, Hypothesis, Trial
+
+# In elements read or written: some seconds of one core. A hypothesis may use a share of what is
+# left, and however large the op is, it may run it a few times.
+MOST_WORK = 5 * 10**9
+SHARE_OF_WORK = 0.15
+FEWEST_RUNS = 4
+WORK_FOR_A_RIVAL = 10**7  # all that a hypothesis gets once another has explained the values
+# A guess that is this many times farther from the values than another is no rival to it.
+RIVAL_DISTANCE = 3
+MOST_JUDGED = 40
+
+
+class Search:
+    """Runs the hypotheses tier by tier, and keeps in `best` the guesses that are to be believed."""
+
+    def __init__(self, trial: Trial, tiers: Sequence[Sequence[Hypothesis]]) -> None:
+        self.trial = trial
+        self.sources: dict[Fit, Hypothesis] = {}  # in the order of the hypotheses
+        self._unlimited = trial.meter.spent + MOST_WORK
+        self._is_explained = False
+        readings = [trial, trial.differentiated_anew()] if trial.backward else [trial]
+        for tier in tiers:
+            for hypothesis in tier:
+                for reading in readings[:1] if hypothesis in ABOUT_VALUES else readings:
+                    self._try(hypothesis, reading)
+            if self._is_explained:
+                break
+        self.best = _least_free(trial, self._rivals())
+
+    @property
+    def causes(self) -> list[str]:
+        """One for each kind that fits best."""
+        kinds: dict[str, dict[str, None]] = {}
+        for fit in self.best:
+            kinds.setdefault(fit.guess.kind, {})[fit.guess.specifics] = None
+        return [
+            f"{kind}: {', or '.join(list(each)[:3])}".removesuffix(": ")
+            for kind, each in kinds.items()
+        ]
+
+    @property
+    def kind(self) -> str | None:
+        """The kind that explains the values, if no other does as well."""
+        kinds = {fit.guess.kind for fit in self.best}
+        return kinds.pop() if len(kinds) == 1 else None
+
+    def _try(self, hypothesis: Hypothesis, trial: Trial) -> None:
+        meter = trial.meter
+        share = SHARE_OF_WORK * (self._unlimited - meter.spent)
+        share = min(share, WORK_FOR_A_RIVAL) if self._is_explained else share
+        meter.limit = meter.spent + max(share, FEWEST_RUNS * trial.run_work)
+        with suppress(Exception):  # out of work, or an expression refuses what it was not made for
+            for guess in hypothesis(trial):
+                if fit := trial.fit(guess):
+                    self.sources[fit] = hypothesis
+                    self._is_explained = self._is_explained or fit.decisive
+        meter.limit = float("inf")
+
+    def _nearest(self) -> list[Fit]:
+        return sorted(self.sources, key=lambda each: each.distance)[:MOST_JUDGED]
+
+    def _rivals(self) -> list[Fit]:
+        """The convincing guesses that noise cannot tell from the nearest."""
+        found: list[Fit] = []
+        # Declared roundings are much of a narrow kernel's distance, and alike for all guesses.
+        trial, slack = self.trial, float(RIVAL_DISTANCE)
+        if trial.expected.scatter:
+            slack = min(slack, 1.1 + 4 / max(trial.witnesses, 1) ** 0.5)
+        for fit in self._nearest():
+            if found:
+                # Many numbers fit some of the noise too.
+                own = RIVAL_DISTANCE if found[0].guess.rank == Rank.MANY_NUMBERS else slack
+                floor = 0 if trial.expected.scatter else trial.noise_share
+                if fit.remainder > own * max(found[0].remainder, floor) + 1e-12:
+                    continue
+                if fit.distance > own * found[0].distance + 1e-3 and fit.remainder > floor:
+                    continue
+            found += [fit] if fit.convincing else []
+        return [each for each in self.sources if each in found]
+
+    def pool(self, others: Sequence[Search]) -> None:
+        """Believes a guess that fits the same kernel's other failures too, in the very same words.
+
+        A loss is one number, which proves little by itself.
+        """
+        elsewhere = [{fit.guess.cause: fit for fit in each.sources} for each in others]
+        shared = []
+        for fit in self.sources:
+            twins = [each[fit.guess.cause] for each in elsewhere if fit.guess.cause in each]
+            is_everywhere = len(twins) == len(others) and fit.is_beyond_luck(*twins)
+            shared += [fit] if is_everywhere and all(x.is_close for x in (fit, *twins)) else []
+        self.best = _least_free(self.trial, shared) or self.best
+
+    def hopeful(self) -> list[Hypothesis]:
+        """The hypotheses that have a guess which the values do not contradict."""
+        nearest = self._nearest()
+        found = (each for fit, each in self.sources.items() if fit in nearest and fit.holds)
+        return list(dict.fromkeys(found))
+
+    def possible(self) -> set[str]:
+        """The kinds that the values do not contradict, however little they prove."""
+        return {fit.guess.kind for fit in self._nearest() if fit.holds}
+
+
+def _least_free(trial: Trial, rivals: list[Fit]) -> list[Fit]:
+    """One description of each different fault, leaving out those with more freedom to fit.
+
+    Of guesses that say the same in other words, that of the earliest hypothesis stands for all.
+    """
+    if len(rivals) < 2:
+        return rivals
+    faults: list[list[Fit]] = []
+    stirred = _Stirred(trial)
+    for fit in rivals:
+        same = next((each for each in faults if stirred.agree(each[0], fit)), None)
+        if same is None:
+            faults.append([fit])
+        else:
+            same.append(fit)
+    ranks = [min(fit.guess.rank for fit in each) for each in faults]
+    return [_best_worded(x) for x, rank in zip(faults, ranks, strict=True) if rank == min(ranks)]
+
+
+def _best_worded(alike: list[Fit]) -> Fit:
+    of_kind = [each for each in alike if each.guess.kind == alike[0].guess.kind]
+    nearest = min(each.distance for each in of_kind)
+    return next(each for each in of_kind if each.distance <= 1.01 * nearest)
+
+
+class _Stirred:
+    """Guesses that fit these operands alike are the same fault only if they agree on others too."""
+
+    def __init__(self, trial: Trial) -> None:
+        generator = torch.Generator().manual_seed(0)
+        self._given = {}
+        for position, x in trial.floats():
+            finite = x[x.abs() < 1e4]
+            is_code = len(finite.unique()) > 1 and bool((finite == finite.round()).all())
+            if finite.numel() and not is_code and finite.numel() == x.numel():
+                size = float(finite.square().mean().sqrt()) or 1.0
+                noise = torch.rand(x.shape, generator=generator, dtype=x.dtype)
+                self._given[position] = x + 0.5 * size * noise
+        self._trial = trial
+        self._values: dict[Fit, Tensor] = {}
+
+    def _stirred(self, fit: Fit) -> Tensor:
+        variant = fit.guess.prediction
+        if fit not in self._values and not isinstance(variant, Tensor):
+            self._values[fit] = fit.trial.run(variant, self._given)
+        return self._values[fit]
+
+    def agree(self, first: Fit, second: Fit) -> bool:
+        """Whether the two differ by little, next to what they change."""
+        trial = self._trial
+        variants = (each.guess.prediction for each in (first, second))
+        if all(isinstance(each, Variant) and each.function for each in variants):
+            return False  # two optimizers may share a state, and still take different steps
+        try:
+            if any(isinstance(each.guess.prediction, Tensor) for each in (first, second)):
+                if first.guess.kind == second.guess.kind:
+                    return False
+                one, other = (each.trial.predict(each.guess) for each in (first, second))
+                assert one is not None and other is not None
+                right = trial.reference
+            else:
+                one, other = self._stirred(first), self._stirred(second)
+                right = trial.run_with(self._given)
+        except (RuntimeError, IndexError):  # the stirred operands are outside the op's domain
+            return False
+        gap, change = ((one - each).nan_to_num(0.0, 0.0, 0.0).norm() for each in (other, right))
+        return bool(gap <= max(0.05, trial.noise_share) * change)
+)embedded"},
+{"_causes/softmax.py", R"embedded("""Finds each softmax of an op however it is spelled, and guesses at how a kernel normalises it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .fitting import estimate, sizes_in
+from .guess import Guess, Rank, Variant, edited
+from .sums import tiles
+from .tape import MOVES, PRODUCTS, Edit, Step, Tape, after, is_float, once_per_tape
+from .trial import Trial
+
+# From scores, with the summed dimension last, to the logarithms of numerator and denominator.
+Rule = Callable[[Tensor], tuple[Tensor, Tensor]]
+ANOTHER_SCALE = "another softmax scale"
+HIDDEN = -9e3  # a score that a mask has made this low gets no weight
+
+
+def log_total(scores: Tensor) -> Tensor:
+    """The logarithm of a row's denominator. It is 0 for a row in which nothing is seen."""
+    empty = (scores == -math.inf).all(-1, keepdim=True)
+    return scores.masked_fill(empty, 0).logsumexp(-1, keepdim=True).masked_fill(empty, 0)
+
+
+@dataclass(frozen=True)
+class Softmax:
+    """One primitive, or an exponential with the sum that follows it."""
+
+    step: Step
+    scores: int
+    dim: int
+    total: Step | None = None
+    maximum: int | None = None  # the step whose result is subtracted before the exponential
+
+    @property
+    def rows(self) -> Tensor:
+        """The scores, with the summed dimension last."""
+        scores: Tensor = self.step.values[self.scores]
+        return scores.movedim(self.dim, -1)
+
+    def following(self, rule: Rule) -> dict[int, Edit]:
+        """The edits that make it follow another rule."""
+
+        def edit(step: Step) -> Any:
+            parts = rule(step.values[self.scores].movedim(self.dim, -1))
+            above, below = (each.movedim(-1, self.dim) for each in parts)
+            if self.maximum is not None:
+                above, below = (each - step.values[self.maximum] for each in (above, below))
+            if step.among("sum logsumexp"):
+                below = below if step.arguments.get("keepdim") else below.squeeze(self.dim)
+                return below.exp() if step.name == "sum" else below
+            if step.name == "exp":
+                return above.exp()
+            return above - below if step.name == "log_softmax" else (above - below).exp()
+
+        return {each.number: edit for each in (self.step, self.total) if each}
+
+    def of_changed(self, change: Callable[[Tensor], Tensor]) -> dict[int, Edit]:
+        """The edits that give it other scores."""
+
+        def rule(scores: Tensor) -> tuple[Tensor, Tensor]:
+            changed = change(scores)
+            return changed, log_total(changed)
+
+        return self.following(rule)
+
+    def recomputed(self, change: Callable[[Tensor], Tensor]) -> dict[int, Edit]:
+        """As a backward kernel has it that recomputes other scores, but has saved the right totals.
+
+        The denominator, and the row's sum of gradient times weight, are the forward pass's.
+        """
+        total = log_total(self.rows)
+        right = (self.rows - total).exp()
+
+        def edit(step: Step) -> Any:
+            if step.name == "sum":
+                return torch.ones_like(step.run())
+            scores = change(step.values[self.scores].movedim(self.dim, -1))
+            weights = (scores - total).exp()
+            moved = (weights - weights.detach()).sum(-1, keepdim=True)
+            return (weights - right * moved).movedim(-1, self.dim)
+
+        return {each.number: edit for each in (self.step, self.total) if each}
+
+
+def _one_dim(step: Step) -> int | None:
+    dim = step.arguments.get("dim")
+    if dim is None and step.first.dim() == 1:
+        return 0
+    dims = [dim] if isinstance(dim, int) else dim or []
+    return dims[0] if len(dims) == 1 else None
+
+
+@once_per_tape
+def softmaxes(tape: Tape) -> list[Softmax]:
+    """Every softmax, log-softmax and log-sum-exp among the forward steps."""
+    found = []
+    for step in tape.named("softmax safe_softmax log_softmax logsumexp"):
+        if (dim := _one_dim(step)) is not None and step.first.dim():
+            found.append(Softmax(step, step.inputs[0], dim))
+    for step in tape.named("exp"):
+        total = next((each for each in tape.readers[step.number] if each.name == "sum"), None)
+        if total is None or (dim := _one_dim(total)) is None or not is_float(step.result):
+            continue
+        source = tape.steps[step.inputs[0]]
+        offset = source.sources.get("other", source.number)
+        if source.name == "sub" and tape.origin(offset, MOVES + " clamp clamp_min").among(
+            "amax max"
+        ):
+            found.append(Softmax(step, source.inputs[0], dim, total, offset))
+        else:
+            found.append(Softmax(step, source.number, dim, total))
+    return found
+
+
+def scoring_product(tape: Tape, softmax: Softmax) -> Step | None:
+    """The product of queries and keys."""
+    earlier = [
+        step
+        for step in tape.of(tape.above[softmax.scores])
+        if step.among(PRODUCTS + " sum") and step.result.numel() == softmax.rows.numel()
+    ]
+    return earlier[-1] if earlier else None
+
+
+def _scale_words(factor: float, width: int | None) -> str:
+    if math.isclose(factor, math.log(2), rel_tol=1e-3):
+        return "2 to the power of the scores, for e to that power"
+    if width and math.isclose(factor, width**0.5, rel_tol=1e-3):
+        return f"the scores are {factor:.6g} times as large, the root of {width}, as if not scaled"
+    return f"the scores are {factor:.6g} times as large"
+
+
+def softmax_scale(trial: Trial) -> Iterator[Guess]:
+    """The scores are multiplied by another number, before a bias or a cap or after it."""
+    sizes = sizes_in(trial)
+    for softmax in softmaxes(trial.tape):
+        product = scoring_product(trial.tape, softmax)
+        width = product.arguments[product.factors[0]].shape[-1] if product else None
+        likely = [math.log(2), 1 / math.log(2), *((width**0.5, width**-0.5) if width else ())]
+        likely += [((width or 1) / size) ** 0.5 for size in sizes if size != width]
+        places = dict.fromkeys([product.number, softmax.scores] if product else [softmax.scores])
+        variants = [partial(_scaled, number) for number in places]
+        if trial.anew and softmax.step.among("softmax safe_softmax exp") and product:
+            variants += [
+                partial(_rescaled, softmax, change) for change in (_times, _times_in_value)
+            ]
+        for variant in variants:
+            if not trial.changes_anything(variant(1)):
+                continue
+            if factor := estimate(trial, variant, [1, *likely[:4], 0.3, 3], likely):
+                rank = Rank.FIXED if factor in likely[:4] else Rank.ONE_NUMBER
+                words = _scale_words(factor, width)
+                guess = Guess(ANOTHER_SCALE, words, variant(factor), rank, max(factor, 1))
+                yield guess
+                if (fit := trial.fit(guess)) and fit.convincing:
+                    break
+
+
+def _times(factor: float, scores: Tensor) -> Tensor:
+    hidden = scores == -math.inf
+    return (scores.masked_fill(hidden, 0) * factor).masked_fill(hidden, -math.inf)
+
+
+def _scaled(number: int, factor: float) -> Variant:
+    return Variant({number: after(partial(_times, factor))})
+
+
+def _times_in_value(factor: float, scores: Tensor) -> Tensor:
+    """The scores are scaled, but their gradient is not."""
+    return scores + (factor - 1) * scores.detach().nan_to_num(neginf=0.0)
+
+
+def _rescaled(
+    softmax: Softmax, change: Callable[[float, Tensor], Tensor], factor: float
+) -> Variant:
+    return Variant(softmax.recomputed(partial(change, factor)))
+
+
+def in_tiles(rows: Tensor, tile: int, filler: float = -math.inf) -> Tensor:
+    """The last dimension as two: the tiles, and the places in each."""
+    padded = torch.nn.functional.pad(rows, (0, -rows.shape[-1] % tile), value=filler)
+    return padded.reshape(*rows.shape[:-1], -1, tile)
+
+
+def _stale(tile: int, offsets: str, parts: str, scores: Tensor) -> tuple[Tensor, Tensor]:
+    """Each tile's terms stay relative to the offset that they were computed with."""
+    tiled = in_tiles(scores, tile)
+    peaks = tiled.detach().amax(-1, keepdim=True)
+    if offsets == "running":
+        peaks = peaks.cummax(-2).values
+    elif offsets == "total":
+        peaks = log_total(tiled)
+    largest = peaks.amax(-2).nan_to_num(0.0, 0.0, 0.0)
+    stale = (tiled - peaks.nan_to_num(0.0, 0.0, 0.0)).flatten(-2)[..., : scores.shape[-1]] + largest
+    if parts == "none":
+        return stale, largest
+    above = scores if parts == "denominator" else stale
+    return above, log_total(scores if parts == "numerator" else stale)
+
+
+_WITHOUT_RESCALE = {
+    ("running", "numerator"): "the weighted sum is not rescaled when the maximum grows",
+    ("running", "denominator"): "the denominator is not rescaled when the maximum grows",
+    ("running", "both"): "nothing is rescaled when the maximum grows",
+    ("own", "both"): "parts are added though each has its own maximum",
+    ("own", "numerator"): "weighted sums are added though each has its own maximum",
+    ("own", "denominator"): "denominators are added though each has its own maximum",
+    ("total", "both"): "parts are normalised each by itself, and averaged",
+    ("total", "none"): "parts are normalised each by itself, and added",
+}
+
+
+def without_rescale(trial: Trial) -> Iterator[Guess]:
+    """An online or split softmax that does not bring its partial sums to one maximum."""
+
+    def guesses(softmax: Softmax) -> Iterator[Guess]:
+        for (offsets, parts), words in _WITHOUT_RESCALE.items():
+            for tile in tiles(softmax.rows.shape[-1]):
+                if tile > 1 or offsets == "running":
+                    edits = softmax.following(partial(_stale, tile, offsets, parts))
+                    yield edited("softmax without rescale", f"{words}, in tiles of {tile}", edits)
+
+    for softmax in softmaxes(trial.tape):
+        yield from trial.first_fitting(guesses(softmax))
+
+
+def _plus(term: float, scores: Tensor) -> tuple[Tensor, Tensor]:
+    """A term is added to the denominator, once the maximum has been subtracted."""
+    largest = scores.amax(-1, keepdim=True).detach()
+    return scores, ((scores - largest).exp().sum(-1, keepdim=True) + term).log() + largest
+
+
+def other_denominator(trial: Trial) -> Iterator[Guess]:
+    """The division by the row's total is left out, or something is added to that total."""
+    for softmax in softmaxes(trial.tape):
+
+        def variant(term: float, softmax: Softmax = softmax) -> Variant:
+            return Variant(softmax.following(partial(_plus, term)))
+
+        edits = softmax.following(lambda scores: (scores, scores.amax(-1, keepdim=True)))
+        yield edited("missing step", "the division by softmax's denominator", edits)
+        if (
+            trial.changes_anything(variant(0))
+            and 0 < (term := estimate(trial, variant, [1e-4, 1]) or 0) <= 1
+        ):
+            said = f"about {term:g} is added to softmax's denominator"
+            yield Guess("another epsilon", said, variant(term), Rank.ONE_NUMBER)
 )embedded"},
 {"_causes/sums.py", R"embedded("""Hypotheses about which terms reach a result: an overwritten sum, skipped terms, a tie rule."""
 
@@ -819,17 +3774,22 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .steps import PRODUCTS, Step
-from .trial import Guess, Rank, Trial, Variant
+from .._rounding.case import in_float64
+from .fitting import estimate_count
+from .guess import Guess, Rank, Variant, edited
+from .tape import PRODUCTS, Step, before, is_float
+from .trial import Trial
 
 OVERWRITTEN = "gradient overwritten instead of summed"
+SKIPPED = "skipped terms"
+_SCATTERS = "index_put unsafe_index_put scatter_add index_add"
 # The search for overwritten sums runs the op once a slice: a limit on slices times elements.
 MOST_WORK = 2**29
 # A nudge, relative to a value, that parts ties in float64 and reorders no two float32 numbers.
@@ -848,10 +3808,10 @@ def _last_writer(trial: Trial, labels: Tensor, inputs: dict[int, Tensor]) -> Ten
     count = int(labels.max()) + 1
 
     def reach(part: Tensor) -> Tensor:
-        return trial.run(Variant(inputs | {position: generic * part})) != 0
+        return trial.run_with(inputs | {position: generic * part}) != 0
 
     def alone(label: int) -> Tensor:
-        return trial.run(Variant({position: upstream * (labels == label)}))
+        return trial.run_with({position: upstream * (labels == label)})
 
     def refutes(values: Tensor, where: Tensor) -> bool:
         return bool((where & ~((values - trial.got).abs() <= 2 * trial.expected.worst)).any())
@@ -884,8 +3844,8 @@ def overwritten(trial: Trial) -> Iterator[Guess]:
 
 
 def _overwritten_gradients(trial: Trial) -> Iterator[Guess]:
-    for number, _ in trial.sites("index_put unsafe_index_put scatter_add index_add"):
-        yield Guess(OVERWRITTEN, "at repeated indices", Variant(edits={number: _assign}))
+    for step in trial.sites(_SCATTERS):
+        yield edited(OVERWRITTEN, "at repeated indices", {step.number: _assign})
     shape = trial.operands[-1].shape
     elements = max(sum(each.numel() for each in trial.operands), 2**16)
     generator = torch.Generator().manual_seed(0)
@@ -910,48 +3870,142 @@ def _assign(step: Step) -> Any:
         if "put" in step.name:
             return step.run(accumulate=False)
         assign = torch.scatter if step.name == "scatter_add" else torch.index_copy
-        return step.first.copy_(assign(*list(step.arguments.values())[:4]))
+        return assign(*list(step.arguments.values())[:4])
     finally:
         torch.set_num_threads(threads)
 
 
+def tiles(count: int) -> list[int]:
+    """The sizes in which a kernel might walk through `count` terms."""
+    powers = {2**power for power in range(14)} | {24, 48, 96}
+    shares = {-(-count // parts) for parts in (2, 3, 4, 8)}
+    return sorted(each for each in powers | shares if each < count)
+
+
+def usual_losses(count: int) -> Iterator[tuple[str, Tensor]]:
+    """Which of a sum's terms kernels tend to lose, in words and as flags."""
+    places = torch.arange(count)
+    for kept in sorted({count - 1, *(count // size * size for size in tiles(count))}, reverse=True):
+        if 0 < kept < count:
+            yield lost_end(count, True, count - kept)
+    if count > 1:
+        yield lost_end(count, False, 1)
+    if count > 3:
+        yield f"every second of {count}", places % 2 == 1
+
+
+def lost_end(count: int, is_last: bool, lost: int) -> tuple[str, Tensor]:
+    """The first or the last terms, in words and as flags."""
+    flags = torch.arange(count) >= count - lost if is_last else torch.arange(count) < lost
+    return f"the {'last' if is_last else 'first'} {lost} of {count}", flags
+
+
+def estimated_losses(
+    trial: Trial, count: int, variant: Callable[[Tensor], Variant]
+) -> Iterator[tuple[str, Tensor]]:
+    """Any number of terms at either end, and the last term of each tile."""
+
+    def losing(is_last: bool, lost: int) -> Variant:
+        return variant(lost_end(count, is_last, lost)[1])
+
+    for is_last in (True, False):
+        if lost := estimate_count(trial, partial(losing, is_last), count):
+            yield lost_end(count, is_last, lost)
+    for size in tiles(count)[2:8]:
+        yield f"the last of each {size}", torch.arange(count) % size == size - 1
+
+
+def summed_along(step: Step) -> tuple[str, int] | None:
+    """The argument that holds a sum's terms, and the dimension along which they lie."""
+    name = step.factors[0]
+    terms, dims = step.arguments[name], step.arguments.get("dim")
+    if not is_float(terms) or not terms.dim():
+        return None
+    if step.among(PRODUCTS + " dot"):
+        return name, -1
+    dims = [dims] if isinstance(dims, int) else dims or range(terms.dim())
+    long = [dim for dim in dims if terms.shape[dim] > 1]
+    return (name, long[0]) if long else None
+
+
+def _without(dim: int, lost: Tensor, terms: Tensor) -> Tensor:
+    return terms.index_fill(dim, lost.nonzero().flatten(), 0)
+
+
+def _losing(places: dict[int, tuple[str, int]], lost: Tensor) -> Variant:
+    return Variant(
+        {n: before(name, partial(_without, dim, lost)) for n, (name, dim) in places.items()}
+    )
+
+
+def _sums(trial: Trial) -> Iterator[tuple[int, Callable[[Tensor], Variant]]]:
+    """Each sum, and all those of one length together: their length, and how they lose terms."""
+    sums: dict[int, dict[int, tuple[str, int]]] = {}
+    for step in trial.sites(PRODUCTS + " sum mean dot linalg_vector_norm"):
+        if place := summed_along(step):
+            count = step.arguments[place[0]].shape[place[1]]
+            sums.setdefault(count, {})[step.number] = place
+    for count, places in sums.items():
+        for group in dict.fromkeys([*((number,) for number in places), tuple(places)]):
+            yield count, partial(_losing, {number: places[number] for number in group})
+
+
 def skipped_terms(trial: Trial) -> Iterator[Guess]:
-    """A sum that stops one short, or at its last whole vector."""
+    """A sum that starts one late, or stops one short or at its last whole vector."""
+    for count, variant in _sums(trial):
+        for which, lost in usual_losses(count):
+            yield Guess(SKIPPED, f"{which} in a sum", variant(lost), Rank.INDIRECT)
+    for step in trial.sites(_SCATTERS) if not trial.backward else ():
+        yield edited(SKIPPED, "only the last write to each place stays", {step.number: _assign})
 
-    def edit(name: str, dim: int, kept: int, step: Step) -> Any:
-        terms = step.arguments[name].clone()
-        terms.narrow(dim, kept, terms.shape[dim] - kept).zero_()
-        return step.run(**{name: terms})
 
-    for number, step in trial.sites(PRODUCTS + " sum mean dot"):
-        name = step.factors[0]
-        shape = step.arguments[name].shape
-        dims = step.arguments.get("dim") or [-1]
-        if not shape or len(dims) > 1:
-            continue
-        count = shape[dims[0]]
-        for kept in sorted({count - 1, *(count // width * width for width in (4, 8, 16, 32, 64))}):
-            if 0 < kept < count:
-                variant = Variant(edits={number: partial(edit, name, dims[0], kept)})
-                specifics = f"the last {count - kept} of {count} in a sum"
-                yield Guess("skipped terms", specifics, variant, Rank.INDIRECT)
+def skipped_slices(trial: Trial) -> Iterator[Guess]:
+    """A sum that loses any number of terms."""
+    for count, variant in _sums(trial):
+        for which, lost in estimated_losses(trial, count, variant):
+            yield Guess(SKIPPED, f"{which} in a sum", variant(lost), Rank.INDIRECT)
+
+
+def _restarted(tile: int, step: Step) -> Any:
+    dim = step.arguments["dim"]
+    return torch.cat([step.run(self=part) for part in step.first.split(tile, dim)], dim)
+
+
+def lost_carry(trial: Trial) -> Iterator[Guess]:
+    """A running sum or product that starts afresh in each tile."""
+    for step in trial.sites("cumsum cumprod logcumsumexp"):
+        for tile in tiles(step.first.shape[step.arguments["dim"]]):
+            said = f"a running {step.name.removeprefix('cum')} starts afresh every {tile} terms"
+            yield edited(SKIPPED, said, {step.number: partial(_restarted, tile)}, Rank.INDIRECT)
 
 
 def tie_rule(trial: Trial) -> Iterator[Guess]:
     """Equal candidates, or a value exactly at a kink, treated otherwise than PyTorch does."""
     if trial.backward:
         yield from trial.first_fitting(_tie_rules(trial))
+    elif trial.tape.named("argmax argmin max min topk sort max_pool2d_with_indices"):
+        for position, x in trial.floats():
+            for word, sign in (("last", 1), ("first", -1)):
+                values = trial.run_with({position: x + sign * _nudge(x) * _ramp(x)})
+                yield Guess("another tie rule", f"the {word} of equal values wins", values)
+
+
+def _nudge(x: Tensor) -> Tensor:
+    return x.abs().clamp(1e-30, 1e30) * NUDGE
+
+
+def _ramp(x: Tensor) -> Tensor:
+    return torch.arange(1, x.numel() + 1).view(x.shape).double() / x.numel()
 
 
 def _tie_rules(trial: Trial) -> Iterator[Guess]:
     position, upstream = trial.target.position, len(trial.operands) - 1
     x = trial.operands[position]
-    nudge, order = x.abs().clamp(1e-30, 1e30) * NUDGE, torch.arange(x.numel()).view(x.shape)
-    ramp = (order + 1).double() / x.numel()
+    nudge, ramp, order = _nudge(x), _ramp(x), torch.arange(x.numel()).view(x.shape)
 
     def gradient(push: Tensor, divisor: Tensor | float = 1) -> Tensor:
         operands = {position: x + nudge * push, upstream: trial.operands[upstream] / divisor}
-        return trial.run(Variant(operands))
+        return trial.run_with(operands)
 
     def guess(specifics: str, values: Tensor) -> Guess:
         return Guess("another tie rule", specifics, values)
@@ -974,77 +4028,706 @@ def _tie_rules(trial: Trial) -> Iterator[Guess]:
 
     def value(push: Tensor) -> Any:
         inputs = trial.operands[:upstream]
-        return trial.case.function(*inputs[:position], x + nudge * push, *inputs[position + 1 :])
+        with in_float64():
+            return trial.case.function(
+                *inputs[:position], x + nudge * push, *inputs[position + 1 :]
+            )
 
     # A result moves in as many turns as it has equal candidates.
     level = value(torch.zeros(()))
     ties = torch.stack([value(turn) != level for turn in turns]).sum(0).clamp(min=1)
     yield guess("equal values share the gradient", as_winners(ties))
 )embedded"},
+{"_causes/tape.py", R"embedded("""The primitives that an op runs, as a graph that can be run again with some of them edited."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, wraps
+from typing import Any, NamedTuple, TypeVar
+
+from torch import Tensor
+
+PRODUCTS = "mm bmm addmm baddbmm mv"
+# These give the same elements in another shape.
+RESHAPES = "view unsqueeze squeeze detach"
+# These copy elements, and compute nothing.
+MOVES = (
+    f"{RESHAPES} expand permute transpose t slice select split split_with_sizes unbind item cat "
+    "stack repeat flip roll write copy to_copy view_as_complex view_as_real complex unfold"
+)
+LOOKUPS = "index unsafe_index index_select gather embedding"
+WRITES = "index_put index_copy index_add scatter scatter_add slice_scatter select_scatter write"
+
+STEP_WORK = 5000  # what it costs to call a primitive at all, in elements read or written
+
+
+class Link(NamedTuple):
+    """Stands for the result of an earlier step."""
+
+    number: int
+
+
+@dataclass(eq=False)
+class Step:
+    """One call of a primitive, which changes none of its arguments."""
+
+    number: int
+    name: str  # the same for a primitive's overloads, and for its in-place twin
+    primitive: Callable[..., Any]
+    template: dict[str, Any]  # the arguments by their names in its schema, with links for tensors
+    values: Sequence[Any] = field(default=(), repr=False)  # of all the steps, in one run
+    call: object = None  # the place in the user's code, which a loop comes to more than once
+
+    @cached_property
+    def arguments(self) -> dict[str, Any]:
+        """The template, filled in."""
+        return {name: _filled(each, self.values) for name, each in self.template.items()}
+
+    @cached_property
+    def sources(self) -> dict[str, int]:
+        """The step that gives each argument that is one tensor."""
+        return {name: x.number for name, x in self.template.items() if isinstance(x, Link)}
+
+    @cached_property
+    def inputs(self) -> list[int]:
+        """The steps that it reads, in the order of its arguments."""
+        lists = (x if isinstance(x, list) else [x] for x in self.template.values())
+        return [each.number for items in lists for each in items if isinstance(each, Link)]
+
+    @property
+    def result(self) -> Any:
+        """What it gives when nothing is edited."""
+        return self.values[self.number]
+
+    @property
+    def first(self) -> Any:
+        """The first argument."""
+        return next(iter(self.arguments.values()))
+
+    @property
+    def factors(self) -> list[str]:
+        """The names of the two matrices that one of the PRODUCTS multiplies."""
+        return list(self.template)[1:3] if "add" in self.name else list(self.template)[:2]
+
+    def among(self, names: str) -> bool:
+        """Whether the primitive is one of those in `names`."""
+        return f" {self.name} " in f" {names} "
+
+    def run(self, /, **replaced: Any) -> Any:
+        """Calls the primitive, with some arguments replaced."""
+        return self.primitive(**(self.arguments | replaced))
+
+
+def _filled(argument: Any, values: Sequence[Any]) -> Any:
+    if isinstance(argument, Link):
+        return values[argument.number]
+    return [_filled(x, values) for x in argument] if isinstance(argument, list) else argument
+
+
+Edit = Callable[[Step], Any]
+Change = Callable[[Tensor], Any]
+
+
+def after(change: Change) -> Edit:
+    """Changes a step's result, for all who read it."""
+    return lambda step: change(step.run())
+
+
+def before(name: str, change: Change) -> Edit:
+    """Changes an argument, for this step alone."""
+    return lambda step: step.run(**{name: change(step.arguments[name])})
+
+
+def having(**arguments: Any) -> Edit:
+    """Gives a step other arguments."""
+    return lambda step: step.run(**arguments)
+
+
+def passing(number: int) -> Edit:
+    """Gives an earlier step's result in place of this one's."""
+    return lambda step: step.values[number]
+
+
+def members(bits: int) -> Iterator[int]:
+    """The numbers in a set of steps, which is an integer with a bit for each, in rising order."""
+    while bits:
+        lowest = bits & -bits
+        yield lowest.bit_length() - 1
+        bits ^= lowest
+
+
+class Tape:
+    """The operands come first, then the forward steps, then those of the backward pass."""
+
+    def __init__(self, steps: list[Step], value: int, result: int, backward_from: int) -> None:
+        """`value` is the step that gives the op's value, and `result` the tensor in question."""
+        self.steps, self.value, self.result = steps, value, result
+        self.backward_from = backward_from
+        self.values: list[Any] = []
+        self.above: list[int] = []  # for each step, the set of itself and all that it depends on
+        for step in steps:
+            step.values = self.values
+            self.values.append(step.run())
+            self.above.append(1 << step.number)
+            for number in step.inputs:
+                self.above[-1] |= self.above[number]
+        self.operands = sum(1 << step.number for step in steps if step.name == "operand")
+        self.live = self.above[value] | self.above[result]
+        self.below = [1 << step.number for step in steps]  # itself and all that depends on it
+        self.readers: list[list[Step]] = [[] for _ in steps]  # among the forward steps
+        for step in reversed(list(self.of(self.live))):
+            for number in dict.fromkeys(step.inputs):
+                self.below[number] |= self.below[step.number]
+                if step.number < backward_from:
+                    self.readers[number].insert(0, step)
+        self.forward = list(self.of(self.live & ((1 << backward_from) - 1)))
+        self._work = [_work(step) for step in steps]
+        self.notes: dict[object, Any] = {}
+
+    def of(self, bits: int) -> Iterator[Step]:
+        """The steps in a set."""
+        return (self.steps[number] for number in members(bits))
+
+    def feeds(self, early: int, late: int) -> bool:
+        """Whether step `late` is step `early`, or depends on it."""
+        return bool(self.above[late] >> early & 1)
+
+    def named(self, names: str) -> list[Step]:
+        """The forward steps that run one of these primitives."""
+        return [step for step in self.forward if step.among(names)]
+
+    def origin(self, number: int, through: str = MOVES) -> Step:
+        """The nearest step, going back by first arguments, that is not one of `through`."""
+        step = self.steps[number]
+        while step.among(through) and step.inputs:
+            step = self.steps[step.inputs[0]]
+        return step
+
+    def users(self, number: int, through: str = MOVES) -> list[Step]:
+        """The forward steps that read a result, directly or by way of `through`."""
+        found, reached = [], {number}
+        for step in self.of(self.below[number] & ((1 << self.backward_from) - 1)):
+            if not reached.isdisjoint(step.inputs):
+                if step.among(through):
+                    reached.add(step.number)
+                else:
+                    found.append(step)
+        return found
+
+    def is_constant(self, number: int) -> bool:
+        """Whether a result depends on no operand."""
+        return not self.above[number] & self.operands
+
+    def constant(self, step: Step, name: str) -> float | None:
+        """The value of an argument, if it is one number that depends on no operand."""
+        if name in step.sources and not self.is_constant(step.sources[name]):
+            return None
+        return number_in(step.arguments.get(name))
+
+    def reached(self, numbers: Iterable[int]) -> int:
+        """The set of steps whose results change with those of `numbers`."""
+        bits = 0
+        for number in numbers:
+            bits |= self.below[number]
+        return bits
+
+    def work(self, bits: int) -> int:
+        """What it costs to run a set of steps."""
+        return sum(self._work[number] for number in members(bits))
+
+    def replay(self, edits: Mapping[int, Edit], bits: int, given: Mapping[int, Any]) -> list[Any]:
+        """Every step's result, if operands are `given` and the steps in `bits` are run again."""
+        values = list(self.values)
+        for step in self.of(bits):
+            number, template = step.number, step.template
+            if number in given:
+                template = {"self": given[number]}
+            if edit := edits.get(number):
+                values[number] = edit(Step(number, step.name, step.primitive, template, values))
+            else:
+                values[number] = step.primitive(
+                    **{name: _filled(each, values) for name, each in template.items()}
+                )
+        return values
+
+
+_Found = TypeVar("_Found")
+
+
+def once_per_tape(find: Callable[[Tape], _Found]) -> Callable[[Tape], _Found]:
+    """Keeps what `find` has found for as long as the tape lives."""
+
+    @wraps(find)
+    def kept(tape: Tape) -> _Found:
+        if find not in tape.notes:
+            tape.notes[find] = find(tape)
+        found: _Found = tape.notes[find]
+        return found
+
+    return kept
+
+
+def is_float(value: Any) -> bool:
+    """Whether `value` is a floating-point tensor with elements."""
+    return isinstance(value, Tensor) and value.is_floating_point() and value.numel() > 0
+
+
+def number_in(value: Any) -> float | None:
+    """The value of an argument that is one number."""
+    if isinstance(value, Tensor):
+        return float(value) if value.numel() == 1 and not value.is_complex() else None
+    return value if isinstance(value, int | float) and not isinstance(value, bool) else None
+
+
+def _work(step: Step) -> int:
+    if step.among("unsqueeze squeeze detach expand permute transpose t slice select item operand"):
+        return STEP_WORK
+    tensors = [step.values[number] for number in (*step.inputs, step.number)]
+    sizes = [each.numel() for each in tensors if isinstance(each, Tensor)]
+    if step.name == "view":  # it copies unless the elements lie in order
+        return STEP_WORK + (0 if step.first.is_contiguous() else sum(sizes))
+    terms = 0
+    if step.among(PRODUCTS):
+        terms = sizes[-1] * step.arguments[step.factors[0]].shape[-1]
+    elif "convolution" in step.name:
+        terms = 4 * max(sizes) * step.arguments["weight"][0].numel()
+    return STEP_WORK + sum(sizes) + terms // 8
+)embedded"},
+{"_causes/terms.py", R"embedded("""General searches over a formula: a part left out, done twice, swapped, or of the wrong sign."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._rounding.case import Function
+from .guess import Tweak, Variant
+from .phrases import argument, formula, place
+from .tape import LOOKUPS, MOVES, PRODUCTS, Edit, Step, after, before, having, is_float, passing
+from .trial import Trial
+
+MISSING_TERM, MISSING_STEP = "missing term", "missing step"
+SWAPPED, WRONG_SIGN = "swapped operands", "wrong sign"
+MOST_ALIKE = 6  # values of one shape that are tried in place of another
+
+_ADDENDS = {
+    "add sub rsub": ("self", "other"),
+    "addmm baddbmm addmv index_add scatter_add": ("self",),
+    "convolution": ("bias",),
+}
+_SIBLINGS: dict[str, dict[str, Callable[..., Any]]] = {
+    "sin": {"cos": torch.cos},
+    "cos": {"sin": torch.sin},
+    "exp": {"exp2": torch.exp2},
+    "exp2": {"exp": torch.exp},
+    "expm1": {"exp": torch.exp},
+    "log": {"log2": torch.log2, "log10": torch.log10, "log1p": torch.log1p},
+    "log2": {"log": torch.log},
+    "log1p": {"log": torch.log},
+    "sqrt": {"rsqrt": torch.rsqrt},
+    "rsqrt": {"sqrt": torch.sqrt},
+    "floor": {"round": torch.round, "trunc": torch.trunc, "ceil": torch.ceil},
+    "ceil": {"round": torch.round, "floor": torch.floor},
+    "trunc": {"round": torch.round, "floor": torch.floor},
+    "lt": {"<=": torch.le, ">": torch.gt},
+    "le": {"<": torch.lt, ">=": torch.ge},
+    "gt": {">=": torch.ge, "<": torch.lt},
+    "ge": {">": torch.gt, "<=": torch.le},
+    "bitwise_and": {"or": torch.bitwise_or},
+    "bitwise_or": {"and": torch.bitwise_and},
+    "pow": {"the magnitude": lambda x, _: abs(x)},
+    "maximum": {"minimum": torch.minimum},
+    "minimum": {"maximum": torch.maximum},
+    "mul": {"a division": torch.div, "an addition": torch.add},
+    "div": {"a multiplication": torch.mul},
+    "remainder": {"fmod": torch.fmod, "a clamp": lambda x, n: x.clamp(max=n - 1)},
+    "tril": {"triu": torch.triu},
+    "triu": {"tril": torch.tril},
+    "amax": {"amin": torch.amin, "mean": torch.mean},
+    "amin": {"amax": torch.amax},
+    "argmax": {"argmin": torch.argmin},
+    "argmin": {"argmax": torch.argmax},
+    "cumsum": {"a sum from the end": lambda x, dim: x.flip(dim).cumsum(dim).flip(dim)},
+    "softmax": {"sigmoid": lambda x, *_: x.sigmoid()},
+}
+_SWITCHES = "largest descending right"
+
+
+def _tweak(kind: str, specifics: str, step: Step, edit: Edit, name: str = "") -> Tweak:
+    return Tweak(kind, specifics, Variant({step.number: edit}), step.sources.get(name, step.number))
+
+
+def _addends(step: Step) -> list[str]:
+    names = next((names for among, names in _ADDENDS.items() if step.among(among)), ())
+    return [name for name in names if step.arguments.get(name) is not None]
+
+
+def _times(factor: float, x: Any) -> Any:
+    return x * factor if factor or not isinstance(x, Tensor) else torch.zeros_like(x)
+
+
+def _ones(x: Any) -> Any:
+    return torch.ones_like(x) if isinstance(x, Tensor) else 1
+
+
+def blends(trial: Trial) -> Iterator[tuple[Step, int, float]]:
+    """Each (1 - e) a + e b, as label smoothing has it: the sum, the step that gives a, and e."""
+    for step in trial.sites("add"):
+        for term in (trial.tape.steps[number] for number in step.inputs):
+            weight = trial.tape.constant(term, "other") if term.name == "mul" else None
+            if weight and 0.5 <= weight < 1:
+                yield step, term.inputs[0], 1 - weight
+
+
+def missing_terms(trial: Trial) -> Iterator[Tweak]:
+    """An addend is left out. In a gradient, so is what flows back along one path."""
+    for step, main, share in blends(trial):
+        said = f"the share of {share:.6g} that is blended into {formula(trial, main)}"
+        yield _tweak(MISSING_TERM, said, step, passing(main))
+    for step in trial.steps:
+        for name in _addends(step):
+            said = f"{argument(trial, step, name)}, {place(trial, step)}"
+            yield _tweak(MISSING_TERM, said, step, before(name, partial(_times, 0)), name)
+        is_backward = step.number >= trial.tape.backward_from
+        if step.name == "sum" and is_backward and step.template.get("keepdim"):
+            said = f"all but each element's own, {place(trial, step)}"
+            yield _tweak(MISSING_TERM, said, step, passing(step.inputs[0]))
+        if trial.anew and is_float(step.result) and not step.among(MOVES + " operand"):
+            said = f"{formula(trial, step.number)} is held constant in the gradient"
+            yield _tweak(MISSING_TERM, said, step, after(Tensor.detach))
+    statistics = {
+        step.number: after(Tensor.detach)
+        for step in trial.steps
+        if trial.tape.origin(step.number, "item").among("sum mean var var_mean std")
+        and is_float(step.result)
+        and step.number != trial.tape.value
+    }
+    if trial.anew and len(statistics) > 1:
+        said = "every sum and mean is held constant in the gradient"
+        yield Tweak(MISSING_TERM, said, Variant(statistics), min(statistics))
+
+
+def missing_steps(trial: Trial) -> Iterator[Tweak]:
+    """A function or a factor is left out, for all who read its result or for one."""
+    tape = trial.tape
+    for step in trial.steps:
+        where = place(trial, step)
+        if step.among("mul div"):
+            for name in ("other", "self") if step.name == "mul" else ("other",):
+                word = "the factor" if step.name == "mul" else "the division by"
+                said = f"{word} {argument(trial, step, name)}, {where}"
+                yield _tweak(MISSING_STEP, said, step, before(name, _ones), name)
+        elif not step.among(f"{MOVES} {PRODUCTS} add sub neg") or step.among("flip roll"):
+            for number in dict.fromkeys(step.inputs):
+                if _are_alike(tape.values[number], step.result):
+                    yield _tweak(MISSING_STEP, formula(trial, step.number), step, passing(number))
+        for edit, said in _partly(step):
+            yield _tweak(MISSING_STEP, f"{said}, {where}", step, edit)
+        for name, number in step.sources.items():
+            source = tape.steps[number]
+            for earlier in source.inputs if not source.among(f"{MOVES} add sub") else ():
+                if _are_alike(tape.values[earlier], source.result) and is_float(source.result):
+                    said = f"{formula(trial, number, 1)}, {where}"
+                    yield _tweak(MISSING_STEP, said, step, partial(_reading, name, earlier), name)
+    for step in trial.sites("mul div"):
+        ports = [
+            (each, name)
+            for each in tape.of(tape.below[step.number])
+            for name, number in each.sources.items()
+            if number == step.number
+        ]
+        for spared, _ in ports if len(ports) > 2 else ():
+            edits: dict[int, Edit] = {
+                each.number: partial(_reading, name, step.inputs[0])
+                for each, name in ports
+                if each is not spared
+            }
+            said = f"{formula(trial, step.number, 1)}, everywhere but {place(trial, spared)}"
+            yield Tweak(MISSING_STEP, said, Variant(edits), step.number)
+    limits = trial.sites("clamp clamp_min clamp_max hardtanh")
+    if len(limits) > 1:
+        variant = Variant({step.number: passing(step.inputs[0]) for step in limits})
+        yield Tweak(MISSING_STEP, "every clamp", variant, limits[0].number)
+    # One scaling may be spread over several steps, or be repeated for each of several operands.
+    scalings: dict[float, list[Step]] = {}
+    for step in trial.sites("mul div"):
+        if (factor := tape.constant(step, "other")) not in (None, 0, 1):
+            scalings.setdefault(factor or 1, []).append(step)
+    for factor, steps in scalings.items():
+        if len(steps) > 1:
+            variant = Variant({step.number: before("other", _ones) for step in steps})
+            yield Tweak(MISSING_STEP, f"each scaling by {factor:.6g}", variant, steps[0].number)
+
+
+def _partly(step: Step) -> Iterator[tuple[Edit, str]]:
+    """Primitives that do two things, with one of the two left out."""
+    if step.name == "mean":
+        count = step.first.numel() // max(step.result.numel(), 1)
+        yield after(partial(_times, count)), f"the division by {count}"
+    elif step.among("rsqrt linalg_vector_norm std"):
+        yield after(torch.square), "the root"
+    elif step.name == "pow" and step.template["exponent"] == -0.5:
+        yield having(exponent=-1), "the root"
+    elif step.name == "log_softmax":
+        yield after(torch.exp), "the logarithm"
+    elif step.name == "clamp" and None not in (step.template.get(x) for x in ("min", "max")):
+        yield having(min=None), "the lower limit"
+        yield having(max=None), "the upper limit"
+
+
+def _are_alike(one: Any, other: Any) -> bool:
+    both = isinstance(one, Tensor) and isinstance(other, Tensor)
+    return both and (one.shape, one.dtype) == (other.shape, other.dtype)
+
+
+def _reading(name: str, number: int, step: Step) -> Any:
+    return step.run(**{name: step.values[number]})
+
+
+def _exchanged(step: Step) -> Any:
+    return step.run(self=step.arguments["other"], other=step.arguments["self"])
+
+
+def _reversed_list(step: Step) -> Any:
+    return step.run(tensors=step.arguments["tensors"][::-1])
+
+
+def swapped_operands(trial: Trial) -> Iterator[Tweak]:
+    """Two operands of the op or of a step, or two halves of an operand, have changed places."""
+    tape = trial.tape
+    for one, other in combinations(range(len(trial.case.inputs)), 2):
+        if _are_alike(tape.values[one], tape.values[other]):
+            said = f"{trial.names[one]} and {trial.names[other]}"
+            yield Tweak(
+                SWAPPED,
+                said,
+                Variant(function=partial(_swapping, trial.case.function, one, other)),
+                one,
+            )
+    for step in trial.steps:
+        if step.among("sub div where") and {"self", "other"} <= step.sources.keys():
+            yield _tweak(SWAPPED, place(trial, step), step, _exchanged)
+        elif step.among("cat stack") and len(step.inputs) == 2:
+            yield _tweak(SWAPPED, f"the two parts of {step.name}", step, _reversed_list)
+        # The two parts that a split, or two slices, cut from one tensor.
+        parts = [each for each in tape.readers[step.number] if each.among("item slice select")]
+        for first, second in combinations(parts[:4], 2):
+            if _are_alike(first.result, second.result):
+                cuts = {first.number: partial(_as, second), second.number: partial(_as, first)}
+                said = f"two parts of {formula(trial, step.number)}"
+                yield Tweak(SWAPPED, said, Variant(cuts), step.number)
+    waves = {step.number: step.name for step in trial.sites("sin cos")}
+    if len(waves) > 1:
+        others = {n: _sibling(*_SIBLINGS[name].values()) for n, name in waves.items()}
+        yield Tweak(SWAPPED, "sine and cosine", Variant(others), min(waves))
+
+
+def _swapping(function: Function, one: int, other: int, *inputs: Tensor) -> Any:
+    return function(*(inputs[{one: other, other: one}.get(n, n)] for n in range(len(inputs))))
+
+
+def _as(twin: Step, step: Step) -> Any:
+    """Runs another step that has the same first argument."""
+    return twin.primitive(**(twin.template | {"self": step.first}))
+
+
+def wrong_signs(trial: Trial) -> Iterator[Tweak]:
+    """An addend is subtracted, a negation is missing, or a function's argument is negated."""
+    for step in trial.steps:
+        names = _addends(step) or (["self"] if step.among("neg exp sin sigmoid") else [])
+        for name in names:
+            said = f"of {argument(trial, step, name)}, {place(trial, step)}"
+            yield _tweak(WRONG_SIGN, said, step, before(name, partial(_times, -1)), name)
+    for position, _ in trial.floats():
+        step = trial.tape.steps[position]
+        yield _tweak(WRONG_SIGN, f"of {trial.names[position]}", step, after(torch.neg))
+
+
+def extra_steps(trial: Trial) -> Iterator[Tweak]:
+    """A factor, an addend or a function is applied twice."""
+    kind = "extra step"
+    for step in trial.steps:
+        where = place(trial, step)
+        for name in _addends(step):
+            said = f"{argument(trial, step, name)} is added twice, {where}"
+            yield _tweak(kind, said, step, before(name, partial(_times, 2)), name)
+        for name in ("self", "other") if step.among("mul div") else ():
+            said = f"{argument(trial, step, name)} is applied twice, {where}"
+            yield _tweak(kind, said, step, before(name, lambda x: x * x), name)
+        if step.among("softmax sigmoid tanh silu gelu exp sqrt"):
+            yield _tweak(kind, f"{step.name} is applied twice", step, _twice)
+        elif step.name == "log_softmax":
+            edit = before("self", partial(torch.softmax, dim=step.arguments["dim"]))
+            yield _tweak(kind, "softmax is applied twice", step, edit)
+        elif step.name == "sum" and step.result.numel():
+            count = step.first.numel() // step.result.numel()
+            said = f"a division by {count}, {where}"
+            yield _tweak(kind, said, step, after(partial(_times, 1 / max(count, 1))))
+
+
+def _twice(step: Step) -> Any:
+    return step.run(self=step.run())
+
+
+def _sibling(function: Callable[..., Any]) -> Edit:
+    return lambda step: function(*(x for x in step.arguments.values() if x is not None))
+
+
+def other_functions(trial: Trial) -> Iterator[Tweak]:
+    """A function is replaced by one that is easily mistaken for it, or a test always holds."""
+    kind = "another function"
+    for step in trial.steps:
+        where = place(trial, step)
+        for name, function in _SIBLINGS.get(step.name, {}).items():
+            # < and <= differ only where two numbers are equal.
+            is_tie = step.among("lt le gt ge") and name[0] == "<>"[step.name[0] == "g"]
+            own = "another tie rule" if is_tie and is_float(step.first) else kind
+            yield _tweak(own, f"{name} {where}", step, _sibling(function))
+        for name in step.template:
+            if name in _SWITCHES.split():
+                other = not step.arguments[name]
+                yield _tweak(kind, f"{name}={other} {where}", step, having(**{name: other}))
+        if getattr(step.result, "dtype", None) == torch.bool and not step.among(MOVES):
+            test = formula(trial, step.number)
+            yield _tweak(MISSING_STEP, f"{test} always holds", step, after(torch.ones_like))
+            yield _tweak(MISSING_STEP, f"{test} never holds", step, after(torch.zeros_like))
+            yield _tweak(kind, f"{test} is inverted", step, after(torch.logical_not))
+
+
+def wrong_operands(trial: Trial) -> Iterator[Tweak]:
+    """A step reads another tensor of the same shape, such as the result in place of the input."""
+    tape, kind = trial.tape, "wrong operand"
+    computed = [s for s in tape.of(tape.live) if is_float(s.result) and not s.among(MOVES)]
+    for step in trial.steps:
+        for name, number in step.sources.items() if not step.among(LOOKUPS) else ():
+            alike = [
+                each.number
+                for each in computed
+                if number != each.number < step.number
+                and _are_alike(each.result, tape.values[number])
+            ]
+            operands = [each for each in alike if each < len(trial.operands) or each == tape.value]
+            for other in dict.fromkeys([*operands, *alike[-MOST_ALIKE:]]):
+                said = f"{formula(trial, other)} for {formula(trial, number)}, {place(trial, step)}"
+                yield _tweak(kind, said, step, partial(_reading, name, other), name)
+    for position, operand in enumerate(trial.operands):
+        for other in [*range(len(trial.operands)), tape.value]:
+            if other != position and _are_alike(operand, tape.values[other]):
+                name = "the result" if other == tape.value else trial.names[other]
+)embedded"},
+{"_causes/terms.py", R"embedded(                edit = having(self=tape.values[other])
+                yield _tweak(
+                    kind, f"{name} for {trial.names[position]}", tape.steps[position], edit
+                )
+)embedded"},
 {"_causes/trial.py", R"embedded("""A failure as a function from operands to the wrong tensor, and the test of a guess about it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
-from enum import IntEnum
+import copy
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._judge.compare import compare, errors
 from .._judge.finding import Evidence
-from .._rounding.case import Case, Function, reference_settings
+from .._rounding.case import Case, Function, in_float64
 from .._rounding.evaluate import evaluate
 from .._rounding.expected import peak, unchecked_elements, widened
-from .steps import Edit, Editor, Step
+from .guess import Guess, Rank, Variant
+from .recorder import opaque, record
+from .tape import STEP_WORK, Step, Tape, after, is_float
 
 # A guess must remove most of the error. Otherwise, where a tensor only just fails, any small
 # change would bring it within the bound by chance.
 LARGEST_REMAINDER = 0.3
+# More may remain if it is no more than the noise of a correct kernel.
+LARGEST_NOISY_REMAINDER = 0.6
+DECISIVE_REMAINDER = 0.02
 # Most guesses are refuted by this many of the wrong elements.
 SAMPLE_SIZE = 4096
+# The odds that may be left for a guess to have hit the wrong values by luck, and how many guesses
+# of each rank had the chance.
+LARGEST_LUCK = 0.1
+_TRIES = {Rank.FIXED: 5, Rank.INDIRECT: 300, Rank.ONE_NUMBER: 30, Rank.MANY_NUMBERS: 30}
+LARGEST_TIPPED_SHARE = 0.2
+GROSS_SHARE = 0.2
+MOST_BOUNDS = 6  # that are derived for variants; each costs dozens of plain runs
+_REFUSALS = (RuntimeError, IndexError, ValueError, TypeError, ZeroDivisionError, OverflowError)
 
 
-class Rank(IntEnum):
-    """Of guesses that fit equally well, the one with less freedom to fit anything is believed."""
-
-    FIXED = 0
-    INDIRECT = 1  # fixed too, but about an intermediate value, and often a restatement
-    ONE_NUMBER = 2
-    MANY_NUMBERS = 3
+class OutOfWorkError(Exception):
+    """A hypothesis has used up its share of the search."""
 
 
-@dataclass(frozen=True)
-class Variant:
-    """The op with something changed. Operands are its inputs, then the upstream gradient."""
+@dataclass
+class Meter:
+    """Counts work in elements read or written, so that a search ends alike on every machine."""
 
-    operands: Mapping[int, Tensor] = field(default_factory=dict)
-    edits: Mapping[int, Edit] = field(default_factory=dict)
-    function: Function | None = None
-    finish: Callable[[Tensor], Tensor] | None = None
+    spent: int = 0
+    limit: float = math.inf
+    bounds: int = 0  # how many have been derived
 
-
-@dataclass(frozen=True)
-class Guess:
-    """A cause, and what it predicts: a variant to run, or values that have the op's own bound."""
-
-    kind: str
-    specifics: str
-    prediction: Variant | Tensor
-    rank: Rank = Rank.FIXED
-    bound_scale: float = 1
+    def spend(self, work: int) -> None:
+        if self.spent > self.limit:
+            raise OutOfWorkError
+        self.spent += work
 
 
-class Fit(NamedTuple):
-    """A guess that puts every element within the bound."""
+@dataclass(eq=False)
+class Fit:
+    """A guess that comes nearer to the recorded values than PyTorch does."""
 
+    trial: Trial
     guess: Guess
     distance: float
-    convincing: bool
+    remainder: float  # the share of the wrong elements' error that it leaves
+
+    @cached_property
+    def holds(self) -> bool:
+        """Whether the judge would pass the kernel, if the guess were what it should compute."""
+        return self.trial.passes(self)
+
+    @property
+    def is_close(self) -> bool:
+        """Whether it holds, and removes most of the error."""
+        noisy = min(1.3 * self.trial.noise_share, LARGEST_NOISY_REMAINDER)
+        return self.remainder <= max(LARGEST_REMAINDER, noisy) and self.holds
+
+    def is_beyond_luck(self, *others: Fit) -> bool:
+        """Whether it cannot have hit the wrong values by chance, here and in its `others`."""
+        rank, odds = self.guess.rank, 1.0
+        spent = 2 if rank == Rank.ONE_NUMBER else 0  # a fitted number hits any one value
+        for fit in (self, *others):
+            count = max(fit.trial.witnesses - spent, 0)
+            odds *= min(max(fit.remainder, fit.trial.grain), 1) ** count
+            spent = 0
+        is_values = isinstance(self.guess.prediction, Tensor) and rank == Rank.FIXED
+        return is_values or rank == Rank.MANY_NUMBERS or _TRIES[rank] * odds <= LARGEST_LUCK
+
+    @property
+    def convincing(self) -> bool:
+        """Whether this failure alone proves it."""
+        return self.is_beyond_luck() and self.is_close
+
+    @property
+    def decisive(self) -> bool:
+        """Whether it convinces and leaves so little that the search may stop."""
+        only_noise = min(self.trial.noise_share, 0.2)
+        return self.remainder <= max(DECISIVE_REMAINDER, only_noise) and self.convincing
 
 
 class Trial:
@@ -1053,115 +4736,245 @@ class Trial:
     def __init__(self, evidence: Evidence, phase: str) -> None:
         case = evidence.case
         self.case, self.target, self.phase = case, evidence.target, phase
-        self.expected = evidence.expected
-        self.got, self.reference = evidence.got.double(), self.expected.reference.double()
+        self.expected = expected = evidence.expected
+        self.got, self.reference = evidence.got.double(), expected.reference.double()
         self.untouched = untouched(evidence.got)
         self.backward = self.target.kind == "gradient"
-        self.operands = [widened(each).contiguous() for each in case.inputs]
+        # An edit of a forward step either keeps the backward steps, or is differentiated anew.
+        self.anew = False
+        self.operands = [widened(each).detach().contiguous() for each in case.inputs]
         numbered = [f"input {index}" for index in range(len(case.inputs))]
         self.names: list[str] = list(getattr(case.function, "names", numbered))
         if self.backward and case.upstream is not None:
             self.operands.append(case.upstream.double().contiguous())
             self.names.append("the upstream gradient")
-        self.wrong = errors(self.got, self.expected) > self.expected.tight
-        tight = self.expected.tight.nan_to_num(0.0, 0.0).clamp(max=1e30)
+        sizes = errors(self.got, expected)
+        self.wrong = (sizes > expected.tight) | sizes.isinf()
+        tight = expected.tight.nan_to_num(0.0, 0.0).clamp(max=1e30)
         # An exact element, whose bound is next to nothing, must not outweigh all the others.
         floor = float(tight.median()) + 1e-3 * case.precision.unit * peak(self.reference) + 1e-50
-        self.weights = ~unchecked_elements(self.expected) / (tight + floor)
+        self.weights = (self.wrong | ~unchecked_elements(expected)) / (tight + floor)
         places = self.wrong.flatten().nonzero().flatten()
         self._sample = places[:: len(places) // SAMPLE_SIZE + 1]
+        self._sampled = self.got.take(self._sample), self.weights.take(self._sample)
         self.error = self.distance(self.reference)
         self._sampled_error = max(self._sampled_distance(self.reference), 1e-300)
+        self.noise_share = self._noise(tight) / self._sampled_error
+        # No guess gets credit for coming nearer than this. A whole number is easily hit.
+        self.grain = self.noise_share / 10 if expected.reference.is_floating_point() else 0.3
+        self.witnesses = self._count_witnesses()
+        self.meter = Meter()
+        self.tape = self._recorded_tape()
+        self.run_work = self.tape.work(self.tape.live) + 4 * self.got.numel()
+        self._fits: dict[Guess, Fit | None] = {}
+
+    def _noise(self, tight: Tensor) -> float:
+        """How far a correct kernel is from the reference, at the sampled elements."""
+        scatter = self.expected.scatter
+        runs = torch.stack(scatter.typical(3)) if scatter else tight[None] / 4
+        sampled = runs.reshape(len(runs), -1)[:, self._sample] * self._sampled[1]
+        return float(sampled.nan_to_num(0.0, 0.0, 0.0).norm() / len(runs) ** 0.5)
+
+    def _count_witnesses(self) -> int:
+        """How many different numbers a guess has to hit. Any guess can make a NaN, or all zeros."""
+        values = self._sampled[0][self._sampled[0].isfinite()] if self.got.any() else torch.zeros(0)
+        return len(values.abs().unique() if self.expected.reference.is_floating_point() else values)
+
+    def _recorded_tape(self) -> Tape:
+        with suppress(Exception):  # a user's expression may do what a tape cannot follow
+            tape = record(self.case.function, self.operands, self.target)
+            values = tape.values[tape.result].double().reshape(self.got.shape)
+            gap = _norm(self.reference, values, self.weights)
+            if gap <= 0.5 * self.got.numel() ** 0.5:
+                return tape
+        return opaque(self.operands, self.reference)
+
+    @cached_property
+    def is_gross(self) -> bool:
+        """Whether some error is about as large as the values, as when the wrong ones are read."""
+        largest = (self.got - self.reference).nan_to_num(math.inf).abs().max()
+        return bool(largest > GROSS_SHARE * self.reference.abs().nan_to_num(0.0).median())
+
+    def differentiated_anew(self) -> Trial:
+        """The same failure, taken as the right gradient of a forward pass that is different."""
+        other = copy.copy(self)
+        other.anew, other._fits = True, {}
+        return other
 
     def floats(self, least_rank: int = 0) -> Iterator[tuple[int, Tensor]]:
         """The floating-point operands that have at least so many dimensions, by position."""
         for index, each in enumerate(self.operands):
-            if each.is_floating_point() and each.dim() >= least_rank and each.numel():
+            if is_float(each) and each.dim() >= least_rank:
                 yield index, each
 
-    @cached_property
+    @property
+    def _editable(self) -> int:
+        return self.tape.above[self.tape.value if self.anew else self.tape.result]
+
+    @property
     def steps(self) -> list[Step]:
-        """The primitives of the op as it should be."""
-        editor = Editor({})
-        with reference_settings():
-            self._compute(Variant(), self.operands, editor)
-        return editor.steps
+        """The steps that lead to the wrong tensor, the operands among them."""
+        return list(self.tape.of(self._editable))
 
-    def sites(self, names: str) -> Iterator[tuple[int, Step]]:
-        """The steps that run one of the primitives in `names`, with their numbers."""
-        return (
-            (number, step) for number, step in enumerate(self.steps) if step.name in names.split()
-        )
+    def sites(self, names: str) -> list[Step]:
+        """Those of the steps that run one of the primitives in `names`."""
+        return [step for step in self.steps if step.among(names)]
 
-    def run(self, variant: Variant) -> Tensor:
-        """The tensor that the variant gives in place of the wrong one."""
-        if variant.finish and not (variant.operands or variant.edits or variant.function):
-            return variant.finish(self.reference)
-        with reference_settings():
-            return self._compute(variant, self._operands(variant)).double()
+    def work_of(self, variant: Variant) -> int:
+        """What it costs to run a variant. An edit takes a few passes over its step's result."""
+        results = (self.tape.values[number] for number in variant.edits)
+        sizes = sum(each.numel() for each in (*results, self.got) if isinstance(each, Tensor))
+        own = 6 * sizes + 20 * STEP_WORK
+        if self.anew or self._calls_function(variant):
+            return self.run_work + own
+        changed = self.tape.reached(variant.edits) & self._editable
+        return self.tape.work(changed) + own
 
-    def _operands(self, variant: Variant) -> tuple[Tensor, ...]:
-        return tuple(variant.operands.get(index, each) for index, each in enumerate(self.operands))
+    def run(self, variant: Variant, given: Mapping[int, Tensor] | None = None) -> Tensor:
+        """The tensor that the variant gives in place of the wrong one, from operands `given`."""
+        self.meter.spend(self.run_work if given else self.work_of(variant))
+        return self._compute(variant, given or {}).double()
 
-    def _compute(
-        self, variant: Variant, operands: Sequence[Tensor], editor: Editor | None = None
-    ) -> Tensor:
-        inputs = [each.detach().clone() for each in operands[: len(self.case.inputs)]]
+    def run_with(self, given: Mapping[int, Tensor]) -> Tensor:
+        """What the op itself gives for other operands."""
+        return self.run(Variant(), given)
+
+    def _calls_function(self, variant: Variant, given: Iterable[int] = ()) -> bool:
+        """An expression may turn an integer operand into a Python number, which no tape sees."""
+        changed = {*variant.edits, *given}
+        if given and not variant.edits:
+            return True
+        if variant.function or any(number >= len(self.operands) for number in changed):
+            return variant.function is not None
+        is_unseen = any(not self.tape.live >> number & 1 for number in changed)
+        is_whole = any(not self.operands[number].is_floating_point() for number in variant.edits)
+        return is_unseen or (is_whole and not self.anew)
+
+    def _compute(self, variant: Variant, given: Mapping[int, Tensor]) -> Tensor:
+        tape, chosen = self.tape, self.target.position
+        if self._calls_function(variant, given):
+            everything = dict(enumerate(self.operands)) | dict(given)
+            operands = tape.replay(variant.edits, tape.operands, everything)[: len(self.operands)]
+            result = self._called(variant.function or self.case.function, operands)
+        elif self.anew:
+            x = given.get(chosen, self.operands[chosen]).detach().requires_grad_()
+            changed = tape.reached([*variant.edits, *given, chosen]) & self._editable
+            value = tape.replay(variant.edits, changed, {**given, chosen: x})[tape.value]
+            upstream = given.get(len(self.operands) - 1, self.operands[-1])
+            (result,) = torch.autograd.grad(value.reshape(upstream.shape), x, upstream)
+        else:
+            # With operands given a bound is being derived, and constants have their errors too.
+            changed = tape.live if given else tape.reached(variant.edits) & self._editable
+            result = tape.replay(variant.edits, changed, given)[tape.result]
+        result = result.detach()
+        return (variant.finish(result) if variant.finish else result).reshape(self.got.shape)
+
+    def _called(self, function: Function, operands: Sequence[Tensor]) -> Tensor:
+        inputs = [each.detach().contiguous().clone() for each in operands[: len(self.case.inputs)]]
         chosen = self.target.position
         if self.backward:
             inputs[chosen].requires_grad_()
-        with editor or (Editor(variant.edits) if variant.edits else nullcontext()):
-            result: Tensor = (variant.function or self.case.function)(*inputs)
+        with in_float64():
+            result: Tensor = function(*inputs)
             if self.backward:
                 (result,) = torch.autograd.grad(result, inputs[chosen], operands[-1])
-        result = (inputs[chosen] if self.target.kind == "state" else result).detach()
-        return (variant.finish(result) if variant.finish else result).reshape(self.got.shape)
+        return inputs[chosen] if self.target.kind == "state" else result
 
     def distance(self, values: Tensor) -> float:
         """How far `values` are from the recorded ones, in a norm that suits the bound."""
         return _norm(self.got, values, self.weights)
 
     def _sampled_distance(self, values: Tensor) -> float:
-        return _norm(*(each.take(self._sample) for each in (self.got, values, self.weights)))
+        return _norm(self._sampled[0], values.take(self._sample), self._sampled[1])
+
+    def changes_anything(self, variant: Variant) -> bool:
+        """False for edits that the wrong tensor does not depend on, or that are tried elsewhere."""
+        edited = sum(1 << number for number in variant.edits)
+        if self.anew:
+            return bool(edited & self._editable & self.tape.below[self.target.position])
+        return not edited or bool(edited & (self._editable | self.tape.operands))
+
+    def predict(self, guess: Guess) -> Tensor | None:
+        """The values that a guess predicts, or None for a change that the shapes do not allow."""
+        variant = guess.prediction
+        if isinstance(variant, Tensor):
+            return variant
+        try:
+            return self.run(variant) if self.changes_anything(variant) else None
+        except _REFUSALS:
+            return None
 
     def fit(self, guess: Guess) -> Fit | None:
-        """None unless the guess comes nearer than PyTorch does, and is within its own bound."""
-        variant = guess.prediction
+        """None unless the guess comes nearer than PyTorch does."""
+        if guess in self._fits:
+            return self._fits[guess]
+        values = self.predict(guess)
+        if (
+            values is None
+            or not (left := self._sampled_distance(values)) < 0.9 * self._sampled_error
+        ):
+            return None
+        if not (distance := self.distance(values)) < self.error:
+            return None
+        self._fits[guess] = fit = Fit(self, guess, distance, left / self._sampled_error)
+        return fit
+
+    def passes(self, fit: Fit) -> bool:
+        """Asks the judge, with the op's bound and then, if it is worth it, the variant's own."""
+        guess, variant = fit.guess, fit.guess.prediction
+        values = variant if isinstance(variant, Tensor) else self._compute(variant, {}).double()
+        if not self.expected.reference.is_floating_point():
+            return bool((values == self.got).all())
+        expected = self.expected.moved(values, guess.bound_scale)
+        if guess.tips:
+            tipped = errors(self.got, expected) > expected.tight
+            if tipped.sum() <= LARGEST_TIPPED_SHARE * self.wrong.sum():
+                expected = self.expected.moved(torch.where(tipped, self.got, values))
+        if compare(self.got, expected).status != "fail":
+            return True
+        if isinstance(variant, Tensor) or fit.remainder > max(0.05, 3 * self.noise_share):
+            return False
+        if self.meter.bounds == MOST_BOUNDS:
+            return False
+        self.meter.bounds += 1
+
+        def program(*given: Tensor) -> Tensor:
+            return self._compute(variant, dict(enumerate(given)))
+
+        fixed = (False,) * len(self.operands)
+        case = Case(
+            program, tuple(self.operands), fixed, None, self.case.precision, deep=self.case.deep
+        )
         try:
-            values = self.run(variant) if isinstance(variant, Variant) else variant
-        except (RuntimeError, IndexError, ValueError):  # a change that the shapes do not allow
-            return None
-        remainder = self._sampled_distance(values) / self._sampled_error
-        if remainder > 0.9 or (distance := self.distance(values)) >= self.error:
-            return None
-        precision = self.case.precision
-        if isinstance(variant, Variant):
-            operands = tuple(each.contiguous() for each in self._operands(variant))
+            own = evaluate(case)
+            return compare(self.got, own.value).status != "fail"
+        except _REFUSALS:
+            return False
 
-            def program(*given: Tensor) -> Tensor:
-                return self._compute(variant, given)
-
-            fixed = (False,) * len(operands)
-            expected = evaluate(Case(program, operands, fixed, None, precision)).value
-        else:
-            rounding = values.abs().nan_to_num(0.0, 0.0) * precision.margin + precision.tiny
-            expected = replace(
-                self.expected,
-                reference=values,
-                tight=self.expected.tight * guess.bound_scale + rounding,
-                worst=self.expected.worst * guess.bound_scale + rounding,
-            )
-        if compare(self.got, expected).status == "fail":
-            return None
-        return Fit(guess, distance, remainder <= LARGEST_REMAINDER)
-
-    def first_fitting(self, guesses: Iterator[Guess]) -> Iterator[Guess]:
-        """Those of `guesses` that fit, up to the first that convinces."""
+    def until_decisive(self, guesses: Iterable[Guess]) -> Iterator[Guess]:
+        """Those of `guesses` that fit, up to the first that no other could better."""
         for guess in guesses:
+            if fit := self.fit(guess):
+                yield guess
+                if fit.decisive:
+                    return
+
+    def first_fitting(self, guesses: Iterable[Guess]) -> Iterator[Guess]:
+        """Those of `guesses` that fit, up to the first that convinces."""
+)embedded"},
+{"_causes/trial.py", R"embedded(        for guess in guesses:
             if fit := self.fit(guess):
                 yield guess
                 if fit.convincing:
                     return
+
+
+Hypothesis = Callable[[Trial], Iterator[Guess]]
+
+
+def changing(changes: Mapping[int, Callable[[Tensor], Any]]) -> Variant:
+    """The op with a function applied to each of some operands, or of some steps' results."""
+    return Variant({number: after(change) for number, change in changes.items()})
 
 
 def untouched(got: Tensor) -> Tensor:
@@ -1172,32 +4985,32 @@ def untouched(got: Tensor) -> Tensor:
 
 
 def _norm(got: Tensor, values: Tensor, weights: Tensor) -> float:
+    gaps = (got - values).mul_(weights)
+    if (plain := float(gaps.norm())) < 1e100:
+        return plain
     same = (got == values) | (got.isnan() & values.isnan()) | (weights == 0)
-    gaps = (got - values).mul_(weights).masked_fill_(same, 0.0).nan_to_num_(1e100, 1e100, 1e100)
+    gaps.masked_fill_(same, 0.0).nan_to_num_(1e100, 1e100, 1e100)
     return float(gaps.clamp_(-1e100, 1e100).norm())
-
-
-Hypothesis = Callable[[Trial], Iterator[Guess]]
-
-
-def shortest_first(number: float) -> Iterator[float]:
-    """`number` with one significant digit, then two, and so on."""
-    return (float(f"{number:.{digits}g}") for digits in (1, 2, 3, 4, 5, 6, 7, 9, 17))
 )embedded"},
-{"_causes/values.py", R"embedded("""Hypotheses that the values themselves suggest: a factor, unwritten elements, a narrow format."""
+{"_causes/values.py", R"embedded("""Hypotheses that the values themselves suggest: a factor, or elements that were not written."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .trial import Guess, Rank, Trial, Variant, shortest_first
+from .fitting import shortest_first
+from .guess import Guess, Rank, Variant, edited
+from .phrases import formula
+from .tape import MOVES, PRODUCTS, WRITES, Step
+from .trial import Trial
 
-# A format's significant bits, and the exponent below which its numbers are evenly spaced.
-_FORMATS = {"TF32": (11, -125), "half": (11, -13), "bfloat16": (8, -125)}
+_OLD = "the values from before"
 
 
 def zero_gradient(trial: Trial) -> Iterator[Guess]:
@@ -1242,40 +5055,27 @@ def constant_factor(trial: Trial) -> Iterator[Guess]:
     if trial.phase == "optimizer" and trial.target.kind == "value":
         base = trial.operands[0]
     right, got = trial.reference - base, trial.got - base
-    telling = right.isfinite() & (right.abs() > 2 * trial.expected.tight)
+    telling = right.isfinite() & got.isfinite() & (right.abs() > 2 * trial.expected.tight)
     weighted = (right * trial.weights**2)[telling]
     fitted = float((weighted * got[telling]).sum() / (weighted * right[telling]).sum())
-    if fitted == 0 or not trial.distance(base + right * fitted) < trial.error:
+    if not 0 < abs(fitted) < math.inf or not trial.distance(base + right * fitted) < trial.error:
         return
 
     def guess(factor: float, specifics: str, rank: Rank) -> Guess:
-        return Guess("constant factor", specifics, base + right * factor, rank, max(abs(factor), 1))
+        scaled = Variant(finish=lambda result: base + (result - base) * factor)
+        return Guess("constant factor", specifics, scaled, rank, max(abs(factor), 1))
 
     def guesses() -> Iterator[Guess]:
         for factor, specifics in _likely_factors(trial):
             if math.isclose(factor, fitted, rel_tol=0.05):
                 yield guess(factor, specifics, Rank.FIXED)
-        # Any one number is some multiple of any other.
-        if len(set(right[telling][:1000].abs().tolist())) >= 3:
-            for factor in shortest_first(fitted):
+        nearly = 1.5 * trial.distance(base + right * fitted) + 1e-3
+        for factor in shortest_first(fitted):
+            if trial.distance(base + right * factor) <= nearly:
                 yield guess(factor, f"{factor:.9g}", Rank.ONE_NUMBER)
+                return
 
     yield from trial.first_fitting(guesses())
-
-
-def inner_factor(trial: Trial) -> Iterator[Guess]:
-    """A constant that the op multiplies or divides by is left out, as attention's scale may be."""
-    scalings: dict[float, list[int]] = {}
-    for number, step in trial.sites("mul div"):
-        other = step.arguments["other"]
-        if isinstance(other, int | float) and other not in (0, 1):
-            scalings.setdefault(other if step.name == "mul" else 1 / other, []).append(number)
-    for factor, numbers in scalings.items():
-        variant = Variant(edits=dict.fromkeys(numbers, lambda step: step.run(other=1)))
-        specifics = f"a scaling by {factor:.6g} inside the op is missing"
-        if len(numbers) == 2 and any(trial.sites("safe_softmax")):  # PyTorch scales both factors
-            specifics = f"the scores are not scaled by {factor * factor:.6g}"
-        yield Guess("constant factor", specifics, variant, Rank.INDIRECT)
 
 
 def _slices(mask: Tensor, dim: int) -> Tensor:
@@ -1316,6 +5116,22 @@ def regions(mask: Tensor, wrong: Tensor) -> Iterator[tuple[str, str]]:
         yield "border", "the edges of the last two dimensions"
 
 
+def _earlier_contents(trial: Trial) -> Iterator[Tensor]:
+    """For each operand that the op updates, where the result still holds its values."""
+    tape = trial.tape
+    written = {
+        tape.origin(step.number, f"{WRITES} {MOVES}").number for step in tape.named(WRITES + " cat")
+    }
+    for position, before in trial.floats():
+        is_updated = trial.phase in ("optimizer", "state") or (
+            position in written and not tape.named("mul")
+        )
+        if is_updated and before.shape == trial.got.shape:
+            # A narrow kernel may have rounded what it only copied.
+            unit = trial.case.precision.narrow.unit if trial.case.precision.narrow else 0
+            yield (trial.got - before).abs() <= 2 * unit * before.abs()
+
+
 def unwritten(trial: Trial) -> Iterator[Guess]:
     """A region that holds one filler, or what was there before, while the rest is right."""
     got = trial.got
@@ -1323,10 +5139,9 @@ def unwritten(trial: Trial) -> Iterator[Guess]:
     first = float(got[trial.wrong][0])
     if first != 0 and math.isfinite(first) and int(trial.wrong.sum()) >= 4:
         fillers[f"{first:.9g} throughout"] = got == first
-    if trial.phase in ("optimizer", "state"):
-        for _, before in trial.floats():
-            if before.shape == got.shape and not (trial.wrong & (got != before)).any():
-                fillers = {"the values from before": got == before}
+    for before in _earlier_contents(trial):
+        if not (trial.wrong & ~before).any():
+            fillers = {_OLD: before}
     for content, mask in fillers.items():
         if (trial.wrong & ~mask).any():
             continue
@@ -1335,59 +5150,336 @@ def unwritten(trial: Trial) -> Iterator[Guess]:
             yield Guess(f"unwritten {shape}", f"{where}, with {content}", values)
             break
         else:
-            if mask.all() or mask is trial.untouched:
+            if (
+                mask.all()
+                or mask is trial.untouched
+                or (content == _OLD and trial.tape.named(WRITES))
+            ):
                 yield Guess("unwritten result", f"it holds {content}", values)
 
 
-def _spacing(x: Tensor, name: str) -> Tensor:
-    bits, lowest = _FORMATS[name]
-    return torch.exp2(x.frexp().exponent.clamp(min=lowest).double() - bits)
+def uncleared(trial: Trial) -> Iterator[Guess]:
+    """`+=` into a result or a total that was not cleared first, or a write that adds."""
+    kind = "uncleared result"
+    for position, operand in trial.floats():
+        if operand.numel() == trial.got.numel() and trial.phase != "optimizer":
+            added = Variant(finish=partial(_with, operand))
+            if not trial.anew and (trial.backward or not trial.tape.live >> position & 1):
+                yield Guess(kind, f"it is added to {trial.names[position]}", added, Rank.INDIRECT)
+    for step in trial.sites("index_put"):
+        if not step.arguments["accumulate"]:
+            yield edited(kind, "a write adds to what was there", {step.number: _accumulating})
+    for step in trial.sites(PRODUCTS + " sum mean amax"):
+        rank = step.result.dim()
+        for dim in (None, *range(rank)) if rank > 1 else (None,) * rank:
+            where = "from one to the next" if dim is None else f"along dimension {dim}"
+            said = f"{formula(trial, step.number)} is not reset {where}"
+            yield edited(kind, said, {step.number: partial(_carried, dim)}, Rank.INDIRECT)
 
 
-def _rounded(x: Tensor, name: str, how: str) -> Tensor:
-    spacing = _spacing(x, name)
-    units = x / spacing
-    if how == "away":
-        units = (units + units.sign() / 2).trunc()
-    rounded = (units.round() if how == "even" else units.trunc()) * spacing
-    return (
-        torch.where(rounded.abs() > 65504, rounded * torch.inf, rounded)
-        if name == "half"
-        else rounded
+def _carried(dim: int | None, step: Step) -> Any:
+    result = step.run()
+    own, dim = (result.flatten(), 0) if dim is None else (result, dim)
+    return (own.cummax(dim).values if step.name == "amax" else own.cumsum(dim)).view_as(result)
+
+
+def _with(old: Tensor, result: Tensor) -> Tensor:
+    return result + old.reshape(result.shape)
+
+
+def _accumulating(step: Step) -> Any:
+    return step.run(accumulate=True)
+)embedded"},
+{"_causes/windows.py", R"embedded("""Hypotheses about an image's edges and grid: another padding, another alignment of pixels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .guess import Guess, edited
+from .tape import Step, having
+from .trial import Trial
+
+PADDING, ALIGNMENT = "another padding", "another pixel alignment"
+_PADS = (
+    "constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad3d "
+    "replication_pad1d replication_pad2d replication_pad3d"
+)
+_WINDOWS = (
+    "convolution avg_pool2d avg_pool3d max_pool2d_with_indices max_pool3d_with_indices im2col"
+)
+_Sides = Sequence[tuple[int, int]]  # the padding before and after each of the last dimensions
+
+# From a place, which may lie outside an axis of length n, to the one that is read.
+_EDGES: dict[str, Callable[[Tensor, int], Tensor]] = {
+    "the edge is repeated": lambda i, n: i.clamp(0, n - 1),
+    "the image is reflected": lambda i, n: n - 1 - (n - 1 - i.abs()).abs(),
+    "the image is mirrored, edge and all": lambda i, n: torch.where(i < 0, -1 - i, i).minimum(
+        2 * n - 1 - i
+    ),
+    "the image wraps around": lambda i, n: i % n,
+}
+_ZEROS, _ROWS = "zeros", "each row runs on into the next"
+
+
+def _padded(x: Tensor, sides: _Sides, edge: str | float) -> Tensor:
+    if edge == _ROWS:
+        (front, back), length = sides[-1], x.shape[-1]
+        flat = torch.nn.functional.pad(x.flatten(-2), (front, back))
+        x = flat.unfold(-1, front + length + back, length)
+        return _padded(x, [*sides[:-1], (0, 0)], 0.0)
+    if not isinstance(edge, str) or edge == _ZEROS:
+        widths = [each for pair in reversed(sides) for each in pair]
+        return torch.nn.functional.pad(x, widths, value=0.0 if isinstance(edge, str) else edge)
+    for dim, (front, back) in enumerate(sides, x.dim() - len(sides)):
+        places = torch.arange(-front, x.shape[dim] + back)
+        x = x.index_select(dim, _EDGES[edge](places, x.shape[dim]))
+    return x
+
+
+def _sides(step: Step) -> _Sides:
+    if step.among(_PADS):
+        widths = step.arguments.get("pad") or step.arguments["padding"]
+        return list(zip(widths[::2], widths[1::2], strict=True))[::-1]
+    widths = step.arguments["padding"]
+    rank = step.first.dim() - 2 if step.name == "convolution" else 3 if "3d" in step.name else 2
+    return [(each, each) for each in (widths * rank)[:rank]]
+
+
+def _repadded(sides: _Sides, edge: str | float, step: Step) -> Any:
+    padded = _padded(step.first, sides, edge)
+    if step.among(_PADS):
+        return padded
+    return step.run(**{next(iter(step.template)): padded, "padding": [0] * len(sides)})
+
+
+def _undilated(shape: torch.Size, step: Step) -> Any:
+    result = step.run(dilation=[1] * len(step.arguments["dilation"]))
+    return result[tuple(slice(size) for size in shape)]
+
+
+def other_padding(trial: Trial) -> Iterator[Guess]:
+    """Other values beyond the edge, or the same number of them on other sides."""
+    for step in trial.tape.named(f"{_PADS} {_WINDOWS}"):
+        if step.arguments.get("transposed"):
+            continue
+        sides, number = _sides(step), step.number
+        if step.name == "convolution" and max(step.arguments["dilation"]) > 1:
+            edit = partial(_undilated, step.result.shape)
+            yield edited("another constant", "a dilation of 1", {number: edit})
+        if not any(front or back for front, back in sides):
+            continue
+        for edge in (*_EDGES, _ZEROS, _ROWS):
+            yield edited(PADDING, edge, {number: partial(_repadded, sides, edge)})
+        filler = -torch.inf if "max" in step.name else step.arguments.get("value") or 0.0
+        shares: dict[str, Callable[[int, int], int]] = {
+            "all of it comes first": lambda front, total: total,
+            "all of it comes last": lambda front, total: 0,
+            "it is on both sides": lambda front, total: total // 2,
+            "half as much comes first": lambda front, total: front // 2,
+            "one more comes first": lambda front, total: front + 1 if total else 0,
+            "one less comes first": lambda front, total: front - 1 if total else 0,
+        }
+        for words, share in shares.items():
+            fronts = [share(front, front + back) for front, back in sides]
+            moved = [(new, sum(old) - new) for new, old in zip(fronts, sides, strict=True)]
+            if moved != sides:
+                yield edited(PADDING, words, {number: partial(_repadded, moved, filler)})
+        if (counts := step.arguments.get("count_include_pad")) is not None:
+            words = f"it is {'not ' * counts}counted in the average"
+            yield edited(PADDING, words, {number: having(count_include_pad=not counts)})
+    for step in trial.tape.named("grid_sampler_2d grid_sampler_3d"):
+        for mode, words in enumerate((_ZEROS, *list(_EDGES)[:2])):
+            yield edited(PADDING, words, {step.number: having(padding_mode=mode)})
+
+
+# From the index of an output pixel and the two lengths, to a place in the input.
+_GRIDS: dict[str, Callable[[Tensor, int, int], Tensor]] = {
+    "the corners' centres coincide": lambda i, old, new: i * (old - 1) / max(new - 1, 1),
+    "pixels are centred on half steps": lambda i, old, new: (i + 0.5) * old / new - 0.5,
+    "the first pixels coincide": lambda i, old, new: i * old / new,
+}
+
+
+def _resampled(grid: str, pick: str, step: Step) -> Any:
+    x, sizes = step.first, step.arguments["output_size"]
+    for dim, new in enumerate(sizes, x.dim() - len(sizes)):
+        old = x.shape[dim]
+        places = _GRIDS[grid](torch.arange(new).double(), old, new).clamp(0, old - 1)
+        below = (places + 0.5 * (pick == "nearest") + 1e-9).floor().clamp(max=old - 1)
+        near, far = (x.index_select(dim, (below.long() + n).clamp(max=old - 1)) for n in (0, 1))
+        share = (places - below).view(-1, *[1] * (x.dim() - dim - 1))
+        x = near * (1 - share) + far * share if pick == "between" else near
+    return x
+
+
+def other_alignment(trial: Trial) -> Iterator[Guess]:
+    """An image is resized or sampled on another grid."""
+    flipped = {}
+    for step in trial.tape.forward:
+        if (aligns := step.arguments.get("align_corners")) is not None:
+            flipped[step.number] = having(align_corners=not aligns)
+            yield edited(
+                ALIGNMENT, f"align_corners={not aligns}", {step.number: flipped[step.number]}
+            )
+        if "upsample" in step.name and "cubic" not in step.name:
+            for pick in ("below", "nearest") if "nearest" in step.name else ("between",):
+                for grid in _GRIDS:
+                    yield edited(ALIGNMENT, grid, {step.number: partial(_resampled, grid, pick)})
+    if len(flipped) > 1:
+        yield edited(ALIGNMENT, "the other align_corners", flipped)
+)embedded"},
+{"_causes/wording.py", R"embedded("""Puts what a general search has found into the user's words, by what the edited step serves."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import reduce
+from itertools import islice
+from operator import or_
+
+from . import moves, terms
+from .constants import ANOTHER_CONSTANT
+from .guess import Guess, Rank, Tweak, Variant
+from .heads import ANOTHER_MAPPING
+from .masks import ANOTHER_MASK, maskings
+from .quantised import ZERO_POINT, levels
+from .rotary import DIRECTION, OFFSET, PAIRING, rotations
+from .softmax import ANOTHER_SCALE, scoring_product, softmaxes
+from .tape import Step, Tape, is_float
+from .trial import Hypothesis, Trial
+
+GeneralSearch = Callable[[Trial], Iterator[Tweak]]
+MOST_TWEAKS = 6000  # of one search
+CHEAP = 10**6  # guesses that cost less than this are tried in the order in which they come
+
+
+def _rotary_kind(trial: Trial, tweak: Tweak) -> str | None:
+    tape = trial.tape
+    for rotation in rotations(tape):
+        if not rotation.steps >> tweak.subject & 1:
+            continue
+        if tweak.kind == terms.WRONG_SIGN:
+            return DIRECTION
+        if tape.feeds(rotation.source, tweak.subject):
+            continue
+        table, width = tape.values[tweak.subject], rotation.turn.width
+        is_across = tweak.axis == -1 and is_float(table) and table.shape[-1] in (width, width // 2)
+        if tweak.action == moves.REORDER and is_across:
+            return PAIRING
+        if (
+            tweak.kind == moves.SHIFTED
+            and not is_across
+            and (tweak.axis or _is_position(trial, tweak))
+        ):
+            return OFFSET
+    return None
+
+
+def _is_position(trial: Trial, tweak: Tweak) -> bool:
+    """Whether a shifted number counts tokens, and not frequencies."""
+    step = trial.tape.steps[tweak.subject]
+    later = trial.tape.of(trial.tape.below[step.number])
+    return not step.among("slice select") and not any(
+        each.among("pow exp") and each.result.dim() == 1 for each in later
     )
 
 
-def narrow_format(trial: Trial) -> Iterator[Guess]:
-    """Operands, and perhaps the result, in a format with fewer bits."""
-    floats = dict(trial.floats())
-    inputs = tuple(each for each in floats if each < len(trial.case.inputs))
-    choices = [
-        tuple(floats),
-        tuple(dict(trial.floats(2))),
-        inputs,
-        *((each,) for each in floats),
-        (),
-    ]
+def _scales_scores(tape: Tape, step: Step) -> bool:
+    """Whether a step multiplies by a constant what then goes into a softmax."""
+    if not step.among("mul div") or tape.constant(step, "other") is None:
+        return False
+    source = tape.origin(step.inputs[0])
+    return any(
+        tape.feeds(step.number, each.scores) and source is scoring_product(tape, each)
+        for each in softmaxes(tape)
+        if not any(user.name == "tanh" for user in tape.users(step.number))
+    )
 
-    def guesses(name: str) -> Iterator[Guess]:
-        stored = bool((_rounded(trial.got, name, "even") == trial.got).all())
-        hows = {"TF32": ("even", "away", "cut"), "half": ("even",), "bfloat16": ("even", "cut")}
-        for how in hows[name]:
-            for chosen in dict.fromkeys(choices):
-                values = trial.run(Variant({i: _rounded(floats[i], name, how) for i in chosen}))
-                moved = float(((values - trial.reference) * trial.weights).nan_to_num(0.0).norm())
-                if chosen == choices[0] and not stored and 30 * moved < trial.error < 1e100:
-                    return  # the error is far more than this format can make
-                if chosen:
-                    yield Guess("rounded inputs", f"to {name}", values)
-                if stored:  # float32's own error may tip a rounding the other way
-                    reach = trial.expected.tight
-                    low, high = (_rounded(values + step, name, how) for step in (-reach, reach))
-                    kind = "rounded inputs" if chosen else "rounded result"
-                    yield Guess(kind, f"to {name}", trial.got.clamp(low, high))
 
-    for name in _FORMATS:
-        yield from trial.first_fitting(guesses(name))
+def _spreads_heads(tape: Tape, number: int, axis: int) -> bool:
+    """Whether an axis is that along which attention's keys or values have been repeated."""
+    spread, operand = tape.values[number], tape.origin(number).result
+    if not softmaxes(tape) or not is_float(operand) or operand.dim() != spread.dim():
+        return False
+    others = [dim for dim in range(-spread.dim(), 0) if spread.shape[dim] != operand.shape[dim]]
+    return others == [axis] and 1 < operand.shape[axis] < spread.shape[axis]
+
+
+def _kind_by_role(trial: Trial, tweak: Tweak) -> str | None:
+    tape = trial.tape
+    is_upstream = trial.backward and tape.origin(tweak.subject).number == len(trial.operands) - 1
+    if is_upstream and tweak.action == moves.ONE_FOR_ALL:
+        return "one row's gradient"
+    edited = tweak.variant.edits.keys()
+    makers = reduce(or_, (each.makers for each in maskings(tape)), 0)
+    if edited and all(makers >> number & 1 for number in (*edited, tweak.subject)):
+        return ANOTHER_MASK
+    is_scaling = tweak.kind in (terms.MISSING_STEP, ANOTHER_CONSTANT)
+    if edited and is_scaling and all(_scales_scores(tape, tape.steps[n]) for n in edited):
+        return ANOTHER_SCALE
+    if tweak.axis is not None and _spreads_heads(tape, tweak.subject, tweak.axis):
+        return ANOTHER_MAPPING
+    if tweak.kind in (terms.MISSING_TERM, ANOTHER_CONSTANT) and len(edited) == 1:
+        step = tape.steps[min(edited)]
+        if step.among("add sub") and any(each.number == step.inputs[0] for each in levels(tape)):
+            return ZERO_POINT
+    return _rotary_kind(trial, tweak)
+
+
+def _worded(trial: Trial, tweak: Tweak, rank: Rank) -> Guess:
+    """The tweak as a guess: of the kind that its role suggests, or else of its own plain kind."""
+    kind = _kind_by_role(trial, tweak)
+    left_out = "it lacks " if kind and tweak.kind.startswith("missing") else ""
+    return Guess(kind or tweak.kind, left_out + tweak.specifics, tweak.variant, rank)
+
+
+def _in_every_round(trial: Trial, tweaks: Iterator[Tweak]) -> list[Tweak]:
+    """The tweaks, after those that make the same change each time that one line of code is run."""
+    singles = [each for each in islice(tweaks, MOST_TWEAKS) if trial.changes_anything(each.variant)]
+    counts: Counter[int] = Counter()
+    rounds: dict[object, list[Tweak]] = {}
+    for tweak in singles:
+        if len(tweak.variant.edits) == 1:
+            (step,) = (trial.tape.steps[number] for number in tweak.variant.edits)
+            counts[step.number] += 1
+            if step.call and step.name != "operand":
+                key = step.call, step.name, tweak.kind, counts[step.number]
+                rounds.setdefault(key, []).append(tweak)
+    together = []
+    for first, *others in rounds.values():
+        edits = {n: edit for each in (first, *others) for n, edit in each.variant.edits.items()}
+        together += [first._replace(variant=Variant(edits))] if others else []
+    return together + singles
+
+
+def searching(
+    *searches: GeneralSearch, in_own_words: bool | None = None, rank: Rank = Rank.INDIRECT
+) -> Hypothesis:
+    """General searches as a hypothesis, of only the reworded guesses or only the rest if wanted."""
+
+    def hypothesis(trial: Trial) -> Iterator[Guess]:
+        dear = []
+        for search in searches:
+            is_fitted = rank == Rank.ONE_NUMBER
+            for tweak in search(trial) if is_fitted else _in_every_round(trial, search(trial)):
+                guess = _worded(trial, tweak, rank)
+                if in_own_words not in (None, guess.kind != tweak.kind):
+                    continue
+                work = trial.work_of(tweak.variant) if trial.run_work > CHEAP else 0
+                if work <= CHEAP or is_fitted:
+                    yield guess
+                else:
+                    dear.append((work.bit_length(), guess))
+        yield from (guess for _, guess in sorted(dear, key=lambda pair: pair[0]))
+
+    return hypothesis
 )embedded"},
 {"_cli.py", R"embedded("""The `tinytensor-check` command."""
 
@@ -1396,6 +5488,7 @@ from __future__ import annotations
 import argparse
 import io
 import json
+import os
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -1404,10 +5497,12 @@ from typing import Any
 
 from . import _diff_command
 from ._api import check_script, find_scripts
-from ._report.data import as_json
+from ._progress import progress_shown
+from ._report.data import as_json, diff_json
 from ._report.files import write_whole
 from ._report.html import write_html
-from ._report.text import as_text, counted, printable
+from ._report.text import as_text
+from ._report.words import counted, printable
 from ._results import Verdict
 
 
@@ -1462,7 +5557,10 @@ def _check_many(options: argparse.Namespace) -> list[Verdict]:
 
 
 def _check_one(script: Path, options: argparse.Namespace) -> Verdict:
-    return check_script(script, strict=options.strict, allow_non_finite=options.allow_non_finite)
+    with progress_shown():
+        return check_script(
+            script, strict=options.strict, allow_non_finite=options.allow_non_finite
+        )
 
 
 def _combined_json(verdicts: list[Verdict]) -> dict[str, Any]:
@@ -1474,11 +5572,16 @@ def _combined_json(verdicts: list[Verdict]) -> dict[str, Any]:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs the command, and returns its exit status."""
     options = _parser().parse_args(arguments)
+    # With this, PyTorch asks Linux for huge pages. Without it, page faults on its short-lived
+    # tensors take a third of a large check's time.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names may be in any script
     if options.command == "diff":
-        verdict, data = _diff_command.run(options)
+        with progress_shown():
+            verdict = _diff_command.run(options)
         print(verdict, flush=True)
+        data = diff_json(verdict)
     elif len(options.paths) == 1 and not options.paths[0].is_dir():
         verdict = _check_one(options.paths[0], options)
         print(verdict, flush=True)
@@ -1504,23 +5607,19 @@ import argparse
 import math
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
-from ._errors import describe
-from ._report.data import as_json
 from ._report.text import as_text
-from ._results import Verdict
+from ._results import PRECISIONS, Verdict
 
-PRECISIONS = ("float64", "float32", "tf32", "half", "bfloat16")
 LEFT_OUT = (
     "the copy of the checker that generate_test writes cannot compare models; "
     "run `pip install './python[onnx]'` in tinytensor's sources, and use that from another folder"
 )
 
 
-def has_port() -> bool:
+def has_diff() -> bool:
     """Whether this is the whole package."""
-    return find_spec(f"{__package__}._sources.port") is not None
+    return find_spec(f"{__package__}._diff") is not None
 
 
 def _share(text: str) -> float:
@@ -1541,7 +5640,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     model = parser.add_mutually_exclusive_group(required=True)
     model.add_argument("--onnx", type=Path, metavar="MODEL", help="the reference, as an ONNX file")
     model.add_argument(
-        "--torch", metavar="FILE.py:FUNCTION", help="returns a module, or a module and optimizer"
+        "--torch",
+        metavar="FILE.py:FUNCTION",
+        help="returns a module, and may add its optimizer and scheduler",
     )
     parser.add_argument(
         "--input",
@@ -1554,10 +5655,13 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--precision", choices=PRECISIONS, help="the engine's arithmetic (default: what it stores)"
     )
     parser.add_argument(
+        "--accumulator", choices=PRECISIONS, help="the format of its sums (default: float32)"
+    )
+    parser.add_argument(
         "--tolerance",
         type=_share,
         metavar="SHARE",
-        help="the relative error allowed in summaries and across several layers (default: 0.001)",
+        help="the relative error allowed in summaries (default: 0.001) and across several layers",
     )
     parser.add_argument("--step", type=int, metavar="N", help="check only this step of the trace")
     parser.add_argument(
@@ -1567,20 +5671,15 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(options: argparse.Namespace) -> tuple[Verdict, dict[str, Any]]:
-    """The verdict, and its JSON."""
-    problem = LEFT_OUT
-    if has_port():
-        try:
-            from ._sources.port.command import run_diff
-        except (ImportError, OSError) as error:
-            problem = f"{describe(error)}; run: pip install torch numpy safetensors"
-        else:
-            diff = run_diff(options)
-            return diff, diff.as_json()
-    verdict = Verdict(options.trace, error=problem)
+def run(options: argparse.Namespace) -> Verdict:
+    """What stops the check is in the verdict's error."""
+    if has_diff():
+        from ._diff import run_diff
+
+        return run_diff(options)
+    verdict = Verdict(options.trace, error=LEFT_OUT)
     verdict.report = as_text(verdict)
-    return verdict, as_json(verdict)
+    return verdict
 )embedded"},
 {"_errors.py", R"embedded("""The exception that ends a check with exit status 2."""
 
@@ -1600,12 +5699,15 @@ def describe(error: BaseException) -> str:
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from .._results import Comparison, Status
 from .._rounding.expected import Expected, peak, unchecked_elements, widened, within
 from .._rounding.precision import precision_of
+from .scattered import ELEMENT_LIMIT, excess
 
 COARSE_SHARE = 0.01
 
@@ -1613,7 +5715,10 @@ COARSE_SHARE = 0.01
 def errors(got: Tensor, expected: Expected) -> Tensor:
     """Absolute errors: 0 where NaNs or infinities match or nothing is checked, else never NaN."""
     reference = expected.reference
-    same = (got == reference) | (got.isnan() & reference.isnan()) | unchecked_elements(expected)
+    unchecked = unchecked_elements(expected)
+    if expected.finite is not None:
+        unchecked &= got.isfinite() | ~expected.finite
+    same = (got == reference) | (got.isnan() & reference.isnan()) | unchecked
     error = _difference(got, reference).nan_to_num_(torch.inf, torch.inf)
     return error.masked_fill_(same, 0.0)
 
@@ -1626,28 +5731,68 @@ def _difference(got: Tensor, reference: Tensor) -> Tensor:
 
 
 def compare(got: Tensor, expected: Expected) -> Comparison:
-    """Compares element by element, and describes the worst."""
-    reference = expected.reference
+    """Compares a tensor with what is expected of it, and describes its worst element."""
+    return compared(got, expected)[0]
+
+
+def compared(got: Tensor, expected: Expected) -> tuple[Comparison, Expected]:
+    """Also gives bounds for each element that agree with the comparison, to show where it fails."""
+    if problem := _form_problem(got, expected.reference):
+        return mismatch(problem), expected
+    if got.numel() == 0:
+        return Comparison("pass"), expected
+    scatter = expected.scatter
+    if scatter is None:
+        return _by_element(got, expected), expected
+    plain = _by_element(got, replace(expected, tight=scatter.floor, worst=scatter.floor))
+    if plain.status == "pass":
+        return plain, expected
+    return _by_scatter(got, expected)
+
+
+def _by_scatter(got: Tensor, expected: Expected) -> tuple[Comparison, Expected]:
+    assert expected.scatter is not None
+    sizes = errors(got, expected)
+    found = excess(sizes.copysign_((got - expected.reference).nan_to_num_(1.0)), expected)
+    # A group may fail though none of its elements is far off.
+    limit = found.rms / found.ratio if found.group and found.ratio > 1 else ELEMENT_LIMIT
+    bound = found.units * limit
+    shown = replace(expected, tight=bound, worst=bound, finite=sizes.isinf())
+    comparison = _by_element(got, shown)
+    if found.ratio <= 1:
+        return replace(comparison, status="pass", ratio=found.ratio, wrong=0), shown
+    if found.group is None:
+        return replace(comparison, status="fail"), shown
+    pooled = (
+        f"over {found.group}, the error is {found.ratio:.2g} times the most "
+        "that the declared roundings can cause"
+    )
+    return replace(comparison, status="fail", ratio=found.ratio, pooled=pooled), shown
+
+
+def _form_problem(got: Tensor, reference: Tensor) -> str | None:
     if got.shape != reference.shape:
-        return mismatch(f"has shape {list(got.shape)}, but PyTorch gives {list(reference.shape)}")
+        return f"has shape {list(got.shape)}, but PyTorch gives {list(reference.shape)}"
     if got.is_floating_point() != reference.is_floating_point() or (
         not got.is_floating_point() and got.dtype != reference.dtype
     ):
         kind = "floating point" if reference.is_floating_point() else type_name(reference.dtype)
-        return mismatch(f"has type {type_name(got.dtype)}, but PyTorch gives {kind}")
-    if got.numel() == 0:
-        return Comparison("pass")
+        return f"has type {type_name(got.dtype)}, but PyTorch gives {kind}"
+    return None
 
+
+def _by_element(got: Tensor, expected: Expected) -> Comparison:
+    reference = expected.reference
     error = _difference(got, reference)
     scale, widest, unchecked = peak(reference), float(expected.worst.max()), 0
-    if not float(error.max()) + widest + scale < 1e30:  # NaN comes this way too
+    if expected.scatter or not float(error.max()) + widest + scale < 1e30:  # NaN comes this way too
         error, unchecked = errors(got, expected), int(unchecked_elements(expected).sum())
     ratios = (error / expected.tight).nan_to_num_(torch.inf, torch.inf)
     ratio, position = ratios.flatten().max(0)
     status: Status = "pass"
     wrong = 0
     if ratio > 1:
-        failing = error > expected.worst
+        failing = (error > expected.worst) | error.isinf()
         status = "fail" if failing.any() else "suspect"
         wrong = int(failing.sum() if status == "fail" else (ratios > 1).sum())
         if status == "fail":
@@ -1660,6 +5805,7 @@ def compare(got: Tensor, expected: Expected) -> Comparison:
         wrong=wrong,
         unchecked=unchecked,
         coarse=widest > COARSE_SHARE * scale and (scale > 0 or bool(got.any())),
+        is_sharp=widest < COARSE_SHARE * scale and not unchecked and not expected.scatter,
         fallback=expected.fallback,
         index=index,
         got=got[index].item(),
@@ -1694,6 +5840,23 @@ def agree(reference: object, recorded: object) -> bool:
     bound = wanted.double().abs().nan_to_num(0.0, 0.0) * precision.margin + precision.tiny
     return compare(got, within(wanted, bound, bound, precision)).status == "pass"
 )embedded"},
+{"_judge/copies.py", R"embedded("""Judges a tensor that should be a copy of another."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from .._results import Comparison
+from .._rounding.expected import exactly
+from .compare import compare
+
+
+def compare_copy(got: Tensor, original: Tensor) -> Comparison:
+    """A true copy passes without being widened to float64."""
+    if got.dtype == original.dtype and got.equal(original):
+        return Comparison("pass", elements=got.numel())
+    return compare(got, exactly(original))
+)embedded"},
 {"_judge/finding.py", R"embedded("""One call of an op and its recorded values in, a finding for each value out."""
 
 from __future__ import annotations
@@ -1707,9 +5870,9 @@ from torch import Tensor
 from .._results import Comparison
 from .._rounding.case import Case, Target
 from .._rounding.evaluate import evaluate
-from .._rounding.expected import Expected, exactly
-from .compare import compare
-from .probes import SIGNS, to_the_term
+from .._rounding.expected import Expected, exactly, peak
+from .compare import compare, compared
+from .probes import for_probe, is_in_domain
 
 
 @dataclass(frozen=True)
@@ -1737,8 +5900,9 @@ class Judge:
         """Raises whatever the case's function does."""
         self.case, self.probe = case, probe
         self.evaluation = evaluate(case)
-        if probe == SIGNS:
-            self.evaluation = to_the_term(case, self.evaluation)
+        self.is_in_domain = probe is None or is_in_domain(case, self.evaluation)
+        if probe is not None:
+            self.evaluation = for_probe(case, self.evaluation, probe)
 
     def expected(self, target: Target) -> Expected:
         """Where PyTorch has no gradient, zeros are right."""
@@ -1752,22 +5916,35 @@ class Judge:
             expected = replace(expected, reference=reference)
         return finding_for(Evidence(self.case, target, got, expected, self.probe))
 
+    def can_see(self, target: Target) -> bool:
+        """Whether a result of zeros would fail, and so would one that is 10% too large."""
+        expected = self.evaluation[target]
+        if expected is None or not expected.reference.is_floating_point():
+            return True
+        reference = expected.reference
+        if self.probe is not None and not reference.any():
+            return peak(expected.worst) < 1e-30  # zeros are right, as for a step's gradient
+        wrong = (torch.where(reference.isfinite(), reference * x, reference) for x in (1.1, 0))
+        return all(compare(each, expected).status == "fail" for each in wrong)
+
 
 def finding_for(claim: Evidence) -> Finding:
     """Judges values whose expectation is known already."""
-    comparison = compare(claim.got, claim.expected)
+    comparison, shown = compared(claim.got, claim.expected)
     failed = comparison.status == "fail" and comparison.problem is None
-    return Finding(comparison, claim if failed else None)
+    return Finding(comparison, replace(claim, expected=shown) if failed else None)
 )embedded"},
 {"_judge/findings.py", R"embedded("""Collects findings into a verdict: failures, warnings, counts and each node's summary."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 
 from .._results import Comparison, Failure, NodeSummary, Notice, Phase, Site, Verdict, worse
 from .finding import Evidence, Finding
+from .sight import Sight
 
 # Looking for a cause runs the op hundreds of times, and evidence holds whole tensors.
 MOST_EXPLAINED = 12
@@ -1787,6 +5964,11 @@ _PHASE_RANK: dict[Phase, int] = {
 }
 
 
+def _side(phase: Phase) -> str:
+    """The column of the table in which a phase stands."""
+    return "forward" if _PHASE_RANK[phase] <= _PHASE_RANK["forward"] else "backward"
+
+
 class Findings:
     """Everything found so far in one check."""
 
@@ -1795,7 +5977,7 @@ class Findings:
         self.summaries: dict[str, NodeSummary] = {}
         # Of each failure: its own, then that of the same op's probes that failed too.
         self.evidence: dict[Failure, list[Evidence]] = {}
-        self.probed_ops: set[str] = set()
+        self.sight = Sight()
         self._coarse_ops: dict[str, tuple[Site, str]] = {}
         self._failed: dict[tuple[str, Phase], Failure] = {}
         self._warned: set[tuple[str, str]] = set()
@@ -1835,8 +6017,6 @@ class Findings:
         if comparison.fallback:
             message = f"{comparison.fallback}, so {site.op} has a sampled bound"
             self.warn("fallback", site.name, message)
-            if comparison.status == "fail" and probe is None and comparison.problem is None:
-                comparison = replace(comparison, status="suspect")
         if probe is None:
             self._count(site, phase, subject, comparison, key)
         else:
@@ -1859,12 +6039,8 @@ class Findings:
 
     def mark(self, identifier: str, phase: Phase, comparison: Comparison) -> None:
         """Enters a comparison in a node's row of the table."""
-        if (summary := self.summaries.get(identifier)) is None:
-            return
-        if _PHASE_RANK[phase] <= _PHASE_RANK["forward"]:
-            summary.forward = worse(summary.forward, comparison)
-        else:
-            summary.backward = worse(summary.backward, comparison)
+        if (summary := self.summaries.get(identifier)) is not None:
+            setattr(summary, _side(phase), worse(getattr(summary, _side(phase)), comparison))
 
     def _count(
         self, site: Site, phase: Phase, subject: str, comparison: Comparison, key: str | None
@@ -1883,10 +6059,23 @@ class Findings:
             self._evidence_bytes += 3 * evidence.expected.reference.nbytes
             self.evidence.setdefault(failure, []).append(evidence)
 
+    def _clear_doubtful_failures(self) -> None:
+        """A sampled bound can be too tight for unlucky data. Probes that pass show that it was."""
+        for failure in list(self.verdict.failures):
+            worst = failure.comparison
+            if worst is None or not worst.fallback or not math.isfinite(worst.ratio):
+                continue
+            if self.sight.cleared(failure.op, failure.phase):
+                self.verdict.failures.remove(failure)
+                self.warn("suspect", failure.node, failure.message)
+                summary, side = self.summaries[failure.identifier], _side(failure.phase)
+                setattr(summary, side, replace(worst, status="suspect"))
+
     def finish(self) -> None:
         """Puts the first culprit first, and keeps the evidence of the first few."""
+        self._clear_doubtful_failures()
         for op, (site, subject) in self._coarse_ops.items():
-            if op not in self.probed_ops:
+            if op not in self.sight.probed_ops:
                 message = f"{subject} could be 1% off, and no probe covers {op}"
                 self.warn("coarse", site.name, message)
         place = {name: index for index, name in enumerate(self.summaries)}
@@ -1905,25 +6094,51 @@ class Findings:
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from torch import Tensor
 
-from .._rounding.case import Case
+from .._rounding.case import Case, Target
 from .._rounding.evaluate import Evaluation
 from .._rounding.expected import Expected, peak
 
 SIGNS = "signs"  # the kind of probe whose inputs and gradient are all 1 or -1
 
 
-def outside_domain(case: Case, evaluation: Evaluation) -> bool:
-    results = (evaluation.value, *evaluation.gradients.values(), *evaluation.states.values())
-    if all(each.isfinite().all() for each in case.inputs):
-        return not all(each.reference.isfinite().all() for each in results)
-    return any(each.reference.isnan().any() for each in results)
+def is_in_domain(case: Case, evaluation: Evaluation) -> bool:
+    """Whether a kernel that is right for real data can be expected to cope with these inputs."""
+    narrow, value = case.precision.narrow, evaluation.value.reference
+    if not all(each.isfinite().all() for each in case.inputs):
+        # A mask's -inf is ordinary. One that turns into NaN, or enters a product, is not.
+        spoiled = value.isnan().any() or value.isposinf().any()
+        if spoiled or evaluation.multiplies_infinity:
+            return False
+    can_overflow = narrow is not None and narrow.largest < case.precision.largest
+    return not (can_overflow and evaluation.simulation and evaluation.simulation.overflows)
 
 
-def to_the_term(case: Case, evaluation: Evaluation) -> Evaluation:
+def for_probe(case: Case, evaluation: Evaluation, kind: str) -> Evaluation:
+    """A probe is judged only where PyTorch gives a number."""
+    if kind == SIGNS and case.precision.declared is None:
+        evaluation = _to_the_term(case, evaluation)
+    has_value = bool(evaluation.value.reference.isfinite().all())
+
+    def where_finite(target: Target, expected: Expected) -> Expected:
+        judged = expected.reference.isfinite() & (has_value or target.kind != "gradient")
+        if judged.all():
+            return expected
+        return replace(
+            expected,
+            tight=expected.tight.masked_fill(~judged, math.inf),
+            worst=expected.worst.masked_fill(~judged, math.inf),
+            finite=None if expected.finite is None else expected.finite & judged,
+        )
+
+    return evaluation.changed(where_finite)
+
+
+def _to_the_term(case: Case, evaluation: Evaluation) -> Evaluation:
     """Sums of 1 and -1 are exact in any order, so one lost term shows however long they are."""
     value = evaluation.value
     count = case.inputs[0].numel() / max(value.reference.numel(), 1)
@@ -1941,14 +6156,296 @@ def _tightened(expected: Expected, term: float) -> Expected | None:
     if expected.fallback:
         return None  # it may hang on a tie that PyTorch leaves open, as in topk and sort
     terms: Tensor = expected.reference / term
-    precision = expected.precision
-    most = 1 / (64 * (precision.narrow or precision).unit)
+    most = 1 / (64 * expected.precision.unit)
     if term < 1:  # scaled terms do round, and only signs that cancel keep that small
         most = min(most, 8 * term**-0.5)
     if peak(terms) > most or peak(terms - terms.round()) > 1e-6:
         return None
     tight, worst = expected.tight.clamp(max=term / 4), expected.worst.clamp(max=term / 4)
     return replace(expected, tight=tight, worst=worst)
+)embedded"},
+{"_judge/scattered.py", R"embedded("""Judges a kernel that has declared its roundings, against simulated runs of those roundings.
+
+A bound for the worst case is useless here: over 4,096 terms in bfloat16 it is as large as the
+result. So errors are counted in units of the simulated runs' own, and pooled. One element may be
+many units off, a row fewer, and the whole tensor about two.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._rounding.expected import Expected, unchecked_elements
+from .._rounding.simulation import Scatter
+from .._rounding.simulation.styles import TYPICAL_RUNS
+
+FIRST_RUNS = 3  # enough to pass most correct kernels; a failure needs all the runs
+ELEMENT_LIMIT = 12
+# A group's limit is a factor times the runs' mean error in it, plus SPREAD_FACTOR times the
+# deviation between runs. The second counts in small groups, and where one rounding moves them all.
+WHOLE_FACTOR = 2
+PART_FACTOR = 3  # of thousands of rows, some are unlucky
+SPREAD_FACTOR = 8
+SHORTEST_ROW = 32
+
+
+class Excess(NamedTuple):
+    """How a tensor's errors compare with their limits."""
+
+    ratio: float  # the largest error of an element or a group, over its limit
+    units: Tensor  # of each element; infinite where nothing is checked
+    sizes: Tensor  # of each element's error, in its units
+    group: str | None  # in words, if it is a group that has the largest ratio
+    rms: float = 0.0  # that group's error, in its units
+
+
+def _row_shape(shape: torch.Size) -> tuple[int, int]:
+    """A row takes in further dimensions until it is long enough to have a typical error."""
+    length = 1
+    for size in reversed(shape):
+        length *= size
+        if length >= SHORTEST_ROW:
+            break
+    return math.prod(shape) // length, length
+
+
+class _Yardstick:
+    """The unit of each element's error, and the limit of each group's."""
+
+    def __init__(self, expected: Expected, runs: list[Tensor], exaggerated: list[Tensor]) -> None:
+        assert expected.scatter is not None
+        self._shape = expected.reference.shape
+        rows = _row_shape(self._shape)
+        squares = torch.stack(runs).square_().reshape(len(runs), *rows)
+        own = squares.mean(0)
+        sizes = expected.reference.reshape(rows).square().nan_to_num_(0.0, 0.0)
+        # A few runs may all land close by chance, so no unit is below what is usual around it.
+        in_row = own.nanmedian(1, keepdim=True).values
+        relative = (own / sizes).nan_to_num_(torch.nan, torch.nan).nanmedian().nan_to_num_(0.0)
+        usual = torch.fmax(in_row, relative * sizes)
+
+        slack = (expected.scatter.floor.reshape(rows) / expected.precision.factor).square()
+        if exaggerated:
+            jumps, swings = (each.reshape(rows).square() for each in exaggerated)
+            slack = slack + _allowance_for_jumps(jumps, swings, sizes)
+        variance = (torch.maximum(own, usual) + slack).nan_to_num_(torch.inf, torch.inf)
+        variance.masked_fill_(unchecked_elements(expected).reshape(rows), torch.inf)
+        self.units = variance.sqrt().reshape(self._shape)
+
+        runs_in_units = ((squares + slack) / variance).nan_to_num_(0.0, 0.0)
+        self._limits = {
+            name: _limit(x, WHOLE_FACTOR if name == "whole" else PART_FACTOR)
+            for name, x in self._pooled(runs_in_units)
+        }
+
+    def _pooled(self, squares: Tensor) -> Iterator[tuple[int | str, Tensor]]:
+        """Root mean squares of the whole, each row, and each slice. The first dimension stays."""
+        count, shape = len(squares), self._shape
+        yield "whole", squares.reshape(count, 1, -1).mean(2).sqrt_()
+        yield "row", squares.reshape(count, *_row_shape(shape)).mean(2).sqrt_()
+        for dim, size in enumerate(shape):
+            if size > 1 and math.prod(shape) // size >= SHORTEST_ROW:
+                slices = squares.reshape(count, math.prod(shape[:dim]), size, -1)
+                yield dim, slices.mean((1, 3)).sqrt_()
+
+    def excess(self, errors: Tensor) -> Excess:
+        sizes = (errors.abs() / self.units).masked_fill_(errors == 0, 0.0)
+        sizes = sizes.nan_to_num_(torch.inf, torch.inf)
+        sizes.masked_fill_(self.units.isinf() & errors.isfinite(), 0.0)
+        worst = Excess(float(sizes.max()) / ELEMENT_LIMIT, self.units, sizes, None)
+        if worst.ratio > 1:
+            return worst
+        for name, (pooled,) in self._pooled(sizes.square()[None]):
+            ratio, index = (pooled / self._limits[name]).nan_to_num_(0.0).max(0)
+            if ratio > worst.ratio and not (worst.ratio > 1 and worst.group):
+                words = {"whole": "the whole tensor", "row": f"row {index}"}
+                group = words.get(str(name), f"index {index} of dimension {name}")
+                worst = Excess(float(ratio), self.units, sizes, group, float(pooled[index]))
+        return worst
+
+
+def _allowance_for_jumps(jumps: Tensor, swings: Tensor, sizes: Tensor) -> Tensor:
+    """All in squares, by rows. Another tip of a decision may move other elements of the row."""
+    jump, swing, size = (each.nanmean(1, keepdim=True) for each in (jumps, swings, sizes))
+    # A small sum is only the curvature of a smooth function, which the exaggeration brought out.
+    sudden = (1 - swing / (16 * jump)).clamp_(min=0).nan_to_num_(0.0)
+    is_chaotic = sudden * jump > size  # a few runs say nothing of such a row
+    return (torch.maximum(jumps, jump) * sudden).masked_fill_(is_chaotic, torch.inf)
+
+
+def _limit(by_run: Tensor, factor: float) -> Tensor:
+    """For groups of one kind. A group whose runs landed close gets the usual mean and spread."""
+    mean, spread = by_run.mean(0), by_run.std(0)
+    usual = mean > 0
+    if usual.any():
+        mean = mean.clamp(min=float(mean[usual].median()))
+        spread = spread.clamp(min=float(spread[usual].square().mean().sqrt()))
+    return (factor * mean + SPREAD_FACTOR * spread).clamp_(min=1)
+
+
+def _attempts(errors: Tensor, expected: Expected, scatter: Scatter) -> Iterator[Excess]:
+    """Ever more thorough, and more costly, measures of the same errors."""
+    yield _Yardstick(expected, scatter.typical(FIRST_RUNS), []).excess(errors)
+    if errors.isinf().any():
+        return  # no run will excuse a NaN
+    runs = scatter.typical(TYPICAL_RUNS)
+    for find_jumps in (False, True):
+        yardstick = _Yardstick(expected, runs, scatter.exaggerated() if find_jumps else [])
+        plain = yardstick.excess(errors)
+        if plain.ratio > 1:
+            for bias in scatter.truncated():
+                # A kernel may truncate at fewer steps than the run did.
+                for share in (1, 0.5):
+                    truncating = yardstick.excess(errors - bias.nan_to_num(0.0, 0.0, 0.0) * share)
+                    if truncating.ratio <= 1:
+                        yield truncating
+        yield plain
+
+
+def excess(errors: Tensor, expected: Expected) -> Excess:
+    """The first measure that the signed `errors` pass, or else the most thorough one."""
+    assert expected.scatter is not None
+    for found in _attempts(errors, expected, expected.scatter):
+        if found.ratio <= 1:
+            break
+    return found
+)embedded"},
+{"_judge/sight.py", R"embedded("""Keeps track of what a check could have seen, since a pass proves only that."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .._results import Comparison, Phase, Site
+from .._rounding.case import Target
+from .finding import Judge
+
+
+class BlindSpot(NamedTuple):
+    """A result of an op that could have been zeros, or 10% too large, in every call and probe."""
+
+    site: Site
+    phase: Phase
+    subject: str
+    is_zero: bool  # whether that is because PyTorch's own result is all zeros
+
+
+class Sight:
+    """Goes by an op's name: one call that can show a fault speaks for the op's other calls."""
+
+    def __init__(self) -> None:
+        self.probed_ops: set[str] = set()
+        self._seen: set[tuple[str, Target]] = set()
+        self._blind: dict[tuple[str, Target], BlindSpot] = {}
+        self._passed_probes: set[tuple[str, Phase]] = set()
+        self._failed_probes: set[tuple[str, Phase]] = set()
+
+    def add(
+        self, site: Site, phase: Phase, subject: str, judge: Judge, target: Target, how: Comparison
+    ) -> None:
+        """Notes one judged result, and `how` it compared."""
+        key = site.op, target
+        if judge.probe is not None:
+            self.probed_ops.add(site.op)
+            if how.status != "pass":
+                self._failed_probes.add((site.op, phase))
+            elif how.fallback and judge.can_see(target):
+                self._passed_probes.add((site.op, phase))
+        if key in self._seen:
+            return
+        if how.status == "fail" or how.is_sharp or judge.can_see(target):
+            self._seen.add(key)
+            self._blind.pop(key, None)
+        else:
+            is_zero = not judge.expected(target).reference.any()
+            self._blind.setdefault(key, BlindSpot(site, phase, subject, is_zero))
+
+    def cleared(self, op: str, phase: Phase) -> bool:
+        """Whether probes with a sampled bound could have shown a fault, and showed none."""
+        return (op, phase) in self._passed_probes and (op, phase) not in self._failed_probes
+
+    def blind_spots(self) -> Iterator[BlindSpot]:
+        yield from self._blind.values()
+
+    def has_seen_a_gradient(self, op: str) -> bool:
+        return any(name == op and target.kind == "gradient" for name, target in self._seen)
+)embedded"},
+{"_progress.py", R"embedded("""Shows on stderr how far a long check has come. Only the command line switches it on."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from time import monotonic
+from typing import TextIO, TypeVar
+
+_Item = TypeVar("_Item")
+
+# In seconds: the wait before the first report, and that between two.
+_TERMINAL = (2.0, 0.2)
+_LOG = (30.0, 30.0)
+
+
+class _Display:
+    """A terminal gets one line that is rewritten, and a log a new line now and then."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._terminal = stream.isatty()
+        delay, self._interval = _TERMINAL if self._terminal else _LOG
+        self._started = monotonic()
+        self._due = self._started + delay
+        self._width = 0  # of the line that the terminal shows
+
+    def report(self, stage: str, done: int, total: int) -> None:
+        if (now := monotonic()) < self._due:
+            return
+        self._due = now + self._interval
+        line = f"{stage}: {done:,} of {total:,} ({now - self._started:.0f} s)"
+        if self._terminal:
+            self._write(f"\r{line:<{self._width}}")
+            self._width = len(line)
+        else:
+            self._write(line + "\n")
+
+    def clear(self) -> None:
+        if self._width:
+            self._write(f"\r{'':<{self._width}}\r")
+
+    def _write(self, text: str) -> None:
+        print(text, end="", file=self._stream, flush=True)
+
+
+_display: ContextVar[_Display | None] = ContextVar("display", default=None)
+
+
+@contextmanager
+def progress_shown() -> Iterator[None]:
+    """Within it, `counted_off` reports. At its end the terminal's line is empty again."""
+    display = _Display(sys.stderr)
+    token = _display.set(display)
+    try:
+        yield
+    finally:
+        _display.reset(token)
+        display.clear()
+
+
+def counted_off(stage: str, items: Collection[_Item]) -> Iterator[_Item]:
+    """Yields `items`, and reports as `stage: 120 of 1,901`."""
+    display = _display.get()
+    for done, item in enumerate(items):
+        if display is not None:
+            display.report(stage, done, len(items))
+        yield item
 )embedded"},
 {"_report/__init__.py", R"embedded("""Presents a verdict: as text, JSON, a page, and a script for each culprit."""
 )embedded"},
@@ -1972,6 +6469,8 @@ def _failure_json(failure: Failure) -> dict[str, Any]:
     fields = ("node", "op", "phase", "cause", "message", "detail")
     entry: dict[str, Any] = {name: getattr(failure, name) for name in fields}
     entry["repro"] = failure.repro and str(failure.repro)
+    if failure.span:
+        entry["span"] = list(failure.span)
     worst = failure.comparison
     if worst is not None and worst.problem is None:
         entry["index"] = list(worst.index)
@@ -1991,6 +6490,15 @@ def as_json(verdict: Verdict) -> dict[str, Any]:
         "counts": {"nodes": len(verdict.nodes), **asdict(verdict.counts)},
         "drift": json_number(verdict.drift),
     }
+
+
+def diff_json(verdict: Verdict) -> dict[str, Any]:
+    """The same, with the table of `diff`."""
+    rows = [
+        {key: json_number(x) if isinstance(x, float) else x for key, x in asdict(row).items()}
+        for row in verdict.rows
+    ]
+    return as_json(verdict) | {"rows": rows, "steps": verdict.steps}
 )embedded"},
 {"_report/files.py", R"embedded("""Writes a report's file."""
 
@@ -2022,7 +6530,7 @@ from typing import Any
 
 from ..._results import Comparison, Failure, Verdict
 from ..files import write_whole
-from ..text import printable
+from ..words import printable
 
 LARGEST_RATIO = 1e30  # JSON has no infinity
 
@@ -2543,6 +7051,50 @@ def _write_repro(failure: Failure, evidence: Evidence, script: Path) -> Path | N
         return None
     return path
 )embedded"},
+{"_report/rows.py", R"embedded("""The table of `diff`, which has a row for each entry of the trace."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .._results import Row
+from .words import counted, printable
+
+MOST_ROWS = 400  # printed; the JSON has them all
+WIDEST_CELL = 44
+_HEADINGS = ["trace", "model", "ops", "shape", "error", "cosine", "norm gap", "alone", ""]
+
+
+def _cell(text: str) -> str:
+    """Long names differ at their ends."""
+    return printable(text if len(text) <= WIDEST_CELL else "..." + text[3 - WIDEST_CELL :])
+
+
+def _cells(row: Row) -> list[str]:
+    ops = row.ops if len(row.ops) <= 3 else [counted(len(row.ops), "op")]
+    measures = zip((row.error, row.cosine, row.norm_gap), (".1e", ".6f", ".1e"), strict=True)
+    entry = row.entry + {"gradient": " (gradient)", "parameter": " (stepped)"}.get(row.kind, "")
+    return [
+        *(_cell(text) for text in (entry, row.tensor or "-", "+".join(ops) or "-")),
+        str(list(row.shape)),
+        *("-" if value is None else format(value, form) for value, form in measures),
+        "-" if row.ratio is None else format(row.ratio, ".2f" if row.ratio < 1000 else ".1e"),
+        {"pass": "", "fail": "FAIL"}.get(row.status, row.status),
+    ]
+
+
+def rows_table(rows: Sequence[Row]) -> list[str]:
+    """The lines of the table. A long one is cut to the rows around the first that fails."""
+    first = next((place for place, row in enumerate(rows) if row.status == "fail"), 0)
+    start = max(0, min(first - MOST_ROWS // 2, len(rows) - MOST_ROWS))
+    shown = rows[start : start + MOST_ROWS]
+    cells = [_HEADINGS, *map(_cells, shown)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    if len(shown) < len(rows):
+        lines.append(f"({len(shown)} of {len(rows)} rows; --json lists them all)")
+    return [*lines, ""] if shown else []
+)embedded"},
 {"_report/text.py", R"embedded("""A verdict as text for a terminal."""
 
 from __future__ import annotations
@@ -2552,20 +7104,12 @@ from collections.abc import Iterable
 from functools import reduce
 
 from .._results import Comparison, Failure, NodeSummary, Verdict, worse
+from .rows import rows_table
+from .words import counted, printable
 
 MOST_ROWS = 24  # beyond this the table has a row for each op, not each node
 MOST_FAILURES = 8
 MOST_WARNINGS_OF_A_KIND = 3
-
-
-def printable(text: str) -> str:
-    """`text` on one line, with nothing that a terminal would act on."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
-def counted(count: int, noun: str) -> str:
-    """`1 probe`, `2 probes`."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _cell(comparisons: Iterable[Comparison | None]) -> str:
@@ -2622,12 +7166,16 @@ def _warning_lines(verdict: Verdict) -> list[str]:
     return lines
 
 
-def as_text(verdict: Verdict, *, table: bool = True) -> str:
+def as_text(verdict: Verdict) -> str:
     """The table, the failures and warnings, the counts, and the verdict on the last line."""
+    notes = [f"note: {printable(note)}" for note in verdict.notes]
     if verdict.error is not None:
-        return "COULD NOT CHECK: " + "\n".join(map(printable, verdict.error.splitlines()))
-    lines = _table(verdict.nodes) if table else []
-    lines += [f"note: {printable(note)}" for note in verdict.notes if table]
+        reason = "COULD NOT CHECK: " + "\n".join(map(printable, verdict.error.splitlines()))
+        return "\n".join([*rows_table(verdict.rows), *notes, reason] if verdict.rows else [reason])
+    lines = (rows_table(verdict.rows) if verdict.steps else _table(verdict.nodes)) + notes
+    if verdict.steps and verdict.failures:
+        first = verdict.failures[0]
+        lines.append(printable(f"first divergence: {first.node!r} ({first.op}, {first.phase})"))
     for failure in verdict.failures[:MOST_FAILURES]:
         lines += _failure_lines(failure)
     if len(verdict.failures) > MOST_FAILURES:
@@ -2646,6 +7194,18 @@ def as_text(verdict: Verdict, *, table: bool = True) -> str:
         tally.append(f"end-to-end drift {verdict.drift:.1e}")
     return "\n".join([*lines, ", ".join(tally), "TEST PASSED" if verdict.passed else "TEST FAILED"])
 )embedded"},
+{"_report/words.py", R"embedded("""Small pieces of text that every report needs."""
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with nothing that a terminal would act on."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 probe`, `2 probes`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+)embedded"},
 {"_results.py", R"embedded("""What a check finds. Needs no PyTorch, so that its absence can be a result too."""
 
 from __future__ import annotations
@@ -2658,6 +7218,7 @@ Status = Literal["pass", "suspect", "fail"]
 Phase = Literal[
     "record", "forward", "state", "backward", "accumulate", "stored-grad", "optimizer", "assert"
 ]
+PRECISIONS = ("float64", "float32", "tf32", "half", "bfloat16")  # that an engine may declare
 _SEVERITY = {"pass": 0, "suspect": 1, "fail": 2}
 
 
@@ -2671,8 +7232,10 @@ class Comparison:
     wrong: int = 0
     unchecked: int = 0
     coarse: bool = False  # an error of 1% of the largest value might not fail
+    is_sharp: bool = False  # the largest value is not zero, and an error of 1% of it would fail
     fallback: str | None = None
     problem: str | None = None  # a wrong shape or type, or a missing tensor
+    pooled: str | None = None  # if it is many small errors together that fail
     index: tuple[int, ...] = ()
     got: float = 0.0
     reference: float = 0.0
@@ -2687,7 +7250,7 @@ class Comparison:
         return (
             f"is off in {self.wrong} of {self.elements} elements; worst at {list(self.index)}: "
             f"got {self.got:.{digits}g}, PyTorch gives {self.reference:.{digits}g}, "
-            f"bound {self.bound:.3g}"
+            f"bound {self.bound:.3g}{f'; {self.pooled}' if self.pooled else ''}"
         )
 
 
@@ -2720,6 +7283,7 @@ class Failure:
     identifier: str = ""  # its name in the script
     comparison: Comparison | None = None
     heat_map: dict[str, Any] | None = field(default=None, repr=False)
+    span: tuple[str, ...] = field(default=(), repr=False)  # of `diff`: the ops that may be at fault
 
 
 @dataclass(frozen=True)
@@ -2747,6 +7311,23 @@ class NodeSummary:
 
 
 @dataclass
+class Row:
+    """One entry of a trace. The three measures are end to end; `ratio` is of its ops alone."""
+
+    entry: str
+    kind: str
+    step: int
+    shape: tuple[int, ...]
+    status: str  # "pass", "suspect", "fail", "after", "repeat" or "extra"
+    tensor: str | None = None
+    ops: list[str] = field(default_factory=list)
+    error: float | None = None
+    cosine: float | None = None
+    norm_gap: float | None = None
+    ratio: float | None = None
+
+
+@dataclass
 class Counts:
     """How much was compared. Probes count only as `probes`."""
 
@@ -2759,7 +7340,7 @@ class Counts:
 
 @dataclass
 class Verdict:
-    """The outcome of checking one script. `str(verdict)` is the printed report."""
+    """The outcome of checking one script or trace. `str(verdict)` is the printed report."""
 
     script: Path
     strict: bool = False
@@ -2770,6 +7351,8 @@ class Verdict:
     nodes: list[NodeSummary] = field(default_factory=list, repr=False)
     counts: Counts = field(default_factory=Counts, repr=False)
     drift: float | None = None  # end to end, relative to a tensor's largest value
+    steps: int = 0  # of a trace, that were checked; `nodes` and `rows` are those of the last
+    rows: list[Row] = field(default_factory=list, repr=False)
     report: str = field(default="", repr=False)  # as text, once the check is over
 
     @property
@@ -3008,6 +7591,9 @@ def _unsure(call: Call, where: Tensor) -> Tensor:
 def _comparison(call: Call) -> Tensor:
     a, b = call.args
     reach = _reach(call, a, b)
+    if _in_gradient_of_clamp():
+        # Exactly at a bound, PyTorch's releases disagree on the gradient, so either is right.
+        return _unsure(call, (as_tensor(a) - as_tensor(b)).abs_() <= reach)
     if reach is EXACT:
         return EXACT
     gap = (as_tensor(a) - as_tensor(b)).abs_()
@@ -3015,6 +7601,11 @@ def _comparison(call: Call) -> Tensor:
     if call.primitive is torch.ops.aten.eq.Tensor:
         unsure &= gap > 0  # a maximum equals the element that it was copied from
     return _unsure(call, unsure)
+
+
+def _in_gradient_of_clamp() -> bool:
+    node = torch._C._current_autograd_node()
+    return node is not None and node.name().startswith("Clamp")
 
 
 @rule(
@@ -3134,6 +7725,7 @@ def _ranks_can_change(
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
@@ -3176,18 +7768,39 @@ def _quotient_error(call: Call, a: Any, b: Any) -> Tensor:
     return total(EXACT if error is EXACT else error / as_tensor(b).abs(), call.rounding())
 
 
-@rule("div")
+@rule("div floor_divide")
 def _quotient(call: Call) -> Tensor:
     a, b = call.args[:2]
-    if call.get("rounding_mode") is None:
+    mode = call.get("rounding_mode", "floor" if "floor" in call.primitive.name() else None)
+    if mode is None:
+        # Dividing by a power of two rounds nothing, so floor(byte / 16) is exact.
+        is_shift = isinstance(b, int | float) and abs(math.frexp(b)[0]) == 0.5
+        if is_shift and call.error(a) is EXACT and not as_tensor(a).frac().any():
+            return EXACT
         return _quotient_error(call, a, b)
     if not call.result.is_floating_point():
         call.require_exact(a, b)
         return EXACT
     quotient = as_tensor(a) / b
     carried = total(call.error(a), _scaled(call.error(b), quotient)) / as_tensor(b).abs()
-    whole = torch.floor if call.get("rounding_mode") == "floor" else torch.trunc
-    return call.spread(whole, quotient, carried + quotient.abs(), call.result) + call.rounding()
+    whole = torch.floor if mode == "floor" else torch.trunc
+    unrepresented: Tensor = call.rounding() * (call.result.to(call.precision.dtype) != call.result)
+    rounded = quotient.abs() * (quotient.to(call.precision.dtype) != quotient)
+    return call.spread(whole, quotient, carried + rounded, call.result) + unrepresented
+
+
+@rule("remainder fmod")
+def _remainder(call: Call) -> Tensor:
+    a, b = call.args
+    if not call.result.is_floating_point():
+        call.require_exact(a, b)
+        return EXACT
+    dividend, divisor, error = as_tensor(a), as_tensor(b), call.error(a)
+    error = total(error, _scaled(call.error(b), dividend / divisor))
+    spread = call.spread(lambda x: call.primitive(x, b), dividend, error, call.result)
+    # Kernels also write a - b * floor(a / b), which is exact only for whole numbers.
+    is_whole = (dividend.frac() == 0) & (divisor.frac() == 0)
+    return total(spread, (dividend.abs() + divisor.abs()) * ~is_whole)
 
 
 @rule("reciprocal")
@@ -3461,15 +8074,24 @@ class Ledger:
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from ..dispatch import (
+    PRODUCTS,
+    Arguments,
+    Keywords,
+    Mode,
+    is_view,
+    stand_in,
+    tensors_in,
+    with_float32_extremes,
+)
 from ..precision import Precision
 from .call import RULES, Call, Rule, UnmodelledError, to_float32
 from .decisions import COMPARISONS
@@ -3477,23 +8099,12 @@ from .expansions import EXPANSIONS
 from .ledger import EXACT, NO_ERROR, Estimate, Ledger
 
 aten = torch.ops.aten
-Arguments = Sequence[Any]
-Keywords = dict[str, Any]
 
 _COMPARISONS = frozenset(COMPARISONS.split())
-_UNMARKED_VIEWS = frozenset({"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"})
 
 
 class RandomExpressionError(Exception):
     """The expression draws random numbers, so it has no one value."""
-
-
-def _tensors(values: Any) -> Iterator[Tensor]:
-    if isinstance(values, Tensor):
-        yield values
-    elif isinstance(values, list | tuple):
-        for each in values:
-            yield from _tensors(each)
 
 
 def _listed(result: Any) -> Sequence[Any]:
@@ -3506,16 +8117,12 @@ def _treatment(primitive: Any) -> Callable[[BoundMode, Any, Arguments, Keywords]
     name = primitive.overloadpacket.__name__
     if torch.Tag.nondeterministic_seeded in primitive.tags:
         raise RandomExpressionError(f"{name} draws random numbers; pass them as an input")
-    if primitive.namespace == "prims":
-        return lambda mode, _, args, kwargs: mode.follow(primitive.impl_aten, args, kwargs)
-    if torch._C._dispatch_has_kernel_for_dispatch_key(
-        primitive.name(), "CompositeImplicitAutograd"
-    ):
-        return lambda mode, _, args, kwargs: mode.follow(primitive.decompose, args, kwargs)
+    if (simpler := stand_in(primitive)) is not None:
+        return lambda mode, _, args, kwargs: mode.follow(simpler, args, kwargs)
     mutable = primitive._schema.is_mutable
     if name in RULES and not mutable:
         return partial(BoundMode.by_rule, rule=RULES[name])
-    if primitive.is_view or name in _UNMARKED_VIEWS or torch.Tag.inplace_view in primitive.tags:
+    if is_view(primitive):
         return lambda _mode, _, args, kwargs: primitive(*args, **kwargs)
     if mutable:
         has_twin = name.endswith("_") and hasattr(aten, name[:-1])
@@ -3523,28 +8130,28 @@ def _treatment(primitive: Any) -> Callable[[BoundMode, Any, Arguments, Keywords]
     return BoundMode.by_expansion
 
 
-class BoundMode(TorchDispatchMode):
+class BoundMode(Mode):
     """Runs an expression in float64, and estimates the error of running it in `precision`."""
 
     def __init__(self, precision: Precision) -> None:
-        super().__init__()  # type: ignore[no-untyped-call, unused-ignore]
+        super().__init__()
         self.precision = precision
         self.ledger = Ledger()
         self.unmodelled: list[str] = []  # primitives that the bound could not follow
         self.decisions = 0  # comparisons and selections made on floating-point values
         self.selections = 0  # those of them that returned indices
         self.narrowed = False  # whether the expression asked for a narrower type
+        self.overflowed = False  # whether a finite value was too large for the type
+        self.multiplied_infinity = False  # whether a matrix product or a convolution met one
         self._expanding: set[Any] = set()
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # guarding against torch.compile would import it, which takes a second
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Arguments = (), kwargs: Keywords | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if any(each.is_complex() for each in _tensors(args)):
+        if self.precision.dtype == torch.float32:
+            args = with_float32_extremes(args)
+        if any(each.is_complex() for each in tensors_in(args)):
             self.unmodelled.append("complex numbers")
             return func(*args, **kwargs)
         dtype = kwargs.get("dtype")
@@ -3559,7 +8166,7 @@ class BoundMode(TorchDispatchMode):
         self.ledger.write(result, self.ledger.read(rounded))
         return result
 
-    def allow(self, tensor: Tensor, extra: Tensor) -> None:
+    def _allow(self, tensor: Tensor, extra: Tensor) -> None:
         """Adds `abs(extra)` to a tensor's estimates. The mode must be off."""
         more = extra.abs().nan_to_num_(0.0, 0.0)
         tight, worst = self.ledger.read(tensor)
@@ -3578,6 +8185,8 @@ class BoundMode(TorchDispatchMode):
             args = self._with_rounded_threshold(primitive, args)
         call = Call(primitive, args, kwargs, self.ledger, self.precision)
         results = _listed(call.result)
+        if primitive.overloadpacket.__name__ in PRODUCTS:
+            self.multiplied_infinity |= not all(x.sum().isfinite() for x in tensors_in(results))
         self.selections += rule.decides and len(results) > 1
         try:
             tight = worst = self._estimates(call, rule, results)
@@ -3601,7 +8210,7 @@ class BoundMode(TorchDispatchMode):
 
     def by_expansion(self, primitive: Any, args: Arguments, kwargs: Keywords) -> Any:
         """Takes values from the primitive itself, and errors from a formula in simpler ones."""
-        tensors = list(_tensors([*args, *kwargs.values()]))
+        tensors = list(tensors_in([*args, *kwargs.values()]))
         if not any(
             each.is_floating_point() or self.ledger.read(each) is not NO_ERROR for each in tensors
         ):
@@ -3641,7 +8250,7 @@ class BoundMode(TorchDispatchMode):
 
     def _on_integers(self, primitive: Any, args: Arguments, kwargs: Keywords) -> Any:
         result = primitive(*args, **kwargs)
-        if any(each.is_floating_point() for each in _tensors(result)):
+        if any(each.is_floating_point() for each in tensors_in(result)):
             self.unmodelled.append(primitive.overloadpacket.__name__)
         return result
 
@@ -3655,11 +8264,8 @@ class BoundMode(TorchDispatchMode):
 
     def _estimates(self, call: Call, rule: Rule, results: Sequence[Any]) -> list[Tensor]:
         errors = list(_listed(rule.estimate(call)))
-        narrow = self.precision.narrow
         for index, result in enumerate(results):
             if errors[index] is not EXACT and result.numel() > 0:
-                if rule.rounds and narrow and narrow.stored and result.is_floating_point():
-                    errors[index] = errors[index] + self.precision.narrowing(result)
                 errors[index] = self._settled(errors[index], result)
         return errors
 
@@ -3672,13 +8278,16 @@ class BoundMode(TorchDispatchMode):
         if -largest <= low.item() and high.item() <= largest and error.max().item() <= unknown:
             return error
         error = error.nan_to_num(unknown, unknown).clamp_(max=unknown)
-        error = torch.where(value.abs() > largest, unknown, error)
-        return torch.where(value.isfinite(), error, 0.0)
+        # A mask holds the type's lowest number, and keeps it whatever small number is added.
+        is_mask = (value / torch.finfo(self.precision.dtype).min - 1).abs() < 0.01
+        too_large = (value.abs() > largest) & value.isfinite() & ~is_mask
+        self.overflowed |= bool(too_large.any())
+        return error.masked_fill(too_large, unknown).masked_fill(~value.isfinite(), 0.0)
 
     def _widen(self, x: Tensor, extra: Tensor) -> Tensor:
         result = x.clone()
         with torch._C._DisableTorchDispatch():
-            self.allow(result, extra)
+            self._allow(result, extra)
         return result
 )embedded"},
 {"_rounding/bound/moves.py", R"embedded("""Rules for primitives that only make, copy or rearrange elements."""
@@ -3790,7 +8399,10 @@ def _convert(call: Call) -> Tensor:
         return call.spread(call.with_first, source, error, as_tensor(result))
     if error is EXACT or result.dtype == torch.float64:
         return error
-    return error + as_tensor(result).abs() * (torch.finfo(result.dtype).eps / call.precision.unit)
+    # An inexact value may be rounded to the other neighbour.
+    limits = torch.finfo(result.dtype)
+    spacing = as_tensor(result).abs().clamp(min=limits.tiny) * limits.eps
+    return error + spacing / (call.precision.unit if limits.bits == 32 else call.precision.margin)
 )embedded"},
 {"_rounding/bound/reductions.py", R"embedded("""Rules for sums: reductions, pooling, scatters, matrix products and convolutions."""
 
@@ -3806,6 +8418,7 @@ from torch import Tensor
 from .call import Call, RuleFunction, UnmodelledError, as_tensor, rule, total
 from .ledger import EXACT
 from .moves import moved
+from .winograd import winograd_error
 
 Terms = Callable[[Call, list[str]], Tensor | float]
 Product = Callable[[Tensor, Tensor], Tensor]
@@ -3870,11 +8483,6 @@ rule(
 )(_linear_rule("grad_output", _counted))
 
 
-def _operand_error(call: Call, operand: Tensor) -> Tensor:
-    narrowed = call.precision.narrowing(operand) if call.precision.narrow else EXACT
-    return total(call.error(operand), narrowed)
-
-
 def _bilinear(
     call: Call,
     product: Product,
@@ -3885,7 +8493,7 @@ def _bilinear(
 ) -> Tensor:
     """For `result = product(a, b) + bias`, where each element is a sum of `terms` products."""
     a, b = as_tensor(operands[0]), as_tensor(operands[1])
-    error_a, error_b = (_operand_error(call, each) for each in operands)
+    error_a, error_b = (call.error(each) for each in operands)
     carried = total(
         EXACT if error_a is EXACT else product(error_a, b.abs()),
         EXACT if error_b is EXACT else product(a.abs(), error_b),
@@ -3937,7 +8545,8 @@ def _convolution(call: Call) -> Tensor:
     def product(a: Tensor, b: Tensor) -> Any:
         return call.rerun({"input": a, "weight": b, "bias": None})
 
-    return _bilinear(call, product, (x, weight), terms, call.result, bias)
+    direct = _bilinear(call, product, (x, weight), terms, call.result, bias)
+    return total(direct, winograd_error(call, product, x, weight, call.result))
 
 
 @rule("convolution_backward")
@@ -3950,7 +8559,9 @@ def _convolution_gradients(call: Call) -> tuple[Tensor, ...]:
             mask = [each == index for each in range(3)]
             return call.rerun({"grad_output": a, name: b, "output_mask": mask})[index]
 
-        return _bilinear(call, product, (gradient, other), terms, call.result[index])
+        result = call.result[index]
+        direct = _bilinear(call, product, (gradient, other), terms, result)
+        return total(direct, winograd_error(call, product, gradient, other, result))
 
     def positions(tensor: Tensor) -> int:
         return tensor.shape[0] * math.prod(tensor.shape[2:])
@@ -3969,12 +8580,58 @@ def _convolution_gradients(call: Call) -> tuple[Tensor, ...]:
         errors[2] = carried + own
     return tuple(errors)
 )embedded"},
+{"_rounding/bound/winograd.py", R"embedded("""The extra rounding of Winograd's convolution, which libraries choose without being asked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from .call import Call, as_tensor
+from .ledger import EXACT
+
+# Tiles of up to 8 x 8 pixels, as in F(6 x 6, 3 x 3), mix pixels up to this far beyond the kernel.
+REACH = 5
+# The transforms' large coefficients amplify a rounding so many times, in root mean square.
+AMPLIFICATION = 256
+
+
+def _blurred(tensor: Tensor) -> Tensor:
+    """The mean square around each pixel of an image, or over the whole of a small kernel."""
+    squares = as_tensor(tensor).square()
+    for window in ((2 * REACH + 1, 1), (1, 2 * REACH + 1)):
+        padding = [size // 2 for size in window]
+        squares = torch.nn.functional.avg_pool2d(squares, window, 1, padding, False, False)
+    return squares
+
+
+def winograd_error(
+    call: Call, product: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor, result: Tensor
+) -> Tensor:
+    """For `result = product(a, b)`, one of the three passes of a convolution.
+
+    Winograd's transforms mix a tile's pixels, and a kernel's taps, and let most of that cancel. So
+    an element's error follows the size of all of them, and not only of the terms of its own sum.
+    """
+    taps = call.get("weight").shape[2:]
+    is_dense = all(each == 1 for each in (*call.get("stride"), *call.get("dilation")))
+    if len(taps) != 2 or max(taps) == 1 or not is_dense or not result.is_floating_point():
+        return EXACT
+    if not (a.numel() and b.numel()):
+        return EXACT
+    return call.once(
+        f"winograd {id(result)}",
+        lambda: product(_blurred(a), _blurred(b)).clamp_(min=0).sqrt_().mul_(AMPLIFICATION),
+    )
+)embedded"},
 {"_rounding/case.py", R"embedded("""One call of an op, and how PyTorch runs it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -3982,6 +8639,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from .dispatch import InFloat64
 from .precision import Precision
 
 Function = Callable[..., Any]
@@ -4056,19 +8714,118 @@ def backward(
     }
 
 
+def in_float64() -> AbstractContextManager[Any]:
+    """While it lasts, a cast to float32 is no cast."""
+    return InFloat64()
+
+
 def run(case: Case, dtype: torch.dtype = torch.float64) -> dict[Target, Tensor]:
     """Plain PyTorch's results for a case in `dtype`, with no bound."""
     with reference_settings(dtype):
         inputs = fresh_inputs(case, dtype)
-        results = forward(case, inputs)
-        upstream = None if case.upstream is None else case.upstream.to(results[VALUE].dtype)
-        return results | backward(results[VALUE], inputs, upstream)
+        with in_float64() if dtype == torch.float64 else nullcontext():
+            results = forward(case, inputs)
+            upstream = None if case.upstream is None else case.upstream.to(results[VALUE].dtype)
+            return results | backward(results[VALUE], inputs, upstream)
+)embedded"},
+{"_rounding/dispatch.py", R"embedded("""What every mode that follows an expression's primitives needs: above all, to stay in float64."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+Arguments = Sequence[Any]
+Keywords = dict[str, Any]
+
+PRODUCTS = frozenset(
+    {"mm", "bmm", "mv", "dot", "addmm", "baddbmm", "addmv", "convolution", "convolution_backward"}
+)
+_UNMARKED_VIEWS = frozenset({"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"})
+_FLOAT32_MAX = torch.finfo(torch.float32).max
+
+
+def tensors_in(values: Any) -> Iterator[Tensor]:
+    """The tensors in a primitive's arguments or results."""
+    if isinstance(values, Tensor):
+        yield values
+    elif isinstance(values, list | tuple):
+        for each in values:
+            yield from tensors_in(each)
+
+
+@cache
+def stand_in(primitive: Any) -> Callable[..., Any] | None:
+    """For a primitive that is only a name for others, the function that calls those."""
+    if primitive.namespace == "prims":
+        return primitive.impl_aten  # type: ignore[no-any-return]
+    is_composite = torch._C._dispatch_has_kernel_for_dispatch_key
+    return (
+        primitive.decompose if is_composite(primitive.name(), "CompositeImplicitAutograd") else None
+    )
+
+
+@cache
+def is_view(primitive: Any) -> bool:
+    """Whether the result shares the first argument's storage, and no value changes."""
+    unmarked = primitive.overloadpacket.__name__ in _UNMARKED_VIEWS
+    return bool(primitive.is_view or unmarked or torch.Tag.inplace_view in primitive.tags)
+
+
+def with_float32_extremes(args: Arguments) -> Arguments:
+    """`torch.finfo(x.dtype).min` means float32's, though the reference has `x` in float64."""
+    return [
+        _FLOAT32_MAX * (each / abs(each))
+        if isinstance(each, float) and abs(each) == sys.float_info.max
+        else each
+        for each in args
+    ]
+
+
+def call_in_float64(
+    run: Callable[[Arguments, Keywords], Any], primitive: Any, args: Arguments, kwargs: Keywords
+) -> Any:
+    """A cast to float32 changes nothing. One to a 16-bit type rounds, and then widens again."""
+    dtype = kwargs.get("dtype")
+    if dtype is None or not dtype.is_floating_point:
+        return run(args, kwargs)
+    if primitive is torch.ops.aten._to_copy.default and dtype.itemsize < 4:
+        return run(args, kwargs).double()
+    return run(args, {**kwargs, "dtype": torch.float64})
+
+
+class Mode(TorchDispatchMode):
+    """A dispatch mode that starts quickly."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call, unused-ignore]
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # guarding against torch.compile would import it, which takes a second
+
+
+class InFloat64(Mode):
+    """Lets an expression with `.float()` in it run on float64 inputs."""
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Arguments = (), kwargs: Keywords | None = None
+    ) -> Any:
+        return call_in_float64(lambda a, k: func(*a, **k), func, args, kwargs or {})
 )embedded"},
 {"_rounding/evaluate.py", R"embedded("""Works out everything that one call of an op should produce, with its bounds."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import torch
@@ -4077,10 +8834,12 @@ from torch import Tensor
 from .case import VALUE, Case, Target, backward, forward, fresh_inputs, reference_settings, run
 from .expected import Expected, within
 from .fallback import sampled
+from .pieces import Assembly, Plan, plan_for
 from .precision import Precision
 
 if TYPE_CHECKING:
     from .bound import BoundMode
+    from .simulation import Simulation
 
 
 @dataclass(frozen=True)
@@ -4093,11 +8852,22 @@ class Evaluation:
     has_gradient: bool  # whether PyTorch can differentiate the result at all
     kinked: bool  # whether the gradient jumps as the inputs move
     narrowed: bool  # whether the function names a type
+    multiplies_infinity: bool = False
+    simulation: Simulation | None = None
 
     def __getitem__(self, target: Target) -> Expected | None:
         if target.kind == "value":
             return self.value
         return (self.gradients if target.kind == "gradient" else self.states).get(target.position)
+
+    def changed(self, change: Callable[[Target, Expected], Expected]) -> Evaluation:
+        """The same, with `change` applied to each result."""
+        return replace(
+            self,
+            value=change(VALUE, self.value),
+            gradients={i: change(Target("gradient", i), x) for i, x in self.gradients.items()},
+            states={i: change(Target("state", i), x) for i, x in self.states.items()},
+        )
 
 
 def _new_mode(precision: Precision) -> BoundMode | None:
@@ -4110,6 +8880,27 @@ def _new_mode(precision: Precision) -> BoundMode | None:
 
 def evaluate(case: Case) -> Evaluation:
     """Runs the function and its gradient in float64, and bounds a correct kernel's error."""
+    evaluation = _evaluate_plainly(case)
+    if case.precision.declared is None:
+        return evaluation
+    from .simulation import Scatter, Simulation
+
+    references: dict[Target, Tensor] = {}
+    simulation = Simulation(case, references)
+
+    def with_scatter(target: Target, expected: Expected) -> Expected:
+        if not expected.reference.is_floating_point():
+            return expected
+        references[target] = expected.reference
+        return replace(expected, scatter=Scatter(simulation, target, expected.tight))
+
+    return replace(evaluation.changed(with_scatter), simulation=simulation)
+
+
+def _evaluate_plainly(case: Case) -> Evaluation:
+    """As if the kernel had declared nothing."""
+    if plan := plan_for(case):
+        return _evaluate_in_pieces(plan)
     mode = None if case.deep else _new_mode(case.precision)
     if mode is None:
         results = run(case)
@@ -4120,10 +8911,6 @@ def evaluate(case: Case) -> Evaluation:
     with reference_settings():
         inputs = fresh_inputs(case, torch.float64)
         upstream = None if case.upstream is None else case.upstream.to(torch.float64, copy=True)
-        if case.precision.narrow:
-            for each in (*inputs, upstream):
-                if each is not None and each.is_floating_point():
-                    mode.allow(each, case.precision.narrowing(each.detach()))
         with mode:
             results = forward(case, inputs)
         modelled = [] if mode.unmodelled else list(results)
@@ -4135,8 +8922,55 @@ def evaluate(case: Case) -> Evaluation:
     if mode.unmodelled:
         reason = "the bound cannot follow " + ", ".join(dict.fromkeys(mode.unmodelled))
         expected = sampled(case, results, reason) | expected
+    if not mode.overflowed:
+        expected = _kept_finite(case, expected)
     kinked = selections > 0 or mode.decisions > decisions
-    return _evaluation(expected, results[VALUE], kinked=kinked, narrowed=mode.narrowed)
+    evaluation = _evaluation(expected, results[VALUE], kinked=kinked, narrowed=mode.narrowed)
+    return replace(evaluation, multiplies_infinity=mode.multiplied_infinity)
+
+
+def _evaluate_in_pieces(plan: Plan) -> Evaluation:
+    results: defaultdict[Target, Assembly] = defaultdict(Assembly)
+    has_gradient = plan.has_gradient
+    kinked = narrowed = multiplies_infinity = False
+    for piece in plan.pieces:
+        found = _evaluate_plainly(piece.case)
+        results[piece.stands_for or VALUE].add(found.value, piece.spans)
+        for index, expected in found.gradients.items():
+            results[Target("gradient", index)].add(expected, piece.spans)
+        has_gradient |= found.has_gradient
+        kinked |= found.kinked
+        narrowed |= found.narrowed
+        multiplies_infinity |= found.multiplies_infinity
+    wholes = {target: each.result(plan.shapes.get(target)) for target, each in results.items()}
+    value = _sum_of(wholes.pop(VALUE)) if plan.is_summed else wholes.pop(VALUE)
+    gradients = {target.position: each for target, each in wholes.items()}
+    return Evaluation(value, gradients, {}, has_gradient, kinked, narrowed, multiplies_infinity)
+
+
+def _sum_of(terms: Expected) -> Expected:
+    """The terms' own errors add to that of summing them."""
+    case = Case(torch.sum, (terms.reference,), (False,), None, terms.precision)
+    own = _evaluate_plainly(case).value
+    tight, worst = own.tight + terms.tight.sum(), own.worst + terms.worst.sum()
+    finite = None if terms.finite is None else own.reference.isfinite()
+    return replace(own, tight=tight, worst=worst, fallback=terms.fallback, finite=finite)
+
+
+def _kept_finite(case: Case, expected: dict[Target, Expected]) -> dict[Target, Expected]:
+    """At 0 / 0 the bound knows nothing, but NaN is still wrong where PyTorch has a number."""
+    if not any(x.tight.numel() and x.tight.max() > 1e30 for x in expected.values()):
+        return expected
+    try:
+        rough = run(case, case.precision.dtype)
+    except RuntimeError:  # a preamble's float64 constants may not mix with float32
+        rough = {}
+    return {
+        target: replace(
+            each, finite=rough.get(target, each.reference).isfinite() & each.reference.isfinite()
+        )
+        for target, each in expected.items()
+    }
 
 
 def _evaluation(
@@ -4170,12 +9004,16 @@ def _bounded(case: Case, mode: BoundMode, result: Tensor) -> Expected:
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from .precision import Precision, precision_of
+
+if TYPE_CHECKING:
+    from .simulation import Scatter
 
 
 @dataclass(frozen=True)
@@ -4187,6 +9025,19 @@ class Expected:
     worst: Tensor
     precision: Precision
     fallback: str | None = None  # why the bound was sampled rather than derived
+    finite: Tensor | None = None  # elements that must be numbers even if they have no bound
+    scatter: Scatter | None = None  # what a declaration allows; it overrules the two bounds
+
+    def moved(self, values: Tensor, scale: float = 1) -> Expected:
+        """The same bounds around other values, which are about `scale` times as large."""
+        rounding = values.abs().nan_to_num(0.0, 0.0) * self.precision.margin + self.precision.tiny
+        return replace(
+            self,
+            reference=values,
+            tight=self.tight * scale + rounding,
+            worst=self.worst * scale + rounding,
+            scatter=self.scatter and self.scatter.scaled(scale),
+        )
 
 
 def within(reference: Tensor, tight: Tensor, worst: Tensor, precision: Precision) -> Expected:
@@ -4220,7 +9071,9 @@ def unchecked_elements(expected: Expected) -> Tensor:
     """Where a correct kernel may overflow, so that any value is accepted."""
     size, precision = expected.reference.double().abs(), expected.precision
     ceiling = min(torch.finfo(precision.dtype).max, precision.unknown * precision.unit**2)
-    return (expected.tight > ceiling) | (size.isfinite() & (size > precision.largest))
+    narrow = precision.narrow
+    largest = narrow.largest * (1 - 8 * narrow.unit) if narrow else precision.largest
+    return (expected.tight > ceiling) | (size.isfinite() & (size > largest))
 )embedded"},
 {"_rounding/fallback.py", R"embedded("""A bound that is sampled, for expressions that the derived one cannot follow."""
 
@@ -4250,7 +9103,7 @@ def sampled(
             return tensor
         tensor = tensor.to(precision.dtype)
         signs = torch.randint(0, 2, tensor.shape, generator=generator, dtype=tensor.dtype) * 2 - 1
-        moved = tensor * (1 + signs * 2 * (precision.narrow or precision).unit)
+        moved = tensor * (1 + signs * 2 * precision.unit)
         return torch.where(moved.isfinite(), moved, tensor)
 
     largest = dict.fromkeys(results, 0.0)
@@ -4269,6 +9122,322 @@ def sampled(
 
     return {target: expected(target) for target in results}
 )embedded"},
+{"_rounding/pieces.py", R"embedded("""Cuts a huge call into small ones that give the same references and bounds between them.
+
+A bound takes up to twenty float64 tensors of the op's size to work out. No piece ever holds only
+some terms of a sum, since the bound of a sum is not the sum of its parts' bounds.
+"""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import _get_current_dispatch_mode
+
+from .case import VALUE, Case, Target, reference_settings
+from .expected import Expected
+
+PIECE_ELEMENTS = 2**17  # few enough for a piece's tensors to stay in the processor's cache
+FEWEST_PIECES = 4
+# With no input of this size, a call is taken to be small without a look at what it does.
+LARGE_INPUT_ELEMENTS = 2**15
+# Smaller or thinner blocks of a product would spend their time on copying the factors.
+BLOCK_ELEMENTS = 2**19
+BLOCK_SIDE = 128
+
+# Functions that work on each index of their leading dimensions alone, and how many follow those.
+_TRAILING_DIMS = {
+    **dict.fromkeys(["add", "sub", "mul", "div", "exp", "tanh", "sigmoid"], 0),
+    **dict.fromkeys(["relu", "gelu", "silu"], 0),
+    **dict.fromkeys(["softmax", "log_softmax"], 1),
+    "scaled_dot_product_attention": 2,
+}
+
+
+class Span(NamedTuple):
+    """A piece's place in one dimension, which has `size` indices in all."""
+
+    dim: int
+    start: int
+    length: int
+    size: int
+
+    def of(self, tensor: Tensor) -> Tensor:
+        return tensor.narrow(self.dim, self.start, self.length)
+
+
+class Piece(NamedTuple):
+    """A small case, and where in the whole call's results its own belong."""
+
+    case: Case
+    spans: tuple[Span, ...]
+    stands_for: Target | None = None  # if its value is another result of the whole call
+
+
+@dataclass
+class Plan:
+    """The pieces of a call."""
+
+    pieces: list[Piece]
+    shapes: dict[Target, torch.Size] = field(default_factory=dict)  # of results that were flattened
+    has_gradient: bool = False  # whether the call has one though its pieces may not
+    is_summed: bool = False  # whether the call's value is the sum of the pieces' elements
+
+
+class _Call(NamedTuple):
+    name: str
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+
+
+class _FirstCall(TorchFunctionMode):
+    """Notes the first call into PyTorch without making it, and stops at anything more."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.result = torch.empty(())
+        self.call: _Call | None = None
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # A dispatch mode, such as a guess at a cause, changes what the call means.
+        if self.call or _get_current_dispatch_mode() or not torch.is_grad_enabled():
+            raise NotImplementedError
+        self.call = _Call(func.__name__, args, kwargs or {})
+        return self.result
+
+
+def _only_call(case: Case, inputs: list[Tensor]) -> _Call | None:
+    """The call, if the case's function is one call of PyTorch on its inputs."""
+    mode = _FirstCall()
+    try:
+        with reference_settings(), mode:
+            result = case.function(*inputs)
+    except Exception:  # whatever is wrong with the function shows again when it really runs
+        return None
+    if result is not mode.result or mode.call is None:
+        return None
+    given = [x for x in (*mode.call.args, *mode.call.kwargs.values()) if isinstance(x, Tensor)]
+    return mode.call if {*map(id, given)} == {*map(id, inputs)} else None
+
+
+def plan_for(case: Case) -> Plan | None:
+    """None if the call is small, or is not known to have independent pieces."""
+    largest = max((each.numel() for each in case.inputs), default=0)
+    if largest < LARGE_INPUT_ELEMENTS or case.updated or case.deep:
+        return None
+    inputs = [each.detach() for each in case.inputs]
+    call = _only_call(case, inputs)
+    if call is None or any(each.numel() == 0 for each in inputs):
+        return None
+    case = replace(case, inputs=tuple(inputs))
+    try:
+        if call.name in ("linear", "matmul"):
+            return _of_product(case, call)
+        if call.name == "cross_entropy":
+            return _of_label_loss(case, call)
+        if call.name == "embedding":
+            return _of_embedding(case, call)
+        return _of_leading_dims(case, call) if call.name in _TRAILING_DIMS else None
+    except (RuntimeError, IndexError, TypeError, AttributeError):
+        return None  # the arguments do not fit, and PyTorch will say so
+
+
+def _spans(dim: int, size: int, elements: int) -> list[Span]:
+    """Cuts a dimension, of something that has `elements` in all."""
+    return _in_steps(dim, size, elements / PIECE_ELEMENTS, 1)
+
+
+def _in_steps(dim: int, size: int, wanted: float, least: int) -> list[Span]:
+    """About `wanted` spans, of at least `least` indices each, or else a single one."""
+    step = max(least, int(size / wanted)) if wanted > FEWEST_PIECES else size
+    return [Span(dim, start, min(step, size - start), size) for start in range(0, size, step)]
+
+
+def _along(case: Case, spans: list[Span], cut: Sequence[bool]) -> Plan | None:
+    """The same function on spans of the inputs that are `cut`, and on the whole of the others."""
+    upstream, first = case.upstream, spans[0]
+    if len(spans) == 1 or (upstream is not None and upstream.shape[first.dim] != first.size):
+        return None
+    shared = (wanted and not each for wanted, each in zip(case.differentiable, cut, strict=True))
+    if upstream is not None and any(shared):
+        return None  # that input's gradient would be a sum over the pieces
+
+    def piece(span: Span) -> Piece:
+        inputs = tuple(span.of(x) if each else x for x, each in zip(case.inputs, cut, strict=True))
+        given = None if upstream is None else span.of(upstream)
+        return Piece(replace(case, inputs=inputs, upstream=given), (span,))
+
+    return Plan([piece(span) for span in spans])
+
+
+def _of_leading_dims(case: Case, call: _Call) -> Plan | None:
+    trailing, first = _TRAILING_DIMS[call.name], call.args[0]
+    if trailing == 1:
+        dim = call.args[1] if len(call.args) > 1 else call.kwargs.get("dim")
+        if dim not in (-1, first.dim() - 1):
+            return None
+    leading = torch.broadcast_shapes(*(x.shape[: max(x.dim() - trailing, 0)] for x in case.inputs))
+    inner = first.shape[first.dim() - trailing :]
+    if trailing == 2:  # the scores may be far larger than any input
+        inner = (max(inner), max(call.args[1].shape[-2:]))
+    elements = math.prod(leading) * math.prod(inner)
+    for dim, size in enumerate(leading, -len(leading) - trailing):
+        cut = [x.dim() >= -dim and x.shape[dim] == size for x in case.inputs]
+        if plan := _along(case, _spans(dim, size, elements), cut):
+            return plan
+    return None
+
+
+def _of_embedding(case: Case, call: _Call) -> Plan | None:
+    indices, table = call.args[:2]
+    if call.kwargs.get("max_norm") is not None or table.dim() != 2:
+        return None
+    elements = max(len(table), indices.numel()) * table.shape[1]
+    return _along(case, _spans(-1, table.shape[1], elements), [x is table for x in case.inputs])
+
+
+def _of_label_loss(case: Case, call: _Call) -> Plan | None:
+    """Each piece gives the losses of some rows, as their shares of the whole batch's loss."""
+    options = inspect.signature(F.cross_entropy).bind(*call.args, **call.kwargs)
+    options.apply_defaults()
+    logits, labels, weight, size_average, ignored, reduce, reduction, smoothing = options.args
+    if labels.is_floating_point() or (size_average, reduce) != (None, None):
+        return None
+    if labels.shape != logits.shape[:1] + logits.shape[2:] or logits.dim() < 2:
+        return None
+    spans, cut = _spans(0, len(logits), logits.numel()), [x is not weight for x in case.inputs]
+    if reduction == "none":
+        return _along(case, spans, cut)
+    counted, upstream = labels[labels != ignored], case.upstream
+    if reduction not in ("mean", "sum") or not len(counted):
+        return None
+    if upstream is not None and upstream.dim() > 0:
+        return None
+    places = [
+        next((i for i, x in enumerate(case.inputs) if x is each), None)
+        for each in (logits, labels, weight)
+    ]
+
+    def shares(*inputs: Tensor) -> Tensor:
+        rows, row_labels, weights = (None if i is None else inputs[i] for i in places)
+        assert rows is not None
+        assert row_labels is not None
+        losses = F.cross_entropy(
+            rows, row_labels, weights, None, ignored, None, "none", label_smoothing=smoothing
+        )
+        if reduction == "sum":
+            return losses
+        return losses / (len(counted) if weights is None else weights[counted].sum())
+
+    upstream = None if upstream is None else upstream.expand(labels.shape)
+    plan = _along(replace(case, function=shares, upstream=upstream), spans, cut)
+    return plan and replace(plan, is_summed=True)
+
+
+def _of_product(case: Case, call: _Call) -> Plan | None:
+    """A linear layer's value and gradients are each a product, whose blocks are independent."""
+    given = [each for each in call.args if each is not None]
+    if call.kwargs or len(given) != len(case.inputs) or given[1].dim() != 2:
+        return None
+    x, matrix, *bias = given
+    turned = call.name == "linear"
+    weight = matrix if turned else matrix.T  # [out, in]
+    shape, rows = torch.Size((*x.shape[:-1], len(weight))), x.reshape(-1, x.shape[-1])
+    if max(x.numel(), weight.numel(), shape.numel()) <= FEWEST_PIECES * BLOCK_ELEMENTS:
+        return None
+    if x.shape[-1] != weight.shape[1] or any(each.shape != shape[-1:] for each in bias):
+        return None
+    if len({each.dtype for each in given}) > 1 or not x.is_floating_point():
+        return None
+    plan = Plan(
+        [*_blocks(case, VALUE, rows, weight, *bias)], {VALUE: shape}, any(case.differentiable)
+    )
+    if case.upstream is None or case.upstream.shape != shape:
+        return plan
+    gradient = case.upstream.reshape(-1, shape[-1])
+    for index, each in enumerate(case.inputs):
+        target = Target("gradient", index)
+        if not case.differentiable[index]:
+            continue
+        plan.shapes[target] = each.shape
+        if each is x:
+            plan.pieces += _blocks(case, target, gradient, weight.T)
+        elif each is matrix:
+            factors = (gradient.T, rows.T) if turned else (rows.T, gradient.T)
+            plan.pieces += _blocks(case, target, *factors)
+        else:
+            for span in _spans(-1, shape[-1], shape.numel()):
+                column_sums = _plain(case, lambda block: block.sum(0), span.of(gradient))
+                plan.pieces.append(Piece(column_sums, (span,), target))
+    return plan
+
+
+def _plain(case: Case, function: Any, *inputs: Tensor) -> Case:
+    return Case(function, inputs, (False,) * len(inputs), None, case.precision)
+
+
+def _linear(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Being two calls of PyTorch, a block is not cut again."""
+    return left @ right.T if bias is None else torch.addmm(bias, left, right.T)
+
+
+def _blocks(
+    case: Case, target: Target, left: Tensor, right: Tensor, *bias: Tensor
+) -> Iterator[Piece]:
+    """Blocks of `left @ right.T + bias`."""
+    for rows in _in_steps(0, len(left), left.numel() / BLOCK_ELEMENTS, 2 * BLOCK_SIDE):
+        elements = len(right) * max(right.shape[1], rows.length)
+        for columns in _in_steps(0, len(right), elements / BLOCK_ELEMENTS, BLOCK_SIDE):
+            block = _plain(case, _linear, rows.of(left), *map(columns.of, (right, *bias)))
+            yield Piece(block, (rows, columns._replace(dim=1)), target)
+
+
+class Assembly:
+    """One result of a call, filled in piece by piece."""
+
+    def __init__(self) -> None:
+        self._whole: Expected | None = None
+
+    def add(self, part: Expected, spans: Sequence[Span]) -> None:
+        if self._whole is None:
+            shape = list(part.reference.shape)
+            for span in spans:
+                shape[span.dim] = span.size
+            tight = part.tight.new_empty(shape)
+            reference = part.reference.new_empty(shape)
+            self._whole = replace(part, reference=reference, tight=tight, worst=tight, finite=None)
+        whole = self._whole
+        if whole.worst is whole.tight and not part.worst.is_set_to(part.tight):
+            whole = replace(whole, worst=whole.tight.clone())
+        if whole.finite is None and part.finite is not None:
+            whole = replace(whole, finite=torch.zeros_like(whole.tight, dtype=torch.bool))
+        for name in ("reference", "tight", "worst", "finite"):
+            place, values = getattr(whole, name), getattr(part, name)
+            if values is not None:
+                for span in spans:
+                    place = span.of(place)
+                place.copy_(values)
+        self._whole = replace(whole, fallback=whole.fallback or part.fallback)
+
+    def result(self, shape: torch.Size | None = None) -> Expected:
+        whole = self._whole
+        assert whole is not None
+        if shape is None:
+            return whole
+        reference, tight, worst = (
+            x.view(shape) for x in (whole.reference, whole.tight, whole.worst)
+        )
+        finite = None if whole.finite is None else whole.finite.view(shape)
+        return replace(whole, reference=reference, tight=tight, worst=worst, finite=finite)
+)embedded"},
 {"_rounding/precision.py", R"embedded("""The constants of the arithmetic that an op claims to work in."""
 
 from __future__ import annotations
@@ -4278,22 +9447,22 @@ from functools import cache
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 
 @dataclass(frozen=True)
 class Narrow:
-    """A format narrower than float32. Kernels that use one still accumulate in float32."""
+    """A format narrower than float32."""
 
     unit: float
     spacing: float  # between subnormal numbers, where that matters
+    largest: float
     stored: bool  # whether results are kept in it, or only the operands of products
 
 
 NARROW_FORMATS = {
-    "tf32": Narrow(2.0**-11, 0.0, stored=False),
-    "half": Narrow(2.0**-11, 2.0**-24, stored=True),
-    "bfloat16": Narrow(2.0**-8, 0.0, stored=True),
+    "tf32": Narrow(2.0**-11, 0.0, 2.0**127, stored=False),
+    "half": Narrow(2.0**-11, 2.0**-24, 65504.0, stored=True),
+    "bfloat16": Narrow(2.0**-8, 0.0, 2.0**127, stored=True),
 }
 
 
@@ -4336,6 +9505,16 @@ class Declaration:
         units += [2.0**-each.bits for each in self.quantised]
         return max([*units, *(error for _, error in self.approximate)], default=0.0)
 
+    def describe(self) -> str:
+        """In words."""
+        parts = [f"{self.format} arithmetic"] if self.format else []
+        parts += [f"sums in {self.accumulator}"] if self.accumulator else []
+        for position, bits, block in self.quantised:
+            what = "the operands of its products" if position is None else f"input {position}"
+            parts.append(f"{what} in {bits} bits, with a scale for each {block or 'row'}")
+        parts += [f"{name} to within {error:.3g}" for name, error in self.approximate]
+        return "; ".join(parts)
+
 
 @dataclass(frozen=True)
 class Precision:
@@ -4364,11 +9543,6 @@ class Precision:
         """The estimate for flushing a result to zero."""
         return self.tiny / self.unit
 
-    def narrowing(self, values: Tensor) -> Tensor:
-        """The estimate for rounding or truncating `values` to the declared narrow format."""
-        assert self.narrow is not None
-        return (values.abs() * (2 * self.narrow.unit) + self.narrow.spacing) / self.margin
-
 
 @cache
 def precision_of(dtype: torch.dtype, declared: Declaration | str | None = None) -> Precision:
@@ -4377,6 +9551,602 @@ def precision_of(dtype: torch.dtype, declared: Declaration | str | None = None) 
     if dtype == torch.float64 and declared is None:
         return Precision(torch.float64, 2.0**-53, 2.0**-1022, 8, 2.0**1023, 2.0**1023)
     return Precision(torch.float32, 2.0**-24, 2.0**-126, 4, 2.0**127, 1e150, declared)
+)embedded"},
+{"_rounding/simulation/__init__.py", R"embedded("""Measures what a kernel's declared roundings do to its results, by running them in PyTorch."""
+
+from .scatter import Scatter, Simulation
+
+__all__ = ["Scatter", "Simulation"]
+)embedded"},
+{"_rounding/simulation/errors.py", R"embedded("""The error that each kind of declaration adds to a tensor, in a given style."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ..precision import Narrow, Quantisation
+from .styles import Style
+
+_EXPONENT_BITS = 0x7FF << 52
+
+# By the function that a kernel approximates: the primitives that it may compute with it, and how
+# far an error of 1 moves their result y.
+_SENSITIVITY: dict[str, dict[str, Callable[[Tensor], Tensor]]] = {
+    "exp": {
+        "exp exp2 sinh cosh": torch.abs,
+        "expm1": lambda y: y + 1,
+        "sigmoid": lambda y: y * (1 - y),
+        "tanh": lambda y: (1 - y * y) / 2,
+        "erf erfc": lambda y: 1 - y.abs().clamp(max=1),
+    },
+    "rsqrt": {"rsqrt sqrt": torch.abs},
+    "sqrt": {"rsqrt sqrt": torch.abs},
+    "reciprocal": {"reciprocal div mean sigmoid tanh": torch.abs},
+    "tanh": {"tanh sigmoid": torch.ones_like},
+    "sigmoid": {"sigmoid": torch.ones_like, "tanh": lambda y: torch.full_like(y, 2.0)},
+    "erf": {"erf erfc": torch.ones_like},
+    "log": {"log log2 log10 log1p": torch.ones_like},
+    "sin": {"sin cos": torch.ones_like},
+    "cos": {"sin cos": torch.ones_like},
+}
+
+
+def _spacing(x: Tensor, narrow: Narrow) -> Tensor:
+    """The gap between neighbouring numbers of the format, around each element."""
+    power_of_two = (x.contiguous().view(torch.int64) & _EXPONENT_BITS).view(torch.float64)
+    return power_of_two.mul_(2 * narrow.unit).clamp_(min=narrow.spacing)
+
+
+def _settled(error: Tensor, x: Tensor) -> Tensor:
+    """Zeros, infinities and NaNs stay, and nothing is rounded past zero."""
+    size = x.abs()
+    return error.clamp_(-size, size).nan_to_num_(0.0, 0.0, 0.0)
+
+
+def of_rounding(style: Style, x: Tensor, narrow: Narrow, *, spare_exact: bool) -> Tensor:
+    """For storing `x` in a narrow format. `spare_exact` is for values that a kernel only loads."""
+    spacing = _spacing(x, narrow)
+    error = _settled(style.error(x, spacing), x)
+    return error.masked_fill_((x / spacing).frac_() == 0, 0.0) if spare_exact else error
+
+
+def of_quantising(style: Style, x: Tensor, quantisation: Quantisation, dim: int) -> Tensor:
+    """For rounding `x` to integers, in blocks along `dim`."""
+    if not style.rounds_to_nearest or x.dim() == 0:
+        return torch.zeros_like(x)
+    sizes = x.abs().movedim(dim, -1)
+    length = sizes.shape[-1]
+    block = min(quantisation.block or length, length)
+    blocks = torch.nn.functional.pad(sizes, (0, -length % block)).unflatten(-1, (-1, block))
+    largest = blocks.amax(-1, keepdim=True).expand_as(blocks).flatten(-2)[..., :length]
+    spacing = largest.movedim(-1, dim) / (2 ** (quantisation.bits - 1) - 1)
+    return style.error(x, spacing).nan_to_num_(0.0, 0.0, 0.0).masked_fill_(x == 0, 0.0)
+
+
+def of_accumulating(
+    style: Style, total: Tensor, squares: Tensor, terms: Tensor, narrow: Narrow
+) -> Tensor:
+    """For a running sum in a narrow format. `squares` is the sum of its terms' squares.
+
+    Each addition rounds a partial sum, and those errors add like a random walk. Terms of one sign
+    also round one way, until the sum is so large that they are lost altogether.
+    """
+    walk = ((terms - 1).clamp(min=0) * (total**2 / 3 + squares / 6)).sqrt_() * (narrow.unit / 2)
+    one_signed = total.abs() / (terms * squares).sqrt()
+    stall = total.abs() * one_signed * ((terms - 1) * narrow.unit / 4).clamp(max=1)
+    return (style.noise(total) * (walk + stall)).nan_to_num_(0.0, 0.0, 0.0)
+
+
+def of_approximating(
+    style: Style, name: str, y: Tensor, approximate: tuple[tuple[str, float], ...]
+) -> Tensor | None:
+    """For the result of the primitive `name`, or None if the kernel computes it exactly."""
+    sizes = [
+        sensitivity(y) * error
+        for function, error in approximate
+        for names, sensitivity in _SENSITIVITY[function].items()
+        if name in names.split()
+    ]
+    if not sizes:
+        return None
+    return (style.noise(y) * sum(sizes[1:], sizes[0])).nan_to_num_(0.0, 0.0, 0.0)
+)embedded"},
+{"_rounding/simulation/mode.py", R"embedded("""The dispatch mode that runs an expression with the roundings that a kernel has declared."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Iterable
+from functools import cache, partial
+from math import frexp
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
+
+from ..bound.call import RULES
+from ..bound.expansions import EXPANSIONS
+from ..dispatch import (
+    PRODUCTS,
+    Arguments,
+    Keywords,
+    Mode,
+    call_in_float64,
+    is_view,
+    stand_in,
+    tensors_in,
+    with_float32_extremes,
+)
+from ..precision import NARROW_FORMATS, Declaration, Narrow
+from . import errors
+from .styles import Style
+
+_ANGLE_READERS = frozenset({"sin", "cos", "polar"})
+_SOFTMAXES = frozenset({torch.ops.aten._softmax.default, torch.ops.aten._safe_softmax.default})
+_SCATTERS = frozenset({"scatter_add", "index_add", "embedding_dense_backward"})
+_SUMS = PRODUCTS | _SCATTERS | {"sum", "mean", "cumsum"}
+# A large mask may overflow when it is added, and no harm is done.
+_HARMLESS_OVERFLOW = frozenset({"add", "sub", "rsub"})
+_HOLD_NUMBERS = frozenset(
+    {"mul", "div", "clamp", "clamp_min", "clamp_max", "hardtanh", "masked_fill", "constant_pad_nd"}
+)
+
+
+class Origin(NamedTuple):
+    """What is known of the values in a storage."""
+
+    inputs: frozenset[int] = frozenset()  # the data that they depend on; none, for a constant
+    rounded: bool = False  # whether they are in the narrow format already
+
+
+class SimulationMode(Mode):
+    """Values stay in float64, and each declared rounding adds its error to them.
+
+    Only data is rounded. What is made from constants alone, such as a table of rotary angles, is
+    kept in float until it meets data.
+    """
+
+    def __init__(self, declared: Declaration, style: Style) -> None:
+        super().__init__()
+        self._declared, self._style = declared, style
+        self._narrow = NARROW_FORMATS.get(declared.format or "")
+        self._origins: WeakKeyDictionary[torch.UntypedStorage, Origin] = WeakKeyDictionary()
+        self._opening: set[Any] = set()
+        self._has_multiplied = False
+        self.overflowed = False  # whether the format could not hold some result
+        self.stops_at_angles = False  # if so, a sine or cosine counts as a constant
+
+    def origin(self, tensor: Tensor) -> Origin:
+        return self._origins.get(tensor.untyped_storage(), Origin())
+
+    def load(self, tensor: Tensor, position: int) -> None:
+        """Marks a tensor as data, and rounds it as the kernel may when it reads it."""
+        self._origins[tensor.untyped_storage()] = Origin(frozenset({position}), rounded=True)
+        values = tensor.detach()
+        if not values.numel():
+            return
+        if self._narrow:
+            values += errors.of_rounding(self._style, values, self._narrow, spare_exact=True)
+        for each in self._declared.quantised:
+            if each.position == position:
+                values += errors.of_quantising(self._style, values, each, -1)
+
+    def store(self, result: Tensor) -> Tensor:
+        """A result as the kernel leaves it. The mode must be off."""
+        values, narrow = result.detach(), self._narrow
+        if not (narrow and narrow.stored and values.is_floating_point()):
+            return values
+        if self.origin(result).rounded:
+            return values
+        return values + errors.of_rounding(self._style, values, narrow, spare_exact=True)
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Arguments = (), kwargs: Keywords | None = None
+    ) -> Any:
+        run = partial(self._run, func)
+        result = call_in_float64(run, func, with_float32_extremes(args), kwargs or {})
+        if func is torch.ops.aten._to_copy.default:
+            self._origins[result.untyped_storage()] = self.origin(args[0])
+        return result
+
+    def _run(self, primitive: Any, args: Arguments, kwargs: Keywords) -> Any:
+        if (simpler := stand_in(primitive)) is not None:
+            with self:
+                return simpler(*args, **kwargs)
+        if is_view(primitive):
+            return primitive(*args, **kwargs)
+        name = primitive.overloadpacket.__name__.removesuffix("_")
+        operands = list(tensors_in([*args, *kwargs.values()]))
+        origins = [self.origin(each) for each in operands]
+        inputs = frozenset().union(*(each.inputs for each in origins))
+        can_open = primitive not in self._opening and operands and operands[0].numel()
+        if name not in RULES and can_open and (formula := _formula(primitive)):
+            if primitive in _SOFTMAXES and self._has_multiplied:
+                args = [self._rounded_again(args[0]), *args[1:]]
+            result = self._open(primitive, formula, args, kwargs)
+            if name == "_softmax_backward_data":
+                self._round_row_sums(result, *args[:3])
+            return result
+        if name in RULES and not RULES[name].rounds:
+            # A move rounds nothing, but a constant that it mixes in is held like the data.
+            result = primitive(
+                *(self._operands(primitive, name, args) if inputs else args), **kwargs
+            )
+            rounded = bool(inputs) and all(each.rounded for each in origins if each.inputs)
+            self._mark(tensors_in(result), Origin(inputs, rounded))
+            return result
+        if self.stops_at_angles and name in _ANGLE_READERS:
+            inputs = frozenset()
+        return self._compute(primitive, name, args, kwargs, inputs)
+
+    def _mark(self, results: Iterable[Tensor], origin: Origin) -> None:
+        for each in results:
+            self._origins[each.untyped_storage()] = origin
+
+    def _open(
+        self, primitive: Any, formula: Callable[..., Any], args: Arguments, kwargs: Keywords
+    ) -> Any:
+        """Runs a fused primitive as simpler ones, each of which a kernel may round."""
+        self._opening.add(primitive)
+        try:
+            with self:
+                return formula(*args, **kwargs)
+        except (RuntimeError, AssertionError, IndexError, TypeError, ValueError):
+            return self._run(primitive, args, kwargs)
+        finally:
+            self._opening.remove(primitive)
+
+    def _rounded_again(self, scores: Tensor) -> Tensor:
+        """A kernel may scale its scores after the product, where PyTorch scales the factors."""
+        narrow = self._narrow
+        if not (narrow and narrow.stored and self._style.rounds_every_result):
+            return scores
+        again = scores + errors.of_rounding(self._style, scores, narrow, spare_exact=False)
+        self._mark([again], self.origin(scores))
+        return again
+
+    def _round_row_sums(self, result: Tensor, gradient: Tensor, weights: Tensor, dim: int) -> None:
+        """Flash attention takes the sum in softmax's gradient from its rounded result.
+
+        The sum's error then follows the usual size of `gradient`, whichever part has the weight.
+        """
+        if self._narrow:
+            squares = gradient.square().mean(dim, keepdim=True)
+            typical = squares.clamp(min=squares.nanmedian()).sqrt_()
+            error = errors.of_rounding(self._style, typical, self._narrow, spare_exact=False)
+            result.addcmul_(weights, error)
+
+    def _accumulator(self, name: str, args: Arguments) -> Narrow | None:
+        """The format in which a step may keep its running sums, if that is not float."""
+        if self._declared.accumulator:
+            # Attention keeps its denominator in float: thousands of positive terms would stall.
+            counts = name in _SUMS and not (self._has_multiplied and self._opening & _SOFTMAXES)
+            return NARROW_FORMATS[self._declared.accumulator] if counts else None
+        # PyTorch's own kernels sum these gradients in the tensors' type, so any kernel may.
+        in_layer_norm = torch.ops.aten.native_layer_norm_backward.default in self._opening
+        over_rows = in_layer_norm and name == "sum" and 0 in args[1]
+        is_stored = self._narrow is not None and self._narrow.stored
+        return self._narrow if is_stored and (over_rows or name in _SCATTERS) else None
+
+    def _compute(
+        self, primitive: Any, name: str, args: Arguments, kwargs: Keywords, inputs: frozenset[int]
+    ) -> Any:
+        if inputs:
+            args = self._operands(primitive, name, args)
+        result = primitive(*args, **kwargs)
+        self._has_multiplied |= name in PRODUCTS
+        results = [each for each in tensors_in(result) if each.numel()]
+        narrow = self._narrow
+        rounds = bool(inputs and narrow and narrow.stored and self._style.rounds_every_result)
+        if (accumulator := self._accumulator(name, args)) and not primitive._schema.is_mutable:
+            self._accumulate(primitive, args, kwargs, result, accumulator)
+        for each in results:
+            values = torch.view_as_real(each) if each.is_complex() else each
+            if values.dtype != torch.float64:
+                continue
+            function = _function_name(name, args)
+            error = errors.of_approximating(
+                self._style, function, values, self._declared.approximate
+            )
+            if error is not None:
+                values += error
+            if narrow and rounds and not _is_exact(name, args):
+                values += errors.of_rounding(self._style, values, narrow, spare_exact=False)
+            if narrow and rounds and name not in _HARMLESS_OVERFLOW:
+                largest = float(values.abs().nan_to_num_(0.0, 0.0).max())
+                self.overflowed |= largest > narrow.largest
+        self._mark(results, Origin(inputs, rounds))
+        return result
+
+    def _operands(self, primitive: Any, name: str, args: Arguments) -> Arguments:
+        """The arguments of a step that reads data, as the kernel may hold them."""
+        narrow, style, is_product = self._narrow, self._style, name in PRODUCTS
+        everywhere = narrow is not None and narrow.stored and style.rounds_every_result
+        held = list(args)
+        for index, each in enumerate(args):
+            if narrow is None or (index == 0 and primitive._schema.is_mutable):
+                continue
+            if isinstance(each, float) and everywhere and name in _HOLD_NUMBERS:
+                number = torch.tensor([each], dtype=torch.float64)
+                held[index] += errors.of_rounding(style, number, narrow, spare_exact=True).item()
+            elif isinstance(each, Tensor) and each.dtype == torch.float64 and each.numel():
+                origin = self.origin(each)
+                if (is_product or everywhere) and not origin.rounded:
+                    is_constant = not origin.inputs
+                    error = errors.of_rounding(style, each, narrow, spare_exact=is_constant)
+                    held[index] = each + error
+        for quantisation in self._declared.quantised if is_product else ():
+            for index, dim in _factors(name, held) if quantisation.position is None else ():
+                held[index] = held[index] + errors.of_quantising(
+                    style, held[index], quantisation, dim
+                )
+        return held
+
+    def _accumulate(
+        self, primitive: Any, args: Arguments, kwargs: Keywords, result: Any, narrow: Narrow
+    ) -> None:
+        def again(change: Callable[[Tensor], Tensor]) -> list[Tensor]:
+            changed = [
+                change(x) if isinstance(x, Tensor) and x.is_floating_point() else x for x in args
+            ]
+            return list(tensors_in(primitive(*changed, **kwargs)))
+
+        sums = zip(tensors_in(result), again(torch.square), again(torch.ones_like), strict=True)
+        for total, squares, terms in sums:
+            if primitive.overloadpacket is torch.ops.aten.mean:
+                terms = terms * (args[0].numel() / max(total.numel(), 1))
+                squares = squares / terms
+            if total.dtype == torch.float64:
+                total += errors.of_accumulating(self._style, total, squares, terms, narrow)
+
+
+@cache
+def _formula(primitive: Any) -> Callable[..., Any] | None:
+    if primitive in EXPANSIONS:
+        return partial(EXPANSIONS[primitive], lambda x, _: x)
+    # Decompositions import this on first use, which fails while a mode is on.
+    importlib.import_module("torch._dynamo")
+    formula: Callable[..., Any] | None = decomposition_table.get(primitive)
+    return formula
+
+
+def _function_name(name: str, args: Arguments) -> str:
+    is_root = name == "pow" and isinstance(args[1], float) and args[1] % 1 == 0.5
+    return "sqrt" if is_root else name
+
+
+def _is_exact(name: str, args: Arguments) -> bool:
+    """Scaling by a power of two rounds nothing, and nor does taking a number apart."""
+    if name in ("remainder", "fmod", "floor_divide"):
+        return True
+    is_scaling = name in ("mul", "div") and isinstance(args[1], int | float)
+    return is_scaling and abs(frexp(args[1])[0]) == 0.5
+
+
+def _factors(name: str, args: Arguments) -> list[tuple[int, int]]:
+    """The positions of a product's factors, each with the dimension that is summed."""
+    if name.startswith("convolution"):
+        return [(index, 1) for index in range(2 if name == "convolution" else 3)]
+    first = int("add" in name)
+    return [(first, -1), (first + 1, -min(args[first + 1].dim(), 2))]
+)embedded"},
+{"_rounding/simulation/scatter.py", R"embedded("""Runs a case in several styles of rounding, and keeps how far each result lands from the exact."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ..case import VALUE, Case, Target, backward, forward, fresh_inputs, reference_settings
+from ..precision import Declaration
+from .mode import SimulationMode
+from .styles import Exaggerated, Style, Truncating, Typical
+
+EXAGGERATED_PAIRS = 6
+_UPSTREAM = -1  # stands for the incoming gradient among the positions of inputs
+
+Deviations = dict[Target, Tensor]
+
+
+class Simulation:
+    """The runs of one case. Each is made when it is first needed: most kernels pass on a few."""
+
+    def __init__(self, case: Case, references: dict[Target, Tensor]) -> None:
+        assert case.precision.declared is not None
+        self._case, self._declared, self._references = case, case.precision.declared, references
+        self._typical: list[Deviations] = []
+        self._overflowed = False
+
+    def typical(self, count: int) -> list[Deviations]:
+        """The errors of so many runs that round to nearest."""
+        while len(self._typical) < count:
+            self._typical.append(self._deviations(Typical(len(self._typical))))
+        return self._typical[:count]
+
+    @cached_property
+    def truncated(self) -> list[Deviations]:
+        """The errors of a kernel that truncates as seldom as it can, and as often."""
+        narrow = self._case.precision.narrow
+        choices = () if narrow is None else (False, True) if narrow.stored else (False,)
+        return [self._deviations(Truncating(rounds_every_result=each)) for each in choices]
+
+    @cached_property
+    def exaggerated(self) -> tuple[Deviations, Deviations]:
+        """The largest sum, and the largest difference, of two runs with opposite roundings.
+
+        Where a result is smooth their errors cancel. So the sum shows how far it jumps if rounding
+        tips a decision, as between two near-equal scores.
+        """
+        jumps: Deviations = {}
+        swings: Deviations = {}
+        for seed in range(EXAGGERATED_PAIRS):
+            up, down = (self._deviations(Exaggerated(seed, sign)) for sign in (1, -1))
+            for target in up:
+                for largest, sign in ((jumps, 1), (swings, -1)):
+                    size = up[target].add(down[target], alpha=sign).abs_()
+                    largest[target] = torch.fmax(largest.get(target, size), size)
+        return jumps, swings
+
+    @property
+    def overflows(self) -> bool:
+        """Whether the declared format cannot hold some value on the way."""
+        self.typical(1)
+        return self._overflowed
+
+    @cached_property
+    def _data(self) -> list[int]:
+        """The floating-point inputs, less those that only make angles, such as frequencies."""
+        case = self._case
+        floats = [index for index, each in enumerate(case.inputs) if each.is_floating_point()]
+        if len(floats) < 2 or all(case.differentiable[index] for index in floats):
+            return floats
+        mode = SimulationMode(Declaration(), Style())
+        mode.stops_at_angles = True
+        with reference_settings():
+            inputs = fresh_inputs(case, torch.float64)
+            for index in floats:
+                mode.load(inputs[index], index)
+            with mode:
+                value = forward(case, inputs)[VALUE]
+        direct = mode.origin(value).inputs or floats
+        return [index for index in floats if index in direct or case.differentiable[index]]
+
+    def _deviations(self, style: Style) -> Deviations:
+        case, mode = self._case, SimulationMode(self._declared, style)
+        with reference_settings():
+            inputs = fresh_inputs(case, torch.float64)
+            for index in self._data:
+                mode.load(inputs[index], index)
+            upstream = None if case.upstream is None else case.upstream.to(torch.float64, copy=True)
+            if upstream is not None:
+                mode.load(upstream, _UPSTREAM)
+            with mode:
+                results = forward(case, inputs)
+                results |= backward(results[VALUE], inputs, upstream)
+        self._overflowed |= mode.overflowed and isinstance(style, Typical)
+        deviations = {}
+        for target, reference in self._references.items():
+            result = results.get(target)
+            if result is None or result.shape != reference.shape:  # rounding changed a selection
+                deviations[target] = torch.full_like(reference, torch.nan)
+            else:
+                deviation = mode.store(result) - reference
+                deviations[target] = deviation.masked_fill_(~reference.isfinite(), 0.0)
+        return deviations
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """One result's part of a simulation. NaN stands for an error that may be anything."""
+
+    simulation: Simulation
+    target: Target
+    floor: Tensor  # the bound that the result would have with nothing declared
+    scale: float = 1
+
+    def scaled(self, factor: float) -> Scatter:
+        return replace(self, floor=self.floor * factor, scale=self.scale * factor)
+
+    def typical(self, count: int) -> list[Tensor]:
+        return [self._own(each) for each in self.simulation.typical(count)]
+
+    def truncated(self) -> list[Tensor]:
+        return [self._own(each) for each in self.simulation.truncated]
+
+    def exaggerated(self) -> list[Tensor]:
+        return [self._own(each) for each in self.simulation.exaggerated]
+
+    def _own(self, deviations: Deviations) -> Tensor:
+        return deviations[self.target] if self.scale == 1 else deviations[self.target] * self.scale
+)embedded"},
+{"_rounding/simulation/styles.py", R"embedded("""The ways in which a simulated run rounds."""
+
+from __future__ import annotations
+
+import random
+
+import torch
+from torch import Tensor
+
+TYPICAL_RUNS = 12
+EXAGGERATION = 8
+
+
+class Style:
+    """No rounding at all. The other styles derive from this one."""
+
+    rounds_every_result = True  # or only inputs, the operands of products, and the last result
+    rounds_to_nearest = True
+
+    def error(self, x: Tensor, spacing: Tensor) -> Tensor:
+        """What rounding `x` to a multiple of `spacing` adds to it."""
+        return torch.zeros_like(x)
+
+    def noise(self, like: Tensor) -> Tensor:
+        """Errors of about size 1, for a step whose error is not a rounding's."""
+        return torch.zeros_like(like)
+
+
+class Typical(Style):
+    """Rounds to nearest, on a grid that each step of each run shifts by its own amount.
+
+    As in a real kernel, values that are nearly equal then round the same way, so their errors add
+    up in a sum. But no value is spared for being exact: a kernel may have scaled it first.
+    """
+
+    def __init__(self, run: int) -> None:
+        self._run = run
+        self._shifts = random.Random(0)
+        self._generator = torch.Generator().manual_seed(run)
+
+    def _shift(self) -> float:
+        """Over all runs, a step meets each of the evenly spaced shifts once."""
+        order = self._shifts.sample(range(TYPICAL_RUNS), TYPICAL_RUNS)
+        return (order[self._run] + 0.5) / TYPICAL_RUNS
+
+    def error(self, x: Tensor, spacing: Tensor) -> Tensor:
+        places = (x.abs() / spacing).add_(self._shift())
+        return places.round().sub_(places).mul_(spacing).mul_(x.sign())
+
+    def noise(self, like: Tensor) -> Tensor:
+        """Part is common to all elements, since an approximation may always err one way."""
+        own = torch.randn(like.shape, generator=self._generator, dtype=like.dtype)
+        return own.mul_(0.5).add_(0.75 if self._shift() > 0.5 else -0.75)
+
+
+class Truncating(Style):
+    """Cuts the low bits off, which biases every value towards zero."""
+
+    rounds_to_nearest = False
+
+    def __init__(self, *, rounds_every_result: bool) -> None:
+        self.rounds_every_result = rounds_every_result
+
+    def error(self, x: Tensor, spacing: Tensor) -> Tensor:
+        return (x / spacing).frac_().mul_(spacing).neg_()
+
+
+class Exaggerated(Style):
+    """Errors that are several times too large. Two runs with one seed have opposite errors."""
+
+    def __init__(self, seed: int, sign: int) -> None:
+        self._size = sign * EXAGGERATION
+        self._generator = torch.Generator().manual_seed(TYPICAL_RUNS + seed)
+
+    def error(self, x: Tensor, spacing: Tensor) -> Tensor:
+        drawn = torch.rand(x.shape, generator=self._generator, dtype=x.dtype)
+        return drawn.sub_(0.5).mul_(spacing).mul_(self._size)
+
+    def noise(self, like: Tensor) -> Tensor:
+        return torch.randn(like.shape, generator=self._generator, dtype=like.dtype) * self._size
 )embedded"},
 {"_rounding/update.py", R"embedded("""An optimizer's step as its documented formula, from which the step's bound follows."""
 
@@ -4456,18 +10226,20 @@ from torch import Tensor
 from ..._causes import explain
 from ..._errors import CannotCheckError, describe
 from ..._judge.compare import agree, compare, mismatch
-from ..._judge.finding import Evidence, finding_for
 from ..._judge.findings import Findings
+from ..._progress import counted_off
 from ..._results import NodeSummary
-from ..._rounding.case import VALUE, Case, reference_settings, run
-from ..._rounding.expected import exactly, within
-from ..._rounding.precision import precision_of
+from ..._rounding.case import reference_settings
+from ..._rounding.expected import exactly
 from .drift import Replay
-from .ops import OpCheck, case_of
+from .gaps import require_a_graph, require_proof, warn_of_gaps
+from .ops import OpCheck
 from .optimizer import check_step
 from .program import Program, load, names_in
-from .record import Node, Record, checksum
-from .stored_gradients import check_stored
+from .record import Node, checksum
+from .stored_gradients import check_stored_gradients
+from .sums import check_sum
+from .views import passes_as_view, window_of
 
 
 def check(findings: Findings, *, allow_non_finite: bool) -> None:
@@ -4478,69 +10250,12 @@ def check(findings: Findings, *, allow_non_finite: bool) -> None:
         NodeSummary(node.name, name, node.op, *record.layout(name), tuple(node.recorded.inputs))
         for name, node in record.nodes.items()
     )
-    if not allow_non_finite:
-        _require_finite_root(program)
+    require_a_graph(program)
     with reference_settings():
         _Checker(program, findings).check_everything()
     findings.finish()
     explain(findings)
-
-
-def _require_finite_root(program: Program) -> None:
-    record = program.record
-    node = record.root
-    if record.value(node.identifier).isfinite().all():
-        return
-    # Following the loss back passes by infinities that did no harm, such as an attention mask's.
-    while True:
-        inputs = {name: record.value(name) for name in node.recorded.inputs}
-        suspects = [name for name, value in inputs.items() if value.isnan().any()]
-        suspects += [name for name, value in inputs.items() if value.isinf().any()]
-        if not suspects:
-            break
-        node = record.nodes[suspects[0]]
-    origin = f"op {node.op!r} made the first non-finite value, in node {node.name!r}"
-    if node.is_leaf:
-        origin = f"the leaf {node.name!r} holds the first non-finite value"
-    elif _reference_is_finite(program, node):
-        origin += ", where PyTorch in float64 makes none"
-    raise CannotCheckError(
-        f"{record.root.name!r} is not finite: {origin}; pass --allow-non-finite to check it anyway"
-    )
-
-
-def _reference_is_finite(program: Program, node: Node) -> bool:
-    try:
-        case = case_of(program, node, program.expression(node.identifier), node.recorded)
-        return bool(run(case)[VALUE].isfinite().all())
-    except Exception:  # this only adds a hint to another error
-        return False
-
-
-def _source_of_non_finite_gradient(record: Record, leaf: Node) -> Node:
-    """Follows NaNs and infinities towards the loss, to the op that was given none."""
-    source = leaf
-    for node in record.nodes.values():  # each consumer comes after its inputs
-        share = node.recorded.shares.get(source.identifier)
-        if share is not None and not record.tensor(share).isfinite().all():
-            source = node
-    return source
-
-
-def _usual_asserts(node: Node) -> list[tuple[str, ...]]:
-    """Those that generate_test writes for a node, as in `Program.asserted`."""
-    name = node.identifier
-    asserts: list[tuple[str, ...]] = [] if node.is_leaf else [("value", name)]
-    asserts += [("after", name, state) for state in node.recorded.after]
-    asserts += [] if node.recorded.grad is None else [("grad", name)]
-    asserts += [] if node.stored_grad is None else [("stored_grad", name)]
-    for step in node.steps:
-        asserts += [("stepped", name), *(("stepped", name, state) for state in step.new_state)]
-    return asserts
-
-
-def _add_shares(*shares: Tensor) -> Tensor:
-    return sum(shares[1:], shares[0])
+    require_proof(program, findings, allow_non_finite=allow_non_finite)
 
 
 class _Checker:
@@ -4549,12 +10264,13 @@ class _Checker:
         self._record = program.record
         self._findings = findings
         self._checks: dict[str, OpCheck] = {}
+        self._views: set[str] = set()  # the nodes whose line only views their input
         self._shares: defaultdict[str, list[str]] = defaultdict(list)  # keys, by receiver
         self._share_bounds: defaultdict[str, float] = defaultdict(float)
 
     def check_everything(self) -> None:
         nodes = self._record.nodes.values()
-        for node in nodes:
+        for node in counted_off("checking each op", nodes):
             if node.identifier not in self._program.definitions:
                 continue
             if node.is_leaf:
@@ -4562,14 +10278,15 @@ class _Checker:
             else:
                 self._check_op(node)
         self._check_seed()
-        for node in nodes:
+        for node in counted_off("checking sums and steps", nodes):
             self._check_gradient(node)
             for step in node.steps:
                 check_step(self._program, self._findings, node, step)
+        check_stored_gradients(self._program, self._findings, self._share_bounds)
         self._run_other_lines()
-        complete = self._warn_of_gaps()
+        complete = warn_of_gaps(self._program, self._findings)
         if complete and not self._findings.verdict.failures:
-            Replay(self._program, self._findings, self._checks).measure()
+            Replay(self._program, self._findings, self._checks, self._views).measure()
 
     def _check_leaf(self, node: Node) -> None:
         name, value = node.identifier, self._record.value(node.identifier)
@@ -4589,7 +10306,10 @@ class _Checker:
     def _check_op(self, node: Node) -> None:
         check = self._checks[node.identifier] = OpCheck(self._program, self._findings, node)
         self._findings.summaries[node.identifier].source = check.expression.source
-        check.check_recorded()
+        if window := window_of(self._program, node, check.expression):
+            self._views.add(node.identifier)
+        if not (window and passes_as_view(self._program, self._findings, node, window)):
+            check.check_recorded()
         check.check_probes()
         for name, key in node.recorded.shares.items():
             self._shares[name].append(key)
@@ -4612,32 +10332,7 @@ class _Checker:
         name, key, asserted = node.identifier, node.recorded.grad, self._program.asserted
         shares = self._shares[name]
         if ("grad", name) in asserted and shares and shares != [key]:
-            self._check_sum(node, shares)
-        if ("stored_grad", name) in asserted and node.stored_grad not in (None, key):
-            check_stored(self._record, self._findings, node, self._share_bounds[name])
-
-    def _check_sum(self, node: Node, keys: list[str]) -> None:
-        subject = f"the sum of its {len(keys)} consumers' gradients"
-        got = self._record.grad(node.identifier)
-        shares = tuple(self._record.tensor(key) for key in keys)
-        if got is None or node.recorded.grad is None:
-            self._findings.add(node.site, "accumulate", subject, mismatch("is missing"))
-            return
-        if any(share.shape != shares[0].shape for share in shares):
-            return  # the consumer that gave the wrong shape has been blamed
-        precision = precision_of(got.dtype)
-        reference = torch.zeros(shares[0].shape, dtype=torch.float64)
-        absolute = torch.zeros_like(reference)
-        for share in shares:
-            reference += share
-            absolute += share.abs().nan_to_num_(0.0, 0.0)
-        bound = absolute * (precision.margin * (len(shares) - 1)) + precision.tiny
-        bound.masked_fill_(absolute > precision.largest, torch.inf)
-        expected = within(reference, bound, bound, precision)
-        case = Case(_add_shares, shares, (False,) * len(shares), None, precision)
-        finding = finding_for(Evidence(case, VALUE, got, expected))
-        self._findings.add(node.site, "accumulate", subject, finding, key=node.recorded.grad)
-        self._share_bounds[node.identifier] += finding.comparison.widest_bound
+            self._share_bounds[name] += check_sum(self._record, self._findings, node, shares)
 
     def _variables(self, tree: ast.AST) -> dict[str, Any]:
         """The script's globals, and the recorded value and gradient of each node in `tree`."""
@@ -4670,76 +10365,86 @@ class _Checker:
             except (Exception, SystemExit) as error:
                 message = f"line {statement.lineno} does not run ({describe(error)})"
                 raise CannotCheckError(message) from error
-
-    def _warn_of_gaps(self) -> bool:
-        """Says where the check proved little. Returns whether every node has a line and asserts."""
-        record, warn, asserted = self._record, self._findings.warn, self._program.asserted
-        complete = True
-        differentiable = record.value(record.root.identifier).is_floating_point()
-        if record.root.is_leaf:
-            warn("empty", record.root.name, "it has no graph; was it computed under a NoGradGuard?")
-        for name, node in record.nodes.items():
-            gradient = record.grad(name)
-            needed = _usual_asserts(node)
-            if name not in self._program.definitions or not asserted.issuperset(needed):
-                warn("unasserted", node.name, "the script no longer checks it")
-                complete = False
-            if gradient is None and node.is_leaf and node.requires_grad and differentiable:
-                warn("unreached", node.name, f"no gradient of {record.root.name!r} reaches it")
-            elif gradient is not None and gradient.numel() > 0 and not gradient.any():
-                what = (
-                    "it does not learn" if node.is_leaf else f"{node.op}'s backward proved little"
-                )
-                warn("zero-gradient", node.name, f"its gradient is all zeros, so {what}")
-            elif gradient is not None and node.is_leaf and not gradient.isfinite().all():
-                source = _source_of_non_finite_gradient(record, node)
-                origin = f"since the backward of {source.name!r} ({source.op})"
-                warn("non-finite", node.name, f"its gradient holds NaN or infinity, {origin}")
-            if gradient is not None and name in self._program.optimizers and not node.steps:
-                warn("no-step", node.name, "it has no grad() to step with; call backward() first")
-        return complete
 )embedded"},
 {"_sources/script/drift.py", R"embedded("""Replays the graph from its leaves in float64, to see error that builds up across ops."""
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from ..._judge.findings import Findings
-from ..._rounding.case import VALUE, Case, Target, run
-from ..._rounding.evaluate import evaluate
+from ..._progress import counted_off
+from ..._rounding.case import VALUE, Case, Target, backward, forward, fresh_inputs, in_float64
 from ..._rounding.expected import peak
 from .ops import OpCheck, case_of
 from .program import Program
-from .record import Node
+from .record import Node, Record
 
 DRIFT_LIMIT = 1e-3
+STRETCH_ELEMENTS = 2**25
+_OVERHEAD_OF_AN_OP = 2**10  # in elements
+
+# Takes the gradient of an op's value, and gives those of its inputs.
+_Pullback = Callable[[Tensor], dict[Target, Tensor]]
 
 
-def _references(check: OpCheck, case: Case) -> dict[Target, Tensor]:
-    """In a plain run, what a line casts with `.float()` would not mix with float64 inputs."""
-    if not check.narrowed:
-        return run(case)
-    evaluation = evaluate(case)
-    gradients = evaluation.gradients.items()
-    return {VALUE: evaluation.value.reference} | {
-        Target("gradient", index): each.reference for index, each in gradients
-    }
+def _stretches(record: Record, checks: dict[str, OpCheck], views: set[str]) -> list[list[str]]:
+    """The ops with floating-point results, in runs that read and write about STRETCH_ELEMENTS."""
+    stretches: list[list[str]] = []
+    room = 0
+    for name, check in checks.items():
+        if not record.layout(name)[1].startswith("float"):
+            continue
+        if room <= 0:
+            stretches.append([])
+            room = STRETCH_ELEMENTS
+        stretches[-1].append(name)
+        held = (name,) if name in views else (name, *check.expression.names)
+        room -= _OVERHEAD_OF_AN_OP + sum(math.prod(record.layout(each)[0]) for each in held)
+    return stretches
+
+
+def _run_forward(check: OpCheck, case: Case) -> tuple[Tensor, _Pullback]:
+    casts_ignored = in_float64 if check.narrowed else nullcontext
+    inputs = fresh_inputs(case, torch.float64)
+    with casts_ignored():
+        value = forward(case, inputs)[VALUE]
+
+    def pullback(gradient: Tensor) -> dict[Target, Tensor]:
+        with casts_ignored():
+            return backward(value, inputs, gradient.to(value.dtype))
+
+    return value.detach().double(), pullback
 
 
 class Replay:
-    """One pass forward and one back. Integer results and kinks keep their recorded decisions."""
+    """One pass forward and one back. Integer results and kinks keep their recorded decisions.
 
-    def __init__(self, program: Program, findings: Findings, checks: dict[str, OpCheck]) -> None:
+    All the values would take twice the memory of the graph's own. So the ops are cut into
+    stretches, the pass forward keeps only what one stretch hands to another, and the pass back
+    runs each stretch again when it gets there.
+    """
+
+    def __init__(
+        self, program: Program, findings: Findings, checks: dict[str, OpCheck], views: set[str]
+    ) -> None:
+        """`views` names the nodes whose line only views their input."""
         self._program = program
         self._record = program.record
         self._findings = findings
         self._checks = checks
+        self._views = views
+        self._stretches = _stretches(program.record, checks, views)
         self._values: dict[str, Tensor] = {}
+        self._pullbacks: dict[str, _Pullback] = {}
+        self._gradients: dict[str, Tensor] = {}
         declared = {check.node.declared for check in checks.values()}
         self._limit = max([DRIFT_LIMIT, *(64 * each.unit for each in declared if each)])
         self._largest = 0.0
@@ -4766,28 +10471,52 @@ class Replay:
         pairs = zip(check.expression.names, case.inputs, strict=True)
         return replace(case, inputs=tuple(self._values.get(name, each) for name, each in pairs))
 
+    def _compute(self, check: OpCheck) -> tuple[Tensor, _Pullback | None]:
+        """An op's value from the replay's own. A view needs no pullback."""
+        if check.node.identifier not in self._views:
+            return _run_forward(check, self._case(check, drifted=True))
+        (source,) = check.expression.names
+        if source in self._values:
+            return check.expression(self._values[source]), None
+        return check.expression(self._record.strided(source)).to(torch.float64, copy=True), None
+
     def _forward(self) -> None:
+        stretch_of = {name: i for i, names in enumerate(self._stretches) for name in names}
+        handed_on = {
+            source
+            for name, stretch in stretch_of.items()
+            for source in self._checks[name].expression.names
+            if stretch_of.get(source, stretch) != stretch
+        }
         noise: set[str] = set()
-        for name, check in self._checks.items():
-            got = self._record.tensor(name)
-            if not got.is_floating_point():
-                continue
-            case = replace(self._case(check, drifted=True), upstream=None)
-            value = self._values[name] = _references(check, case)[VALUE].detach().double()
-            inherited = not noise.isdisjoint(check.expression.names)
-            if self._is_noise(check.node, "value", got, value, check.value_bound, inherited):
+        for name, stretch in counted_off("replaying forward", stretch_of.items()):
+            check = self._checks[name]
+            self._values[name] = self._compute(check)[0]
+            got, inherited = (
+                self._record.strided(name),
+                not noise.isdisjoint(check.expression.names),
+            )
+            bound = check.value_bound
+            if self._is_noise(check.node, "value", got, self._values[name], bound, inherited):
                 noise.add(name)
+            if name == self._stretches[stretch][-1]:
+                for finished in {*self._stretches[stretch]} - handed_on:
+                    del self._values[finished]
 
     def _backward(self) -> None:
         root = self._record.root
         if root.recorded.grad is None:
             return
-        gradients = {root.identifier: self._record.tensor(root.recorded.grad).double()}
+        seed = self._record.tensor(root.recorded.grad)
+        self._gradients[root.identifier] = seed.to(torch.float64, copy=True)
         bounds: defaultdict[str, float] = defaultdict(float)
         from_noise: set[str] = set()
-        for name, node in reversed(self._record.nodes.items()):
-            gradient, check = gradients.pop(name, None), self._checks.get(name)
+        for node in counted_off("replaying backward", [*reversed(self._record.nodes.values())]):
+            name = node.identifier
+            self._rerun_stretch_ending_at(name)
+            gradient, check = self._gradients.pop(name, None), self._checks.get(name)
             self._values.pop(name, None)
+            pullback = self._pullbacks.pop(name, None)
             if gradient is None or node.recorded.grad is None:
                 continue
             got = self._record.tensor(node.recorded.grad)
@@ -4796,20 +10525,44 @@ class Replay:
             )
             if check is None:
                 continue
-            case = replace(self._case(check, drifted=not check.kinked), upstream=gradient)
-            results = _references(check, case)
-            for index, source in enumerate(check.expression.names):
-                if (share := results.get(Target("gradient", index))) is not None:
-                    gradients[source] = gradients[source] + share if source in gradients else share
-                    bounds[source] += check.share_bounds.get(source, 0.0)
-                    if noise:
-                        from_noise.add(source)
+            for source in self._pass_on(check, gradient, pullback):
+                bounds[source] += check.share_bounds.get(source, 0.0)
+                if noise:
+                    from_noise.add(source)
+
+    def _rerun_stretch_ending_at(self, name: str) -> None:
+        if not self._stretches or name != self._stretches[-1][-1]:
+            return
+        for member in self._stretches.pop():
+            check = self._checks[member]
+            self._values[member], pullback = self._compute(check)
+            if pullback is not None and not check.kinked:
+                self._pullbacks[member] = pullback
+
+    def _pass_on(self, check: OpCheck, gradient: Tensor, pullback: _Pullback | None) -> list[str]:
+        """Adds the op's shares to its inputs' gradients, and returns the names of those inputs."""
+        if check.node.identifier in self._views:
+            (source,) = check.expression.names
+            check.expression(self._gradient_so_far(source)).add_(gradient)
+            return [source]
+        pullback = pullback or _run_forward(check, self._case(check, drifted=False))[1]
+        results, receivers = pullback(gradient), []
+        for index, source in enumerate(check.expression.names):
+            if (share := results.get(Target("gradient", index))) is not None:
+                self._gradient_so_far(source).add_(share)
+                receivers.append(source)
+        return receivers
+
+    def _gradient_so_far(self, name: str) -> Tensor:
+        if name not in self._gradients:
+            self._gradients[name] = torch.zeros(self._record.layout(name)[0], dtype=torch.float64)
+        return self._gradients[name]
 
     def _is_noise(
         self, node: Node, what: str, got: Tensor, reference: Tensor, bound: float, inherited: bool
     ) -> bool:
         """Notes a tensor's drift, unless it is only what a cancellation left behind."""
-        error, scale = peak(reference - got), peak(reference)
+        error, scale = peak(got.to(torch.float64, copy=True).sub_(reference)), peak(reference)
         smallest = torch.finfo(got.dtype).tiny
         if error <= smallest:
             return False
@@ -4821,6 +10574,132 @@ class Replay:
             self._first_past_limit = (node, what, drift)
         return False
 )embedded"},
+{"_sources/script/gaps.py", R"embedded("""Says where a check proved little, and refuses one that proved nothing."""
+
+from __future__ import annotations
+
+from ..._errors import CannotCheckError
+from ..._judge.findings import Findings
+from .program import Program
+from .record import Node, Record
+
+
+def require_a_graph(program: Program) -> None:
+    """A loss that no op made leaves nothing to check."""
+    root = program.record.root
+    if root.is_leaf:
+        raise CannotCheckError(
+            f"{root.name!r} has no graph; was it computed under a NoGradGuard, or from Tensors?"
+        )
+
+
+def require_proof(program: Program, findings: Findings, *, allow_non_finite: bool) -> None:
+    """Raises CannotCheckError if the absence of failures would not mean that the graph is right."""
+    if findings.verdict.failures:
+        return
+    if not allow_non_finite:
+        _require_finite_root(program.record)
+    if not findings.verdict.counts.tensors:
+        raise CannotCheckError("the script asserts nothing")
+    unchecked = _blind_custom_ops(program, findings) | program.record.unchecked_ops
+    if unchecked:
+        lines = (f"the custom op {op!r} is unchecked: {why}" for op, why in unchecked.items())
+        raise CannotCheckError("\n".join(lines))
+
+
+def _blind_custom_ops(program: Program, findings: Findings) -> dict[str, str]:
+    """Why each is unchecked. The library's own ops are tested elsewhere, and only get a warning."""
+    reasons: dict[str, str] = {}
+    for site, phase, subject, is_zero in findings.sight.blind_spots():
+        if site.identifier in program.custom:
+            why = "is all zeros" if is_zero else "could be zeros, or 10% too large, and still pass"
+            probed = site.op in findings.sight.probed_ops
+            rest = "no probe does better" if probed else "no probe of it was judged"
+            reasons.setdefault(site.op, f"{subject} {why}, and {rest}")
+        elif is_zero and phase == "backward" and not findings.sight.has_seen_a_gradient(site.op):
+            message = f"{subject} is all zeros, so {site.op}'s backward proved little"
+            findings.warn("zero-gradient", site.name, message)
+    return reasons
+
+
+def _require_finite_root(record: Record) -> None:
+    node = record.root
+    if record.value(node.identifier).isfinite().all():
+        return
+    # Following the loss back passes by infinities that did no harm, such as an attention mask's.
+    while True:
+        inputs = {name: record.value(name) for name in node.recorded.inputs}
+        suspects = [name for name, value in inputs.items() if value.isnan().any()]
+        suspects += [name for name, value in inputs.items() if value.isinf().any()]
+        if not suspects:
+            break
+        node = record.nodes[suspects[0]]
+    origin = f"op {node.op!r} made the first non-finite value, in node {node.name!r}"
+    if node.is_leaf:
+        origin = f"the leaf {node.name!r} holds the first non-finite value"
+    raise CannotCheckError(
+        f"{record.root.name!r} is not finite, though no op is at fault: {origin}; "
+        "pass --allow-non-finite to accept that"
+    )
+
+
+def _source_of_non_finite_gradient(record: Record, leaf: Node) -> Node:
+    """Follows NaNs and infinities towards the loss, to the op that was given none."""
+    source = leaf
+    for node in record.nodes.values():  # each consumer comes after its inputs
+        share = node.recorded.shares.get(source.identifier)
+        if share is not None and not record.tensor(share).isfinite().all():
+            source = node
+    return source
+
+
+def _usual_asserts(node: Node) -> list[tuple[str, ...]]:
+    """Those that generate_test writes for a node, as in `Program.asserted`."""
+    name = node.identifier
+    asserts: list[tuple[str, ...]] = [] if node.is_leaf else [("value", name)]
+    asserts += [("after", name, state) for state in node.recorded.after]
+    asserts += [] if node.recorded.grad is None else [("grad", name)]
+    asserts += [] if node.stored_grad is None else [("stored_grad", name)]
+    for step in node.steps:
+        asserts += [("stepped", name), *(("stepped", name, state) for state in step.new_state)]
+    return asserts
+
+
+def warn_of_gaps(program: Program, findings: Findings) -> bool:
+    """Returns whether every node still has its line and its asserts."""
+    complete = True
+    for name, node in program.record.nodes.items():
+        if name not in program.definitions or not program.asserted.issuperset(_usual_asserts(node)):
+            findings.warn("unasserted", node.name, "the script no longer checks it")
+            complete = False
+        if node.is_leaf and node.requires_grad:
+            _warn_of_parameter(program, findings, node)
+        for kind, error in node.refused_probes.items():
+            if kind == "all":
+                findings.note(f"{node.op} was not probed: {error}")
+            else:
+                message = f"{node.op} threw on a probe ({kind}), which was left out: {error}"
+                findings.warn("refused-probe", node.name, message)
+    return complete
+
+
+def _warn_of_parameter(program: Program, findings: Findings, node: Node) -> None:
+    record = program.record
+    gradient = record.grad(node.identifier)
+    if gradient is None:
+        if record.value(record.root.identifier).is_floating_point():
+            message = f"no gradient of {record.root.name!r} reaches it"
+            findings.warn("unreached", node.name, message)
+        return
+    if gradient.numel() > 0 and not gradient.any():
+        findings.warn("zero-gradient", node.name, "its gradient is all zeros, so it does not learn")
+    elif not gradient.isfinite().all():
+        source = _source_of_non_finite_gradient(record, node)
+        origin = f"since the backward of {source.name!r} ({source.op})"
+        findings.warn("non-finite", node.name, f"its gradient holds NaN or infinity, {origin}")
+    if node.identifier in program.optimizers and not node.steps:
+        findings.warn("no-step", node.name, "it has no grad() to step with; call backward() first")
+)embedded"},
 {"_sources/script/ops.py", R"embedded("""Checks one op alone: on its recorded inputs and gradient, and on its probes."""
 
 from __future__ import annotations
@@ -4831,7 +10710,6 @@ from ..._errors import CannotCheckError, describe
 from ..._judge.compare import mismatch, type_name
 from ..._judge.finding import Judge
 from ..._judge.findings import Findings
-from ..._judge.probes import outside_domain
 from ..._results import Comparison, Phase
 from ..._rounding.case import VALUE, Case, Target, reference_settings
 from ..._rounding.evaluate import Evaluation
@@ -4884,6 +10762,8 @@ class OpCheck:
         evaluation = judge.evaluation
         self.kinked, self.narrowed = evaluation.kinked, evaluation.narrowed
         self._judge(judge, node.recorded)
+        if node.declared:
+            self._findings.note(f"{node.op} declares {node.declared.describe()}")
         if problem := self._type_problem(case, evaluation):
             self._findings.add(node.site, "forward", "its value", mismatch(problem))
         if evaluation.has_gradient and not node.requires_grad:
@@ -4898,10 +10778,9 @@ class OpCheck:
                 judge = Judge(case, probe.probe)
             except Exception:  # random inputs may be outside the reference's domain
                 continue
-            if outside_domain(case, judge.evaluation):
+            if not judge.is_in_domain:
                 continue
             self._judge(judge, probe)
-            self._findings.probed_ops.add(self.node.op)
             self._findings.verdict.counts.probes += 1
 
     def _judge(self, judge: Judge, run: Run) -> None:
@@ -4911,6 +10790,9 @@ class OpCheck:
         def file(phase: Phase, subject: str, key: str, target: Target) -> float:
             finding = judge.finding(target, self._record.tensor(key))
             self._findings.add(self.node.site, phase, subject, finding, key=key, probe=run.probe)
+            self._findings.sight.add(
+                self.node.site, phase, subject, judge, target, finding.comparison
+            )
             return torch.inf if finding.comparison.unchecked else finding.comparison.widest_bound
 
         if ("value", identifier) in asserted:
@@ -5084,6 +10966,7 @@ from __future__ import annotations
 import ast
 import copy
 import math
+import re
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -5099,6 +10982,9 @@ from ..._rounding.case import reference_settings
 from .record import Record
 
 Namespace = dict[str, Any]
+
+# generate_test says in a remark which lines are custom ops.
+_CUSTOM_LINE = re.compile(rb'^[ \t]*(\w+) = .*, custom op "', re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -5158,12 +11044,14 @@ class Program:
     path: Path
     record: Record
     namespace: Namespace
+    custom: set[str]  # the nodes of custom ops
     definitions: dict[str, ast.expr] = field(default_factory=dict)  # of nodes, by identifier
     plain_leaves: dict[str, bool] = field(default_factory=dict)  # and whether they need a gradient
     # The usual asserts, as the `record` call that each makes: ("grad", "h").
     asserted: set[tuple[Any, ...]] = field(default_factory=set)
     backward: ast.Call | None = None
     optimizers: dict[str, OptimizerLine] = field(default_factory=dict)  # by parameter
+    clippings: list[ast.Call] = field(default_factory=list)  # of gradients, in order
     others: list[ast.stmt] = field(default_factory=list)  # lines in no usual form
     _temporaries: dict[str, ast.expr] = field(default_factory=dict)
     _preambles: dict[str, tuple[str, Namespace]] = field(default_factory=dict)
@@ -5273,6 +11161,8 @@ class Program:
                 if self.backward is not None:
                     raise CannotCheckError(f"line {call.lineno} calls backward() a second time")
                 self.backward = call
+            case ast.Attribute(ast.Attribute(_, "utils"), name), _ if name.startswith("clip_grad"):
+                self.clippings.append(_Substitute(self._temporaries).visit(call))
             case ast.Attribute(ast.Name("record"), "restore"), [ast.Name(name)] if (
                 name in self._optimizer_names
             ):
@@ -5335,7 +11225,7 @@ def _is_boilerplate(statement: ast.stmt) -> bool:
 def load(path: Path) -> Program:
     """Parses a script, and opens the record beside it."""
     try:
-        module = ast.parse(path.read_bytes(), str(path))
+        module = ast.parse(text := path.read_bytes(), str(path))
     except (OSError, SyntaxError, ValueError) as error:
         raise CannotCheckError(f"cannot read the script {path} ({describe(error)})") from error
     functions = {each.name: each for each in module.body if isinstance(each, ast.FunctionDef)}
@@ -5356,7 +11246,7 @@ def load(path: Path) -> Program:
 
     real = path.resolve() if path.is_symlink() else path
     namespace["record"] = record = Record(real.with_suffix(".safetensors"), namespace["RECORD_ID"])
-    program = Program(path, record, namespace)
+    program = Program(path, record, namespace, {*map(bytes.decode, _CUSTOM_LINE.findall(text))})
     for statement in functions["step"].body:
         program.read(statement)
     return program
@@ -5372,20 +11262,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from ..._errors import CannotCheckError, describe
 from ..._results import Site
 from ..._rounding.precision import Declaration, Quantisation
+from .tensor_file import TensorFile
 
 FORMAT = "tinytensor-record"
 VERSION = 2
 _ADVICE = "run the program that calls generate_test again"
-# Opening a small tensor takes longer than checking it, so recent ones are kept.
-_SMALL_ELEMENTS = 4096
-_MOST_KEPT = 1024
-_TYPES = {"F32": "float32", "F64": "float64", "I64": "int64", "BOOL": "bool"}
 
 
 @dataclass(frozen=True)
@@ -5434,7 +11320,7 @@ class Node:
     steps: list[Step] = field(default_factory=list)
     ranges: list[dict[str, Any]] = field(default_factory=list)
     refused_probes: dict[str, str] = field(default_factory=dict)  # what the kernel threw, by kind
-    clipping: Any = None
+    unchecked_grad: str | None = None  # why its grad() cannot be checked
 
     @property
     def site(self) -> Site:
@@ -5489,7 +11375,7 @@ def _node(entry: dict[str, Any]) -> Node:
         [_step(each) for each in entry.get("steps", [])],
         [dict(each) for each in entry.get("ranges", [])],
         {str(each["kind"]): str(each.get("error", "")) for each in entry.get("refused_probes", [])},
-        entry.get("clipping"),
+        entry.get("unchecked_grad"),
     )
 
 
@@ -5505,19 +11391,18 @@ class Record:
     def __init__(self, path: Path, expected_id: str) -> None:
         if not path.is_file():
             raise CannotCheckError(f"the record {path} is missing; {_ADVICE}")
-        self._small: dict[str, Tensor] = {}
         try:
-            self._file: Any = safe_open(path, framework="pt")
-            metadata = self._file.metadata() or {}
+            self._file = TensorFile(path)
+            metadata = self._file.metadata
             _require_readable(path, metadata, expected_id)
-            graph = json.loads(metadata["graph"])
+            graph = json.loads(metadata.pop("graph"))
+            self._file.define(graph.get("views", {}), graph.get("parts", {}))
+            self.parts = self._file.parts  # the shares that are zero outside a window, by key
             self.nodes = {entry["id"]: _node(entry) for entry in graph["nodes"]}
             self.root = self.nodes[graph["root"]]
             self.unchecked_ops = {x["op"]: x["reason"] for x in graph.get("unchecked_ops", [])}
-            self.clipping = graph.get("clipping")
             self._validate()
         except (
-            SafetensorError,
             OSError,
             ValueError,
             KeyError,
@@ -5528,34 +11413,29 @@ class Record:
             raise CannotCheckError(f"{path} is damaged ({describe(error)}); {_ADVICE}") from error
 
     def _validate(self) -> None:
-        stored: set[str | None] = {None, *self._file.keys()}
         seen: set[str] = set()
         for node in self.nodes.values():
             keys = [node.stored_grad, *node.recorded.keys()]
             keys += [key for probe in node.probes for key in probe.keys()]  # noqa: SIM118
             for step in node.steps:
                 keys += [step.grad, step.value, *step.state.values(), *step.new_state.values()]
-            if missing := set(keys) - stored:
-                raise ValueError(f"it has no tensor {min(map(str, missing))!r}")
+            if missing := [key for key in keys if key is not None and key not in self._file]:
+                raise ValueError(f"it has no tensor {missing[0]!r}")
             if not seen.issuperset(node.recorded.inputs):
                 raise ValueError(f"{node.identifier!r} comes before one of its inputs")
             seen.add(node.identifier)
 
     def tensor(self, key: str) -> Tensor:
-        """A stored tensor, which must not be written to."""
-        tensor = self._small.get(key)
-        if tensor is None:
-            tensor = self._file.get_tensor(key)
-            if len(self._small) == _MOST_KEPT:
-                self._small.clear()
-            if tensor.numel() <= _SMALL_ELEMENTS:
-                self._small[key] = tensor
-        return tensor
+        """A whole tensor, row-major, which must not be written to."""
+        return self._file.strided(key).contiguous()
+
+    def strided(self, key: str) -> Tensor:
+        """The same in any order in memory. Taking a view of it reads no other elements."""
+        return self._file.strided(key)
 
     def layout(self, key: str) -> tuple[tuple[int, ...], str]:
-        """A stored tensor's shape and type, without reading it."""
-        stored = self._file.get_slice(key)
-        return tuple(stored.get_shape()), _TYPES.get(stored.get_dtype(), "unknown")
+        """A tensor's shape and type, without reading it."""
+        return self._file.layout(key)
 
     # What a script's lines may call once they have been edited out of their usual form.
 
@@ -5595,35 +11475,434 @@ def _require_readable(path: Path, metadata: dict[str, str], expected_id: str) ->
             f"{expected_id!r}); {_ADVICE}"
         )
 )embedded"},
-{"_sources/script/stored_gradients.py", R"embedded("""Checks the grad() that backward() really left on a leaf."""
+{"_sources/script/stored_gradients.py", R"embedded("""Checks the grad() that backward(), and any clipping after it, really left on each leaf."""
 
 from __future__ import annotations
 
-import torch
+import ast
+from collections import defaultdict
+from collections.abc import Mapping
 
+import torch
+from torch import Tensor
+
+from ..._errors import CannotCheckError, describe
 from ..._judge.compare import compare
 from ..._judge.findings import Findings
 from ..._rounding.expected import peak, within
 from ..._rounding.precision import precision_of
 from .drift import DRIFT_LIMIT
+from .program import Program, names_in
 from .record import Node, Record
 
+_MOST_NAMED = 3
 
-def check_stored(record: Record, findings: Findings, node: Node, bound: float) -> None:
-    """The record shares one tensor where grad() has the bits of the checked gradient."""
+
+def check_stored_gradients(
+    program: Program, findings: Findings, bounds: Mapping[str, float]
+) -> None:
+    """`bounds` has, for each leaf, the widest bound of its checked gradient."""
+    record = program.record
+    _note_unchecked(program, findings)
     if any(each.phase == "backward" for each in findings.verdict.failures):
         return  # a faulty kernel need not give the same twice, and it has been blamed
-    got, checked = record.stored_grad(node.identifier), record.grad(node.identifier)
+    clipped = _clipped_gradients(program)
+    terms = sum(each.numel() for each in clipped.values())
+    for name, node in record.nodes.items():
+        if node.stored_grad is None or ("stored_grad", name) not in program.asserted:
+            continue
+        # The record has one tensor for both where grad() has the bits of the checked gradient.
+        if name in clipped:
+            _judge(record, findings, node, clipped.pop(name), bounds.get(name, 0.0), terms)
+        elif node.stored_grad != node.recorded.grad:
+            _judge(record, findings, node, _checked_gradient(record, name), bounds.get(name, 0.0))
+
+
+def _checked_gradient(record: Record, name: str) -> Tensor:
+    gradient = record.grad(name)
+    if gradient is None:
+        return torch.zeros(record.layout(name)[0], dtype=torch.float64)
+    return gradient.to(torch.float64, copy=True)
+
+
+def _clipped_gradients(program: Program) -> dict[str, Tensor]:
+    """Runs the script's clipping on the checked gradients, and returns those that it names."""
+    record = program.record
+    names = {name for call in program.clippings for name in names_in(call) if name in record.nodes}
+    gradients = {name: _checked_gradient(record, name) for name in names}
+    # Only the gradient of a parameter matters here, so its value takes no memory.
+    leaves = {name: each.new_zeros(()).expand(each.shape) for name, each in gradients.items()}
+    for name, leaf in leaves.items():
+        leaf.grad = gradients[name]
+    for call in program.clippings:
+        try:
+            eval(program.compile(call), program.namespace | leaves)
+        except Exception as error:
+            message = f"line {call.lineno} does not run ({describe(error)})"
+            raise CannotCheckError(message) from error
+    return gradients
+
+
+def _judge(
+    record: Record, findings: Findings, node: Node, reference: Tensor, bound: float, terms: int = 0
+) -> None:
+    """`terms` is the number of elements in the norm that scaled the gradient, if one did."""
+    got = record.stored_grad(node.identifier)
     assert got is not None
-    reference = torch.zeros(got.shape).double() if checked is None else checked.double()
-    # Kernels that add in no fixed order make two passes differ, by errors that travel.
     precision = precision_of(got.dtype)
-    own = min(2 * bound, DRIFT_LIMIT * peak(reference))
-    tight = torch.tensor(own + precision.tiny, dtype=torch.float64)
-    worst = tight.clamp(min=DRIFT_LIMIT * peak(reference))
-    comparison = compare(got, within(reference, tight, worst, precision))
-    subject = "the grad() that backward() left"
+    # Kernels that add in no fixed order make two passes differ, by errors that travel.
+    limit = DRIFT_LIMIT * peak(reference)
+    scaling = precision.margin * (4 + terms**0.5) * peak(reference) if terms else 0.0
+    tight = torch.tensor(min(2 * bound + scaling, limit) + precision.tiny, dtype=torch.float64)
+    comparison = compare(got, within(reference, tight, tight.clamp(min=limit), precision))
+    subject = f"the grad() that backward() {'and clipping ' if terms else ''}left"
     findings.add(node.site, "stored-grad", subject, comparison, key=node.stored_grad)
+
+
+def _note_unchecked(program: Program, findings: Findings) -> None:
+    """These are notes and not warnings, since accumulating gradients is ordinary training."""
+    names: defaultdict[str, list[str]] = defaultdict(list)
+    for node in program.record.nodes.values():
+        if node.unchecked_grad is not None:
+            names[node.unchecked_grad].append(repr(node.name))
+    for reason, all_names in names.items():
+        more = f" and {len(all_names) - _MOST_NAMED} more" if len(all_names) > _MOST_NAMED else ""
+        listed = ", ".join(all_names[:_MOST_NAMED]) + more
+        findings.note(f"the grad() of {listed} is not checked: it is {reason}")
+    if any("clip_grads_with_norm_" in ast.unparse(call.func) for call in program.clippings):
+        findings.note("the norm that clipping found is not checked, but the scaling by it is")
+)embedded"},
+{"_sources/script/sums.py", R"embedded("""Checks that a node's gradient is the sum of its consumers' shares, reading one at a time."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ..._judge.compare import mismatch
+from ..._judge.finding import Evidence, finding_for
+from ..._judge.findings import Findings
+from ..._rounding.case import VALUE, Case
+from ..._rounding.expected import Expected, within
+from ..._rounding.precision import Precision, precision_of
+from .record import Node, Record
+
+# The search for a cause needs all the shares at once, each as large as the node.
+_MOST_EXPLAINED_BYTES = 2**28
+
+
+def _add_shares(*shares: Tensor) -> Tensor:
+    return sum(shares[1:], shares[0])
+
+
+def _expected_sum(record: Record, keys: list[str], precision: Precision) -> Expected:
+    reference = torch.zeros(record.layout(keys[0])[0], dtype=torch.float64)
+    absolute = torch.zeros_like(reference)
+    # How many of the parts reach each element. Where one does not, it adds no rounding.
+    parts = [record.parts[key] for key in keys if key in record.parts]
+    terms = torch.zeros_like(reference) if parts else reference.new_zeros(())
+    for key in keys:
+        total, magnitudes = reference, absolute
+        if part := record.parts.get(key):
+            total, magnitudes = part.window.of(reference), part.window.of(absolute)
+            part.window.of(terms).add_(1)
+        share = record.tensor(part.key if part else key)
+        total.add_(share)
+        magnitudes.add_(share.abs().nan_to_num_(0.0, 0.0))
+    overflows = absolute > precision.largest
+    roundings = terms.add_(len(keys) - len(parts) - 1).clamp_(min=0)
+    bound = absolute.mul_(roundings).mul_(precision.margin).add_(precision.tiny)
+    bound.masked_fill_(overflows, torch.inf)
+    return within(reference, bound, bound, precision)
+
+
+def check_sum(record: Record, findings: Findings, node: Node, keys: list[str]) -> float:
+    """`keys` are those of the shares. Returns the widest bound that the sum was given."""
+    subject = f"the sum of its {len(keys)} consumers' gradients"
+    got = record.grad(node.identifier)
+    if got is None:
+        findings.add(node.site, "accumulate", subject, mismatch("is missing"))
+        return 0.0
+    if len({record.layout(key)[0] for key in keys}) > 1:
+        return 0.0  # the consumer that gave the wrong shape has been blamed
+    precision = precision_of(got.dtype)
+    case = Case(_add_shares, (), (False,) * len(keys), None, precision)
+    finding = finding_for(Evidence(case, VALUE, got, _expected_sum(record, keys, precision)))
+    evidence = None
+    if finding.evidence is not None and len(keys) * got.nbytes <= _MOST_EXPLAINED_BYTES:
+        case = replace(case, inputs=tuple(map(record.tensor, keys)))
+        evidence = replace(finding.evidence, case=case)
+    finding = finding._replace(evidence=evidence)
+    findings.add(node.site, "accumulate", subject, finding, key=node.recorded.grad)
+    return finding.comparison.widest_bound
+)embedded"},
+{"_sources/script/tensor_file.py", R"embedded("""The tensors of a record, by key. Each takes memory only while it is in use."""
+
+from __future__ import annotations
+
+import json
+import math
+import mmap
+import os
+import weakref
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_TYPES = {"F32": "float32", "F64": "float64", "I64": "int64", "BOOL": "bool"}
+_LARGEST_HEADER = 100_000_000  # as in safetensors' own reader
+# Opening a tensor can take longer than using it, so the latest small and medium ones are kept.
+_SMALL_BYTES, _MOST_SMALL = 2**16, 256
+_MEDIUM_BYTES, _MOST_MEDIUM = 2**24, 8
+# Each mapping holds a file descriptor, of which a process may have only 256.
+_MOST_MAPPED = 64
+
+
+class Window(NamedTuple):
+    """Some elements of a row-major tensor, as `Tensor.as_strided` picks them."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+    @staticmethod
+    def covering(view: Tensor) -> Window:
+        """The window that `view` has on its storage."""
+        return Window(tuple(view.shape), view.stride(), int(view.storage_offset()))
+
+    def of(self, whole: Tensor) -> Tensor:
+        """A view of the contiguous tensor `whole`."""
+        start = int(whole.storage_offset()) + self.offset
+        return whole.as_strided(self.shape, self.strides, start)
+
+    def same_as(self, other: Window) -> bool:
+        """Whether both pick the same elements in the same order."""
+        if self.shape != other.shape or 0 in self.shape:
+            return self.shape == other.shape
+        steps = zip(self.shape, self.strides, other.strides, strict=True)
+        return self.offset == other.offset and all(size == 1 or a == b for size, a, b in steps)
+
+    def fits(self, elements: int, *, repeats: bool) -> bool:
+        """Whether it lies within that many elements and, unless `repeats`, picks none twice."""
+        if 0 in self.shape:
+            return True
+        reach = 0
+        for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
+            if size > 1 and stride <= reach and not repeats:
+                return False
+            reach += stride * (size - 1)
+        return self.offset + reach < elements
+
+
+class Part(NamedTuple):
+    """A tensor of `shape` that is zero but for `window`, which holds the tensor at `key`."""
+
+    key: str
+    window: Window
+    shape: tuple[int, ...]
+
+
+class _Stored(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+    start: int  # in the file
+    size: int  # in bytes
+
+
+def _counts(numbers: Any) -> tuple[int, ...]:
+    if not all(type(each) is int and each >= 0 for each in numbers):
+        raise ValueError(f"{numbers!r} is not a list of counts")
+    return tuple(numbers)
+
+
+def _window(shape: Any, entry: dict[str, Any]) -> Window:
+    (offset,) = _counts([entry.get("offset", 0)])
+    return Window(_counts(shape), _counts(entry["strides"]), offset)
+
+
+class TensorFile:
+    """A safetensors file, and the views and parts that the record defines on its tensors.
+
+    The safetensors package would map the whole file, and every page that was read would stay.
+    """
+
+    def __init__(self, path: Path) -> None:
+        """Damage raises OSError, ValueError, KeyError, TypeError or AttributeError."""
+        self._file = path.open("rb")
+        weakref.finalize(self, self._file.close)
+        length = int.from_bytes(self._file.read(8), "little")
+        self._size = os.fstat(self._file.fileno()).st_size
+        if length > min(_LARGEST_HEADER, self._size - 8):
+            raise ValueError("its header is cut short")
+        self._header: dict[str, Any] = json.loads(self._file.read(length))
+        self._first_byte = 8 + length
+        self.metadata: dict[str, str] = self._header.pop("__metadata__", None) or {}
+        self.parts: dict[str, Part] = {}
+        self._stored: dict[str, _Stored] = {}
+        self._views: dict[str, tuple[str, Window]] = {}
+        self._small: dict[str, Tensor] = {}
+        self._medium: dict[str, Tensor] = {}
+        self._mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+
+    def define(self, views: dict[str, Any], parts: dict[str, Any]) -> None:
+        """Makes the file's own keys readable, and those in two tables of the graph."""
+        while self._header:
+            key, entry = self._header.popitem()
+            dtype, shape = _TYPES[entry["dtype"]], _counts(entry["shape"])
+            start, end = (self._first_byte + each for each in _counts(entry["data_offsets"]))
+            if end - start != math.prod(shape) * np.dtype(dtype).itemsize or end > self._size:
+                raise ValueError(f"the tensor {key!r} is cut short")
+            self._stored[key] = _Stored(dtype, shape, start, end - start)
+        for key, entry in views.items():
+            window = _window(entry["shape"], entry)
+            elements = math.prod(self._stored[entry["of"]].shape)
+            if key in self or not window.fits(elements, repeats=True):
+                raise ValueError(f"the view {key!r} does not fit")
+            self._views[key] = entry["of"], window
+        for key, entry in parts.items():
+            shape, window = _counts(entry["shape"]), _window(self.layout(entry["of"])[0], entry)
+            nested = entry["of"] in self.parts
+            if key in self or nested or not window.fits(math.prod(shape), repeats=False):
+                raise ValueError(f"the part {key!r} does not fit")
+            self.parts[key] = Part(entry["of"], window, shape)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._stored or key in self._views or key in self.parts
+
+    def layout(self, key: str) -> tuple[tuple[int, ...], str]:
+        """A tensor's shape and type, without reading it."""
+        if part := self.parts.get(key):
+            return part.shape, self.layout(part.key)[1]
+        if key in self._views:
+            base, window = self._views[key]
+            return window.shape, self._stored[base].dtype
+        return self._stored[key].shape, self._stored[key].dtype
+
+    def strided(self, key: str) -> Tensor:
+        """A tensor as it lies in the file. Of a large one, only what is then touched is read."""
+        if part := self.parts.get(key):
+            content = self.strided(part.key)
+            whole = content.new_zeros(part.shape)
+            part.window.of(whole).copy_(content)
+            return whole
+        if key in self._views:
+            base, window = self._views[key]
+            return window.of(self.strided(base))
+        stored = self._stored[key]
+        if stored.size > _MEDIUM_BYTES:
+            return self._opened(stored)
+        small = stored.size <= _SMALL_BYTES
+        kept, most = (self._small, _MOST_SMALL) if small else (self._medium, _MOST_MEDIUM)
+        kept[key] = kept.pop(key) if key in kept else self._opened(stored)
+        if len(kept) > most:
+            del kept[next(iter(kept))]
+        return kept[key]
+
+    def _opened(self, stored: _Stored) -> Tensor:
+        maps = stored.size > _SMALL_BYTES and len(self._mappings) < _MOST_MAPPED
+        return self._mapped(stored) if maps else self._read(stored)
+
+    def _read(self, stored: _Stored) -> Tensor:
+        array = np.empty(stored.shape, stored.dtype)
+        self._file.seek(stored.start)
+        if self._file.readinto(array.reshape(-1).view(np.uint8).data) != stored.size:
+            raise OSError(f"{self._file.name} was cut short during the check")
+        return torch.from_numpy(array)
+
+    def _mapped(self, stored: _Stored) -> Tensor:
+        """The mapping ends with the last view of the result."""
+        skipped = stored.start % mmap.ALLOCATIONGRANULARITY
+        mapping = mmap.mmap(
+            self._file.fileno(),
+            skipped + stored.size,
+            access=mmap.ACCESS_COPY,
+            offset=stored.start - skipped,
+        )
+        self._mappings.add(mapping)
+        array = np.frombuffer(mapping, stored.dtype, offset=skipped).reshape(stored.shape)
+        return torch.from_numpy(array if array.flags.aligned else array.copy())
+)embedded"},
+{"_sources/script/views.py", R"embedded("""Checks a line that only views its input, such as `x.select(0, t)`, on what it views.
+
+A loop over a sequence has one for each step, so reading the whole input each time would take
+quadratic time. And nothing is rounded, so there is no bound to work out.
+"""
+
+from __future__ import annotations
+
+import math
+from types import CodeType
+
+import torch
+from torch import Tensor
+
+from ..._judge.copies import compare_copy
+from ..._judge.findings import Findings
+from ..._results import Comparison, Phase
+from .program import Expression, Program
+from .record import Node, Record
+from .tensor_file import Window
+
+# None of these views an element twice, as `expand` does.
+_OPS = {"select", "slice", "narrow", "reshape", "flatten"}
+_OPS |= {"transpose", "permute", "squeeze", "unsqueeze"}
+
+
+def window_of(program: Program, node: Node, expression: Expression) -> Window | None:
+    """What the node's line views of its one input, or None if the line may do anything more."""
+    code, names = expression.code, expression.names
+    if node.op not in _OPS or len(names) != 1 or names[0] not in node.recorded.inputs:
+        return None
+    if node.identifier in program.custom or not {*code.co_names} <= {*names, "torch", *_OPS}:
+        return None
+    if any(isinstance(each, CodeType) for each in code.co_consts):
+        return None  # a lambda or a comprehension has names of its own
+    whole = torch.empty(program.record.layout(names[0])[0], device="meta")
+    try:
+        viewed = expression(whole)
+    except Exception:  # the check of the whole op says what is wrong with the line
+        return None
+    is_view = viewed is whole or (isinstance(viewed, Tensor) and viewed._base is whole)
+    return Window.covering(viewed) if is_view else None
+
+
+def _share_in(record: Record, key: str, window: Window, shape: tuple[int, ...]) -> Tensor | None:
+    """A share's elements in `window`, if the record says that it has no others."""
+    if record.layout(key)[0] != shape:
+        return None
+    if part := record.parts.get(key):
+        return record.strided(part.key) if part.window.same_as(window) else None
+    return window.of(record.tensor(key)) if math.prod(window.shape) == math.prod(shape) else None
+
+
+def passes_as_view(program: Program, findings: Findings, node: Node, window: Window) -> bool:
+    """Files the node's value and share if both are right. If not, the whole op must be checked."""
+    record, run, (name,) = program.record, node.recorded, node.recorded.inputs
+    source = record.nodes[name]
+    shape, dtype = record.layout(name)
+    if node.requires_grad != source.requires_grad or run.after:
+        return False
+    found: list[tuple[Phase, str, str, Comparison]] = []
+    if ("value", node.identifier) in program.asserted:
+        viewed = program.expression(node.identifier)(record.strided(name))
+        comparison = compare_copy(record.strided(run.value), viewed)
+        found.append(("forward", "its value", run.value, comparison))
+    if run.grad is not None and ("grad", name) in program.asserted:
+        key = run.shares.get(name)
+        if key is None or (share := _share_in(record, key, window, shape)) is None:
+            return False
+        comparison = compare_copy(share, record.strided(run.grad))
+        found.append(("backward", f"its gradient for {source.name!r}", key, comparison))
+    if any(each.status != "pass" or record.layout(key)[1] != dtype for *_, key, each in found):
+        return False
+    for phase, subject, key, comparison in found:
+        findings.add(node.site, phase, subject, comparison, key=key)
+    return True
 )embedded"},
 {"script.py", R"embedded("""What a generated script imports."""
 
