@@ -82,7 +82,8 @@ void resume(const Path& folder) {
   const tt::StateDict state = optimizer.state_dict();
   int place = 0;
   for (const auto& [name, parameter] : model.named_parameters()) {
-    held.set(name + ".mean", state.get<float>("state." + std::to_string(place++) + ".exp_avg"));
+    const std::string key = "state." + std::to_string(place++) + ".exp_avg";
+    if (state.contains(key)) held.set(name + ".mean", state.get<float>(key));
   }
   tt::save_safetensors(folder / "resumed.safetensors", held);
 }

@@ -146,7 +146,10 @@ def test_a_fine_tuning_step_is_pytorchs(make, run_program, tmp_path):
 def test_a_checkpoint_from_when_merged_weights_were_one_still_resumes(
     run_program, source_dir, tmp_path
 ):
-    """The library at 8c0f89b wrote it, after a step of Adam on the export of an Untrained."""
+    """The library at 8c0f89b wrote it after a step of Adam on a new model.
+
+    Its two layer norms shared their weights, and its batch norm's were buffers.
+    """
     folder = shutil.copytree(source_dir / "tests/fixtures/onnx_merged_v1", tmp_path / "job")
     run_program("onnx_driver", "resume", folder)
     saved, held = (load_file(folder / f"{name}.safetensors") for name in ("checkpoint", "resumed"))
@@ -155,5 +158,6 @@ def test_a_checkpoint_from_when_merged_weights_were_one_still_resumes(
     assert copies["second.weight"] == "first.weight"
     for name in [*copies, *(each.name for each in graph.initializer)]:
         assert torch.equal(held[name], saved[f"model.{copies.get(name, name)}"])
-    assert held["first.weight.mean"].any()
+    assert "batch.weight.mean" not in held
+    assert torch.equal(held["first.weight.mean"], saved["optimizer.state.0.exp_avg"])
     assert torch.equal(held["second.weight.mean"], held["first.weight.mean"])

@@ -103,8 +103,10 @@ class Registration : public Counted {
 
   /// The ticket drawn when an assignment last put it out of a module, or 0.
   std::uint64_t replaced_at = 0;
-  /// A weight that states saved at 8c0f89b hold in place of this one; see onnx/untie.hpp.
+  /// For a weight that an ONNX exporter merged with others, how older states hold it: as the one
+  /// that it was split from, and with no optimizer state if they were merged with a buffer.
   NodePtr split_from;
+  bool was_merged_with_buffer = false;
 };
 
 /// The number of nodes that this thread has made.

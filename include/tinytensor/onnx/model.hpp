@@ -143,12 +143,20 @@ class Model : public nn::Module<T> {
       detail::state_of(*this).add_leaf(weight.node->name, weight.node,
                                        weight.node->requires_grad());
     }
-    const auto weight = [&](const std::string& name) {
+    note_merged_weights();
+  }
+
+  void note_merged_weights() const {
+    const auto weight = [&](const std::string& name) -> const detail::NodePtr& {
       return program_->weights[program_->wiring.slot_of(name)].node;
     };
-    const detail::onnx::Graph& read = program_->graph;
-    for (std::size_t i = 0; i < read.untied.size(); ++i) {
-      weight(read.untied[i])->registration->split_from = weight(read.untied_from[i]);
+    const detail::onnx::Graph& graph = program_->graph;
+    for (std::size_t i = 0; i < graph.untied.size(); ++i) {
+      const detail::NodePtr& copy = weight(graph.untied[i]);
+      const detail::NodePtr& source = weight(graph.untied_from[i]);
+      copy->registration->split_from = source;
+      source->registration->was_merged_with_buffer |=
+          !copy->requires_grad() || !source->requires_grad();
     }
   }
 

@@ -1,9 +1,9 @@
 // An optimizer's state as a StateDict, in both directions.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <utility>
 
@@ -56,7 +56,7 @@ class SavedState {
     for (std::size_t at = 0; at < loaded.size(); ++at) {
       Slot& slot = loaded[at];
       const std::size_t i = places[at];
-      slot.steps = loading.take_count(text("state.", i, ".step"));
+      slot.steps = i == not_stored ? 0 : loading.take_count(text("state.", i, ".step"));
       slot.state.clear();
       const auto [required, allowed] = needs[slot.group];
       for (std::size_t k = 0; slot.steps > 0 && k < allowed; ++k) {
@@ -81,27 +81,25 @@ class SavedState {
     std::size_t allowed;
   };
 
+  static constexpr std::size_t not_stored = SIZE_MAX;
+
   /// Each parameter's number in the saved state. An older state has one number for all the weights
   /// that an ONNX exporter merged, and each of them goes on from that.
   template <class Loading>
   static List<std::size_t> stored_places(const List<Slot>& slots, const Loading& loading) {
     const bool is_older =
         loading.note("class").empty() && !loading.has(text("state.", slots.size() - 1, ".step"));
-    const auto source_of = [&](const Slot& slot) {
-      const auto& registration = slot.node->registration;
-      if (!is_older || !registration || !registration->split_from) return slots.end();
-      return std::find_if(slots.begin(), slots.end(), [&](const Slot& other) {
-        return other.node == registration->split_from;
-      });
-    };
-    List<std::size_t> places(slots.size());
-    for (std::size_t i = 0, next = 0; i < slots.size(); ++i) {
-      if (source_of(slots[i]) == slots.end()) places[i] = next++;
-    }
-    for (std::size_t i = 0; i < slots.size(); ++i) {
-      const auto* source = source_of(slots[i]);
-      if (source != slots.end())
-        places[i] = places[static_cast<std::size_t>(source - slots.begin())];
+    std::map<const Node*, std::size_t> numbers;
+    List<std::size_t> places;
+    for (const Slot& slot : slots) {
+      const Node* stored = slot.node.get();
+      const bool may_differ = is_older && stored->registration;
+      if (may_differ && stored->registration->split_from) {
+        stored = stored->registration->split_from.get();
+      }
+      const bool had_state = !may_differ || !stored->registration->was_merged_with_buffer;
+      places.push_back(had_state ? numbers.emplace(stored, numbers.size()).first->second
+                                 : not_stored);
     }
     return places;
   }
