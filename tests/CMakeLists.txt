@@ -66,7 +66,8 @@ tinytensor_glob(sources ${PROJECT_SOURCE_DIR}/zoo/*.cpp)
 if(sources)
   add_test_program(zoo ${sources})
   add_test_program(zoo_decoder ${PROJECT_SOURCE_DIR}/zoo/decoder/decoder.cpp)
-  add_dependencies(zoo zoo_decoder)  # so that the target `zoo` builds every part
+  add_test_program(zoo_held_out ${PROJECT_SOURCE_DIR}/zoo/held_out/held_out.cpp)
+  add_dependencies(zoo zoo_decoder zoo_held_out)  # so that the target `zoo` builds every part
 endif()
 
 # The module through which PyTorch's own op samples reach the library. It is never installed.

@@ -13,6 +13,7 @@ from pathlib import Path
 from zoo.scores import STRICT, Bars, Graph, kind
 
 QUICK_CORRECT = 16  # how many correct graphs a quick run takes
+PROSE = Bars(located=95, right_causes=0, wrong_causes=100)  # for causes that are not scored
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,7 @@ class Part:
 
 def outside_part(program: Path) -> Part:
     """A program whose author has not seen our kinds of cause, and describes each fault in prose."""
-    bars = Bars(located=95, right_causes=0, wrong_causes=100)
-    return Part(program.name, str(program.resolve()), bars, bars, free_text=True)
+    return Part(program.name, str(program.resolve()), PROSE, PROSE, free_text=True)
 
 
 PARTS = {
@@ -66,6 +66,7 @@ PARTS = {
             fewest_faults=100,
             fewest_correct=60,
         ),
+        Part("held_out", "zoo_held_out", PROSE, PROSE, 40, 20, free_text=True),
     )
 }
 

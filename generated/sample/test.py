@@ -25,7 +25,7 @@ except ImportError as error:
         sys.exit(2)
     # Otherwise main() says what to install.
 
-RECORD_ID = "943823484bd5f196"  # of the .safetensors file with this script's name
+RECORD_ID = "fb9e46e6a2e9c02c"  # of the .safetensors file with this script's name
 
 
 def step(record):
@@ -53,12 +53,12 @@ def step(record):
     assert close(loss.grad, record.grad("loss"))
     assert close(prediction.grad, record.grad("prediction"))
     assert close(fc2_weight.grad, record.grad("fc2_weight"))
-    assert close(fc2_weight.grad, record.stored_grad("fc2_weight"))
     assert close(activation.grad, record.grad("activation"))
     assert close(h.grad, record.grad("h"))
     assert close(fc1_bias.grad, record.grad("fc1_bias"))
-    assert close(fc1_bias.grad, record.stored_grad("fc1_bias"))
     assert close(fc1_weight.grad, record.grad("fc1_weight"))
+    assert close(fc2_weight.grad, record.stored_grad("fc2_weight"))
+    assert close(fc1_bias.grad, record.stored_grad("fc1_bias"))
     assert close(fc1_weight.grad, record.stored_grad("fc1_weight"))
 
 

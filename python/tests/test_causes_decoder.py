@@ -439,3 +439,13 @@ def test_search_over_a_long_context_is_bounded():
         search = Search(Trial(evidence, "forward"), TIERS)
     assert search.kind is None
     assert 0 < search.trial.meter.spent < 1.1 * MOST_WORK
+
+
+def test_a_saturated_activation_does_not_stand_for_a_missing_term():
+    def with_penalty(x):
+        return F.cross_entropy(x, LABELS) + 1e-2 * (x + 9).logsumexp(-1).square().mean()
+
+    def without(x):
+        return with_gradient(with_penalty(x), F.cross_entropy(x, LABELS))
+
+    assert "activation" not in cause_of(with_penalty, without, [ROWS], position=0)

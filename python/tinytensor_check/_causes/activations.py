@@ -103,7 +103,9 @@ def other_activation(trial: Trial) -> Iterator[Guess]:
     for activation in activations(trial.tape):
         x = trial.tape.values[activation.source]
         for name, function in activation.siblings.items():
-            if function(x).equal(x):  # then the activation is simply missing
+            # One that changes nothing, or is saturated, only stands for a missing step.
+            values = function(x)
+            if values.equal(x) or values.min() == values.max():
                 continue
             # The slope of softplus is that of SiLU without its second term, which says it better.
             if name == activation.name or (trial.backward and name == "softplus"):
