@@ -441,7 +441,7 @@ def test_search_over_a_long_context_is_bounded():
     assert 0 < search.trial.meter.spent < 1.1 * MOST_WORK
 
 
-def test_a_saturated_activation_does_not_stand_for_a_missing_term():
+def test_the_square_of_positive_values_is_not_taken_for_an_activation():
     def with_penalty(x):
         return F.cross_entropy(x, LABELS) + 1e-2 * (x + 9).logsumexp(-1).square().mean()
 

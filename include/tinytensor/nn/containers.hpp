@@ -63,6 +63,7 @@ namespace nn {
 template <Floating T = float>
 class Sequential : public Module<T> {
  public:
+  /// An empty one, which passes its input on.
   Sequential() { detail::state_of(*this).last_run = 0; }
   /// A copy shares the layers. There is no move, so a Sequential that is moved from stays whole.
   Sequential(const Sequential&) = default;

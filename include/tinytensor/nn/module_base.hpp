@@ -66,14 +66,19 @@ class Seats {
 /// A handle on a `ModuleState`. One that was moved from still has it.
 class ModuleBase : private Membership {
  public:
+  /// A module with no members.
   TINYTENSOR_COLD ModuleBase() : state_(new ModuleState) {}
+  /// A copy shares the parameters, buffers and submodules.
   TINYTENSOR_COLD ModuleBase(const ModuleBase& other) noexcept { begin_as(other, false); }
+  /// Shares them too, and the other stays whole.
   TINYTENSOR_COLD ModuleBase(ModuleBase&& other) noexcept { begin_as(other, true); }
+  /// If this is a registered submodule, the other replaces it in its parent.
   // NOLINTNEXTLINE(bugprone-unhandled-self-assignment,cert-oop54-cpp): `assign` allows for it
   ModuleBase& operator=(const ModuleBase& other) {
     assign(other, false);
     return *this;
   }
+  /// The same, from a module that is moved.
   // NOLINTNEXTLINE(performance-noexcept-move-constructor): a parent may refuse the module
   ModuleBase& operator=(ModuleBase&& other) {
     assign(other, true);

@@ -137,6 +137,7 @@ class Optimizer {
   void load_state_dict(const StateDict& state) { detail::load_state(*this, state); }
 
  protected:
+  /// An optimizer with no parameters yet.
   Optimizer() : whereabouts_(new detail::Whereabouts<Optimizer>) { whereabouts_->optimizer = this; }
   /// Schedules and monitors follow an optimizer that is moved. Any use of the old one throws.
   Optimizer(Optimizer&& other) noexcept { take_over(other); }

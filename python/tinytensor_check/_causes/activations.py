@@ -66,6 +66,8 @@ def _matches(step: Step, source: int, x: Tensor) -> Iterator[Activation]:
     x, y = x.flatten()[:256], step.result.flatten()[:256]
     for siblings in (_WHOLE, _GATES):
         for name, function in siblings.items():
+            if "ReLU" in name and x.min() >= 0:
+                continue  # on positive values, any square looks like a squared ReLU
             for factor in (1, 2) if siblings is _GATES else (1,):
                 if y.allclose(factor * function(x), rtol=1e-6, atol=1e-7):
                     yield Activation(name, source, step.number, factor, siblings)
@@ -103,9 +105,7 @@ def other_activation(trial: Trial) -> Iterator[Guess]:
     for activation in activations(trial.tape):
         x = trial.tape.values[activation.source]
         for name, function in activation.siblings.items():
-            # One that changes nothing, or is saturated, only stands for a missing step.
-            values = function(x)
-            if values.equal(x) or values.min() == values.max():
+            if function(x).equal(x):  # then the activation is simply missing
                 continue
             # The slope of softplus is that of SiLU without its second term, which says it better.
             if name == activation.name or (trial.backward and name == "softplus"):
