@@ -230,6 +230,9 @@ def test_winograd_passes_undeclared(points, channels):
         case = make_case("F.conv2d(image, kernel)", image=x, kernel=taps)
         for comparison in judge(case, lambda x, w: winograd(x, w, points)).values():
             assert comparison.status == "pass", comparison.ratio
+    if len(points) == 5:  # F(4 x 4, 3 x 3) also covers a 10 x 10 image
+        small = make_case("F.conv2d(image, kernel)", image=image[..., :10, :10], kernel=kernel)
+        assert judge(small, lambda x, w: winograd(x, w, points))[VALUE].status == "pass"
     case = make_case("F.conv2d(image, kernel)", image=image, kernel=kernel)
     assert judge(case, lambda x, w: F.conv2d(x.half().float(), w))[VALUE].status == "fail"
 
@@ -263,3 +266,16 @@ def test_a_cast_inside_an_expression_allows_for_one_step_of_that_format():
     case = make_case("(x * y).bfloat16().float()")
     assert judge(case)[VALUE].status == "pass"
     assert judge(case, lambda x, y: case.function(x, y) * 1.02)[VALUE].status == "fail"
+
+
+@pytest.mark.parametrize(
+    ("source", "kernel"),
+    [
+        ("F.softplus(x)", lambda x: torch.where(x > 20, x, (1 + x.clamp(max=20).exp()).log())),
+        ("F.logsigmoid(x)", lambda x: x.clamp(max=0) - (1 + (-x.abs()).exp()).log()),
+    ],
+)
+def test_a_logarithm_of_one_plus_a_power_passes(source, kernel):
+    case = make_case(source, scale=10.0)
+    assert judge(case, kernel)[VALUE].status == "pass"
+    assert judge(case, lambda x: kernel(x) + 1e-5)[VALUE].status == "fail"

@@ -284,3 +284,12 @@ def test_the_judge_knows_when_it_is_blind():
 
     assert sees(tuple(draw((64,)))) == (True, False)  # the mean takes a constant gradient away
     assert sees(tuple(draw((64,), offset=1000))) == (False, False)
+
+
+def test_a_row_that_a_finite_mask_hides_leaves_the_other_rows_checked():
+    mask = torch.zeros(8, 8).masked_fill(torch.ones(8, 8).triu(1).bool(), -1e9)
+    mask[:, :2] = -1e9
+    inputs = [*draw(*[(1, 2, 8, 16)] * 3), mask]
+    right = at_the_ends(attend, torch.bfloat16)
+    assert status(attend, right, inputs, "bfloat16") == "pass"
+    assert status(attend, lambda *xs: right(*xs) * 1.1, inputs, "bfloat16") == "fail"

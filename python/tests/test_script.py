@@ -300,3 +300,14 @@ def test_the_folder_command(step, tmp_path, capsys):
     report = json.loads((tmp_path / "all.json").read_text())
     assert [each["verdict"] for each in report["scripts"]] == ["error", "fail"]
     assert report["failures"][0]["script"] == str(step.script)
+
+
+def test_a_check_replaces_its_own_repro_scripts_and_keeps_the_users_files(step, tmp_path):
+    step.edit("relu(n)", "relu(-n)")
+    ours = step.check().failures[0].repro
+    theirs = [ours.with_name(name) for name in ("repro_mine.py", "repro_mine.safetensors", "a.txt")]
+    for path in theirs:
+        path.write_text("mine")
+    step.edit("relu(-n)", "relu(n)")
+    assert step.check().passed
+    assert sorted(ours.parent.iterdir()) == sorted(theirs)

@@ -62,7 +62,7 @@ def _check_many(options: argparse.Namespace) -> list[Verdict]:
             verdict = _check_one(script, options)
             verdicts.append(verdict)
             name = printable(str(script))
-            quiet = verdict.passed and not verdict.warnings
+            quiet = verdict.passed and not verdict.warnings and not verdict.notes
             print(f"{name}: passed" if quiet else f"\n{name}:\n{verdict}\n", flush=True)
     tally = Counter(each.status for each in verdicts)
     print(

@@ -38,11 +38,12 @@ class Comparison:
         """The rest of a sentence that starts with the tensor's name."""
         if self.problem:
             return self.problem
+        bound = f"bound {self.bound:.3g}" if self.bound < 1e100 else "and any number would pass"
         digits = 9 if self.bound > 1e-9 * abs(self.reference) else 17
         return (
             f"is off in {self.wrong} of {self.elements} elements; worst at {list(self.index)}: "
             f"got {self.got:.{digits}g}, PyTorch gives {self.reference:.{digits}g}, "
-            f"bound {self.bound:.3g}{f'; {self.pooled}' if self.pooled else ''}"
+            f"{bound}{f'; {self.pooled}' if self.pooled else ''}"
         )
 
 

@@ -271,6 +271,18 @@ void floats_that_are_no_numbers() {
     write(std::isinf(out) ? "infinite_mask" : "finite_mask", softmax(x, mask));
   }
 
+  // Left padding hides the first rows entirely, and the keys' gradients must still be checked.
+  Op padded = kernel("({0} + {2}).softmax(-1) @ {1}", [](Context& context) {
+    context.save(tt::softmax(context.input(0) + context.input(2), -1));
+    return tt::matmul(context.saved(0), context.input(1));
+  });
+  padded.backward = [](const Context& context, const Data& grad) {
+    const Data values = tt::matmul(tt::transpose(context.saved(0), 0, 1), grad);
+    return Gradients{tt::zeros({4, 8}), values, tt::zeros({4, 8})};
+  };
+  const Data padding = tabulate({4, 8}, [](Index i) { return i < 8 || i % 8 < 2 ? -1e9F : 0; });
+  write("hidden_row", padded(constant(tt::randn({4, 8})), learnt(tt::randn({8, 3})), padding));
+
   // The scales are stored in half, so they must stay exact in it.
   Op nibbles = kernel("unpack({0}, {1})", [&](Context& context) {
     return tabulate({4, 8}, [&](Index i) {

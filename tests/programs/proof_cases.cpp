@@ -58,6 +58,9 @@ void calls_outside_the_graph() {
   write("wrong_result_used_again", loss_with(target), false);
   write("after_a_wrong_one", loss_with(x));
 
+  const Data prepared = wrong(x) + 1;
+  for (int step = 0; step < 3; ++step) write("wrong_before_a_loop", loss_with(prepared));
+
   write("wrong_after_a_right_one", loss_with(right(x) + wrong(x)));
   Var result;
   {

@@ -46,7 +46,7 @@ def drawn_inputs(folder, calls, name):
         *("half_product", "half_swiglu", "long_attention", "rough_rsqrt", "cubic_exp"),
         *("eight_bits", "indices", "equal_indices", "positions", "first_positions", "mask"),
         *("mask_of_ones", "infinite_mask", "finite_mask", "nibbles", "tables", "first_tables"),
-        *("positive", "decay", "shared_preamble", "many_shapes"),
+        *("positive", "decay", "shared_preamble", "many_shapes", "hidden_row"),
     ],
 )
 def test_a_correct_kernel_passes_with_its_probes(verdicts, name):

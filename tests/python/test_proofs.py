@@ -25,7 +25,7 @@ def verdicts(folder):
         *("wrong_cholesky", "wrong_sort", "makes_nan"),
         *("wrong_on_tensors", "wrong_on_tensors_again", "wrong_result_used_again"),
         *("wrong_after_a_right_one", "wrong_without_grad", "wrong_on_a_thread", "wrong_and_gone"),
-        *("wrong_on_large_values", "wrong_and_large"),
+        *("wrong_on_large_values", "wrong_and_large", "wrong_before_a_loop"),
     ],
 )
 def test_a_wrong_kernel_is_blamed(verdicts, name):

@@ -5547,7 +5547,7 @@ def _check_many(options: argparse.Namespace) -> list[Verdict]:
             verdict = _check_one(script, options)
             verdicts.append(verdict)
             name = printable(str(script))
-            quiet = verdict.passed and not verdict.warnings
+            quiet = verdict.passed and not verdict.warnings and not verdict.notes
             print(f"{name}: passed" if quiet else f"\n{name}:\n{verdict}\n", flush=True)
     tally = Counter(each.status for each in verdicts)
     print(
@@ -6231,12 +6231,15 @@ class _Yardstick:
         relative = (own / sizes).nan_to_num_(torch.nan, torch.nan).nanmedian().nan_to_num_(0.0)
         usual = torch.fmax(in_row, relative * sizes)
 
+        unchecked = unchecked_elements(expected).reshape(rows)
         slack = (expected.scatter.floor.reshape(rows) / expected.precision.factor).square()
         if exaggerated:
-            jumps, swings = (each.reshape(rows).square() for each in exaggerated)
+            jumps, swings = (
+                x.reshape(rows).square().masked_fill_(unchecked, 0) for x in exaggerated
+            )
             slack = slack + _allowance_for_jumps(jumps, swings, sizes)
         variance = (torch.maximum(own, usual) + slack).nan_to_num_(torch.inf, torch.inf)
-        variance.masked_fill_(unchecked_elements(expected).reshape(rows), torch.inf)
+        variance.masked_fill_(unchecked, torch.inf)
         self.units = variance.sqrt().reshape(self._shape)
 
         runs_in_units = ((squares + slack) / variance).nan_to_num_(0.0, 0.0)
@@ -7248,11 +7251,12 @@ class Comparison:
         """The rest of a sentence that starts with the tensor's name."""
         if self.problem:
             return self.problem
+        bound = f"bound {self.bound:.3g}" if self.bound < 1e100 else "and any number would pass"
         digits = 9 if self.bound > 1e-9 * abs(self.reference) else 17
         return (
             f"is off in {self.wrong} of {self.elements} elements; worst at {list(self.index)}: "
             f"got {self.got:.{digits}g}, PyTorch gives {self.reference:.{digits}g}, "
-            f"bound {self.bound:.3g}{f'; {self.pooled}' if self.pooled else ''}"
+            f"{bound}{f'; {self.pooled}' if self.pooled else ''}"
         )
 
 
@@ -8001,6 +8005,21 @@ def _batch_norm(
     y = (x - mean.view(channels)) * scale.view(channels)
     y = y if weight is None else y * weight.view(channels)
     return y if bias is None else y + bias.view(channels), mean, scale
+
+
+# Kernels write these as log(1 + exp(x)), which is accurate relative to 1, not to the result.
+@_expands(aten.softplus.default)
+def _softplus(widen: Widen, x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
+    scaled = x * beta
+    y = scaled.clamp(max=threshold).exp().log1p()
+    return torch.where(scaled > threshold, x, widen(y, torch.ones_like(y)) / beta)
+
+
+@_expands(aten.log_sigmoid_forward.default)
+def _log_sigmoid(widen: Widen, x: Tensor) -> tuple[Tensor, Tensor]:
+    power = (-x.abs()).exp()
+    y = x.clamp(max=0) - power.log1p()
+    return widen(y, torch.ones_like(y)), power
 )embedded"},
 {"_rounding/bound/ledger.py", R"embedded("""Error estimates kept per storage, so that views and saved tensors keep theirs."""
 
@@ -10476,7 +10495,10 @@ class Replay:
     def _compute(self, check: OpCheck) -> tuple[Tensor, _Pullback | None]:
         """An op's value from the replay's own. A view needs no pullback."""
         if check.node.identifier not in self._views:
-            return _run_forward(check, self._case(check, drifted=True))
+            value, pullback = _run_forward(check, self._case(check, drifted=True))
+            if math.isinf(check.value_bound):  # any value was right, so the recorded one holds
+                value = self._record.tensor(check.node.identifier).double()
+            return value, pullback
         (source,) = check.expression.names
         if source in self._values:
             return check.expression(self._values[source]), None
@@ -10617,7 +10639,8 @@ def _blind_custom_ops(program: Program, findings: Findings) -> dict[str, str]:
             why = "is all zeros" if is_zero else "could be zeros, or 10% too large, and still pass"
             probed = site.op in findings.sight.probed_ops
             rest = "no probe does better" if probed else "no probe of it was judged"
-            reasons.setdefault(site.op, f"{subject} {why}, and {rest}")
+            advice = "try other shapes or inputs"
+            reasons.setdefault(site.op, f"{subject} {why}, and {rest}; {advice}")
         elif is_zero and phase == "backward" and not findings.sight.has_seen_a_gradient(site.op):
             message = f"{subject} is all zeros, so {site.op}'s backward proved little"
             findings.warn("zero-gradient", site.name, message)

@@ -1,6 +1,7 @@
 // Puts the calls of custom ops that left no node into a recording, as nodes beside the graph.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <exception>
 #include <mutex>
@@ -15,8 +16,10 @@ namespace tinytensor::detail::codegen {
 class OutsideNodes {
  public:
   /// Takes the calls since the last test. Of that test's calls it keeps those that plainly belong
-  /// to this one too: the root is the same, or the call's result is a leaf of its graph.
-  TINYTENSOR_COLD explicit OutsideNodes(const NodePtr& root) {
+  /// to this one too: the root is the same, or the call's result is a leaf of its graph. It keeps
+  /// all of them if this test replaces that one's script, in which they may never have been
+  /// checked.
+  TINYTENSOR_COLD OutsideNodes(const NodePtr& root, const std::string& script) {
     if (root->ticket == 0) root->ticket = next_ticket();
     OutsideCalls& all = outside_calls();
     const std::lock_guard lock(mutex_of(Lock::outside_calls));
@@ -24,7 +27,10 @@ class OutsideNodes {
       const Walk walk({&root, 1}, Walk::Follow::everything);
       for (const Shared<OutsideCall>& call : all.checked) {
         if (calls_.size() == OutsideCalls::most_calls) break;
-        if (all.checked_root == root->ticket || feeds(*call, walk)) calls_.push_back(call);
+        const bool overwritten = all.checked_script == script && !is_repeated(*call, all.calls);
+        if (overwritten || all.checked_root == root->ticket || feeds(*call, walk)) {
+          calls_.push_back(call);
+        }
       }
     }
     for (const Shared<OutsideCall>& call : std::exchange(all.calls, {})) calls_.push_back(call);
@@ -32,6 +38,7 @@ class OutsideNodes {
     all.kept_bytes = 0;
     all.checked = calls_;
     all.checked_root = root->ticket;
+    all.checked_script = script;
   }
 
   /// Rebuilds the calls, and adds their nodes to `roots`.
@@ -79,6 +86,15 @@ class OutsideNodes {
   }
 
  private:
+  /// Whether a newer call of the same op stands for this one.
+  TINYTENSOR_COLD static bool is_repeated(const OutsideCall& call,
+                                          const List<Shared<OutsideCall>>& newer) {
+    return std::any_of(newer.begin(), newer.end(), [&](const Shared<OutsideCall>& other) {
+      return other->op == call.op && other->expression == call.expression &&
+             (other->life == call.life || !call.can_run());
+    });
+  }
+
   TINYTENSOR_COLD static bool feeds(const OutsideCall& call, const Walk& walk) {
     for (std::size_t id = 0; id < walk.size(); ++id) {
       const Node& node = *walk.node(id);

@@ -63,12 +63,15 @@ class _Yardstick:
         relative = (own / sizes).nan_to_num_(torch.nan, torch.nan).nanmedian().nan_to_num_(0.0)
         usual = torch.fmax(in_row, relative * sizes)
 
+        unchecked = unchecked_elements(expected).reshape(rows)
         slack = (expected.scatter.floor.reshape(rows) / expected.precision.factor).square()
         if exaggerated:
-            jumps, swings = (each.reshape(rows).square() for each in exaggerated)
+            jumps, swings = (
+                x.reshape(rows).square().masked_fill_(unchecked, 0) for x in exaggerated
+            )
             slack = slack + _allowance_for_jumps(jumps, swings, sizes)
         variance = (torch.maximum(own, usual) + slack).nan_to_num_(torch.inf, torch.inf)
-        variance.masked_fill_(unchecked_elements(expected).reshape(rows), torch.inf)
+        variance.masked_fill_(unchecked, torch.inf)
         self.units = variance.sqrt().reshape(self._shape)
 
         runs_in_units = ((squares + slack) / variance).nan_to_num_(0.0, 0.0)

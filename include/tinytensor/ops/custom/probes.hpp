@@ -130,9 +130,28 @@ class Prober {
         draw[i] = multiple_of(input, scale < 1 ? 0x1p-6 : scale > 1 ? 4 : 0.5);
       } else if (input.role == Role::distribution && !draw[i]) {
         draw[i] = leaf(i, reweighted(input.recorded, units(input.recorded.shape())));
+      } else if (input.role == Role::kept && !draw[i] && call_.is_added(input)) {
+        draw[i] = without_hidden_rows(input);
       }
     }
     return draw;
+  }
+
+  /// A row that a mask of -1e9 hides entirely is decided by rounding alone, and through the sums of
+  /// the backward pass so is every key's gradient. Null if the mask has no such row.
+  static NodePtr without_hidden_rows(const Input& mask) {
+    const double masked = mask.survey.masked;
+    if (masked == 0 || std::isinf(masked)) return nullptr;
+    Values values = mask.recorded;
+    bool changed = false;
+    for (Index row = 0; row < values.rows(); ++row) {
+      const auto first = values.begin() + row * values.width();
+      const auto last = first + values.width();
+      if (std::count(first, last, masked) < values.width()) continue;
+      std::fill(first, last, 0.0);
+      changed = true;
+    }
+    return changed ? values.leaf_like(mask.node->value) : nullptr;
   }
 
   void other_scales() {

@@ -127,3 +127,18 @@ def _batch_norm(
     y = (x - mean.view(channels)) * scale.view(channels)
     y = y if weight is None else y * weight.view(channels)
     return y if bias is None else y + bias.view(channels), mean, scale
+
+
+# Kernels write these as log(1 + exp(x)), which is accurate relative to 1, not to the result.
+@_expands(aten.softplus.default)
+def _softplus(widen: Widen, x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
+    scaled = x * beta
+    y = scaled.clamp(max=threshold).exp().log1p()
+    return torch.where(scaled > threshold, x, widen(y, torch.ones_like(y)) / beta)
+
+
+@_expands(aten.log_sigmoid_forward.default)
+def _log_sigmoid(widen: Widen, x: Tensor) -> tuple[Tensor, Tensor]:
+    power = (-x.abs()).exp()
+    y = x.clamp(max=0) - power.log1p()
+    return widen(y, torch.ones_like(y)), power

@@ -106,7 +106,10 @@ class Replay:
     def _compute(self, check: OpCheck) -> tuple[Tensor, _Pullback | None]:
         """An op's value from the replay's own. A view needs no pullback."""
         if check.node.identifier not in self._views:
-            return _run_forward(check, self._case(check, drifted=True))
+            value, pullback = _run_forward(check, self._case(check, drifted=True))
+            if math.isinf(check.value_bound):  # any value was right, so the recorded one holds
+                value = self._record.tensor(check.node.identifier).double()
+            return value, pullback
         (source,) = check.expression.names
         if source in self._values:
             return check.expression(self._values[source]), None

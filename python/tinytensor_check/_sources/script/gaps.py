@@ -39,7 +39,8 @@ def _blind_custom_ops(program: Program, findings: Findings) -> dict[str, str]:
             why = "is all zeros" if is_zero else "could be zeros, or 10% too large, and still pass"
             probed = site.op in findings.sight.probed_ops
             rest = "no probe does better" if probed else "no probe of it was judged"
-            reasons.setdefault(site.op, f"{subject} {why}, and {rest}")
+            advice = "try other shapes or inputs"
+            reasons.setdefault(site.op, f"{subject} {why}, and {rest}; {advice}")
         elif is_zero and phase == "backward" and not findings.sight.has_seen_a_gradient(site.op):
             message = f"{subject} is all zeros, so {site.op}'s backward proved little"
             findings.warn("zero-gradient", site.name, message)
