@@ -291,6 +291,52 @@ TEST_CASE("members in containers write through, also in copies and after moves")
   expect_product(wrapped, 6);
 }
 
+TEST_CASE("members behind a shared_ptr write through for as long as any copy of the parent lives") {
+  struct Pointing : nn::Module<float> {
+    std::shared_ptr<Linear> fc = std::make_shared<Linear>(register_module("fc", times(2)));
+    std::shared_ptr<Variable> gain =
+        std::make_shared<Variable>(register_parameter("gain", tt::full({1, 1}, 3)));
+    Variable operator()(const Variable& x) const { return (*fc)(x) * *gain; }
+  };
+  auto original = std::make_unique<Pointing>();
+  auto copy = std::make_unique<Pointing>(*original);
+  original.reset();
+  Variable local = *copy->gain;
+  local = number(9);
+  expect_product(*copy, 6);
+  *copy->fc = times(5);
+  *copy->gain = number(7);
+  expect_product(*copy, 35);
+
+  Pointing second = *copy;
+  copy.reset();
+  second.fc->weight = number(2);
+  *second.gain = number(4);
+  expect_product(second, 8);
+
+  const Pointing moved = std::move(second);
+  second = Pointing();
+  *moved.fc = times(3);
+  expect_product(moved, 12);
+  expect_product(second, 6);
+}
+
+TEST_CASE("a copy of only the base class gets none of the original's members") {
+  auto net = std::make_unique<Net>();
+  const nn::Module<float> first = *net;  // NOLINT(cppcoreguidelines-slicing)
+  Net other;
+  other.gain = number(5);
+  *net = other;
+  CHECK(first.state_dict().get("gain").item() == 3);
+
+  const nn::Module<float> second = *net;  // NOLINT(cppcoreguidelines-slicing)
+  expect_product(*net, 10);
+  Variable local = net->gain;
+  net.reset();
+  local = number(9);
+  CHECK(second.state_dict().get("gain").item() == 5);
+}
+
 TEST_CASE("a submodule that cannot be updated in its parent's copies is refused") {
   struct Owner : nn::Module<float> {
     Stack stack = register_module("stack", Stack());

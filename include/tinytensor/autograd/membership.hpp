@@ -8,6 +8,9 @@
 //   and each takes the seat that was offered for its original.
 // - When a holder is destroyed and its module lives on, its latest copy inherits the seat. That is
 //   how a seat gets from `register_parameter` into a vector, and survives the vector's growth.
+//
+// A member behind a `shared_ptr` is not copied with its module, so the copy's seat stays empty.
+// When the original is destroyed, the empty seat adopts the member's, which keeps that open.
 #pragma once
 
 #include <atomic>
@@ -38,11 +41,17 @@ struct Seat final : Counted {
   explicit Seat(Shared<Slot> place) : slot(std::move(place)) {}
 
   const Shared<Slot> slot;
-  /// False once its copy of the module is destroyed, or assigned to.
+  /// False once its copy of the module is destroyed, or assigned to, unless it is adopted.
   std::atomic<bool> open{true};
   std::atomic<const Membership*> holder{nullptr};
   /// The holder's latest copy, while that lives.
   std::atomic<const Membership*> heir{nullptr};
+  /// Until a member takes this seat of a copy, the member of the original that it was made for.
+  std::atomic<const Membership*> awaited{nullptr};
+  /// That member's seat, once the original is gone.
+  Shared<Seat> adopted;
+  /// Whether this seat has been adopted.
+  std::atomic<bool> orphan{false};
 };
 
 /// A seat for a member of a module that is being copied or moved.
@@ -84,6 +93,7 @@ class Membership {
   TINYTENSOR_COLD void take(Shared<Seat> seat) const noexcept {
     leave();
     seat->holder = this;
+    seat->awaited = nullptr;
     seat_ = std::move(seat);
   }
 
@@ -117,7 +127,7 @@ class Membership {
 
   TINYTENSOR_COLD void follow_seated(const Membership& source, bool moving) noexcept {
     const bool member = source.held_slot() != nullptr;
-    if (member && accept_offer(source)) return;
+    if (member && !source.seat_->orphan && accept_offer(source)) return;
     if (!member && !(moving && source.seat_->heir == &source)) return;
     seat_ = source.seat_;
     seat_->heir = this;

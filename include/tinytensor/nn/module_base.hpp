@@ -19,7 +19,7 @@ class Seats {
   Seats() = default;
   Seats(const Seats&) = delete;
   Seats& operator=(const Seats&) = delete;
-  ~Seats() { close(); }
+  ~Seats() { close(true); }
 
   TINYTENSOR_COLD const Shared<Seat>& add(Slot& slot) {
     seats_.push_back(Shared(new Seat(Shared<Slot>::again(slot))));
@@ -31,7 +31,7 @@ class Seats {
   /// Becomes the seats of a module at `distance` from that of `original`, and offers them to the
   /// members that are copied or moved next.
   TINYTENSOR_COLD void succeed(Seats& original, std::uintptr_t distance, bool moving) {
-    close();
+    close(false);
     List<Offer>& offers = open_offers();
     for (std::size_t i = offers.size(); i-- > 0;) {
       if (offers[i].fresh->open && offers[i].time == nodes_created()) continue;
@@ -41,8 +41,12 @@ class Seats {
     // Offers are searched from the back, so the first member's goes last.
     for (std::size_t i = original.seats_.size(); i-- > 0;) {
       const Shared<Seat>& seat = original.seats_[i];
-      if (seat->holder == nullptr) continue;
-      offers.push_back({seat, add(*seat->slot), distance, nodes_created(), moving});
+      const Membership* const holder = seat->holder;
+      const Membership* const member = holder != nullptr ? holder : seat->awaited.load();
+      if (member == nullptr) continue;
+      const Shared<Seat>& fresh = add(*seat->slot);
+      if (!moving) fresh->awaited = member;
+      if (holder != nullptr) offers.push_back({seat, fresh, distance, nodes_created(), moving});
     }
     for (std::size_t i = 0; i < seats_.size() / 2; ++i) {
       std::swap(seats_[i], seats_[seats_.size() - 1 - i]);
@@ -51,13 +55,29 @@ class Seats {
   }
 
  private:
-  TINYTENSOR_COLD void close() noexcept {
+  /// Only a module that is `destroyed` has lost its own members, so that any other is shared.
+  TINYTENSOR_COLD void close(bool destroyed) noexcept {
     for (const Shared<Seat>& seat : seats_) {
       const RegistryLock lock;
-      seat->open = false;
-      remove_one<const Seat*>(static_cast<Entry&>(*seat->slot).seats, seat.get());
+      if (seat->adopted) give_up(std::exchange(seat->adopted, nullptr), seat.get(), true);
+      give_up(seat, seat.get(), destroyed);
     }
     seats_.clear();
+  }
+
+  /// Closes `seat`, unless another than `leaving` can adopt it. Call it under the lock.
+  static void give_up(const Shared<Seat>& seat, const Seat* leaving, bool adoptable) noexcept {
+    List<Seat*>& all = static_cast<Entry&>(*seat->slot).seats;
+    const Membership* const holder = adoptable ? seat->holder.load() : nullptr;
+    for (Seat* other : all) {
+      if (holder == nullptr || other == leaving || other->adopted || other->awaited != holder)
+        continue;
+      seat->orphan = true;
+      other->adopted = seat;
+      return;
+    }
+    seat->open = false;
+    remove_one(all, seat.get());
   }
 
   List<Shared<Seat>> seats_;

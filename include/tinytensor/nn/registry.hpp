@@ -49,7 +49,7 @@ class Entry final : public Slot {
   ModuleState* owner;
   const std::string name;
   /// One for each copy of the owner.
-  List<const Seat*> seats;
+  List<Seat*> seats;
 
   /// The rest is for a submodule.
   Shared<ModuleState> child;
