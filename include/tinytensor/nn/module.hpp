@@ -100,25 +100,29 @@ class Module : public detail::ModuleBase {
  protected:
   /// Makes a learning leaf of `value`. An undefined one, such as an absent bias, is not listed
   /// until a parameter is assigned to the member.
-  Variable<T> register_parameter(const std::string& name, const Tensor<T>& value) {
+  [[nodiscard("assign the result to the member")]] Variable<T> register_parameter(
+      const std::string& name, const Tensor<T>& value) {
     return as_member(name, Variable<T>(value, value.defined()), true);
   }
 
   /// Registers a leaf that exists already, which ties it to its other uses. It learns only if it
   /// has `requires_grad`.
-  Variable<T> register_parameter(const std::string& name, const Variable<T>& leaf) {
+  [[nodiscard("assign the result to the member")]] Variable<T> register_parameter(
+      const std::string& name, const Variable<T>& leaf) {
     return as_member(name, detail::variable<T>(detail::node_of(leaf)), true);
   }
 
   /// Registers state that is saved and moved with the module but does not learn.
   template <Element U>
-  Variable<U> register_buffer(const std::string& name, const Tensor<U>& value) {
+  [[nodiscard("assign the result to the member")]] Variable<U> register_buffer(
+      const std::string& name, const Tensor<U>& value) {
     return as_member(name, Variable<U>(value), false);
   }
 
-  /// Makes `child` part of this module, and returns it.
+  /// Makes `child` part of this module. The result is the member; the argument is only a copy.
   template <std::derived_from<Module> Child>
-  Child register_module(const std::string& name, Child child) {
+  [[nodiscard("assign the result to the member")]] Child register_module(const std::string& name,
+                                                                         Child child) {
     using detail::ModuleAccess;
     ModuleAccess::seat(child, ModuleAccess::add_child(*this, name, child),
                        ModuleAccess::seats(*this));
