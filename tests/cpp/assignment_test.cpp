@@ -319,6 +319,82 @@ TEST_CASE("members behind a shared_ptr write through for as long as any copy of 
   *moved.fc = times(3);
   expect_product(moved, 12);
   expect_product(second, 6);
+
+  const Pointing third = second;
+  second = Pointing();
+  *third.fc = times(5);
+  *second.gain = number(4);
+  expect_product(third, 15);
+  expect_product(second, 8);
+}
+
+TEST_CASE("assigning to a member whose registration's result was dropped throws at the next use") {
+  struct Dropped : nn::Module<float> {
+    Linear fc = times(2);
+    Variable gain = number(3);
+    std::vector<Linear> layers;
+    Dropped() {
+      register_module("fc", fc);
+      register_parameter("gain", gain);
+      for (const char* name : {"a", "b", "c"}) register_module(name, layers.emplace_back(times(1)));
+    }
+    Variable operator()(const Variable& x) const { return fc(x) * gain; }
+  };
+  Dropped net;
+  Linear local = net.fc;
+  local = times(9);
+  net.fc.weight = number(5);
+  expect_product(net, 15);
+
+  const Net pretrained;
+  const Linear old = net.fc;
+  net.fc = pretrained.fc;
+  CHECK_REFUSES(net.state_dict(), "member = register_module(\"fc\", member)");
+  CHECK_REFUSES(Sequential(net).eval(), "\"0.fc\"");
+  net.fc = old;
+  expect_product(net, 15);
+
+  Dropped copy = net;
+  copy.gain = number(7);
+  CHECK_REFUSES(copy.parameters(), "member = register_parameter(\"gain\", member)");
+  copy = Dropped();
+  expect_product(copy, 6);
+  expect_product(net, 15);
+  Dropped moved = std::move(copy);
+  moved.layers[0] = times(4);
+  CHECK_REFUSES(moved.parameters(), "\"a\"");
+}
+
+TEST_CASE("a local may be registered and used again, and a member may take its own result") {
+  struct Reusing : nn::Module<float> {
+    Linear fc = times(2);
+    Variable gain = number(3);
+    std::vector<Linear> layers;
+    Reusing() {
+      fc = register_module("fc", fc);
+      const Variable result = register_parameter("gain", gain);
+      gain = result;
+      Linear layer = times(9);
+      for (const char* name : {"a", "b"}) {
+        layer = times(1);
+        register_module(name, layer);
+        CHECK_NOTHROW(parameters());
+      }
+      layer = times(1);
+      layers.push_back(register_module("c", layer));
+      layer = times(9);
+      CHECK_NOTHROW(parameters());
+      Variable one = number(1);
+      register_parameter("one", one);
+      one = one * 9;
+    }
+    Variable operator()(const Variable& x) const { return layers[0](fc(x)) * gain; }
+  } net;
+  expect_product(net, 6);
+  net.fc = times(5);
+  net.gain = number(7);
+  net.layers[0] = times(2);
+  expect_product(net, 70);
 }
 
 TEST_CASE("a copy of only the base class gets none of the original's members") {

@@ -70,8 +70,8 @@ TEST_CASE("A copy of a module shares it, and load_state_dict copies the values")
 TEST_CASE("A shared parameter is listed once, and saved under both names") {
   const nn::Linear<float> layer(2, 2, {.bias = false});
   Open tied;
-  static_cast<void>(tied.register_module("layer", layer));
-  static_cast<void>(tied.register_parameter("again", layer.weight));
+  tied.register_module("layer", layer);
+  tied.register_parameter("again", layer.weight);
   CHECK(tied.parameters().size() == 1);
   CHECK(tied.state_dict().names() == Names{"again", "layer.weight"});
 }

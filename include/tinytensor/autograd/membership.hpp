@@ -10,7 +10,11 @@
 //   how a seat gets from `register_parameter` into a vector, and survives the vector's growth.
 //
 // A member behind a `shared_ptr` is not copied with its module, so the copy's seat stays empty.
-// When the original is destroyed, the empty seat adopts the member's, which keeps that open.
+// When the original is destroyed or assigned to, the empty seat adopts the member's, which keeps
+// that open.
+//
+// After `register_module("fc", fc);` nobody can tell whether `fc` is a member or a local. It gets a
+// doubtful seat, which gives no access to the slot and only notes that `fc` has another value.
 #pragma once
 
 #include <atomic>
@@ -23,6 +27,8 @@
 namespace tinytensor::detail {
 
 class Membership;
+class ModuleBase;
+class ModuleState;
 
 /// The place of one parameter, buffer or submodule, shared by all the copies of its module.
 class Slot : public Counted {
@@ -32,15 +38,23 @@ class Slot : public Counted {
   /// Called when it is read while `function_layer()` is set.
   virtual void note_use() const = 0;
 
+  /// Null once the module is gone.
+  ModuleState* owner = nullptr;
   /// Null for a submodule, and for a parameter that is absent.
   NodePtr node;
   bool is_parameter = false;
 };
 
 struct Seat final : Counted {
-  explicit Seat(Shared<Slot> place) : slot(std::move(place)) {}
+  Seat(Shared<Slot> place, bool in_doubt) : slot(std::move(place)), doubtful(in_doubt) {}
 
   const Shared<Slot> slot;
+  /// Whether it is for the argument of a registration, and not for the result.
+  const bool doubtful;
+  /// Whether the holder of a doubtful seat has been assigned something else than the slot has.
+  std::atomic<bool> strayed{false};
+  /// The copy of the module whose seat this is, if it is a copy's.
+  std::atomic<const ModuleBase*> module{nullptr};
   /// False once its copy of the module is destroyed, or assigned to, unless it is adopted.
   std::atomic<bool> open{true};
   std::atomic<const Membership*> holder{nullptr};
@@ -71,8 +85,6 @@ TINYTENSOR_EXPORT inline List<Offer>& open_offers() {
   return offers;
 }
 
-class ModuleState;
-
 /// The `Sequential` that is running a plain function as a layer on this thread, or null.
 TINYTENSOR_EXPORT inline const ModuleState*& function_layer() {
   static thread_local const ModuleState* running = nullptr;
@@ -97,6 +109,11 @@ class Membership {
     seat_ = std::move(seat);
   }
 
+  /// This is being registered, so it no longer stands for what it was registered as before.
+  void forget_doubt() const noexcept {
+    if (seat_ && seat_->doubtful) leave_seat();
+  }
+
  protected:
   [[nodiscard]] bool knows_a_seat() const { return seat_ != nullptr; }
 
@@ -106,12 +123,29 @@ class Membership {
     if (source.seat_) follow_seated(source, moving);
   }
 
+  /// This is no member, and is being assigned `source`. `differs(slot)` compares the two.
+  template <class Differs>
+  void follow_assigned(const Membership& source, bool moving, const Differs& differs) noexcept {
+    if (!seat_ || !seat_->doubtful || !holds_seat()) return follow(source, moving);
+    // In `fc = register_module("fc", fc)`, the argument goes on to become the member.
+    if (source.seat_ && !source.seat_->doubtful) {
+      const Shared<Slot>& place = source.seat_->slot;
+      if (place == seat_->slot || (moving && place->owner == seat_->slot->owner)) {
+        return follow(source, moving);
+      }
+    }
+    seat_->strayed = differs(*seat_->slot);
+    disinherit();
+  }
+
   /// This member has a new value, so its earlier copies no longer stand for it.
   void disinherit() noexcept { seat_->heir = nullptr; }
 
  private:
+  [[nodiscard]] bool holds_seat() const { return seat_->holder == this && seat_->open; }
+
   [[nodiscard]] Slot* held_slot() const {
-    return seat_->holder == this && seat_->open ? seat_->slot.get() : nullptr;
+    return holds_seat() && !seat_->doubtful ? seat_->slot.get() : nullptr;
   }
 
   void leave() const noexcept {
@@ -121,13 +155,17 @@ class Membership {
   TINYTENSOR_COLD void leave_seat() const noexcept {
     const Membership* self = this;
     seat_->heir.compare_exchange_strong(self, nullptr);
-    if (seat_->holder == this) seat_->holder = seat_->heir.exchange(nullptr);
+    if (seat_->holder == this) {
+      seat_->holder = seat_->heir.exchange(nullptr);
+      if (seat_->holder == nullptr) seat_->strayed = false;
+    }
     seat_ = nullptr;
   }
 
   TINYTENSOR_COLD void follow_seated(const Membership& source, bool moving) noexcept {
-    const bool member = source.held_slot() != nullptr;
+    const bool member = source.holds_seat();
     if (member && !source.seat_->orphan && accept_offer(source)) return;
+    if (source.seat_->doubtful && !moving) return;
     if (!member && !(moving && source.seat_->heir == &source)) return;
     seat_ = source.seat_;
     seat_->heir = this;
@@ -145,6 +183,7 @@ class Membership {
       const bool at_once = !offer.moving && offer.time == nodes_created();
       if (offer.distance != distance && !at_once) continue;
       take(offer.moving ? offer.original : offer.fresh);
+      if (!offer.moving) seat_->strayed = offer.original->strayed.load();
       if (offer.moving) source.take(offer.fresh);
       offer = std::move(offers.back());
       offers.pop_back();
@@ -205,7 +244,7 @@ class NodeHandle : public Membership {
       place->assign(value);
       disinherit();
     } else {
-      follow(source, moving);
+      follow_assigned(source, moving, [&](const Slot& other) { return other.node != value; });
     }
     node_ = std::move(value);
   }

@@ -100,33 +100,54 @@ class Module : public detail::ModuleBase {
  protected:
   /// Makes a learning leaf of `value`. An undefined one, such as an absent bias, is not listed
   /// until a parameter is assigned to the member.
-  [[nodiscard("assign the result to the member")]] Variable<T> register_parameter(
-      const std::string& name, const Tensor<T>& value) {
+  Variable<T> register_parameter(const std::string& name, const Tensor<T>& value) {
     return as_member(name, Variable<T>(value, value.defined()), true);
   }
 
   /// Registers a leaf that exists already, which ties it to its other uses. It learns only if it
   /// has `requires_grad`.
-  [[nodiscard("assign the result to the member")]] Variable<T> register_parameter(
-      const std::string& name, const Variable<T>& leaf) {
+  Variable<T> register_parameter(const std::string& name, const Variable<T>& leaf) {
+    detail::Access::inside(leaf).forget_doubt();
     return as_member(name, detail::variable<T>(detail::node_of(leaf)), true);
+  }
+
+  /// The same. If the result is dropped and `leaf` is assigned to, the module's next use throws.
+  Variable<T> register_parameter(const std::string& name, Variable<T>& leaf) {
+    Variable<T> member = register_parameter(name, std::as_const(leaf));
+    detail::ModuleAccess::doubt(*this, detail::Access::inside(leaf));
+    return member;
   }
 
   /// Registers state that is saved and moved with the module but does not learn.
   template <Element U>
-  [[nodiscard("assign the result to the member")]] Variable<U> register_buffer(
-      const std::string& name, const Tensor<U>& value) {
+  Variable<U> register_buffer(const std::string& name, const Tensor<U>& value) {
     return as_member(name, Variable<U>(value), false);
   }
 
-  /// Makes `child` part of this module. The result is the member; the argument is only a copy.
+  /// Makes `child` part of this module. The result is the member.
   template <std::derived_from<Module> Child>
-  [[nodiscard("assign the result to the member")]] Child register_module(const std::string& name,
-                                                                         Child child) {
+  Child register_module(const std::string& name, Child&& child) {
     using detail::ModuleAccess;
-    ModuleAccess::seat(child, ModuleAccess::add_child(*this, name, child),
+    ModuleAccess::membership(child).forget_doubt();
+    Child member(std::forward<Child>(child));
+    ModuleAccess::seat(member, ModuleAccess::add_child(*this, name, member),
                        ModuleAccess::seats(*this));
-    return child;
+    return member;
+  }
+
+  /// The same for a copy of `child`.
+  template <std::derived_from<Module> Child>
+  Child register_module(const std::string& name, const Child& child) {
+    detail::ModuleAccess::membership(child).forget_doubt();
+    return register_module(name, Child(child));
+  }
+
+  /// The same. If the result is dropped and `child` is assigned to, the module's next use throws.
+  template <std::derived_from<Module> Child>
+  Child register_module(const std::string& name, Child& child) {
+    Child member = register_module(name, std::as_const(child));
+    detail::ModuleAccess::doubt(*this, detail::ModuleAccess::membership(child));
+    return member;
   }
 
   /// The settings that a printed summary shows after the class's name.

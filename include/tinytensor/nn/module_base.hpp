@@ -19,19 +19,20 @@ class Seats {
   Seats() = default;
   Seats(const Seats&) = delete;
   Seats& operator=(const Seats&) = delete;
-  ~Seats() { close(true); }
+  ~Seats() { close(nullptr); }
 
-  TINYTENSOR_COLD const Shared<Seat>& add(Slot& slot) {
-    seats_.push_back(Shared(new Seat(Shared<Slot>::again(slot))));
+  TINYTENSOR_COLD const Shared<Seat>& add(Slot& slot, bool doubtful = false) {
+    seats_.push_back(Shared(new Seat(Shared<Slot>::again(slot), doubtful)));
     const RegistryLock lock;
     static_cast<Entry&>(slot).seats.push_back(seats_.back().get());
     return seats_.back();
   }
 
-  /// Becomes the seats of a module at `distance` from that of `original`, and offers them to the
+  /// Becomes the seats of `module`, at `distance` from that of `original`, and offers them to the
   /// members that are copied or moved next.
-  TINYTENSOR_COLD void succeed(Seats& original, std::uintptr_t distance, bool moving) {
-    close(false);
+  TINYTENSOR_COLD void succeed(const ModuleBase& module, Seats& original, std::uintptr_t distance,
+                               bool moving) {
+    close(&module);
     List<Offer>& offers = open_offers();
     for (std::size_t i = offers.size(); i-- > 0;) {
       if (offers[i].fresh->open && offers[i].time == nodes_created()) continue;
@@ -44,7 +45,7 @@ class Seats {
       const Membership* const holder = seat->holder;
       const Membership* const member = holder != nullptr ? holder : seat->awaited.load();
       if (member == nullptr) continue;
-      const Shared<Seat>& fresh = add(*seat->slot);
+      const Shared<Seat>& fresh = add(*seat->slot, seat->doubtful);
       if (!moving) fresh->awaited = member;
       if (holder != nullptr) offers.push_back({seat, fresh, distance, nodes_created(), moving});
     }
@@ -52,26 +53,33 @@ class Seats {
       std::swap(seats_[i], seats_[seats_.size() - 1 - i]);
     }
     if (moving) seats_.swap(original.seats_);
+    for (const Shared<Seat>& seat : seats_) seat->module = &module;
   }
 
  private:
-  /// Only a module that is `destroyed` has lost its own members, so that any other is shared.
-  TINYTENSOR_COLD void close(bool destroyed) noexcept {
+  static bool same_class(const ModuleBase& one, const ModuleBase* other) noexcept;
+
+  /// A module that is destroyed has lost its own members, so any other is shared. One that is
+  /// `assigned` to still has them, and a member is shared only if a copy of its whole class did
+  /// not copy it.
+  TINYTENSOR_COLD void close(const ModuleBase* assigned) noexcept {
     for (const Shared<Seat>& seat : seats_) {
       const RegistryLock lock;
-      if (seat->adopted) give_up(std::exchange(seat->adopted, nullptr), seat.get(), true);
-      give_up(seat, seat.get(), destroyed);
+      if (seat->adopted) give_up(std::exchange(seat->adopted, nullptr), seat.get(), nullptr);
+      give_up(seat, seat.get(), assigned);
     }
     seats_.clear();
   }
 
   /// Closes `seat`, unless another than `leaving` can adopt it. Call it under the lock.
-  static void give_up(const Shared<Seat>& seat, const Seat* leaving, bool adoptable) noexcept {
+  static void give_up(const Shared<Seat>& seat, const Seat* leaving,
+                      const ModuleBase* assigned) noexcept {
     List<Seat*>& all = static_cast<Entry&>(*seat->slot).seats;
-    const Membership* const holder = adoptable ? seat->holder.load() : nullptr;
+    const Membership* const holder = seat->holder;
     for (Seat* other : all) {
       if (holder == nullptr || other == leaving || other->adopted || other->awaited != holder)
         continue;
+      if (assigned != nullptr && !same_class(*assigned, other->module)) continue;
       seat->orphan = true;
       other->adopted = seat;
       return;
@@ -126,7 +134,7 @@ class ModuleBase : private Membership {
     const auto address = [](const void* object) {
       return reinterpret_cast<std::uintptr_t>(object);
     };
-    seats_.succeed(other.seats_, address(this) - address(&other), moving);
+    seats_.succeed(*this, other.seats_, address(this) - address(&other), moving);
     state_ = other.shared_state();
   }
 
@@ -137,7 +145,9 @@ class ModuleBase : private Membership {
       if (entry->child == state_ && state_ != other.state_) replace_in_parent(*entry, other);
       disinherit();
     } else {
-      follow(other, moving);
+      follow_assigned(other, moving, [&](const Slot& place) {
+        return static_cast<const Entry&>(place).child != other.state_;
+      });
     }
     take_over(other, moving);
   }
@@ -152,7 +162,8 @@ class ModuleBase : private Membership {
       const RegistryLock lock;
       for (const Seat* seat : entry.seats) {
         const auto* const twin = static_cast<const ModuleBase*>(seat->holder.load());
-        if (twin != nullptr && twin != this) twins.push_back(const_cast<ModuleBase*>(twin));
+        if (twin != nullptr && twin != this && !seat->doubtful)
+          twins.push_back(const_cast<ModuleBase*>(twin));
       }
     }
     const bool whole = typeid(*this) == *entry.type && typeid(other) == *entry.type;
@@ -168,6 +179,10 @@ class ModuleBase : private Membership {
   // Only a move changes the original's.
   mutable Seats seats_;
 };
+
+inline bool Seats::same_class(const ModuleBase& one, const ModuleBase* other) noexcept {
+  return other != nullptr && typeid(one) == typeid(*other);
+}
 
 /// The library's way into a module.
 struct ModuleAccess {
@@ -198,6 +213,14 @@ struct ModuleAccess {
                                           const ModuleBase& child) {
     check_name(module, name);
     return state(module).add_child(name, child.shared_state(), typeid(child));
+  }
+
+  static const Membership& membership(const ModuleBase& module) { return module; }
+
+  /// `argument` has just been registered in `module`, and may be a member or a local.
+  TINYTENSOR_COLD static void doubt(ModuleBase& module, const Membership& argument) {
+    if (argument.slot() != nullptr) return;
+    argument.take(module.seats_.add(*state(module).entries.back(), true));
   }
 
   /// Makes `child` the member that stands for `entry`.

@@ -17,8 +17,6 @@
 
 namespace tinytensor::detail {
 
-class ModuleBase;
-
 /// Guards the links that point up the tree. Two threads may each wrap, or copy, one module.
 struct [[nodiscard]] RegistryLock {
   std::lock_guard<std::mutex> guard{mutex_of(Lock::modules)};
@@ -37,16 +35,25 @@ void remove_one(List<T>& list, T item) noexcept {
 /// One parameter, buffer or submodule of a module.
 class Entry final : public Slot {
  public:
-  Entry(ModuleState& module, std::string label, bool parameter)
-      : owner(&module), name(std::move(label)) {
+  Entry(ModuleState& module, std::string label, bool parameter) : name(std::move(label)) {
+    owner = &module;
     is_parameter = parameter;
   }
 
   void assign(const NodePtr& value) override;
   void note_use() const override;
 
-  /// Null once the module is gone.
-  ModuleState* owner;
+  /// Whether only the argument of its registration stands for it, and that now has another value.
+  [[nodiscard]] TINYTENSOR_COLD bool strayed() const {
+    const RegistryLock lock;
+    bool found = false;
+    for (const Seat* seat : seats) {
+      if (!seat->doubtful && seat->holder != nullptr) return false;
+      found = found || seat->strayed;
+    }
+    return found;
+  }
+
   const std::string name;
   /// One for each copy of the owner.
   List<Seat*> seats;
@@ -100,6 +107,14 @@ class ModuleState final : public Counted {
   /// Calls `visit(prefix, module)` for this module and all below it, parents first.
   template <class Visit>
   TINYTENSOR_COLD void for_each_module(const std::string& prefix, const Visit& visit) {
+    for (const Shared<Entry>& entry : entries) {
+      if (!entry->strayed()) continue;
+      const char* const call = entry->child ? "register_module" : "register_parameter";
+      fail("Module: what was registered as \"", prefix, entry->name,
+           "\" has since been assigned to, but the module still has the old one, because the ",
+           "result of ", call, " was dropped; write member = ", call, "(\"", entry->name,
+           "\", member), or register std::as_const(local) if it is no member");
+    }
     visit(prefix, *this);
     for (const Shared<Entry>& entry : entries) {
       if (entry->child) entry->child->for_each_module(text(prefix, entry->name, '.'), visit);
