@@ -184,7 +184,7 @@ class Cases {
     refusal("count", [&] { const DataParallel<float> parallel(world_, some); });
 
     tt::manual_seed(rank_);
-    const Net model(rank_);
+    Net model(rank_);
     DataParallel<float> parallel(world_, model);
     refusal("equal", [&] { parallel.check_replicas(); });
     const Variable loss = model.loss(tt::randn({4, 8}), tt::randint(0, 3, {4}));
@@ -204,6 +204,8 @@ class Cases {
     say("buffer", text(model.origin.item()));
     model.out.bias.value().mutable_data()[2] = 0.25F * static_cast<float>(rank_);
     refusal("drift", [&] { parallel.check_replicas(); });
+    model.out.bias = Variable(tt::zeros({3}), true);
+    refusal("replaced", [&] { model.loss(tt::randn({4, 8}), tt::randint(0, 3, {4})).backward(); });
     refusal("save", [&] { tt::distributed::save_checkpoint(world_, "alone", model); });
     say("sum", text(world_.sum(rank_ + 1), " at ", world_.local_rank()));
   }

@@ -186,6 +186,9 @@ EXPECTED = {
     "equal": "accepted",
     "buffer": "7",
     "drift": 'check_replicas: parameter "out.bias" on rank 1 differs from rank 0\'s by up to 0.25',
+    "replaced": 'DataParallel: it holds "out.bias", which an assignment has since replaced in its '
+    "module; make a new DataParallel from the model as it is now, or change only the elements, "
+    "with value() = ... or load_state_dict",
     "save": 'rank 0: cannot write "alone": Is a directory',
     "sum": {0: "3 at 0", 1: "3 at 1"},
 }
