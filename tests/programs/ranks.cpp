@@ -196,8 +196,10 @@ class Cases {
 
     parallel.set_weight(rank_);
     model.zero_grad();
+    model.origin.value().mutable_data()[0] = 3 + rank_;
     model.loss(tt::randn({rank_, 8}), tt::randint(0, 3, {rank_})).backward();
     say("empty batch", text(tt::sum(model.hidden.weight.grad()).item()));
+    say("buffer after a pass", text(model.origin.item()));
 
     model.origin.value().mutable_data()[0] = 7 + rank_;
     parallel.broadcast_buffers();

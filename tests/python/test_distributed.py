@@ -184,6 +184,7 @@ EXPECTED = {
     'rank 1 has parameter "hidden.weight", float32 [17, 8]',
     "count": DIFFER + 'nothing more, rank 1 has parameter "gain", float32 []',
     "equal": "accepted",
+    "buffer after a pass": "3",
     "buffer": "7",
     "drift": 'check_replicas: parameter "out.bias" on rank 1 differs from rank 0\'s by up to 0.25',
     "replaced": 'DataParallel: it holds "out.bias", which an assignment has since replaced in its '

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -43,6 +44,8 @@ class Averager {
   double weight = 1;
   /// How many `NoSyncGuard`s are alive.
   int pauses = 0;
+  /// Runs on every rank once a pass has succeeded on all.
+  std::function<void()> after_pass;
 };
 
 template <Floating T>
@@ -126,6 +129,7 @@ class AveragerOf final : public Averager {
       }
       averages.emplace_back(&slots_[place].leaf(), std::move(average));
     }
+    if (after_pass) after_pass();
   }
 
  private:

@@ -20,6 +20,8 @@ namespace tinytensor::distributed {
 struct DataParallelOptions {
   /// A bucket of gradients is sent once it holds at least this much.
   std::int64_t bucket_bytes = std::int64_t{1} << 20;
+  /// Whether each averaging pass also gives every rank the buffers of rank 0.
+  bool broadcast_buffers = true;
 };
 
 /// While it lives, a `backward()` that reaches its parameters leaves in each `grad()` the average
@@ -41,10 +43,11 @@ class DataParallel {
 
   /// The same for a model's parameters and buffers.
   [[nodiscard]] DataParallel(const World& /*world*/, const nn::Module<T>& model,
-                             const DataParallelOptions& options = {}) {
-    detail::state_of(model).for_each_member([&](const std::string& path, const auto& member) {
-      add(member.is_parameter ? parameters_ : buffers_,
-          detail::text(member.is_parameter ? "parameter \"" : "buffer \"", path, '"'), member.node);
+                             const DataParallelOptions& options = {})
+      : model_(detail::Shared<detail::ModuleState>::again(detail::state_of(model))) {
+    model_->for_each_member([&](const std::string& path, const auto& member) {
+      if (member.is_parameter)
+        add(parameters_, detail::text("parameter \"", path, '"'), member.node);
     });
     start(options);
   }
@@ -96,7 +99,7 @@ class DataParallel {
   [[nodiscard]] NoSyncGuard no_sync() { return NoSyncGuard(averager_); }
 
   /// Gives every rank the buffers of rank 0, such as batch norm's running statistics.
-  void broadcast_buffers() const { detail::copy_from_first_rank(job_, buffers_); }
+  void broadcast_buffers() const { detail::copy_from_first_rank(job_, buffers()); }
 
   /// Throws on every rank if a parameter differs in any bit between ranks, and names it.
   void check_replicas() const { detail::require_same_values<T>(job_, parameters_); }
@@ -108,6 +111,16 @@ class DataParallel {
   static void add(Members& members, const std::string& label, const detail::NodePtr& node) {
     const auto same = [&](const detail::Replicated& member) { return member.node == node; };
     if (std::none_of(members.begin(), members.end(), same)) members.push_back({label, node});
+  }
+
+  /// Those of this moment, since a model may replace one.
+  [[nodiscard]] Members buffers() const {
+    Members found;
+    if (!model_) return found;
+    model_->for_each_member([&](const std::string& path, const auto& member) {
+      if (!member.is_parameter) add(found, detail::text("buffer \"", path, '"'), member.node);
+    });
+    return found;
   }
 
   [[nodiscard]] std::string complaint_about(const DataParallelOptions& options) const {
@@ -123,15 +136,20 @@ class DataParallel {
   }
 
   void start(const DataParallelOptions& options) {
-    std::vector<std::string> lines{detail::text("bucket_bytes ", options.bucket_bytes)};
-    for (const Members* members : {&parameters_, &buffers_}) {
-      for (const auto& member : *members) lines.push_back(detail::describe_replicated(member));
+    std::vector<std::string> lines{
+        detail::text("bucket_bytes ", options.bucket_bytes),
+        options.broadcast_buffers ? "broadcast_buffers on" : "broadcast_buffers off"};
+    for (const Members& members : {parameters_, buffers()}) {
+      for (const auto& member : members) lines.push_back(detail::describe_replicated(member));
     }
     detail::require_same_lines(job_, lines);
     job_.agree(complaint_about(options), "DataParallel");
     averager_ = std::make_shared<detail::AveragerOf<T>>(parameters_, options.bucket_bytes);
     detail::copy_from_first_rank(job_, parameters_);
     broadcast_buffers();
+    if (options.broadcast_buffers) {
+      averager_->after_pass = [this] { detail::update_from_first_rank(job_, buffers()); };
+    }
     const std::scoped_lock lock(detail::mutex_of(detail::Lock::averagers));
     averagers_.all.insert(averagers_.all.begin(), averager_.get());
     if (detail::backward_hook == nullptr) detail::backward_hook = &detail::averaging_backward;
@@ -139,8 +157,9 @@ class DataParallel {
 
   detail::Job& job_ = detail::Job::get();
   detail::Averagers& averagers_ = detail::Averagers::get();
+  /// Null if it was given only parameters.
+  detail::Shared<detail::ModuleState> model_;
   Members parameters_;
-  Members buffers_;
   std::shared_ptr<detail::Averager> averager_;
 };
 

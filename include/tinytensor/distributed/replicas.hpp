@@ -57,18 +57,46 @@ inline RawTensor value_on_first_rank(Job& job, const RawTensor& own, const char*
   return host;
 }
 
+inline void overwrite_replica(const RawTensor& own, const RawTensor& host) {
+  const RawTensor source = to_device(host, own.device());
+  const Copy copy = Copy::between(own, source);
+  if (own.device().is_cpu()) {
+    copy.copy_part();
+  } else {
+    launch_through_table(own.device(), copy);
+  }
+}
+
 inline void copy_from_first_rank(Job& job, const std::vector<Replicated>& members) {
   if (job.size == 1) return;
   for (const auto& [label, node] : members) {
-    const RawTensor& own = node->value;
     // Rank 0 copies too, so that a graph built earlier is stale on all ranks alike.
-    const RawTensor source = to_device(value_on_first_rank(job, own, "DataParallel"), own.device());
-    const Copy copy = Copy::between(own, source);
-    if (own.device().is_cpu()) {
-      copy.copy_part();
-    } else {
-      launch_through_table(own.device(), copy);
+    overwrite_replica(node->value, value_on_first_rank(job, node->value, "DataParallel"));
+  }
+}
+
+/// The same in one message, for small tensors. One that is equal already is not written to, so a
+/// graph that read it stays valid.
+inline void update_from_first_rank(Job& job, const std::vector<Replicated>& members) {
+  if (job.size == 1 || members.empty()) return;
+  std::string own;
+  for (const auto& [label, node] : members) {
+    const RawTensor host = on_host(node->value);
+    if (host.numel() > 0) own.append(static_cast<const char*>(host.data()), host.byte_count());
+  }
+  const std::string first = job.text_of(0, own, "DataParallel");
+  check(first.size() == own.size(),
+        "DataParallel: this rank's buffers differ in size from rank 0's");
+  std::size_t at = 0;
+  for (const auto& [label, node] : members) {
+    const std::size_t bytes = node->value.byte_count();
+    if (first.compare(at, bytes, own, at, bytes) != 0) {
+      const RawTensor host =
+          RawTensor::allocate(node->value.dtype, node->value.shape, Device::cpu());
+      std::memcpy(host.mutable_data(), first.data() + at, bytes);
+      overwrite_replica(node->value, host);
     }
+    at += bytes;
   }
 }
 
