@@ -94,7 +94,8 @@ struct Declaration {
             " bits, and needs from 2 to 24");
       check(entry.block >= 0, op, ": .quantised has a block of ", entry.block,
             "; give its length, or 0 for a whole row");
-      check(std::ranges::count(quantised, entry.input, &Quantisation::input) == 1, op,
+      const auto is_same = [&](const Quantisation& other) { return other.input == entry.input; };
+      check(std::count_if(quantised.begin(), quantised.end(), is_same) == 1, op,
             ": .quantised has two entries for the same values");
     }
     for (const Approximation& entry : approximate) validate(op, entry);
@@ -113,12 +114,15 @@ struct Declaration {
   void validate(std::string_view op, const Approximation& entry) const {
     constexpr std::array<std::string_view, 10> known{
         "exp", "rsqrt", "sqrt", "reciprocal", "tanh", "sigmoid", "erf", "log", "sin", "cos"};
-    check(std::ranges::count(known, entry.function) == 1, op, ": .approximate names \"",
-          entry.function,
+    check(std::count(known.begin(), known.end(), entry.function) == 1, op,
+          ": .approximate names \"", entry.function,
           "\", which is not exp, rsqrt, sqrt, reciprocal, tanh, sigmoid, erf, log, sin or cos");
     check(entry.error > 0 && entry.error < 1, op, ": .approximate gives ", entry.function,
           " an error of ", entry.error, ", which must be above 0 and below 1");
-    check(std::ranges::count(approximate, entry.function, &Approximation::function) == 1, op,
+    const auto is_same = [&](const Approximation& other) {
+      return other.function == entry.function;
+    };
+    check(std::count_if(approximate.begin(), approximate.end(), is_same) == 1, op,
           ": .approximate names ", entry.function, " twice");
   }
 };
