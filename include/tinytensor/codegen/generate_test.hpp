@@ -70,7 +70,7 @@ TINYTENSOR_COLD inline void generate(const NodePtr& root, OptimizerPart* optimiz
                                      std::string_view stem) {
   check(root != nullptr, "generate_test: the Variable is undefined");
   const GeneratorKeeper keeper;
-  OutsideNodes outside(root, std::string(stem));
+  OutsideNodes outside(root, stem);
   check(
       !root->is_leaf(), "generate_test: ", root->label(),
       " is the result of no op, so there is nothing to check; was it computed under a "

@@ -6,6 +6,7 @@
 #include <exception>
 #include <mutex>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "tinytensor/codegen/record_file.hpp"
@@ -19,7 +20,8 @@ class OutsideNodes {
   /// to this one too: the root is the same, or the call's result is a leaf of its graph. It keeps
   /// all of them if this test replaces that one's script, in which they may never have been
   /// checked.
-  TINYTENSOR_COLD OutsideNodes(const NodePtr& root, const std::string& script) {
+  TINYTENSOR_COLD OutsideNodes(const NodePtr& root, std::string_view path) {
+    const std::size_t script = std::hash<std::string_view>{}(path);
     if (root->ticket == 0) root->ticket = next_ticket();
     OutsideCalls& all = outside_calls();
     const std::lock_guard lock(mutex_of(Lock::outside_calls));

@@ -94,10 +94,10 @@ struct OutsideCalls {
   std::size_t kept_bytes = 0;
   /// The names of ops for which there was no room.
   List<std::string> missed;
-  /// What the last `generate_test` checked, the ticket of its root, and its script's path.
+  /// What the last `generate_test` checked, the ticket of its root, and a hash of its path.
   List<Shared<OutsideCall>> checked;
   std::uint64_t checked_root = 0;
-  std::string checked_script;
+  std::size_t checked_script = 0;
 
   /// Whether there is room for a copy of all of `tensor`; if so, the room is taken.
   bool admits(const RawTensor& tensor) {
