@@ -82,7 +82,7 @@ def test_the_decoder_bars_are_met_exactly_and_missed_by_one(scores, parts, chang
 def test_an_outside_program_is_scored_without_its_causes(run_program, source_dir):
     program = run_program("zoo_decoder", "list").args[0]
     names = ["swiglu-forward-float-gelu", "cache_append-correct-float"]
-    search_path = os.pathsep.join(map(str, [source_dir / "python", source_dir, *sys.path]))
+    search_path = os.pathsep.join([str(source_dir), os.environ["PYTHONPATH"]])
     result = subprocess.run(
         [sys.executable, "-m", "zoo.run", "--jobs", "1", "--program", program, *names],
         env={**os.environ, "PYTHONPATH": search_path},
