@@ -17,7 +17,7 @@ from scripts.gpu_report import Report, Step
 from scripts.shell import BUILD, ROOT, Failure, add_to_search_path, jobs, say
 
 # Leaves time to start, and to write the report, within ten minutes.
-SECONDS_ON_A_GPU = 570
+SECONDS_ON_A_GPU = 560
 SANITIZED_SCENARIOS = [
     "reductions",
     "running_sums",
@@ -157,6 +157,8 @@ def run_gpu(arguments: list[str]) -> None:
         heading, folder = f"# The CUDA back end on {name} (sm_{architecture})", BUILD / "gpu"
         settings = ["-DTINYTENSOR_CUDA=ON", f"-DCMAKE_CUDA_ARCHITECTURES={architecture}"]
     python = gpu_kit.use_kit()
+    if not simulated:
+        settings += gpu_kit.offer_wheels(python, folder / "wheels")
     kind = "simulator" if simulated else "gpu"
     programs = folder / "device-bin"
     add_to_search_path("PYTHONPATH", ROOT)
@@ -180,6 +182,7 @@ def run_gpu(arguments: list[str]) -> None:
     report.run(benchmark)  # alone, so that nothing else has the card
     with ThreadPoolExecutor(jobs()) as pool:
         list(pool.map(report.run, tests))
+    print(report.path.read_text(), flush=True)
     if failed := report.failures():
         raise Failure(f"{'; '.join(step.title for step in failed)} failed: see {report.path}")
     say(f"Nothing failed: {report.path}")

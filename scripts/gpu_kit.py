@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -20,6 +21,11 @@ MODULES = ["pytest", "xdist", "expecttest", "safetensors", "pybind11"]
 # The last two are what pytest needs on Python 3.10, the oldest that the wheels are chosen for.
 PACKAGES = ["pytest", "pytest-xdist", "expecttest", "safetensors", "pybind11"]
 PACKAGES += ["exceptiongroup", "tomli"]
+LIST_WHEELS = """\
+import importlib.util
+wheels = importlib.util.find_spec("nvidia")
+print(*(wheels.submodule_search_locations if wheels else []), sep="\\n")
+"""
 EIGEN_PACKAGE = """\
 add_library(Eigen3::Eigen INTERFACE IMPORTED)
 target_include_directories(Eigen3::Eigen INTERFACE ${CMAKE_CURRENT_LIST_DIR})
@@ -60,3 +66,28 @@ def use_kit() -> str:
             f"network, and copy {KIT} here"
         )
     return python
+
+
+def offer_wheels(python: str, prefix: Path) -> list[str]:
+    """Settings that let CMake fall back on the cuBLAS and NCCL that pip installed for PyTorch.
+
+    The wheels lack the unversioned names that a linker asks for, and hold other headers that would
+    clash with the toolkit's. So `prefix` gets links to the two libraries' files alone.
+    """
+    shutil.rmtree(prefix, ignore_errors=True)
+    libraries, headers = prefix / "lib", prefix / "include"
+    libraries.mkdir(parents=True)
+    headers.mkdir()
+    folders = subprocess.check_output([python, "-c", LIST_WHEELS], text=True).splitlines()
+    links: dict[Path, Path] = {}
+    for folder in map(Path, filter(None, folders)):
+        for name in ("cublas", "nccl"):
+            for header in folder.glob(f"*/include/{name}*.h"):
+                links[headers / header.name] = header
+            for library in folder.glob(f"*/lib/lib{name}*.so.*"):
+                links[libraries / library.name] = library
+                links[libraries / library.stem] = library
+    for link, target in links.items():
+        link.symlink_to(target)
+    add_to_search_path("CPLUS_INCLUDE_PATH", headers)
+    return [f"-DCMAKE_SYSTEM_PREFIX_PATH={prefix}"]

@@ -15,7 +15,8 @@ from pathlib import Path
 
 from scripts.shell import ROOT, say
 
-KEPT_LINES = 150
+KEPT_LINES = 1500
+SECONDS_TO_WIND_UP = 10
 
 
 @dataclass
@@ -56,6 +57,10 @@ def execute(step: Step, command: list[str], folder: Path, seconds: float) -> str
             problem = f"status {status}" if status else ""
         except subprocess.TimeoutExpired:
             problem = "out of time"
+            # An interrupted pytest still prints the tracebacks of the tests that have failed.
+            process.send_signal(signal.SIGINT)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(SECONDS_TO_WIND_UP)
         finally:
             # Its children too, which would otherwise keep the GPU busy.
             with contextlib.suppress(ProcessLookupError):
