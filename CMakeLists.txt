@@ -30,6 +30,13 @@ target_include_directories(tinytensor INTERFACE
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(tinytensor INTERFACE Eigen3::Eigen Threads::Threads)
 
+file(GLOB compiled_sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(tinytensor_compiled STATIC EXCLUDE_FROM_ALL ${compiled_sources})
+add_library(tinytensor::compiled ALIAS tinytensor_compiled)
+set_target_properties(tinytensor_compiled PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_link_libraries(tinytensor_compiled PUBLIC tinytensor)
+target_compile_definitions(tinytensor_compiled PUBLIC TINYTENSOR_COMPILED)
+
 if(ZLIB_FOUND)
   add_library(tinytensor_data INTERFACE)
   add_library(tinytensor::data ALIAS tinytensor_data)

@@ -10,8 +10,7 @@
 #include "tinytensor/autograd/gradcheck.hpp"
 #include "tinytensor/autograd/variable.hpp"
 #include "tinytensor/codegen/generate_test.hpp"
-#include "tinytensor/core/print.hpp"
-#include "tinytensor/core/random.hpp"
+#include "tinytensor/custom/custom_op.hpp"
 #include "tinytensor/debug/monitor.hpp"
 #include "tinytensor/debug/profiler.hpp"
 #include "tinytensor/io/checkpoint.hpp"
@@ -20,6 +19,8 @@
 #include "tinytensor/ops/ops.hpp"
 #include "tinytensor/optim/methods.hpp"
 #include "tinytensor/optim/schedules.hpp"
+#include "tinytensor/tensor/print.hpp"
+#include "tinytensor/tensor/random.hpp"
 
 #ifdef __NVCC_DIAG_PRAGMA_SUPPORT__
 #pragma nv_diagnostic pop

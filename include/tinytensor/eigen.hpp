@@ -5,7 +5,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "tinytensor/core/tensor.hpp"
+#include "tinytensor/tensor/tensor.hpp"
 
 namespace tinytensor {
 namespace detail {

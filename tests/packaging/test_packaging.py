@@ -280,7 +280,7 @@ def compile_alone(tool, eigen, missing, tmp_path_factory):
     """Compiles a header by itself. To save time, one that it includes anyway is precompiled."""
     flags = [tool("clang++"), "-std=c++20", *WARNINGS, "-I", SOURCE / "include", "-isystem", eigen]
     flags += [f"-isystem{folder}" for folder in mpi.include_folders()]
-    largest_first = ["ops/ops.hpp", "ops/map.hpp", "core/tensor.hpp", "core/error.hpp"]
+    largest_first = ["ops/ops.hpp", "ops/map.hpp", "tensor/tensor.hpp", "core/error.hpp"]
 
     @functools.cache
     def precompiled(name):

@@ -3,7 +3,7 @@
 import pytest
 from header_graph import includes, reached_from
 
-LAYERS = {"core": 0, "backend": 1, "autograd": 2, "ops": 3, "nn": 4, "optim": 4}
+LAYERS = {"core": 0, "backend": 1, "tensor": 1, "autograd": 2, "ops": 3, "nn": 5, "optim": 5}
 THE_REST = 5
 DEPENDENCIES = {
     "Eigen/": ("tinytensor/backend/cpu/", "tinytensor/eigen.hpp"),
@@ -32,11 +32,11 @@ def test_includes_point_one_way():
 
 @pytest.mark.parametrize("spelling", ["<tinytensor/ops/add.hpp>", '"../ops/add.hpp"'])
 def test_an_upward_include_is_noticed(tmp_path, spelling):
-    for name, text in {"core/tensor.hpp": f"#include {spelling}\n", "ops/add.hpp": ""}.items():
+    for name, text in {"tensor/tensor.hpp": f"#include {spelling}\n", "ops/add.hpp": ""}.items():
         (tmp_path / "tinytensor" / name).parent.mkdir(parents=True)
         (tmp_path / "tinytensor" / name).write_text(text)
     found = upward_includes(includes(tmp_path))
-    assert found == [("tinytensor/core/tensor.hpp", "tinytensor/ops/add.hpp")]
+    assert found == [("tinytensor/tensor/tensor.hpp", "tinytensor/ops/add.hpp")]
 
 
 @pytest.mark.parametrize("dependency", DEPENDENCIES)
@@ -49,5 +49,5 @@ def test_a_dependency_stays_in_its_place(dependency):
 
 def test_the_main_header_does_not_need_zlib():
     reached = reached_from("tinytensor.hpp", includes())
-    assert "tinytensor/core/tensor.hpp" in reached
+    assert "tinytensor/tensor/tensor.hpp" in reached
     assert "zlib.h" not in reached

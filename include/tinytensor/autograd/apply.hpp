@@ -17,7 +17,7 @@
 #include <vector>
 
 #include "tinytensor/autograd/op_node.hpp"
-#include "tinytensor/autograd/operand.hpp"
+#include "tinytensor/core/operand.hpp"
 
 namespace tinytensor::detail {
 

@@ -9,8 +9,8 @@
 #include <string_view>
 #include <utility>
 
-#include "tinytensor/autograd/op_type.hpp"
-#include "tinytensor/core/raw_tensor.hpp"
+#include "tinytensor/core/op_type.hpp"
+#include "tinytensor/tensor/raw_tensor.hpp"
 
 namespace tinytensor::detail {
 

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "tinytensor/autograd/rule.hpp"
-#include "tinytensor/autograd/spelling.hpp"
+#include "tinytensor/core/spelling.hpp"
 
 namespace tinytensor::detail {
 

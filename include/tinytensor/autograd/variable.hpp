@@ -10,8 +10,8 @@
 
 #include "tinytensor/autograd/engine.hpp"
 #include "tinytensor/autograd/membership.hpp"
-#include "tinytensor/core/factories.hpp"
-#include "tinytensor/core/print.hpp"
+#include "tinytensor/tensor/factories.hpp"
+#include "tinytensor/tensor/print.hpp"
 
 namespace tinytensor {
 

@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "tinytensor/codegen/python_text.hpp"
-#include "tinytensor/ops/custom.hpp"
+#include "tinytensor/custom/custom_op.hpp"
 
 namespace tinytensor::detail::codegen {
 

@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "tinytensor/codegen/record_file.hpp"
-#include "tinytensor/ops/custom/outside_calls.hpp"
+#include "tinytensor/custom/outside_calls.hpp"
 
 namespace tinytensor::detail::codegen {
 

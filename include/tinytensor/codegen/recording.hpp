@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "tinytensor/autograd/engine.hpp"
-#include "tinytensor/core/random.hpp"
+#include "tinytensor/tensor/random.hpp"
 
 namespace tinytensor::detail {
 struct StepPreview;

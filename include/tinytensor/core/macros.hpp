@@ -13,6 +13,17 @@
 #define TINYTENSOR_NOINLINE [[gnu::noinline]]
 #define TINYTENSOR_COLD [[gnu::cold, gnu::noinline]]
 
+// The definitions of NAME.hpp stand in NAME.ipp, each behind one of these. A header-only program
+// includes them, and inlines none, since inlining is most of its compile time. With
+// TINYTENSOR_COMPILED they are built once, from src/. What runs rarely is compiled for size.
+#ifdef TINYTENSOR_COMPILED
+#define TINYTENSOR_DEFINE
+#define TINYTENSOR_DEFINE_COLD [[gnu::cold]]
+#else
+#define TINYTENSOR_DEFINE [[gnu::noinline]] inline
+#define TINYTENSOR_DEFINE_COLD [[gnu::cold, gnu::noinline]] inline
+#endif
+
 // Marks what must be one object in the whole process, even under -fvisibility=hidden.
 #define TINYTENSOR_EXPORT __attribute__((visibility("default")))
 

@@ -9,8 +9,8 @@
 #include <filesystem>
 #include <string_view>
 
-#include "tinytensor/core/factories.hpp"
 #include "tinytensor/data/byte_reader.hpp"
+#include "tinytensor/tensor/factories.hpp"
 
 namespace tinytensor::detail {
 

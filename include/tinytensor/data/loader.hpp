@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "tinytensor/core/random.hpp"
+#include "tinytensor/tensor/random.hpp"
 
 namespace tinytensor::detail {
 

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "tinytensor/autograd/node.hpp"
-#include "tinytensor/core/tensor.hpp"
+#include "tinytensor/tensor/tensor.hpp"
 
 namespace tinytensor::detail {
 

@@ -21,7 +21,7 @@
 #include <thread>
 #include <vector>
 
-#include "tinytensor/core/raw_tensor.hpp"
+#include "tinytensor/tensor/raw_tensor.hpp"
 
 namespace tinytensor::detail {
 

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "tinytensor/autograd/node.hpp"
-#include "tinytensor/core/tensor.hpp"
 #include "tinytensor/distributed/job.hpp"
+#include "tinytensor/tensor/tensor.hpp"
 
 namespace tinytensor::detail {
 

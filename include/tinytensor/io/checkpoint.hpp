@@ -10,10 +10,10 @@
 #include <type_traits>
 #include <vector>
 
-#include "tinytensor/core/random.hpp"
 #include "tinytensor/io/safetensors.hpp"
 #include "tinytensor/nn/module.hpp"
 #include "tinytensor/optim/schedules.hpp"
+#include "tinytensor/tensor/random.hpp"
 
 namespace tinytensor {
 namespace detail {

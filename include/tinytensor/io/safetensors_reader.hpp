@@ -14,10 +14,10 @@
 #include <system_error>
 #include <vector>
 
-#include "tinytensor/core/state_dict.hpp"
 #include "tinytensor/io/header_limits.hpp"
 #include "tinytensor/io/json_reader.hpp"
 #include "tinytensor/io/stored_types.hpp"
+#include "tinytensor/state/state_dict.hpp"
 
 namespace tinytensor::detail {
 

@@ -8,10 +8,10 @@
 #include <string>
 #include <string_view>
 
-#include "tinytensor/core/raw_tensor.hpp"
 #include "tinytensor/io/atomic_file.hpp"
 #include "tinytensor/io/header_limits.hpp"
 #include "tinytensor/io/json_string.hpp"
+#include "tinytensor/tensor/raw_tensor.hpp"
 
 namespace tinytensor::detail {
 

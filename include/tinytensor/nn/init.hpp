@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "tinytensor/autograd/variable.hpp"
-#include "tinytensor/core/loading.hpp"
-#include "tinytensor/core/random.hpp"
+#include "tinytensor/state/loading.hpp"
+#include "tinytensor/tensor/random.hpp"
 
 namespace tinytensor {
 namespace detail {

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "tinytensor/autograd/variable.hpp"
-#include "tinytensor/core/loading.hpp"
 #include "tinytensor/nn/module_base.hpp"
+#include "tinytensor/state/loading.hpp"
 
 namespace tinytensor {
 namespace nn {

@@ -11,10 +11,10 @@
 #include <variant>
 #include <vector>
 
-#include "tinytensor/core/state_dict.hpp"
 #include "tinytensor/onnx/element_types.hpp"
 #include "tinytensor/onnx/graph.hpp"
 #include "tinytensor/ops/ops.hpp"
+#include "tinytensor/state/state_dict.hpp"
 
 namespace tinytensor::detail::onnx {
 

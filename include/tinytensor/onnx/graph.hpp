@@ -10,8 +10,8 @@
 #include <variant>
 #include <vector>
 
-#include "tinytensor/core/raw_tensor.hpp"
 #include "tinytensor/io/json_string.hpp"
+#include "tinytensor/tensor/raw_tensor.hpp"
 
 namespace tinytensor::detail::onnx {
 

@@ -5,9 +5,9 @@
 #include <string_view>
 
 #include "tinytensor/backend/cpu/bernoulli.hpp"
-#include "tinytensor/core/random.hpp"
 #include "tinytensor/ops/functions.hpp"
 #include "tinytensor/ops/map.hpp"
+#include "tinytensor/tensor/random.hpp"
 
 namespace tinytensor {
 namespace detail {

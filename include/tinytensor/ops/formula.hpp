@@ -3,15 +3,15 @@
 //
 // A formula takes `auto`, since it runs on packs inside a CPU kernel, on single numbers on a GPU
 // and, for second derivatives, on Variables. It calls `exp`, `where` and the like unqualified, so
-// that each kind is found. Its row in autograd/op_type.hpp gives it a tag and its GPU kernels.
+// that each kind is found. Its row in core/op_type.hpp gives it a tag and its GPU kernels.
 #pragma once
 
 #include <concepts>
 #include <type_traits>
 
-#include "tinytensor/autograd/op_type.hpp"
-#include "tinytensor/autograd/operand.hpp"
-#include "tinytensor/autograd/spelling.hpp"
+#include "tinytensor/core/op_type.hpp"
+#include "tinytensor/core/operand.hpp"
+#include "tinytensor/core/spelling.hpp"
 
 namespace tinytensor::detail {
 

@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "tinytensor/core/random.hpp"
 #include "tinytensor/ops/order.hpp"
+#include "tinytensor/tensor/random.hpp"
 
 namespace tinytensor {
 namespace detail {

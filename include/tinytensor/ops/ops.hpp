@@ -11,7 +11,6 @@
 #include "tinytensor/ops/compare.hpp"
 #include "tinytensor/ops/convolution.hpp"
 #include "tinytensor/ops/convolution_forms.hpp"
-#include "tinytensor/ops/custom.hpp"
 #include "tinytensor/ops/device.hpp"
 #include "tinytensor/ops/dropout.hpp"
 #include "tinytensor/ops/extremes.hpp"

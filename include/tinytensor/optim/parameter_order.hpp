@@ -16,8 +16,8 @@
 #include <vector>
 
 #include "tinytensor/autograd/node.hpp"
-#include "tinytensor/core/loading.hpp"
 #include "tinytensor/core/random_stream.hpp"
+#include "tinytensor/state/loading.hpp"
 
 namespace tinytensor::detail {
 

@@ -7,8 +7,8 @@
 #include <string>
 #include <utility>
 
-#include "tinytensor/core/loading.hpp"
 #include "tinytensor/optim/parameter_order.hpp"
+#include "tinytensor/state/loading.hpp"
 
 namespace tinytensor::detail {
 

@@ -1,6 +1,6 @@
 // Asks for a GPU where there is none, and goes on with the CPU.
 #include <iostream>
-#include <tinytensor/core/factories.hpp>
+#include <tinytensor/tensor/factories.hpp>
 
 namespace tt = tinytensor;
 

@@ -4,7 +4,7 @@
 
 #include "tinytensor/backend/cpu/attention.hpp"
 #include "tinytensor/backend/cpu/product.hpp"
-#include "tinytensor/core/raw_tensor.hpp"
+#include "tinytensor/tensor/raw_tensor.hpp"
 
 namespace tinytensor::detail::kernel {
 

@@ -11,7 +11,7 @@
 #include "tinytensor/backend/cpu/copy.hpp"
 #include "tinytensor/backend/cpu/product.hpp"
 #include "tinytensor/backend/cpu/reduce.hpp"
-#include "tinytensor/core/raw_tensor.hpp"
+#include "tinytensor/tensor/raw_tensor.hpp"
 
 namespace tinytensor::detail::kernel {
 

@@ -16,7 +16,7 @@
 #include "tinytensor/backend/cpu/math.hpp"
 #include "tinytensor/backend/cpu/threads.hpp"
 #include "tinytensor/backend/map.hpp"
-#include "tinytensor/core/raw_tensor.hpp"
+#include "tinytensor/tensor/raw_tensor.hpp"
 
 namespace tinytensor::detail::kernel {
 

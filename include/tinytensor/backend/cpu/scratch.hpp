@@ -4,7 +4,7 @@
 #include <cstddef>
 
 #include "tinytensor/core/shape.hpp"
-#include "tinytensor/core/storage.hpp"
+#include "tinytensor/tensor/storage.hpp"
 
 namespace tinytensor::detail {
 

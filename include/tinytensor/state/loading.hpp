@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "tinytensor/core/state_dict.hpp"
+#include "tinytensor/state/state_dict.hpp"
 
 namespace tinytensor {
 

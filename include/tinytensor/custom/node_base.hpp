@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "tinytensor/ops/custom/declaration.hpp"
+#include "tinytensor/custom/declaration.hpp"
 
 namespace tinytensor::detail {
 

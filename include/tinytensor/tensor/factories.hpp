@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "tinytensor/core/tensor.hpp"
+#include "tinytensor/tensor/tensor.hpp"
 
 namespace tinytensor {
 namespace detail {

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "tinytensor/core/raw_tensor.hpp"
+#include "tinytensor/tensor/raw_tensor.hpp"
 
 namespace tinytensor {
 

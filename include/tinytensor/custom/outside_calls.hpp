@@ -15,7 +15,7 @@
 #include <string_view>
 #include <utility>
 
-#include "tinytensor/ops/custom/node_base.hpp"
+#include "tinytensor/custom/node_base.hpp"
 
 namespace tinytensor::detail {
 

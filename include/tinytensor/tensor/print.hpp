@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "tinytensor/core/tensor.hpp"
+#include "tinytensor/tensor/tensor.hpp"
 
 namespace tinytensor {
 namespace detail {

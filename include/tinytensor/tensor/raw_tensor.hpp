@@ -10,7 +10,7 @@
 #include "tinytensor/core/dtype.hpp"
 #include "tinytensor/core/kernels.hpp"
 #include "tinytensor/core/layout.hpp"
-#include "tinytensor/core/storage.hpp"
+#include "tinytensor/tensor/storage.hpp"
 
 namespace tinytensor::detail {
 

@@ -10,9 +10,9 @@
 #include <utility>
 
 #include "tinytensor/core/random_stream.hpp"
-#include "tinytensor/ops/custom/ignored_labels.hpp"
-#include "tinytensor/ops/custom/special_values.hpp"
-#include "tinytensor/ops/custom/traits.hpp"
+#include "tinytensor/custom/ignored_labels.hpp"
+#include "tinytensor/custom/special_values.hpp"
+#include "tinytensor/custom/traits.hpp"
 
 namespace tinytensor::detail::probing {
 

@@ -50,20 +50,11 @@ TINYTENSOR_COLD std::string keyword(std::string_view name, const T& value,
   }
 }
 
-TINYTENSOR_COLD inline std::string placeholder(std::size_t operand) {
-  return text('{', operand, '}');
-}
+/// `{0}`, `{1}` and so on.
+std::string placeholder(std::size_t operand);
 
 /// Replaces each `{operand}` in an expression.
-TINYTENSOR_COLD inline std::string substitute(std::string expression, std::size_t operand,
-                                              std::string_view replacement) {
-  const std::string wanted = placeholder(operand);
-  for (std::size_t at = expression.find(wanted); at != std::string::npos;
-       at = expression.find(wanted, at + replacement.size())) {
-    expression.replace(at, wanted.size(), replacement);
-  }
-  return expression;
-}
+std::string substitute(std::string expression, std::size_t operand, std::string_view replacement);
 
 /// An op's `torch`, which is a constant or, if it depends on attributes, a function.
 template <class Op>
@@ -76,3 +67,7 @@ std::string spelling_of(const Op& op) {
 }
 
 }  // namespace tinytensor::detail
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/core/spelling.ipp"
+#endif

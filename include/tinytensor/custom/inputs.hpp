@@ -11,9 +11,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "tinytensor/ops/custom/meaning.hpp"
-#include "tinytensor/ops/custom/node_base.hpp"
-#include "tinytensor/ops/custom/patterns.hpp"
+#include "tinytensor/custom/meaning.hpp"
+#include "tinytensor/custom/node_base.hpp"
+#include "tinytensor/custom/patterns.hpp"
 
 namespace tinytensor::detail::probing {
 

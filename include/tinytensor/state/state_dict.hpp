@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "tinytensor/core/factories.hpp"
+#include "tinytensor/tensor/factories.hpp"
 
 namespace tinytensor {
 namespace detail {

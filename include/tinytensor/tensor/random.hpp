@@ -8,8 +8,8 @@
 #include <numbers>
 #include <utility>
 
-#include "tinytensor/core/factories.hpp"
 #include "tinytensor/core/random_stream.hpp"
+#include "tinytensor/tensor/factories.hpp"
 
 namespace tinytensor {
 

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "tinytensor/ops/custom/values.hpp"
+#include "tinytensor/custom/values.hpp"
 
 namespace tinytensor::detail::probing {
 

@@ -14,8 +14,8 @@
 #include <vector>
 
 #include "tinytensor/autograd/apply.hpp"
-#include "tinytensor/ops/custom/outside_calls.hpp"
-#include "tinytensor/ops/custom/probes.hpp"
+#include "tinytensor/custom/outside_calls.hpp"
+#include "tinytensor/custom/probes.hpp"
 
 namespace tinytensor {
 

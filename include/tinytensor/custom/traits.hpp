@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "tinytensor/ops/custom/inputs.hpp"
+#include "tinytensor/custom/inputs.hpp"
 
 namespace tinytensor::detail::probing {
 

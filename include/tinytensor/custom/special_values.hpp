@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "tinytensor/ops/custom/inputs.hpp"
+#include "tinytensor/custom/inputs.hpp"
 
 namespace tinytensor::detail::probing {
 

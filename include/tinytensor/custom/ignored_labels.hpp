@@ -16,8 +16,8 @@
 #include <string>
 #include <string_view>
 
-#include "tinytensor/ops/custom/child_process.hpp"
-#include "tinytensor/ops/custom/runner.hpp"
+#include "tinytensor/custom/child_process.hpp"
+#include "tinytensor/custom/runner.hpp"
 
 namespace tinytensor::detail::probing {
 

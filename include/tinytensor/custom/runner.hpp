@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "tinytensor/autograd/engine.hpp"
-#include "tinytensor/ops/custom/inputs.hpp"
+#include "tinytensor/custom/inputs.hpp"
 
 namespace tinytensor::detail::probing {
 
