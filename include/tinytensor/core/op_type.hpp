@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <string_view>
 
-// The row of an element-wise op also names its formulas (see ops/formula.hpp), from which the CUDA
-// back end makes its kernels. `T` is the element type.
+// The row of an element-wise op also names its formulas (see formulas/formula.hpp), from which the
+// CUDA back end makes its kernels. `T` is the element type.
 // clang-format off
 #define TINYTENSOR_NUMERIC_FORMULAS(X)                                                            \
   X(neg, Neg) X(abs, Abs) X(clamp, Clamp<T>) X(relu, Relu)                                        \

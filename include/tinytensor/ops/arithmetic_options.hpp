@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "tinytensor/ops/functions.hpp"
+#include "tinytensor/formulas/functions.hpp"
 #include "tinytensor/ops/reduce.hpp"
 #include "tinytensor/ops/where.hpp"
 

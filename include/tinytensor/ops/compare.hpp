@@ -1,24 +1,14 @@
 // Comparisons, which give bool, and the logic that combines them.
 #pragma once
 
-#include <string_view>
-
+#include "tinytensor/formulas/compare.hpp"
 #include "tinytensor/ops/formula.hpp"
 
 namespace tinytensor {
 
-/// Defines a comparison's formula, its function and its operator. Either side may be a number.
+/// Defines a comparison's function and its operator. Either side may be a number.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define TINYTENSOR_COMPARISON(Formula, name, symbol)                                  \
-  namespace detail {                                                                  \
-  struct Formula : Comparison {                                                       \
-    static constexpr OpType type = OpType::name;                                      \
-    static constexpr std::string_view torch = "{0} " #symbol " {1}";                  \
-    TINYTENSOR_INLINE static auto forward(const auto& a, const auto& b) {             \
-      return where(a symbol b, 1, 0);                                                 \
-    }                                                                                 \
-  };                                                                                  \
-  }                                                                                   \
   template <class A, class B>                                                         \
   requires detail::Combinable<A, B>                                                   \
   auto name(const A& a, const B& b) { return detail::binary<detail::Formula>(a, b); } \
@@ -36,30 +26,6 @@ TINYTENSOR_COMPARISON(Greater, gt, >)
 TINYTENSOR_COMPARISON(GreaterEqual, ge, >=)
 
 #undef TINYTENSOR_COMPARISON
-
-namespace detail {
-
-// Bools reach a formula as 0 and 1.
-
-struct LogicalAnd : Comparison {
-  static constexpr OpType type = OpType::logical_and;
-  static constexpr std::string_view torch = "{0} & {1}";
-  TINYTENSOR_INLINE static auto forward(const auto& a, const auto& b) { return a * b; }
-};
-
-struct LogicalOr : Comparison {
-  static constexpr OpType type = OpType::logical_or;
-  static constexpr std::string_view torch = "{0} | {1}";
-  TINYTENSOR_INLINE static auto forward(const auto& a, const auto& b) { return a + b - a * b; }
-};
-
-struct LogicalNot : Comparison {
-  static constexpr OpType type = OpType::logical_not;
-  static constexpr std::string_view torch = "~{0}";
-  TINYTENSOR_INLINE static auto forward(const auto& x) { return 1 - x; }
-};
-
-}  // namespace detail
 
 /// Where both masks hold, with broadcasting. Also `a & b`.
 template <OperandOf<bool> A, OperandOf<bool> B>

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "tinytensor/backend/cpu/bernoulli.hpp"
-#include "tinytensor/ops/functions.hpp"
+#include "tinytensor/formulas/functions.hpp"
 #include "tinytensor/ops/map.hpp"
 #include "tinytensor/tensor/random.hpp"
 

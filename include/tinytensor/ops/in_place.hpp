@@ -4,8 +4,8 @@
 
 #include <string_view>
 
+#include "tinytensor/formulas/functions.hpp"
 #include "tinytensor/ops/elementwise.hpp"
-#include "tinytensor/ops/functions.hpp"
 
 namespace tinytensor {
 namespace detail {

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "tinytensor/ops/loss_formulas.hpp"
+#include "tinytensor/formulas/losses.hpp"
 #include "tinytensor/ops/reduce.hpp"
 #include "tinytensor/ops/squares.hpp"
 

@@ -6,6 +6,13 @@
 
 namespace tinytensor::detail {
 
+/// The function behind `where`.
+struct Choose {
+  TINYTENSOR_INLINE auto operator()(const auto& a, const auto& b, const auto& condition) const {
+    return where(condition != 0, a, b);
+  }
+};
+
 /// Dropout's product.
 struct ScaleKept {
   double gain;

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "tinytensor/ops/formula.hpp"
+#include "tinytensor/formulas/formula.hpp"
 
 namespace tinytensor::detail {
 

@@ -1,0 +1,54 @@
+// What element-wise formulas share. Every back end compiles the same formulas into its kernels,
+// and ops/elementwise.hpp turns them into ops.
+//
+// A formula takes `auto`, since it runs on packs inside a CPU kernel, on single numbers on a GPU
+// and, for second derivatives, on Variables. It calls `exp`, `where` and the like unqualified, so
+// that each kind is found. Its row in core/op_type.hpp gives it a tag and its kernels.
+#pragma once
+
+#include "tinytensor/core/macros.hpp"
+#include "tinytensor/core/op_type.hpp"
+#include "tinytensor/core/spelling.hpp"
+
+namespace tinytensor::detail {
+
+template <class Formula>
+struct ForwardOf {
+  Formula formula;
+  TINYTENSOR_INLINE auto operator()(const auto&... x) const { return formula.forward(x...); }
+};
+
+/// A unary formula gives its gradient as `backward(grad, x)` or `backward_from_result(grad, y)`.
+template <class Formula, class X>
+concept FromResult = requires(const Formula& formula, const X& x) {
+  formula.backward_from_result(x, x);
+};
+
+template <class Formula>
+struct BackwardOf {
+  Formula formula;
+
+  // The saved value comes first, so that the gradient takes its memory order.
+  template <class X>
+  TINYTENSOR_INLINE X operator()(const X& saved, const X& grad) const {
+    if constexpr (FromResult<Formula, X>) {
+      return formula.backward_from_result(grad, saved);
+    } else {
+      return formula.backward(grad, saved);
+    }
+  }
+};
+
+/// A linear formula is its own backward rule, and reads nothing but the gradient.
+template <class Formula>
+concept LinearFormula = Formula::linear;
+
+/// A piecewise linear formula's slopes are constants, so its second derivative needs only a
+/// product.
+template <class Formula>
+concept PiecewiseLinearFormula = Formula::piecewise_linear;
+
+/// The base of formulas that give bool, and so need no rules.
+struct Comparison {};
+
+}  // namespace tinytensor::detail
