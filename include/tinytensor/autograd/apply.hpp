@@ -5,6 +5,7 @@
 //   torch      its PyTorch expression, with {0}, {1} for the operands: a constant or a function
 //   forward    Tensors in, one Tensor out; it checks shapes, and may save things in the struct
 //   backward   takes a Backward<T>&; needed if the result is floating-point
+//   reads      takes a Reads&, and lists what backward reads: see autograd/reads.hpp
 //   required   optional: how many operands must be defined; later ones are otherwise spelled None
 //   effects    optional: see Node::effects
 #pragma once
@@ -56,10 +57,10 @@ class NodeOf final : public OpNode {
   explicit NodeOf(const Op& op)
       : OpNode(op.type, required_by<Op>(), adder_for<Result>()), op_(op) {}
 
-  void backward([[maybe_unused]] const NodePtr& self, [[maybe_unused]] const NodePtr& gradient,
+  void backward([[maybe_unused]] const Node& self, [[maybe_unused]] const NodePtr& gradient,
                 [[maybe_unused]] std::span<GradientSlot> slots) const override {
     if constexpr (Floating<Result>) {
-      Backward<Result> rule(self, gradient, slots, absent());
+      Backward<Result> rule(self, gradient, slots, omitted());
       op_.backward(rule);
     }
   }
@@ -79,6 +80,15 @@ class NodeOf final : public OpNode {
   template <std::size_t... I>
   void forward(const NodePtr* operands, std::index_sequence<I...> /*positions*/) {
     value = raw(op_.forward(tensor<ElementOf<Arguments>>(operands[I])...));
+  }
+
+  void declare_reads([[maybe_unused]] Reads& reads) override {
+    if constexpr (requires { op_.reads(reads); }) {
+      op_.reads(reads);
+    } else {
+      reads.all_inputs();
+      reads.output();
+    }
   }
 
   [[nodiscard]] TINYTENSOR_COLD std::string expression() const override { return spelling_of(op_); }

@@ -27,7 +27,7 @@ class GradientObserver {
   /// Whether to carry gradients into this node at all.
   [[nodiscard]] virtual bool wants(const Node& /*node*/) const { return true; }
   /// A node's whole gradient, once every consumer has given its share.
-  virtual void on_gradient(const NodePtr& node, const NodePtr& gradient) = 0;
+  virtual void on_gradient(const Node& node, const NodePtr& gradient) = 0;
   /// All that `consumer` gives to the input at `edge`, summed if it used that input more than once.
   virtual void on_share(const Node& /*consumer*/, std::size_t /*edge*/, const NodePtr& /*share*/) {}
   /// Comes in place of `on_share` if the share is the consumer's own gradient in `part`, and zero
@@ -78,7 +78,7 @@ TINYTENSOR_NOINLINE inline void propagate(const Walk& walk, std::span<const Node
     const NodePtr& node = walk.node(id);
     const NodePtr gradient = std::move(awaited[id].total);
     if (!gradient) continue;
-    observer.on_gradient(node, gradient);
+    observer.on_gradient(*node, gradient);
     if (node->inputs.empty()) continue;
 
     bool any_needed = false;
@@ -94,7 +94,7 @@ TINYTENSOR_NOINLINE inline void propagate(const Walk& walk, std::span<const Node
     }
     if (!any_needed) continue;
     const Timed timed(node->op_name(), "backward");
-    node->backward(node, gradient, slots);
+    node->backward(*node, gradient, slots);
     merge_repeated_inputs(walk, *node, slots, awaited);
     for (std::size_t i = 0; i < slots.size(); ++i) {
       GradientSlot& slot = slots[i];
@@ -118,8 +118,8 @@ inline void observe_backward(const NodePtr& root, const RawTensor& seed,
 /// Gathers the leaves' gradients, and stores them only once the whole pass has succeeded.
 class LeafAccumulator final : public GradientObserver {
  public:
-  void on_gradient(const NodePtr& node, const NodePtr& gradient) override {
-    if (node->is_leaf()) arrivals_.push_back({node.get(), gradient, false});
+  void on_gradient(const Node& node, const NodePtr& gradient) override {
+    if (node.is_leaf()) arrivals_.push_back({const_cast<Node*>(&node), gradient, false});
   }
 
   /// `writer` is the root's ticket if its seed was the default one, and otherwise 0.
@@ -152,7 +152,7 @@ class LeafAccumulator final : public GradientObserver {
   static void make_own(NodePtr& gradient, const RawTensor& leaf) {
     const RawTensor& value = gradient->value;
     const Shape strides = dense_strides_like(leaf.shape, leaf.strides);
-    if (spare(gradient) == nullptr || !same_layout(value.shape, value.strides, strides)) {
+    if (reusable(gradient) == nullptr || !same_layout(value.shape, value.strides, strides)) {
       const RawTensor own = RawTensor::allocate(value.dtype, value.shape, strides, value.device());
       launch(own.device(), Copy::between(own, value));
       gradient = make_leaf(own);

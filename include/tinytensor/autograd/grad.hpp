@@ -45,8 +45,8 @@ class GradientCollector final : public GradientObserver {
 
   [[nodiscard]] bool wants(const Node& node) const override { return on_the_way_[walk_.id(node)]; }
 
-  void on_gradient(const NodePtr& node, const NodePtr& gradient) override {
-    if (asked_[walk_.id(*node)]) gradients_[walk_.id(*node)] = gradient;
+  void on_gradient(const Node& node, const NodePtr& gradient) override {
+    if (asked_[walk_.id(node)]) gradients_[walk_.id(node)] = gradient;
   }
 
   /// Undefined if no gradient arrived.

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <utility>
 
+#include "tinytensor/autograd/op_traits.hpp"
 #include "tinytensor/core/op_type.hpp"
 #include "tinytensor/tensor/raw_tensor.hpp"
 
@@ -31,7 +32,9 @@ struct Edge {
   /// The input's value when the op read it.
   Stamp stamp;
   /// Whether the input needed a gradient when the op ran.
-  bool learnt = false;
+  bool needed_gradient = false;
+  /// Whether the op's backward rule reads the input's elements.
+  bool read = false;
 
   [[nodiscard]] bool changed() const;
   /// As in PyTorch, a leaf gets no gradient if it was frozen when the op ran, or is frozen now.
@@ -63,6 +66,8 @@ struct Effect {
   /// The input that held the state before the op; PyTorch's expression updates it in place.
   std::size_t input;
   RawTensor after;
+  /// What scripts call the state, such as "running_mean".
+  const char* name = "";
 };
 
 /// One call that clipped some leaves' gradients, kept so that `generate_test` can repeat it.
@@ -157,7 +162,7 @@ class Node : public Counted {
   [[nodiscard]] virtual std::string torch() const { return {}; }
 
   /// Fills the needed slots, one for each input. `self` is this node.
-  virtual void backward(const NodePtr& /*self*/, const NodePtr& /*gradient*/,
+  virtual void backward(const Node& /*self*/, const NodePtr& /*gradient*/,
                         std::span<GradientSlot> /*slots*/) const {}
 
   /// Runs the same op, with the same attributes, on other inputs of the same types.
@@ -165,6 +170,7 @@ class Node : public Counted {
     fail(op_name(), ": cannot be run again");
   }
 
+  [[nodiscard]] virtual OpTraits traits() const { return {}; }
   [[nodiscard]] virtual List<Effect> effects() const { return {}; }
 
   /// The user's name for it, or else its path in the first model that it joined, or empty.
@@ -244,18 +250,20 @@ class Node : public Counted {
 };
 
 inline bool Edge::changed() const { return Stamp::of(node->value) != stamp; }
-inline bool Edge::needs_gradient() const { return learnt && node->requires_grad(); }
+inline bool Edge::needs_gradient() const { return needed_gradient && node->requires_grad(); }
 
 /// A gradient's elements, if they fill their storage and nothing but the caller's `handles` can see
 /// them. Otherwise, or with no gradient, null. A result written over them finds its memory in the
 /// cache.
-TINYTENSOR_NOINLINE inline const RawTensor* spare(const NodePtr& gradient, long handles = 1) {
+TINYTENSOR_NOINLINE inline const RawTensor* reusable(const NodePtr& gradient, long handles = 1) {
   if (gradient.use_count() != handles) return nullptr;
   const RawTensor& value = gradient->value;
   const bool sole =
       value.storage.use_count() == 1 && value.storage->owned_bytes() == value.byte_count();
   return sole && value.is_dense() ? &value : nullptr;
 }
+
+inline const RawTensor* spare(const NodePtr& gradient) { return reusable(gradient); }
 
 TINYTENSOR_NOINLINE inline NodePtr make_leaf(const RawTensor& value) {
   return NodePtr(new Node(value));

@@ -23,7 +23,7 @@ class OperandCheck {
     const std::size_t position = count_++;
     if (operand == nullptr || !operand->defined()) {
       check(position >= required_, to_string(op_), ": input ", position, " is undefined");
-      absent_.bits |= 1U << position;
+      omitted_.bits |= 1U << position;
       return;
     }
     if (first_ == nullptr) first_ = operand;
@@ -31,14 +31,14 @@ class OperandCheck {
           ": its inputs are on different devices, ", first_->device(), " and ", operand->device());
   }
 
-  [[nodiscard]] Absent absent() const { return absent_; }
+  [[nodiscard]] OmittedOperands omitted() const { return omitted_; }
 
  private:
   OpType op_;
   std::size_t required_;
   std::size_t count_ = 0;
   const RawTensor* first_ = nullptr;
-  Absent absent_;
+  OmittedOperands omitted_;
 };
 
 template <class T>
@@ -85,7 +85,7 @@ class OpNode : public Node {
     const Timed timed(to_string(fresh->type), "forward");
     OperandCheck operand_check(fresh->type, fresh->required_);
     for (const NodePtr& operand : operands) operand_check.next(operand ? &operand->value : nullptr);
-    fresh->absent_ = operand_check.absent();
+    fresh->omitted_ = operand_check.omitted();
     fresh->forward(operands);
     fresh->stamp = Stamp::of(fresh->value);
     const bool detached = leaves_training(operands);
@@ -95,6 +95,8 @@ class OpNode : public Node {
       node->detached = detached;
     } else {
       connect(*fresh, operands, fresh->adder_);
+      Reads reads(fresh->inputs, fresh->omitted_, fresh->requires_grad());
+      fresh->declare_reads(reads);
     }
     return node;
   }
@@ -102,9 +104,9 @@ class OpNode : public Node {
   /// Spells absent operands as None, and numbers the others as the node's edges.
   [[nodiscard]] TINYTENSOR_COLD std::string torch() const final {
     std::string spelled = expression();
-    for (std::size_t i = 0; i < operand_count() && absent_.bits != 0; ++i) {
+    for (std::size_t i = 0; i < operand_count() && omitted_.bits != 0; ++i) {
       spelled = substitute(std::move(spelled), i,
-                           absent_.contains(i) ? "None" : placeholder(absent_.edge_of(i)));
+                           omitted_.contains(i) ? "None" : placeholder(omitted_.edge_of(i)));
     }
     return spelled;
   }
@@ -112,7 +114,7 @@ class OpNode : public Node {
   [[nodiscard]] TINYTENSOR_COLD NodePtr replay(std::span<const NodePtr> others) const final {
     List<NodePtr> operands(operand_count());
     for (std::size_t i = 0; i < operands.size(); ++i) {
-      if (!absent_.contains(i)) operands[i] = others[absent_.edge_of(i)];
+      if (!omitted_.contains(i)) operands[i] = others[omitted_.edge_of(i)];
     }
     return run(copy(), operands);
   }
@@ -120,7 +122,7 @@ class OpNode : public Node {
   [[nodiscard]] TINYTENSOR_COLD List<Effect> effects() const final {
     List<Effect> found;
     list_effects(found);
-    for (Effect& effect : found) effect.input = absent_.edge_of(effect.input);
+    for (Effect& effect : found) effect.input = omitted_.edge_of(effect.input);
     return found;
   }
 
@@ -128,7 +130,7 @@ class OpNode : public Node {
   TINYTENSOR_NOINLINE OpNode(OpType op, std::size_t required, Adder adder)
       : Node(op), required_(required), adder_(adder) {}
 
-  [[nodiscard]] Absent absent() const { return absent_; }
+  [[nodiscard]] OmittedOperands omitted() const { return omitted_; }
 
   template <class T>
   TINYTENSOR_NOINLINE static Tensor<T> tensor(const NodePtr& operand) {
@@ -138,18 +140,20 @@ class OpNode : public Node {
  private:
   /// Sets `value`.
   virtual void forward(std::span<const NodePtr> operands) = 0;
+  /// Calls the op's `reads`.
+  virtual void declare_reads(Reads& reads) = 0;
   [[nodiscard]] virtual std::string expression() const = 0;
   /// A new node of the same op, not yet run.
   [[nodiscard]] virtual OpNode* copy() const = 0;
   virtual void list_effects(List<Effect>& /*found*/) const {}
 
   [[nodiscard]] std::size_t operand_count() const {
-    return inputs.size() + static_cast<std::size_t>(std::popcount(absent_.bits));
+    return inputs.size() + static_cast<std::size_t>(std::popcount(omitted_.bits));
   }
 
   std::size_t required_;
   Adder adder_;
-  Absent absent_;
+  OmittedOperands omitted_;
 };
 
 }  // namespace tinytensor::detail

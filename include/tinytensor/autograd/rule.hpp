@@ -2,7 +2,6 @@
 // answers.
 #pragma once
 
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -10,23 +9,10 @@
 #include <string>
 #include <utility>
 
+#include "tinytensor/autograd/reads.hpp"
 #include "tinytensor/autograd/variable.hpp"
 
 namespace tinytensor::detail {
-
-/// Which of an op's first operands were left out. A node has edges only for the others.
-struct Absent {
-  static constexpr std::size_t limit = 32;
-  std::uint32_t bits = 0;
-
-  [[nodiscard]] bool contains(std::size_t operand) const {
-    return operand < limit && ((bits >> operand) & 1U) != 0;
-  }
-  [[nodiscard]] std::size_t edge_of(std::size_t operand) const {
-    if (bits == 0) return operand;
-    return operand - static_cast<std::size_t>(std::popcount(bits & ((1U << operand) - 1)));
-  }
-};
 
 /// A gradient from a fused kernel that has no rule of its own. Differentiating it is an error,
 /// never a silent zero.
@@ -36,7 +22,7 @@ class FusedGradientNode final : public Node {
       : Node(gradient, OpType::fused_gradient), op_(op) {}
 
   [[nodiscard]] std::string torch() const override { refuse(); }
-  void backward(const NodePtr& /*self*/, const NodePtr& /*gradient*/,
+  void backward(const Node& /*self*/, const NodePtr& /*gradient*/,
                 std::span<GradientSlot> /*slots*/) const override {
     refuse();
   }
@@ -52,13 +38,13 @@ class FusedGradientNode final : public Node {
 /// The part of `Backward` that does not depend on the element type.
 class BackwardBase {
  public:
-  BackwardBase(const NodePtr& self, const NodePtr& gradient, std::span<GradientSlot> slots,
-               Absent absent)
-      : self_(self), gradient_(gradient), slots_(slots), absent_(absent) {}
+  BackwardBase(const Node& self, const NodePtr& gradient, std::span<GradientSlot> slots,
+               OmittedOperands omitted)
+      : self_(self), gradient_(gradient), slots_(slots), omitted_(omitted) {}
 
-  [[nodiscard]] bool has(std::size_t operand) const { return !absent_.contains(operand); }
+  [[nodiscard]] bool has(std::size_t operand) const { return !omitted_.contains(operand); }
   [[nodiscard]] TINYTENSOR_NOINLINE bool needs(std::size_t operand) const {
-    return has(operand) && slots_[absent_.edge_of(operand)].needed;
+    return has(operand) && slots_[omitted_.edge_of(operand)].needed;
   }
   /// The number of operands that are present.
   [[nodiscard]] std::size_t count() const { return slots_.size(); }
@@ -74,23 +60,25 @@ class BackwardBase {
 
   /// Null, or the elements of `grad`, which the rule may then write over. Ask before copying `grad`
   /// or its value: the only handles may be the engine's and `grad` itself.
-  [[nodiscard]] const RawTensor* spare_grad() const {
-    return grad_mode() ? nullptr : spare(gradient_, 2);
+  [[nodiscard]] const RawTensor* reusable_grad() const {
+    return grad_mode() ? nullptr : reusable(gradient_, 2);
   }
+  [[nodiscard]] const RawTensor* spare_grad() const { return reusable_grad(); }
+  [[nodiscard]] const RawTensor* total(std::size_t i) const { return gradient_so_far(i); }
   /// Null, or the other consumers' sum, to which the rule may add in place of giving a gradient.
-  [[nodiscard]] const RawTensor* total(std::size_t operand) const {
-    const GradientSlot& slot = slots_[absent_.edge_of(operand)];
-    return slot.may_add ? spare(*slot.total) : nullptr;
+  [[nodiscard]] const RawTensor* gradient_so_far(std::size_t operand) const {
+    const GradientSlot& slot = slots_[omitted_.edge_of(operand)];
+    return slot.may_add ? reusable(*slot.total) : nullptr;
   }
   /// Says that the operand gets `grad` in `part` and zero elsewhere, so that a record need not hold
   /// more than that. A rule that adds to `total` must say so, as it leaves no share to be recorded.
   void confine(std::size_t operand, PartOfTensor part) {
-    slots_[absent_.edge_of(operand)].part = part;
+    slots_[omitted_.edge_of(operand)].part = part;
   }
 
  protected:
   [[nodiscard]] TINYTENSOR_NOINLINE const Edge& edge(std::size_t operand) const {
-    return self_->inputs[absent_.edge_of(operand)];
+    return self_.inputs[omitted_.edge_of(operand)];
   }
 
   [[nodiscard]] TINYTENSOR_NOINLINE NodePtr unchanged_input(std::size_t operand) const {
@@ -100,39 +88,39 @@ class BackwardBase {
   }
 
   [[nodiscard]] TINYTENSOR_NOINLINE NodePtr unchanged_output() const {
-    if (self_->changed()) refuse_changed(*self_);
-    return self_;
+    if (self_.changed()) refuse_changed(self_);
+    return NodePtr::again(const_cast<Node&>(self_));
   }
 
   TINYTENSOR_NOINLINE void put(std::size_t operand, const NodePtr& gradient) {
     const RawTensor& given = gradient->value;
     const RawTensor& input = edge(operand).node->value;
     check(given.shape == input.shape && given.device() == input.device(), "backward of ",
-          self_->op_name(), ": the gradient for input ", operand, " is ", given.shape, " on ",
+          self_.op_name(), ": the gradient for input ", operand, " is ", given.shape, " on ",
           given.device(), ", but that input is ", input.shape, " on ", input.device());
-    slots_[absent_.edge_of(operand)].gradient = gradient;
+    slots_[omitted_.edge_of(operand)].gradient = gradient;
   }
 
   TINYTENSOR_NOINLINE void put_fused(std::size_t operand, const RawTensor& gradient,
                                      const NodePtr& upstream) {
     if (!grad_mode()) return put(operand, make_leaf(gradient));
-    const NodePtr node(new FusedGradientNode(gradient, self_->op_name()));
+    const NodePtr node(new FusedGradientNode(gradient, self_.op_name()));
     node->add = edge(operand).node->add;
     node->link(upstream);
-    for (const Edge& input : self_->inputs) node->link(input.node);
+    for (const Edge& input : self_.inputs) node->link(input.node);
     put(operand, node);
   }
 
  private:
   [[noreturn]] TINYTENSOR_COLD void refuse_changed(const Node& node) const {
-    fail("backward of ", self_->op_name(), ": ", node.label(),
+    fail("backward of ", self_.op_name(), ": ", node.label(),
          " changed after it was used; call backward() before optimizer.step() or any other write");
   }
 
-  const NodePtr& self_;
+  const Node& self_;
   const NodePtr& gradient_;
   std::span<GradientSlot> slots_;
-  Absent absent_;
+  OmittedOperands omitted_;
 };
 
 /// Rules are written with ops on the Variables found here, so second derivatives follow. Reading a
@@ -140,9 +128,9 @@ class BackwardBase {
 template <class T>
 class Backward : public BackwardBase {
  public:
-  TINYTENSOR_NOINLINE Backward(const NodePtr& self, const NodePtr& gradient,
-                               std::span<GradientSlot> slots, Absent absent = {})
-      : BackwardBase(self, gradient, slots, absent), grad(variable<T>(gradient)) {}
+  TINYTENSOR_NOINLINE Backward(const Node& self, const NodePtr& gradient,
+                               std::span<GradientSlot> slots, OmittedOperands omitted = {})
+      : BackwardBase(self, gradient, slots, omitted), grad(variable<T>(gradient)) {}
 
   /// Undefined for an operand that was left out.
   template <class U = T>

@@ -202,13 +202,13 @@ class Prober final : GradientObserver, ProbeSink {
     return to_device(smaller, indices.device());
   }
 
-  void on_gradient(const NodePtr& node, const NodePtr& gradient) override {
+  void on_gradient(const Node& node, const NodePtr& gradient) override {
     // The engine reaches a list's leaves from the last to the first, so the search goes on from
     // where it ended.
     List<Use>& uses = run_->uses;
-    for (std::size_t tried = 0; node->is_leaf() && tried < uses.size(); ++tried) {
+    for (std::size_t tried = 0; node.is_leaf() && tried < uses.size(); ++tried) {
       found_ = (found_ + uses.size() - 1) % uses.size();
-      if (uses[found_].value != node) continue;
+      if (uses[found_].value.get() != &node) continue;
       uses[found_].share = gradient;
       return;
     }

@@ -192,9 +192,9 @@ class RecordFile final : GradientObserver {
     key = store(key, std::exchange(stored.waiting, nullptr)->value);
   }
 
-  [[gnu::cold]] void on_gradient(const NodePtr& node, const NodePtr& gradient) override {
-    Stored& stored = stored_of(*node);
-    stored.grad = store(text(entry_of(*node).identifier, ".grad"), gradient->value);
+  [[gnu::cold]] void on_gradient(const Node& node, const NodePtr& gradient) override {
+    Stored& stored = stored_of(node);
+    stored.grad = store(text(entry_of(node).identifier, ".grad"), gradient->value);
     if (stored.waiting == gradient) {
       share_key(*stored.waiting_from, stored.waiting_edge) = stored.grad;
       stored.waiting = nullptr;

@@ -170,8 +170,8 @@ class Recording {
     entry.expression = node.torch();
     for (const Edge& edge : node.inputs) {
       require_unchanged(edge.changed(), *edge.node);
-      if (edge.learnt != edge.node->requires_grad()) {
-        fail("generate_test: ", edge.node->label(), " was ", edge.learnt ? "frozen" : "thawed",
+      if (edge.needed_gradient != edge.node->requires_grad()) {
+        fail("generate_test: ", edge.node->label(), " was ", edge.needed_gradient ? "frozen" : "thawed",
              " after an op used it; call generate_test before requires_grad_");
       }
       const std::size_t place = place_of(*edge.node);

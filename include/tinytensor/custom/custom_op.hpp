@@ -219,7 +219,7 @@ class CustomNode final : public CustomNodeBase {
     probing::Prober(*this, sink).run(set);
   }
 
-  void backward(const NodePtr& self, const NodePtr& gradient,
+  void backward(const Node& self, const NodePtr& gradient,
                 std::span<GradientSlot> slots) const override {
     check(op_.backward != nullptr, op_.name,
           ": an input needs a gradient, but there is no .backward");

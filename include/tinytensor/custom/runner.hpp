@@ -73,9 +73,9 @@ class Runner final : GradientObserver {
     }
   }
 
-  void on_gradient(const NodePtr& node, const NodePtr& gradient) override {
+  void on_gradient(const Node& node, const NodePtr& gradient) override {
     for (std::size_t i = 0; i < leaves_.size(); ++i) {
-      if (leaves_[i] == node) shares_[i] = gradient;
+      if (leaves_[i].get() == &node) shares_[i] = gradient;
     }
   }
 

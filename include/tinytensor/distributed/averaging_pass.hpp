@@ -54,15 +54,15 @@ class AveragingPass final : public GradientObserver {
     for (auto& [leaf, average] : averages) leaf->set_grad(std::move(average));
   }
 
-  void on_gradient(const NodePtr& node, const NodePtr& gradient) override {
-    if (node->is_leaf()) hand_over(node, gradient);
+  void on_gradient(const Node& node, const NodePtr& gradient) override {
+    if (node.is_leaf()) hand_over(node, gradient);
     Job::get().advance();
   }
 
  private:
-  void hand_over(const NodePtr& leaf, const NodePtr& gradient) {
+  void hand_over(const Node& leaf, const NodePtr& gradient) {
     bool taken = false;
-    for (Averager* averager : averagers_) taken = taken || averager->take(*leaf, gradient->value);
+    for (Averager* averager : averagers_) taken = taken || averager->take(leaf, gradient->value);
     if (!taken) return others_.on_gradient(leaf, gradient);
     for (Averager* averager : averagers_) {
       if (!averager->send_full_buckets()) break;
