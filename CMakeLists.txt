@@ -20,7 +20,6 @@ if(NOT TARGET Eigen3::Eigen)
   endif()
 endif()
 find_package(Threads REQUIRED)
-find_package(ZLIB QUIET)
 
 add_library(tinytensor INTERFACE)
 add_library(tinytensor::tinytensor ALIAS tinytensor)
@@ -30,27 +29,14 @@ target_include_directories(tinytensor INTERFACE
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(tinytensor INTERFACE Eigen3::Eigen Threads::Threads)
 
-file(GLOB compiled_sources CONFIGURE_DEPENDS src/*.cpp)
-add_library(tinytensor_compiled STATIC EXCLUDE_FROM_ALL ${compiled_sources})
-add_library(tinytensor::compiled ALIAS tinytensor_compiled)
-set_target_properties(tinytensor_compiled PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_link_libraries(tinytensor_compiled PUBLIC tinytensor)
-target_compile_definitions(tinytensor_compiled PUBLIC TINYTENSOR_COMPILED)
-
-if(ZLIB_FOUND)
-  add_library(tinytensor_data INTERFACE)
-  add_library(tinytensor::data ALIAS tinytensor_data)
-  target_link_libraries(tinytensor_data INTERFACE tinytensor ZLIB::ZLIB)
-endif()
-
-include(cmake/onnx.cmake)
-
 if(TINYTENSOR_CUDA)
   add_subdirectory(cuda)
 endif()
 
-include(cmake/distributed.cmake)
+include(cmake/optional.cmake)
+include(cmake/compiled.cmake)
 include(cmake/add_test.cmake)
+tinytensor_add_compiled("${PROJECT_SOURCE_DIR}/src")
 
 if(TINYTENSOR_INSTALL)
   include(cmake/install.cmake)

@@ -18,6 +18,13 @@ from scripts.shell import ROOT, Failure
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LOOPS = ["select", "scattered", "slice", "split", "joined", "lstm", "gru"]
 LOOP_ROW = "{:<10} {:>22} {:>22} {:>22}"
+# Linux starts a child's peak at its parent's, so the command needs a smaller parent than this one.
+MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9)
+"""
 
 
 class Cost(NamedTuple):
@@ -32,19 +39,26 @@ def cost_of(folder: Path, *command: object) -> Cost:
     """Runs a command on one thread."""
     words = [str(each) for each in command]
     with (folder / "log").open("w") as log:
-        environment = os.environ | {"OMP_NUM_THREADS": "1"}
-        child = subprocess.Popen(words, cwd=folder, env=environment, stdout=log, stderr=log)
-        _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = os.waitstatus_to_exitcode(status)
-    if child.returncode:
+        result = subprocess.run(
+            [sys.executable, "-S", "-c", MEASURE, *words],
+            cwd=folder,
+            env=os.environ | {"OMP_NUM_THREADS": "1"},
+            stdout=subprocess.PIPE,
+            stderr=log,
+        )
+    if result.returncode:
         raise Failure(f"{' '.join(words)} failed; see {folder / 'log'}")
-    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9)
+    return Cost(*map(float, result.stdout.split()))
+
+
+def download_model() -> Path:
+    files = ["config.json", "model.safetensors", "tokenizer.json"]
+    hub = importlib.import_module("huggingface_hub")
+    return Path(hub.snapshot_download(MODEL, allow_patterns=files))
 
 
 def report_lora_step(program: Path, folder: Path, tokens: int) -> None:
-    files = ["config.json", "model.safetensors", "tokenizer.json"]
-    hub, tokenizers = map(importlib.import_module, ["huggingface_hub", "tokenizers"])
-    model = Path(hub.snapshot_download(MODEL, allow_patterns=files))
+    model, tokenizers = download_model(), importlib.import_module("tokenizers")
     tokenizer = tokenizers.Tokenizer.from_file(str(model / "tokenizer.json"))
     text = 2 * (ROOT / "LICENSE").read_text()
     folder.mkdir(parents=True, exist_ok=True)

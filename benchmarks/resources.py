@@ -19,6 +19,7 @@ from benchmarks.trainers import PyTorchTrainer, Start, TinytensorTrainer, steps_
 from benchmarks.workloads import WORKLOADS
 from scripts.shell import Failure
 
+STEPS = 4
 MEMORY_ROW = "{:<9} {:>10} {:>10} {:>12} {:>16} {:>16} {:>14}"
 
 
@@ -34,6 +35,13 @@ def peak_mebibytes(pid: int) -> float:
 def processor_seconds(pid: int) -> float:
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def pytorch_peaks(name: str, threads: int) -> tuple[float, float]:
+    """The MiB of a new Python after its imports, and after training the workload."""
+    command = [sys.executable, "-m", "benchmarks.resources", name, str(threads)]
+    imported, trained = map(float, subprocess.check_output(command).split())
+    return imported, trained
 
 
 def report_flatness(name: str, start: Start, program: Path, threads: int) -> None:
@@ -54,8 +62,7 @@ def print_memory_heading() -> None:
 
 
 def report_memory(name: str, start: Start, program: Path, threads: int) -> None:
-    command = [sys.executable, "-m", "benchmarks.resources", name, str(threads)]
-    imported, trained = map(float, subprocess.check_output(command).split())
+    imported, trained = pytorch_peaks(name, threads)
     larger = Start.of(name, start.folder.with_name("larger"), 10 * len(start.inputs))
     with (
         closing(TinytensorTrainer(program, start, threads)) as usual,
@@ -106,7 +113,7 @@ def measure_pytorch(name: str, threads: int) -> None:
     torch.set_num_threads(threads)
     with tempfile.TemporaryDirectory() as folder:
         start = Start.from_workload(WORKLOADS[name], Path(folder))
-    PyTorchTrainer(start, channels_last=start.inputs.dim() == 4).train(4)
+    PyTorchTrainer(start, channels_last=start.inputs.dim() == 4).train(STEPS)
     print(imported, peak_mebibytes(os.getpid()))
 
 

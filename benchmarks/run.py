@@ -10,12 +10,15 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.builds import revision_build
 from benchmarks.sections import FOLDER, Sections, Unavailable
 from benchmarks.workloads import WORKLOADS
 from scripts.shell import Failure
 
 USUAL = ["speed", "avx2", "latency", "memory", "inference", "ranks", "compile"]
-EVERY = [*USUAL, "ops", "shapes", "published", "plain", "sharing", "check", "loops", "lora"]
+OTHERS = ["ops", "shapes", "published", "plain", "sharing", "check", "loops", "lora"]
+AGAINST = ["compile", "modes", "footprint"]
+EVERY = list(dict.fromkeys([*USUAL, *AGAINST, *OTHERS]))
 
 
 def processor() -> str:
@@ -36,6 +39,11 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2], metavar="N")
     parser.add_argument("--quick", action="store_true", help="short rounds; by default speed only")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the speed ratios as SVG")
+    parser.add_argument(
+        "--against",
+        metavar="REVISION",
+        help=f"also measure this git revision in {', '.join(AGAINST)}; by default only those",
+    )
     chosen = parser.add_mutually_exclusive_group()
     chosen.add_argument("--only", nargs="+", choices=EVERY, metavar="SECTION")
     chosen.add_argument(
@@ -55,9 +63,11 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     options = parse_arguments()
     names = options.workloads or list(WORKLOADS)
-    sections = Sections(names, options.threads, options.quick, options.chart)
-    chosen = options.only or (["speed"] if options.quick or options.workloads else USUAL)
     FOLDER.mkdir(parents=True, exist_ok=True)
+    against = [revision_build(options.against, FOLDER)] if options.against else []
+    sections = Sections(names, options.threads, options.quick, options.chart, against)
+    usual = ["speed"] if options.quick or options.workloads else USUAL
+    chosen = options.only or (AGAINST if against else usual)
     print(f"{processor()}, PyTorch {torch.__version__}")
     for name in chosen:
         try:

@@ -8,7 +8,6 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,11 +15,13 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import resources
+from benchmarks import footprint, resources
+from benchmarks.builds import Build, compile_all, compiled_build, header_only_build
 from benchmarks.chart import write_chart
 from benchmarks.check_sizes import report_loops, report_lora_step
-from benchmarks.compile_time import compile_plainly, libtorch_flags, our_flags, report_compile_time
+from benchmarks.compile_time import libtorch_build, report_compile_time
 from benchmarks.inference import report_inference
+from benchmarks.modes import print_modes_heading, report_modes
 from benchmarks.ops import report_ops
 from benchmarks.ranks import WORKLOAD, report_ranks
 from benchmarks.speed import (
@@ -36,7 +37,7 @@ from benchmarks.workloads import PUBLISHED, WORKLOADS, Workload
 from scripts import mpi
 from scripts.commands import build
 from scripts.dependencies import probe
-from scripts.shell import BUILD, Failure, call, jobs
+from scripts.shell import BUILD, Failure, call
 
 FOLDER = BUILD / "bench"
 HELD_TO_AVX2 = {
@@ -54,6 +55,10 @@ class Unavailable(Failure):
 def programs(*names: str) -> dict[str, Path]:
     build([f"bench_{name}" for name in names], FOLDER, BUILD_BENCHMARKS="ON")
     return {name: FOLDER / f"bin/bench_{name}" for name in names}
+
+
+def sources_of(names: list[str]) -> list[str]:
+    return [f"benchmarks/{name}.cpp" for name in names]
 
 
 def start_of(name: str, batch_size: int | None = None) -> Start:
@@ -85,6 +90,7 @@ class Sections:
     threads: list[int]
     quick: bool
     chart: Path | None
+    against: list[Build]  # the earlier revision, if one was named
 
     @property
     def _effort(self) -> Effort:
@@ -98,6 +104,14 @@ class Sections:
     def _peaks(self) -> dict[int, float]:
         program = programs("peak")["peak"]
         return {n: float(subprocess.check_output([program, str(n)])) for n in self.threads}
+
+    @cached_property
+    def _header_only(self) -> Build:
+        return header_only_build(FOLDER)
+
+    @cached_property
+    def _builds(self) -> list[Build]:
+        return [compiled_build(FOLDER), self._header_only, *self.against]
 
     def speed(self) -> None:
         """a training step of each workload, beside PyTorch"""
@@ -131,8 +145,8 @@ class Sections:
 
     def latency(self) -> None:
         """tiny beside LibTorch, with its 99th percentile and allocations"""
-        built, twin, start = programs("tiny", "latency"), FOLDER / "libtorch_tiny", start_of("tiny")
-        compile_plainly("benchmarks/libtorch/tiny.cpp", libtorch_flags(), twin)
+        built, start = programs("tiny", "latency"), start_of("tiny")
+        twin = libtorch_build(FOLDER).program("benchmarks/libtorch/tiny.cpp")
         with (
             closing(TinytensorTrainer(built["tiny"], start, 1)) as ours,
             closing(TinytensorTrainer(twin, start, 1)) as theirs,
@@ -172,8 +186,31 @@ class Sections:
         report_ranks(built[WORKLOAD], built["ranks"], start_of(WORKLOAD), effort)
 
     def compile(self) -> None:
-        """the time to compile the 20-line example, beside its LibTorch twin"""
-        report_compile_time(FOLDER, rounds=1 if self.quick else 3)
+        """the time to compile the README's example in both modes, beside its LibTorch twin"""
+        report_compile_time(self._builds, libtorch_build(FOLDER), rounds=1 if self.quick else 3)
+
+    def modes(self) -> None:
+        """a training step of each workload, compiled beside header-only"""
+        compile_all(self._builds, sources_of(self.names))
+        # Many short rounds, since the differences to tell apart are a few percent.
+        effort = Effort(3, 0.05) if self.quick else Effort(15, 0.15)
+        print_modes_heading(self._builds[-1])
+        for name in self.names:
+            for count in self.threads:
+                report_modes(name, start_of(name), self._builds, count, effort)
+
+    def footprint(self) -> None:
+        """peak memory, with SmolLM2's LoRA step on 512 tokens; with --quick, on 32"""
+        require_proc()
+        builds = [self._header_only, *self.against]
+        has_lora = importlib.util.find_spec("transformers") is not None
+        compile_all(builds, sources_of(self.names) + [footprint.LORA] * has_lora)
+        footprint.print_footprint_heading(builds)
+        for name in self.names:
+            footprint.report_footprint(name, start_of(name), builds, max(self.threads))
+        if not has_lora:
+            raise Unavailable("the LoRA step needs transformers")
+        footprint.report_lora_footprint(builds, FOLDER / "data/lora", 32 if self.quick else 512)
 
     def ops(self) -> None:
         """each kernel that matters, forward and backward, beside PyTorch's"""
@@ -201,15 +238,10 @@ class Sections:
     def plain(self) -> None:
         """a plain -O2 build, beside one with -march=native"""
         built = programs(*self._heavy)
-
-        def compile_one(name: str) -> Path:
-            compile_plainly(f"benchmarks/{name}.cpp", our_flags(), FOLDER / f"plain_{name}")
-            return FOLDER / f"plain_{name}"
-
-        with ThreadPoolExecutor(jobs()) as pool:
-            plain = list(pool.map(compile_one, self._heavy))
+        compile_all([self._header_only], sources_of(self._heavy))
         print("\nSpeed at plain -O2 over that with -march=native, on one thread")
-        for name, program in zip(self._heavy, plain, strict=True):
+        for name, source in zip(self._heavy, sources_of(self._heavy), strict=True):
+            program = self._header_only.program(source)
             start = start_of(name)
             with (
                 closing(TinytensorTrainer(program, start, 1)) as ours,

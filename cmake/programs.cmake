@@ -1,4 +1,6 @@
 # How the project's own tests, examples and benchmarks are compiled. None of it reaches users.
+# A program links tinytensor_optimized or tinytensor_unoptimized for its flags, and is header-only
+# unless it links tinytensor::compiled too.
 include(CheckCXXCompilerFlag)
 
 option(TINYTENSOR_NATIVE "Tune the examples and benchmarks for this processor" ON)
@@ -18,38 +20,43 @@ check_cxx_compiler_flag(-march=native TINYTENSOR_HAS_MARCH_NATIVE)
 
 add_library(tinytensor_flags INTERFACE)
 target_link_libraries(tinytensor_flags INTERFACE tinytensor)
-target_compile_options(tinytensor_flags INTERFACE -Wall -Wextra)
 target_compile_definitions(tinytensor_flags INTERFACE TINYTENSOR_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-if(TARGET tinytensor_data)
-  target_link_libraries(tinytensor_flags INTERFACE tinytensor_data)
-endif()
-if(TARGET tinytensor::onnx)
-  target_link_libraries(tinytensor_flags INTERFACE tinytensor::onnx)
-endif()
-if(TINYTENSOR_WERROR)
-  target_compile_options(tinytensor_flags INTERFACE -Werror)
-endif()
+foreach(part data onnx)
+  if(TARGET tinytensor::${part})
+    target_link_libraries(tinytensor_flags INTERFACE tinytensor::${part})
+  endif()
+endforeach()
+
+set(checks -Wall -Wextra $<$<BOOL:${TINYTENSOR_WERROR}>:-Werror>)
 if(TINYTENSOR_SANITIZE)
-  target_compile_options(tinytensor_flags INTERFACE
+  list(APPEND checks
     -fsanitize=${TINYTENSOR_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   target_link_options(tinytensor_flags INTERFACE -fsanitize=${TINYTENSOR_SANITIZE})
 endif()
+target_compile_options(tinytensor_flags INTERFACE ${checks})
+
+# GCC raises these from its optimiser, so they come and go with the processor, and GCC 12 raises
+# them in its own AVX-512 and string headers.
+set(optimiser_warnings "")
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  set(optimiser_warnings array-bounds maybe-uninitialized restrict stringop-overflow uninitialized)
+  list(TRANSFORM optimiser_warnings PREPEND -Wno-error=)
+endif()
+
+# One build of the library serves every program of the tree. It has no -march flag, as for a user.
+# With sanitizers, optimising it would take far longer than the tests that it would speed up.
+set_target_properties(tinytensor_compiled PROPERTIES CXX_EXTENSIONS OFF)
+target_compile_options(tinytensor_compiled PRIVATE
+  ${checks} ${optimiser_warnings} -UNDEBUG $<$<BOOL:${TINYTENSOR_SANITIZE}>:-O0>)
 
 add_library(tinytensor_optimized INTERFACE)
 target_link_libraries(tinytensor_optimized INTERFACE tinytensor_flags)
+target_compile_options(tinytensor_optimized INTERFACE ${optimiser_warnings})
 if(TINYTENSOR_NATIVE AND TINYTENSOR_HAS_MARCH_NATIVE)
   target_compile_options(tinytensor_optimized INTERFACE -march=native)
 endif()
-if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  # GCC raises these from its optimiser, so they come and go with the processor, and GCC 12 raises
-  # them in its own AVX-512 and string headers.
-  foreach(warning array-bounds maybe-uninitialized restrict stringop-overflow uninitialized)
-    target_compile_options(tinytensor_optimized INTERFACE -Wno-error=${warning})
-  endforeach()
-endif()
 
-# Most tests spend far longer compiling than running. Without optimisation they also catch vector
-# code that only works once it is inlined, and Eigen's assertions stay on.
+# Most tests spend far longer compiling than running.
 add_library(tinytensor_unoptimized INTERFACE)
 target_link_libraries(tinytensor_unoptimized INTERFACE tinytensor_flags)
 target_compile_options(tinytensor_unoptimized INTERFACE -O0 -UNDEBUG)

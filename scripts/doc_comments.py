@@ -1,93 +1,43 @@
-"""Lists the public names that have no doc comment: python -m scripts.doc_comments
+"""Checks the public names: python -m scripts.doc_comments
 
-A name is public if it is in namespace tinytensor, outside `detail`, and is not private, or if a
-public class inherits it as a public member. These need no comment: an overload that directly
-follows a documented one, a defaulted or deleted member, a destructor, an override, a deduction
-guide, and an enumerator that a macro makes.
+Each needs a doc comment, except for an overload that directly follows a documented one, a defaulted
+or deleted member, a destructor, an override, a deduction guide, and an enumerator that a macro
+makes. And none may show `detail` in its signature, its type or its base classes.
 """
 
 from __future__ import annotations
 
-import os
-import subprocess
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from clang.cindex import AccessSpecifier, Cursor, CursorKind, Diagnostic, Index, TranslationUnit
+from clang.cindex import Cursor, CursorKind
 
-from scripts import mpi
-from scripts.dependencies import eigen_include_folder
-from scripts.shell import ROOT, Failure
+from scripts.public_names import (
+    FUNCTIONS,
+    OTHER_NAMES,
+    TYPES,
+    content,
+    declarations,
+    library_flags,
+    library_headers,
+    library_namespaces,
+    parse,
+    place,
+    public_declarations,
+    source_text,
+)
+from scripts.shell import Failure
 
-TYPES = {
-    CursorKind.CLASS_DECL,
-    CursorKind.CLASS_TEMPLATE,
-    CursorKind.ENUM_DECL,
-    CursorKind.STRUCT_DECL,
-    CursorKind.UNION_DECL,
-}
-FUNCTIONS = {
-    CursorKind.CONSTRUCTOR,
-    CursorKind.CONVERSION_FUNCTION,
-    CursorKind.CXX_METHOD,
-    CursorKind.FUNCTION_DECL,
-    CursorKind.FUNCTION_TEMPLATE,
-}
-OTHER_NAMES = {
-    CursorKind.CONCEPT_DECL,
-    CursorKind.ENUM_CONSTANT_DECL,
-    CursorKind.FIELD_DECL,
-    CursorKind.TYPEDEF_DECL,
-    CursorKind.TYPE_ALIAS_DECL,
-    CursorKind.TYPE_ALIAS_TEMPLATE_DECL,
-    CursorKind.UNEXPOSED_DECL,  # as which libclang shows a variable template
-    CursorKind.VAR_DECL,
-}
-
-
-def parse(headers: list[Path], flags: list[str]) -> Cursor:
-    """One unit that includes all the headers."""
-    # The libclang wheel comes without stddef.h and the compiler's other own headers.
-    resources = subprocess.check_output(["clang", "-print-resource-dir"], text=True).strip()
-    unit = Index.create().parse(
-        "unit.cpp",
-        ["-std=c++20", "-w", f"-resource-dir={resources}", *flags],
-        [("unit.cpp", "".join(f'#include "{header}"\n' for header in headers))],
-        TranslationUnit.PARSE_SKIP_FUNCTION_BODIES,
-    )
-    errors = [str(found) for found in unit.diagnostics if found.severity >= Diagnostic.Error]
-    if errors:
-        raise Failure("\n".join(["the headers do not compile:", *errors]))
-    return unit.cursor
-
-
-def is_internal(cursor: Cursor | None) -> bool:
-    return cursor is not None and (
-        cursor.spelling == "detail" or is_internal(cursor.semantic_parent)
-    )
-
-
-def declarations(scope: Cursor) -> Iterator[Cursor]:
-    """What users can name in a namespace or a type, with what it inherits from `detail`."""
-    for child in scope.get_children():
-        if child.kind == CursorKind.FRIEND_DECL:
-            friends = (friend for friend in child.get_children() if friend.kind in FUNCTIONS)
-            yield from (friend for friend in friends if not is_internal(friend))
-        elif child.access_specifier == AccessSpecifier.PRIVATE:
-            continue
-        elif child.kind == CursorKind.CXX_BASE_SPECIFIER:
-            base = child.type.get_declaration().get_definition()
-            if is_internal(base):
-                members = declarations(base)
-                yield from (m for m in members if m.access_specifier == AccessSpecifier.PUBLIC)
-        elif scope.kind != CursorKind.NAMESPACE or not is_internal(child):
-            yield child
+COMMENT = re.compile(r"//.*|/\*.*?\*/")
+# Ends a declaration's head: a body, a constructor's initialisers, or the semicolon.
+END_OF_HEAD = re.compile(r"[{;]|\)\s*(noexcept\s*)?:(?!:)")
 
 
 def source_lines(cursor: Cursor) -> list[str]:
     """The file's lines, up to the one that has the cursor's name."""
-    return Path(cursor.location.file.name).read_text().split("\n")[: cursor.location.line]
+    return content(cursor.location.file.name).decode().split("\n")[: cursor.location.line]
 
 
 def has_comment(cursor: Cursor, previous: Cursor | None) -> bool:
@@ -132,28 +82,38 @@ def undocumented(scope: Cursor) -> Iterator[Cursor]:
         previous, documented_function = cursor, None
 
 
+def head(cursor: Cursor) -> str:
+    """A declaration as users read it: without a body, or the value of a variable or concept."""
+    text = COMMENT.sub("", source_text(cursor))
+    text = re.sub(r"=\s*\{\}", "", text)  # a default argument is no body
+    if cursor.kind in FUNCTIONS | TYPES:
+        # A private base is as hidden as a private member.
+        return re.sub(r"\bprivate\s+detail::", "", END_OF_HEAD.split(text)[0])
+    if cursor.kind in (CursorKind.TYPE_ALIAS_DECL, CursorKind.TYPE_ALIAS_TEMPLATE_DECL):
+        return text
+    return re.split(r"[={]", text)[0]
+
+
 def findings(headers: list[Path], flags: list[str]) -> list[str]:
-    """A line for each public name in the headers that has no doc comment."""
-    lines = (
-        f"{os.path.relpath(cursor.location.file.name)}:{cursor.location.line}: {cursor.spelling}"
-        for scope in parse(headers, flags).get_children()
-        if scope.kind == CursorKind.NAMESPACE and scope.spelling == "tinytensor"
-        for cursor in undocumented(scope)
-    )
+    """A line for each public name in the headers that has no doc comment or shows `detail`."""
+    lines = []
+    for scope in library_namespaces(parse(headers, flags)):
+        lines += [f"{place(cursor)} has no doc comment" for cursor in undocumented(scope)]
+        lines += [
+            f"{place(cursor)} shows detail::"
+            for cursor in public_declarations(scope)
+            if cursor.kind in FUNCTIONS | TYPES | OTHER_NAMES and "detail::" in head(cursor)
+        ]
     return list(dict.fromkeys(lines))
 
 
 def main() -> int:
     try:
-        if not mpi.installed():
-            raise Failure(f"reading distributed.hpp needs {mpi.ADVICE}")
-        system = [eigen_include_folder(), *mpi.include_folders()]
-        flags = [f"-I{ROOT}/include", *(f"-isystem{folder}" for folder in system)]
-        lines = findings(sorted((ROOT / "include").rglob("*.hpp")), flags)
+        lines = findings(library_headers(), library_flags())
     except Failure as failure:
         print(f"doc_comments: {failure}", file=sys.stderr)
         return failure.status
-    print(*lines, f"{len(lines)} public names have no doc comment", sep="\n")
+    print(*lines, f"{len(lines)} faults in the public names", sep="\n")
     return 1 if lines else 0
 
 

@@ -2,7 +2,8 @@
 
 Most of clang-tidy's time goes on the headers that a file includes. So each folder's files are
 checked as one unit, every file in a namespace of its own. A folder that does not compile that way
-is checked file by file.
+is checked file by file. The library is read twice: header-only through its headers, which include
+the .ipp files, and compiled through src/, where its templates are instantiated.
 """
 
 from __future__ import annotations
@@ -47,19 +48,24 @@ def compiler_flags() -> list[str]:
     return flags + [f"-isystem{folder}" for folder in system]
 
 
+def is_library(file: Path) -> bool:
+    """Whether it is a header or in src/, and so needs no namespace of its own."""
+    return file.suffix != ".cpp" or file.is_relative_to(ROOT / "src")
+
+
 def combined(files: list[Path]) -> str:
     """One unit that holds all the files. Their includes come first, outside the namespaces."""
     lines = []
     for file in files:
-        if file.suffix == ".hpp":
-            lines.append(f'#include "{file}"')
+        if is_library(file):
+            lines.append(f'#include "{file}"  // NOLINT')
             continue
         for quote, name in INCLUDE.findall(file.read_text()):
             beside = quote == '"' and (file.parent / name).exists()
             header = f'"{file.parent / name}"' if beside else f"<{name}>"
             lines.append(f"#if __has_include({header})\n#include {header}\n#endif")
     for index, file in enumerate(files):
-        if file.suffix == ".cpp":
+        if not is_library(file):
             lines.append(f'namespace file_{index} {{\n#include "{file}"  // NOLINT\n}}')
     return "\n".join(dict.fromkeys(lines)) + "\n"
 
@@ -74,6 +80,9 @@ def tidy(source: Path, flags: list[str]) -> subprocess.CompletedProcess[str]:
 
 
 def check_group(files: list[Path], flags: list[str]) -> bool:
+    # All but the headers' own unit are read in compiled mode, which has far less to parse.
+    if files[0].suffix not in (".hpp", ".ipp"):
+        flags = [*flags, "-DTINYTENSOR_COMPILED"]
     with tempfile.TemporaryDirectory() as folder:
         unit = Path(folder, "unit.cpp")
         unit.write_text(combined(files))
@@ -92,7 +101,7 @@ def main(names: list[str]) -> int:
     flags = compiler_flags()
     groups: dict[Path, list[Path]] = {}
     for file in [Path(name).resolve() for name in names] or tracked_sources():
-        group = {".hpp": ROOT, ".c": file}.get(file.suffix, file.parent)
+        group = {".hpp": ROOT, ".ipp": ROOT, ".c": file}.get(file.suffix, file.parent)
         groups.setdefault(group, []).append(file)
     largest_first = sorted(groups.values(), key=len, reverse=True)
     with ThreadPoolExecutor(jobs()) as pool:

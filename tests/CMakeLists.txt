@@ -9,32 +9,32 @@ if(EXISTS "${catch_prefix}conda-meta" AND EXISTS "${catch_prefix}lib/libstdc++.s
   target_link_libraries(Catch2::Catch2 INTERFACE "${catch_prefix}lib/libstdc++.so.6")
 endif()
 
-file(CONFIGURE OUTPUT precompiled.cpp CONTENT "")
-add_library(tinytensor_precompiled OBJECT ${CMAKE_CURRENT_BINARY_DIR}/precompiled.cpp)
-target_link_libraries(tinytensor_precompiled PRIVATE tinytensor_unoptimized)
-target_precompile_headers(tinytensor_precompiled PRIVATE <tinytensor.hpp>)
-
-# A test program is not optimised, unless a source has the line "// build: optimized".
+# A test program is unoptimised and links the compiled library. A line "// build: optimized" or
+# "// build: header-only" in a source changes that.
 function(add_test_program name)
-  add_executable(${name} ${ARGN})
+  set(flags tinytensor_unoptimized)
+  set(library tinytensor::compiled)
   foreach(source IN LISTS ARGN)
-    file(STRINGS ${source} marker REGEX "^// build: optimized")
-    if(marker)
-      target_link_libraries(${name} PRIVATE tinytensor_optimized)
-      return()
+    file(STRINGS ${source} marks REGEX "^// build: ")
+    if(marks MATCHES "optimized")
+      set(flags tinytensor_optimized)
+    endif()
+    if(marks MATCHES "header-only")
+      set(library tinytensor::tinytensor)
     endif()
   endforeach()
-  target_link_libraries(${name} PRIVATE tinytensor_unoptimized)
-  target_precompile_headers(${name} REUSE_FROM tinytensor_precompiled)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE ${flags} ${library})
 endfunction()
 
 tinytensor_glob(sources cpp/*.cpp)
 add_executable(tinytensor_tests ${sources})
-target_link_libraries(tinytensor_tests PRIVATE tinytensor_unoptimized Catch2::Catch2WithMain)
-target_precompile_headers(tinytensor_tests REUSE_FROM tinytensor_precompiled)
+target_link_libraries(tinytensor_tests PRIVATE
+  tinytensor_unoptimized tinytensor::compiled Catch2::Catch2WithMain)
 catch_discover_tests(tinytensor_tests PROPERTIES TIMEOUT 600)
 
-# This one counts the basic blocks that it runs, which needs a recent compiler.
+# This one counts the basic blocks that the library runs, so it is header-only, and needs a recent
+# compiler.
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 12)
   add_executable(buffer_cache_work work/buffer_cache.cpp)
   target_link_libraries(buffer_cache_work PRIVATE tinytensor_unoptimized)
@@ -44,20 +44,26 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_CXX_COMPILER_VERSION VERSION_GRE
 endif()
 
 tinytensor_glob(sources programs/*.cpp)
-if(NOT TARGET tinytensor::onnx)
-  message(STATUS "Not building the ONNX tests: they need protozero (Debian's libprotozero-dev)")
-  list(FILTER sources EXCLUDE REGEX "/onnx_driver.cpp$")
-endif()
-list(FILTER sources EXCLUDE REGEX "/ranks.cpp$")
+list(FILTER sources EXCLUDE REGEX "/(onnx_driver|op_cases|ranks).cpp$")
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)
   add_test_program(${name} ${source})
 endforeach()
 
-# Some MPIs bring compiler flags with which the precompiled header cannot be used.
+# Every op in both modes. Header-only at -O0, it catches vector code that works only once inlined.
+add_executable(op_cases programs/op_cases.cpp)
+target_link_libraries(op_cases PRIVATE tinytensor_unoptimized)
+add_test_program(op_cases_compiled programs/op_cases.cpp)
+
+if(TARGET tinytensor::onnx)
+  add_test_program(onnx_driver programs/onnx_driver.cpp)
+else()
+  message(STATUS "Not building the ONNX tests: they need protozero (Debian's libprotozero-dev)")
+endif()
+
 if(TARGET tinytensor::distributed)
-  add_executable(ranks programs/ranks.cpp)
-  target_link_libraries(ranks PRIVATE tinytensor_unoptimized tinytensor::distributed)
+  add_test_program(ranks programs/ranks.cpp)
+  target_link_libraries(ranks PRIVATE tinytensor::distributed)
 else()
   message(STATUS "Not building the tests of several ranks: they need MPI (Debian's libopenmpi-dev)")
 endif()
@@ -81,7 +87,7 @@ if(sources AND includes)
   list(TRANSFORM includes REPLACE "^-I" "")
   add_library(tinytensor_oracle MODULE ${sources})
   target_include_directories(tinytensor_oracle SYSTEM PRIVATE ${includes})
-  target_link_libraries(tinytensor_oracle PRIVATE tinytensor_unoptimized)
+  target_link_libraries(tinytensor_oracle PRIVATE tinytensor_unoptimized tinytensor::compiled)
   # The interpreter supplies its own symbols when it loads the module.
   target_link_options(tinytensor_oracle PRIVATE $<$<PLATFORM_ID:Darwin>:-undefined dynamic_lookup>)
   set_target_properties(tinytensor_oracle PROPERTIES
@@ -91,11 +97,18 @@ else()
 endif()
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  # libFuzzer steers by the branches that it sees, so the library's file readers must report theirs.
+  # The sanitizer's own library takes those reports in the other programs.
+  if(TINYTENSOR_SANITIZE MATCHES "address")
+    tinytensor_glob(readers ${PROJECT_SOURCE_DIR}/src/io*.cpp ${PROJECT_SOURCE_DIR}/src/data*.cpp)
+    set_property(SOURCE ${readers} TARGET_DIRECTORY tinytensor_compiled
+                 APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+  endif()
   tinytensor_glob(sources fuzz/*.cpp)
   foreach(source IN LISTS sources)
     cmake_path(GET source STEM name)
     add_executable(fuzz_${name} EXCLUDE_FROM_ALL ${source})
-    target_link_libraries(fuzz_${name} PRIVATE tinytensor_flags)
+    target_link_libraries(fuzz_${name} PRIVATE tinytensor_flags tinytensor::compiled)
     target_compile_options(fuzz_${name} PRIVATE -O1 -g -UNDEBUG -fsanitize=fuzzer)
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   endforeach()

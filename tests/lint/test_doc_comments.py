@@ -1,4 +1,4 @@
-"""The check for doc comments finds each kind of public name, and nothing else."""
+"""The checks of public names find each kind of fault, and nothing else."""
 
 import importlib.util
 import shutil
@@ -72,7 +72,44 @@ class Layer : public Interface, public detail::Base<T> {
   void for_subclasses();  // bare
 };
 Layer(int) -> Layer<float>;
+template <class T>
+int Layer<T>::operator()(int) const { return 0; }
 }  // namespace nn
+inline void function() {}
+}  // namespace tinytensor
+"""
+
+# Here it must report the lines that end in "// shows".
+LEAKS = """\
+namespace tinytensor {
+namespace detail {
+struct Key {};
+template <class T> concept Small = sizeof(T) < 4;
+template <class T> using Same = T;
+inline int helper(detail::Key = {}) { return 0; }
+}  // namespace detail
+void parameter(int a = {}, detail::Key key = {});  // shows
+detail::Key result();  // shows
+template <class T> auto trailing(T) -> detail::Same<T>;  // shows
+template <detail::Small T> void constrained(T);  // shows
+template <class T> requires detail::Small<T> void required(T) {}  // shows
+using Alias = detail::Key;  // shows
+struct Derived : detail::Key {};  // shows
+template <class T> class Template : public detail::Key {};  // shows
+inline int body() { return detail::helper(); }
+template <class T> concept Defined = detail::Small<T>;
+class Holder : private detail::Key {
+  detail::Key hidden;
+  explicit Holder(detail::Key);
+  friend detail::Key;
+ public:
+  Holder() : hidden(detail::Key()) {}
+  int number = detail::helper();
+  detail::Key field;  // shows
+ protected:
+  void for_subclasses(detail::Key);  // shows
+};
+inline Holder::Holder(detail::Key) {}
 }  // namespace tinytensor
 """
 
@@ -90,10 +127,16 @@ def findings(missing, tmp_path):
     return check
 
 
-def test_exactly_the_bare_names_are_reported(findings):
-    lines = HEADER.splitlines()
-    reported = [lines[int(finding.split(":")[1]) - 1] for finding in findings(HEADER)]
-    assert sorted(reported) == sorted(line for line in lines if line.endswith("// bare"))
+@pytest.mark.parametrize(
+    ("header", "mark", "fault"),
+    [(HEADER, "// bare", "has no doc comment"), (LEAKS, "// shows", "shows detail::")],
+    ids=["comments", "detail"],
+)
+def test_exactly_the_marked_lines_are_reported(findings, header, mark, fault):
+    lines = header.splitlines()
+    found = [finding for finding in findings(header) if finding.endswith(fault)]
+    reported = [lines[int(finding.split(":")[1]) - 1] for finding in found]
+    assert sorted(reported) == sorted(line for line in lines if line.endswith(mark))
 
 
 def test_a_header_that_does_not_compile_is_an_error(findings):

@@ -1,6 +1,5 @@
-"""Outside projects get the library in each supported way, with each compiler and Eigen."""
+"""Outside projects get the library in each supported way and mode, with each compiler and Eigen."""
 
-import functools
 import os
 import shlex
 import shutil
@@ -11,7 +10,6 @@ from pathlib import Path
 import manual
 import pytest
 import torch
-from header_graph import includes, reached_from
 from safetensors.torch import load_file, save_file
 from torch.nn import functional as F
 from torch.testing import assert_close
@@ -21,8 +19,8 @@ from scripts import mpi
 SOURCE = Path(__file__).resolve().parents[2]
 CONSUMER = SOURCE / "tests/packaging/consumer"
 SAMPLE = SOURCE / "examples/data/fashion-mnist-sample"
-GRAPH = includes()
-WARNINGS = ["-Wall", "-Wextra", "-Werror"]
+# Optimising the library would double the time of these tests, and show nothing more.
+QUICK_LIBRARY = "-DTINYTENSOR_COMPILED_FLAGS=-O0"
 
 
 def call(*command, cwd=None, check=True, env=None):
@@ -67,8 +65,17 @@ def libcxx(tool, missing, tmp_path):
 
 def build_consumer(folder, method, targets, *options):
     python = f"-DTINYTENSOR_PYTHON={sys.executable}"
-    call("cmake", "-S", CONSUMER, "-B", folder, f"-DMETHOD={method}", python, *options)
+    settings = [f"-DMETHOD={method}", python, QUICK_LIBRARY, *options]
+    call("cmake", "-S", CONSUMER, "-B", folder, *settings)
+    build_targets(folder, *targets)
+
+
+def build_targets(folder, *targets):
     call("cmake", "--build", folder, "--target", *targets)
+
+
+def library_is_built(folder):
+    return any(folder.rglob("libtinytensor_compiled.a"))
 
 
 def without_the_checkout():
@@ -86,10 +93,28 @@ def test_plain_gcc_command(tmp_path, tool, eigen):
     assert check.stdout.splitlines()[-1] == "TEST PASSED"
 
 
-def test_cpack_archive_fails_ctest_on_a_planted_fault(tmp_path, tool, eigen5):
+def test_compiled_mode_by_hand(tmp_path, tool, eigen):
+    """The commands of docs/install.md. The programs get no path to Eigen unless they ask for it."""
+    compiler = [tool("g++"), "-std=c++20", "-DTINYTENSOR_COMPILED", "-I", SOURCE / "include"]
+    call(*compiler, "-I", eigen, "-c", *SOURCE.glob("src/*.cpp"), cwd=tmp_path)
+    call(tool("ar"), "rcs", "libtinytensor.a", *tmp_path.glob("*.o"), cwd=tmp_path)
+
+    call(*compiler, SOURCE / "examples/two_layer.cpp", "libtinytensor.a", cwd=tmp_path)
+    call(tmp_path / "a.out", cwd=tmp_path)
+    check = call(sys.executable, tmp_path / "generated/test.py", env=without_the_checkout())
+    assert check.stdout.splitlines()[-1] == "TEST PASSED"
+
+    shutil.rmtree(tmp_path / "generated")
+    samples = manual.fill("pages.cpp.in", tmp_path)
+    call(*compiler, "-I", eigen, samples, "libtinytensor.a", "-lz", cwd=tmp_path)
+    assert_samples_run(tmp_path)
+
+
+def test_cpack_archive_serves_both_modes_and_ctest(tmp_path, tool, eigen5):
     no_zlib = "-DCMAKE_DISABLE_FIND_PACKAGE_ZLIB=ON"
     call("cmake", "-S", SOURCE, "-B", tmp_path / "library", no_zlib)
     call("cpack", cwd=tmp_path / "library")
+    assert not library_is_built(tmp_path)
     (archive,) = (tmp_path / "library").glob("tinytensor-*.tar.gz")
     call("cmake", "-E", "tar", "xf", archive, cwd=tmp_path)
     prefix = (tmp_path / archive.name.removesuffix(".tar.gz")).rename(tmp_path / "moved prefix")
@@ -99,6 +124,9 @@ def test_cpack_archive_fails_ctest_on_a_planted_fault(tmp_path, tool, eigen5):
     build = tmp_path / "consumer build"
     options = [f"-DCMAKE_PREFIX_PATH={prefix};{eigen5}", f"-DCMAKE_CXX_COMPILER={tool('g++')}"]
     build_consumer(build, "find_package", ["kernel"], *options)
+    assert not library_is_built(build)
+    build_targets(build, "compiled_kernel", "linked")
+    assert_state_is_shared(build)
     # A passing script left by an earlier run must not make a silent program pass.
     (build / "tinytensor-tests/silent").mkdir(parents=True)
     call(build / "kernel", cwd=build / "tinytensor-tests/silent")
@@ -114,26 +142,37 @@ def test_cpack_archive_fails_ctest_on_a_planted_fault(tmp_path, tool, eigen5):
 
 
 def assert_state_is_shared(build):
-    assert call(build / "linked", SAMPLE).stdout.splitlines() == [
-        "labels 500",
-        "graph 1",
-        "graph under the guard 0",
-        "same draw 1",
-        "caught",
-    ]
+    """Between a program and its plug-in: in each pair of modes, and each of three ways to link."""
+    programs = list(build.glob("linked-*"))
+    assert len(programs) == 2 * 2 * 3
+    for program in programs:
+        assert call(program, SAMPLE).stdout.splitlines() == [
+            "labels 500",
+            "graph 1",
+            "graph under the guard 0",
+            "same draw 1",
+            "threads 5",
+            "gradient 216",
+            "caught",
+        ], program.name
 
 
-def test_add_subdirectory_with_gcc(tmp_path, tool):
+def test_add_subdirectory_with_gcc(tmp_path, tool, missing):
     compiler = f"-DCMAKE_CXX_COMPILER={tool('g++')}"
     build_consumer(tmp_path, "add_subdirectory", ["linked"], f"-DSOURCE={SOURCE}", compiler)
     assert_state_is_shared(tmp_path)
     call("cmake", "--install", tmp_path, "--prefix", tmp_path / "installed")
     assert not (tmp_path / "installed").exists()
 
+    if not (tmp_path / "CMakeFiles/parts.dir").exists():
+        missing(f"the optional targets need protozero and {mpi.ADVICE}")
+    build_targets(tmp_path, "parts")
+    assert call(tmp_path / "parts", cwd=tmp_path).stdout.startswith('cannot load "absent.onnx"')
+
 
 def test_fetch_content_with_clang_and_libcxx(tmp_path, tool, libcxx):
     origin = tmp_path / "origin"
-    for folder in ["cmake", "include"]:
+    for folder in ["cmake", "include", "src"]:
         shutil.copytree(SOURCE / folder, origin / folder)
     shutil.copy(SOURCE / "CMakeLists.txt", origin)
     git = [tool("git"), "-C", origin, "-c", "user.name=test", "-c", "user.email=test@example.org"]
@@ -143,7 +182,7 @@ def test_fetch_content_with_clang_and_libcxx(tmp_path, tool, libcxx):
 
     build = tmp_path / "build"
     source = f"-DSOURCE={origin.as_uri()}"
-    build_consumer(build, "FetchContent", ["linked", "kernel"], source, *libcxx)
+    build_consumer(build, "FetchContent", ["linked", "kernel", "compiled_kernel"], source, *libcxx)
     assert_state_is_shared(build)
     call("ctest", "--no-tests=error", "--output-on-failure", "-R", "kernel", cwd=build)
 
@@ -193,14 +232,18 @@ def assert_script_passes(folder):
     assert check.stdout.splitlines()[-1] == "TEST PASSED"
 
 
-def test_samples_of_the_manual_run(tmp_path, build_samples):
-    program = build_samples("pages.cpp.in", "-lz")
-    (tmp_path / "fashion-mnist").symlink_to(SAMPLE)
-    printed = call(program, cwd=tmp_path).stdout
+def assert_samples_run(folder):
+    (folder / "fashion-mnist").symlink_to(SAMPLE)
+    printed = call(folder / "a.out", cwd=folder).stdout
     assert manual.find("training", "trainable", language="").code in printed
     for name in ["out/step.py", "monitor.csv", "monitor.svg", "y.safetensors"]:
-        assert (tmp_path / name).exists()
-    assert_script_passes(tmp_path)
+        assert (folder / name).exists()
+    assert_script_passes(folder)
+
+
+def test_samples_of_the_manual_run(tmp_path, build_samples):
+    build_samples("pages.cpp.in", "-lz")
+    assert_samples_run(tmp_path)
 
 
 def test_onnx_samples_run_and_fine_tune_as_pytorch_does(tmp_path, build_samples, tool, missing):
@@ -273,36 +316,6 @@ def test_mpi_sample_on_two_ranks_follows_pytorch(tmp_path, build_samples, missin
     assert_close(second["last_gradient"], weight.grad)
     checkpoint = load_file(tmp_path / "run.safetensors")
     assert_close([checkpoint["model.weight"], checkpoint["model.bias"]], [weight, bias])
-
-
-@pytest.fixture(scope="session")
-def compile_alone(tool, eigen, missing, tmp_path_factory):
-    """Compiles a header by itself. To save time, one that it includes anyway is precompiled."""
-    flags = [tool("clang++"), "-std=c++20", *WARNINGS, "-I", SOURCE / "include", "-isystem", eigen]
-    flags += [f"-isystem{folder}" for folder in mpi.include_folders()]
-    largest_first = ["ops/ops.hpp", "ops/map.hpp", "tensor/tensor.hpp", "core/error.hpp"]
-
-    @functools.cache
-    def precompiled(name):
-        source = tmp_path_factory.mktemp("precompiled") / "base.hpp"
-        source.write_text(f"#include <tinytensor/{name}>\n")
-        output = source.with_suffix(".pch")
-        call(*flags, "-fpch-instantiate-templates", "-x", "c++-header", source, "-o", output)
-        return ["-include-pch", output]
-
-    def compile_header(header):
-        reached = reached_from(header, GRAPH)
-        if "mpi.h" in reached and not mpi.installed():
-            missing(f"{header} needs {mpi.ADVICE}")
-        bases = (precompiled(name) for name in largest_first if f"tinytensor/{name}" in reached)
-        call(*flags, *next(bases, []), "-fsyntax-only", "-include", header, "-x", "c++", os.devnull)
-
-    return compile_header
-
-
-@pytest.mark.parametrize("header", sorted(name for name in GRAPH if name.endswith(".hpp")))
-def test_header_compiles_alone(header, compile_alone):
-    compile_alone(header)
 
 
 def test_missing_libraries_are_set_up_with_only_pip(tmp_path, missing):

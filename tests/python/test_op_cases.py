@@ -1,10 +1,11 @@
-"""Every op, and seeded random graphs, pass through generate_test."""
+"""Every op, and seeded random graphs, pass through generate_test, in both modes."""
 
 import pytest
 import tinytensor_check
 
 # The kinds of warning that would mean an op was not really held to the bound.
 WEAK = {"suspect", "fallback"}
+PROGRAMS = {"header_only": "op_cases", "compiled": "op_cases_compiled"}
 
 
 def assert_all_pass(folder, at_least, allow_non_finite=False):
@@ -20,8 +21,9 @@ def assert_all_pass(folder, at_least, allow_non_finite=False):
 
 @pytest.mark.parametrize("dtype", ["float", "double"])
 @pytest.mark.parametrize("isa", ["avx512", "avx2", "portable"])
-def test_every_op(run_program, tmp_path, isa, dtype):
-    ran = run_program("op_cases", "ops", dtype, tmp_path, env={"TINYTENSOR_ISA": isa})
+@pytest.mark.parametrize("mode", PROGRAMS)
+def test_every_op(run_program, tmp_path, mode, isa, dtype):
+    ran = run_program(PROGRAMS[mode], "ops", dtype, tmp_path, env={"TINYTENSOR_ISA": isa})
     if ran.stdout.strip() != isa:
         pytest.skip(f"this processor has no {isa}")
     assert_all_pass(tmp_path / "finite", 500)
@@ -30,5 +32,5 @@ def test_every_op(run_program, tmp_path, isa, dtype):
 
 @pytest.mark.parametrize("dtype", ["float", "double"])
 def test_random_graphs(run_program, tmp_path, dtype):
-    run_program("op_cases", "graphs", dtype, tmp_path)
+    run_program(PROGRAMS["compiled"], "graphs", dtype, tmp_path)
     assert_all_pass(tmp_path, 100)

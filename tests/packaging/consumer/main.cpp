@@ -1,4 +1,4 @@
-// Prints what a shared library sees of the program's tinytensor state: linked DATA_FOLDER
+// Prints what the plug-in sees of the program's tinytensor state. It takes a folder of MNIST files.
 #include <iostream>
 #include <tinytensor.hpp>
 #include <tinytensor/data.hpp>
@@ -21,6 +21,14 @@ int main(int /*argc*/, char** argv) {
   const float ours = tt::rand({}).item();
   tt::manual_seed(7);
   std::cout << "same draw " << (plugin_draw() == ours) << '\n';
+  tt::set_num_threads(5);
+  std::cout << "threads " << plugin_threads() << '\n';
+
+  // One graph, made on both sides. The derivative of 2 (x^2)^2 at 3 is 8 * 27.
+  const tt::Variable<float> x(tt::full<float>({}, 3), /*requires_grad=*/true);
+  const auto square = plugin_square(x);
+  (plugin_square(square) + square * square).backward();
+  std::cout << "gradient " << x.grad().item() << '\n';
   try {
     plugin_fail();
   } catch (const tt::Error&) {

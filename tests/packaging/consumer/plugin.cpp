@@ -1,4 +1,4 @@
-// A shared library with its own copy of tinytensor's code.
+// Another part of the program, in either mode: a shared library, or an object file.
 #include "plugin.hpp"
 
 #include <tinytensor.hpp>
@@ -13,3 +13,7 @@ bool plugin_builds_a_graph() {
 float plugin_draw() { return tt::rand({}).item(); }
 
 void plugin_fail() { static_cast<void>(tt::ones({2}).item()); }
+
+int plugin_threads() { return tt::get_num_threads(); }
+
+tt::Variable<float> plugin_square(const tt::Variable<float>& x) { return x * x; }

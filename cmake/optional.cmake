@@ -1,10 +1,12 @@
-# Gives the target tinytensor::distributed where MPI is found, and tinytensor::nccl, which adds
-# GPUs to it, where the CUDA back end and NCCL are found too.
-find_package(MPI QUIET COMPONENTS CXX)
+# Defines the targets that need another library, wherever this machine has that library. Both the
+# source tree and the installed package read this file.
 
-# Targets that were imported in a subdirectory can only be passed on by a target of the build.
+# Makes tinytensor::NAME, which only passes settings on. As a subdirectory it is a target of the
+# build, since the parent project cannot see what was imported here.
 function(tinytensor_add_interface name)
-  if(TARGET tinytensor)
+  if(TARGET tinytensor::${name})
+    return()
+  elseif(TARGET tinytensor)
     add_library(tinytensor_${name} INTERFACE)
     add_library(tinytensor::${name} ALIAS tinytensor_${name})
     set(target tinytensor_${name})
@@ -18,11 +20,24 @@ function(tinytensor_add_interface name)
   target_compile_definitions(${target} INTERFACE ${_DEFINITIONS})
 endfunction()
 
-if(MPI_CXX_FOUND AND NOT TARGET tinytensor::distributed)
+find_package(ZLIB QUIET)
+if(ZLIB_FOUND)
+  tinytensor_add_interface(data LIBRARIES tinytensor::tinytensor ZLIB::ZLIB)
+endif()
+
+# protozero's headers come with no CMake package.
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp)
+mark_as_advanced(PROTOZERO_INCLUDE_DIR)
+if(PROTOZERO_INCLUDE_DIR)
+  tinytensor_add_interface(onnx LIBRARIES tinytensor::tinytensor FOLDERS ${PROTOZERO_INCLUDE_DIR})
+endif()
+
+find_package(MPI QUIET COMPONENTS CXX)
+if(MPI_CXX_FOUND)
   tinytensor_add_interface(distributed LIBRARIES tinytensor::tinytensor MPI::MPI_CXX)
 endif()
 
-if(TARGET tinytensor::distributed AND TARGET tinytensor::cuda AND NOT TARGET tinytensor::nccl)
+if(TARGET tinytensor::distributed AND TARGET tinytensor::cuda)
   find_package(CUDAToolkit QUIET)
   find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
   find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR})
