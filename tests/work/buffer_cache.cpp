@@ -1,6 +1,6 @@
 // Checks that the buffer cache's work for a buffer does not grow with the number that it holds.
 // Built with -fsanitize-coverage=trace-pc, which makes every basic block call the counter below.
-#include "tinytensor/tensor/buffer_cache.hpp"
+#include "tinytensor/core/buffer_cache.hpp"
 
 #include <cstddef>
 #include <cstdio>

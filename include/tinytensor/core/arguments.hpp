@@ -13,8 +13,8 @@
 #include "tinytensor/core/error.hpp"
 
 namespace tinytensor {
-namespace detail {
 
+/// Any integer type but bool, or a class that converts to one.
 template <class N>
 concept WholeNumber =
     std::convertible_to<N, std::int64_t> && !std::floating_point<N> && !std::same_as<N, bool>;
@@ -27,6 +27,12 @@ struct ByName {
 
 /// Only `{}` converts to this, so a deleted overload can refuse exactly that.
 enum class EmptyBraces : std::uint8_t {};
+
+namespace detail {
+
+using tinytensor::ByName;
+using tinytensor::EmptyBraces;
+using tinytensor::WholeNumber;
 
 /// A number as an element of a tensor. It throws if an integer tensor cannot hold it.
 template <Element T, Scalar Number>
@@ -49,7 +55,7 @@ T as_element([[maybe_unused]] std::string_view op, Number number) {
 class Integer {
  public:
   /// From any integer.
-  template <detail::WholeNumber N>
+  template <WholeNumber N>
   constexpr Integer(N number) : value_(static_cast<std::int64_t>(number)) {}
   /// The number.
   constexpr operator std::int64_t() const { return value_; }

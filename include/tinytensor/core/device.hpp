@@ -8,6 +8,7 @@
 #include <typeinfo>
 
 #include "tinytensor/core/error.hpp"
+#include "tinytensor/core/op_settings.hpp"
 
 struct CUstream_st;
 
@@ -120,7 +121,10 @@ inline void synchronize(Device device = Device::cuda()) {
 /// It is off at first. `generate_test` declares it, so that the check allows for that rounding.
 inline void set_allow_tf32(bool allow) { detail::tf32_allowed = allow; }
 /// Whether TF32 is allowed.
-inline bool allow_tf32() { return detail::tf32_allowed.load(std::memory_order_relaxed); }
+inline bool allow_tf32() {
+  if (const detail::OpSettings* replayed = detail::replayed_settings()) return replayed->allow_tf32;
+  return detail::tf32_allowed.load(std::memory_order_relaxed);
+}
 
 }  // namespace cuda
 }  // namespace tinytensor

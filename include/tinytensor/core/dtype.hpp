@@ -1,21 +1,93 @@
-// The element types that a tensor can hold.
+// The table of the element types that a tensor can hold, and all that is derived from it.
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <string>
+#include <string_view>
 #include <type_traits>
 
+#include "tinytensor/core/error.hpp"
+
+// A new element type is one row here. The columns are: the C++ type, its DType, its kind, the type
+// that its sums are kept in, PyTorch's name for it, and its name in safetensors files.
+//
+// To do something for every type of a group, pass a macro that takes a row:
+//   #define INSTANTIATE(T, ...) template class Optimizer<T>;
+//   TINYTENSOR_FLOATING_TYPES(INSTANTIATE)
+#define TINYTENSOR_FLOATING_TYPES(ROW)                   \
+  ROW(float, float32, floating, float, "float32", "F32") \
+  ROW(double, float64, floating, double, "float64", "F64")
+#define TINYTENSOR_INTEGER_TYPES(ROW) \
+  ROW(std::int64_t, int64, integer, std::int64_t, "int64", "I64")
+#define TINYTENSOR_NUMERIC_TYPES(ROW) TINYTENSOR_FLOATING_TYPES(ROW) TINYTENSOR_INTEGER_TYPES(ROW)
+#define TINYTENSOR_ELEMENT_TYPES(ROW) \
+  TINYTENSOR_NUMERIC_TYPES(ROW)       \
+  ROW(bool, boolean, boolean, std::int64_t, "bool", "BOOL")
+
 namespace tinytensor {
+namespace detail {
+
+enum class NumberKind : std::uint8_t { floating, integer, boolean };
+
+/// An element type as a value, for code that learns the type only at run time.
+enum class DType : std::uint8_t {
+#define TINYTENSOR_ROW(T, tag, ...) tag,
+  TINYTENSOR_ELEMENT_TYPES(TINYTENSOR_ROW)
+#undef TINYTENSOR_ROW
+};
+
+/// A type's row, for templates. Only element types have one.
+template <class T>
+struct ElementTraits {};
+
+#define TINYTENSOR_ROW(T, tag, its_kind, Sum, ...)           \
+  template <>                                                \
+  struct ElementTraits<T> {                                  \
+    static constexpr DType dtype = DType::tag;               \
+    static constexpr NumberKind kind = NumberKind::its_kind; \
+    using Accumulator = Sum;                                 \
+  };
+TINYTENSOR_ELEMENT_TYPES(TINYTENSOR_ROW)
+#undef TINYTENSOR_ROW
+
+/// A type's row, for code that has a DType.
+struct DTypeInfo {
+  DType dtype;
+  NumberKind kind;
+  std::size_t bytes;
+  /// The binary digits that it holds exactly: 24 for float.
+  int digits;
+  /// PyTorch's name, without "torch.".
+  std::string_view name;
+  std::string_view safetensors_name;
+};
+
+inline constexpr std::array dtype_table{
+#define TINYTENSOR_ROW(T, tag, kind, Sum, ...) \
+  DTypeInfo{DType::tag, NumberKind::kind, sizeof(T), std::numeric_limits<T>::digits, __VA_ARGS__},
+    TINYTENSOR_ELEMENT_TYPES(TINYTENSOR_ROW)
+#undef TINYTENSOR_ROW
+};
+
+}  // namespace detail
+
+/// Any element type of a Tensor: float, double, std::int64_t or bool.
+template <class T>
+concept Element = requires {
+  detail::ElementTraits<T>::dtype;
+};
+
+/// An element type that has arithmetic: any but bool.
+template <class T>
+concept Numeric = Element<T> && !std::same_as<T, bool>;
 
 /// An element type that can have a gradient.
 template <class T>
-concept Floating = std::same_as<T, float> || std::same_as<T, double>;
-
-/// Any element type of a Tensor.
-template <class T>
-concept Element = Floating<T> || std::same_as<T, std::int64_t> || std::same_as<T, bool>;
+concept Floating = Numeric<T> && detail::ElementTraits<T>::kind == detail::NumberKind::floating;
 
 /// A plain number given where an op takes a scalar.
 template <class T>
@@ -23,29 +95,40 @@ concept Scalar = std::is_arithmetic_v<T>;
 
 namespace detail {
 
-enum class DType : std::uint8_t { float32, float64, int64, boolean };
-
 template <Element T>
-inline constexpr DType dtype_of = std::same_as<T, float>    ? DType::float32
-                                  : std::same_as<T, double> ? DType::float64
-                                  : std::same_as<T, bool>   ? DType::boolean
-                                                            : DType::int64;
+inline constexpr DType dtype_of = ElementTraits<T>::dtype;
 
-constexpr bool is_floating(DType dtype) {
-  return dtype == DType::float32 || dtype == DType::float64;
+/// The type that a sum of many `T` is kept in.
+template <Element T>
+using Accumulator = typename ElementTraits<T>::Accumulator;
+
+constexpr const DTypeInfo& info_of(DType dtype) {
+  return dtype_table[static_cast<std::size_t>(dtype)];
 }
 
-constexpr std::size_t size_of(DType dtype) {
-  return dtype == DType::boolean ? 1 : dtype == DType::float32 ? 4 : 8;
+constexpr std::size_t size_of(DType dtype) { return info_of(dtype).bytes; }
+constexpr bool is_floating(DType dtype) { return info_of(dtype).kind == NumberKind::floating; }
+inline std::string to_string(DType dtype) { return std::string(info_of(dtype).name); }
+
+#define TINYTENSOR_ROW(T, tag, ...) \
+  if (dtype == DType::tag) return function.template operator()<T>();
+
+/// Calls a generic lambda with the C++ type that `dtype` stands for:
+/// `visit(dtype, [&]<class T>() { return double(*static_cast<const T*>(data)); })`.
+template <class Function>
+decltype(auto) visit(DType dtype, const Function& function) {
+  TINYTENSOR_ELEMENT_TYPES(TINYTENSOR_ROW)
+  fail("there is no element type number ", static_cast<int>(dtype));
 }
 
-/// PyTorch's name for the type.
-inline std::string to_string(DType dtype) {
-  return dtype == DType::float32   ? "float32"
-         : dtype == DType::float64 ? "float64"
-         : dtype == DType::int64   ? "int64"
-                                   : "bool";
+/// As `visit`, for a lambda that takes only floating types. It throws for any other.
+template <class Function>
+decltype(auto) visit_floating(DType dtype, const Function& function) {
+  TINYTENSOR_FLOATING_TYPES(TINYTENSOR_ROW)
+  fail("expected a floating-point tensor, but this one holds ", dtype);
 }
+
+#undef TINYTENSOR_ROW
 
 }  // namespace detail
 }  // namespace tinytensor

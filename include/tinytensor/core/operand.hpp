@@ -13,10 +13,13 @@ class Tensor;
 template <Element T>
 class Variable;
 
-namespace detail {
-
+/// The element type of a Tensor or Variable.
 template <class X>
 using ElementOf = typename X::value_type;
+
+namespace detail {
+
+using tinytensor::ElementOf;
 
 template <class X>
 concept IsTensor = std::same_as<X, Tensor<ElementOf<X>>>;
@@ -32,18 +35,18 @@ concept Operand = detail::IsTensor<X> || detail::IsVariable<X>;
 
 /// An operand whose elements are `T`.
 template <class X, class T>
-concept OperandOf = Operand<X> && std::same_as<detail::ElementOf<X>, T>;
+concept OperandOf = Operand<X> && std::same_as<ElementOf<X>, T>;
 
 /// An operand with the same element type as `Other`: types never mix silently.
 template <class X, class Other>
-concept OperandLike = OperandOf<X, detail::ElementOf<Other>>;
+concept OperandLike = OperandOf<X, ElementOf<Other>>;
 
 /// An operand of float or double.
 template <class X>
-concept FloatingOperand = Operand<X> && Floating<detail::ElementOf<X>>;
+concept FloatingOperand = Operand<X> && Floating<ElementOf<X>>;
 
 /// An operand of any type but bool.
 template <class X>
-concept NumericOperand = Operand<X> && !OperandOf<X, bool>;
+concept NumericOperand = Operand<X> && Numeric<ElementOf<X>>;
 
 }  // namespace tinytensor

@@ -120,7 +120,7 @@ class Dims : public Shape {
   /// Takes a Shape's numbers as dimensions.
   Dims(const Shape& dims) : Shape(dims) {}
   /// One dimension. A bool is refused, since it would be a misplaced `keepdim`.
-  Dims(detail::WholeNumber auto dim) : Shape{static_cast<std::int64_t>(dim)} {}
+  Dims(WholeNumber auto dim) : Shape{static_cast<std::int64_t>(dim)} {}
 };
 
 /// A height and a width; one number stands for both.

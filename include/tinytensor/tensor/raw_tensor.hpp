@@ -10,7 +10,7 @@
 #include "tinytensor/core/dtype.hpp"
 #include "tinytensor/core/kernels.hpp"
 #include "tinytensor/core/layout.hpp"
-#include "tinytensor/tensor/storage.hpp"
+#include "tinytensor/core/storage.hpp"
 
 namespace tinytensor::detail {
 
@@ -136,6 +136,22 @@ TINYTENSOR_NOINLINE inline RawTensor to_device(const RawTensor& source, Device d
 /// Row-major and on the CPU, as files want it.
 TINYTENSOR_NOINLINE inline RawTensor on_host(const RawTensor& source) {
   return contiguous(to_device(source, Device::cpu()));
+}
+
+/// The same numbers in another floating type, on the same device; `source` itself if it has that
+/// type already. It converts on the host, and is meant for loading.
+TINYTENSOR_COLD inline RawTensor converted(const RawTensor& source, DType dtype) {
+  if (source.dtype == dtype) return source;
+  const RawTensor host = on_host(source);
+  const RawTensor out = RawTensor::allocate(dtype, host.shape, Device::cpu());
+  visit_floating(host.dtype, [&]<class From>() {
+    visit_floating(dtype, [&]<class To>() {
+      const auto* const from = static_cast<const From*>(host.data());
+      auto* const to = static_cast<To*>(out.mutable_data());
+      for (Index i = 0, count = host.numel(); i < count; ++i) to[i] = static_cast<To>(from[i]);
+    });
+  });
+  return to_device(out, source.device());
 }
 
 }  // namespace tinytensor::detail

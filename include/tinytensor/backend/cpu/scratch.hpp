@@ -4,7 +4,7 @@
 #include <cstddef>
 
 #include "tinytensor/core/shape.hpp"
-#include "tinytensor/tensor/storage.hpp"
+#include "tinytensor/core/storage.hpp"
 
 namespace tinytensor::detail {
 

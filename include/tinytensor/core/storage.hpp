@@ -7,10 +7,10 @@
 #include <cstdlib>
 #include <memory>
 
+#include "tinytensor/core/buffer_cache.hpp"
 #include "tinytensor/core/device.hpp"
 #include "tinytensor/core/list.hpp"
 #include "tinytensor/core/shared.hpp"
-#include "tinytensor/tensor/buffer_cache.hpp"
 
 namespace tinytensor::detail {
 
