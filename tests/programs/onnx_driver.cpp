@@ -15,7 +15,7 @@ namespace tt = tinytensor;
 namespace {
 
 using Path = std::filesystem::path;
-using Inputs = std::vector<std::pair<std::string, tt::detail::onnx::Value>>;
+using Inputs = std::vector<std::pair<std::string, tt::AnyVariable>>;
 
 template <class Real = float>
 Inputs read_inputs(const Path& folder) {

@@ -11,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include "tinytensor/autograd/any_variable.hpp"
 #include "tinytensor/onnx/element_types.hpp"
 #include "tinytensor/onnx/graph.hpp"
 #include "tinytensor/ops/ops.hpp"
@@ -20,57 +21,51 @@ namespace tinytensor::detail::onnx {
 
 using Integers = std::vector<Index>;
 
-/// A Tensor or Variable of any element type.
-struct Value {
-  Value() = default;
-  explicit Value(const RawTensor& tensor) : node(make_leaf(tensor)) {}
-  template <Element U>
-  Value(const Variable<U>& given) : node(node_of(given)) {}
-  template <Element U>
-  Value(const Tensor<U>& given) : Value(Variable<U>(given)) {}
-
-  [[nodiscard]] DType dtype() const { return node->value.dtype; }
-  [[nodiscard]] Value of_type(Index number) const {
-    Value copy = *this;
-    copy.type = number;
-    return copy;
-  }
-
-  NodePtr node;
-  /// ONNX's number for its element type in the file, which may be narrower than `dtype()`. An
-  /// operator that leaves it 0 gives the type of its first input of the same `dtype()`.
-  Index type = 0;
-};
+inline DType dtype_in(const AnyVariable& variable) { return node_of(variable)->value.dtype; }
 
 /// Every floating-point value is a `Variable<T>`. Integers and masks have no gradient, so they are
 /// plain tensors, and stand in the graph as constants.
 template <class T>
 class Call {
  public:
-  Call(const Operation& operation, Index version, std::vector<Value> inputs)
+  /// `types` has ONNX's number for each input's element type.
+  Call(const Operation& operation, Index version, std::span<const AnyVariable> inputs,
+       std::span<const Index> types)
       : opset(version),
         outputs(operation.outputs.size()),
         operation_(operation),
-        inputs_(std::move(inputs)) {}
+        inputs_(inputs),
+        types_(types) {}
 
   const Index opset;
   /// The first is what the operator returns. It sets the others that it `wants`.
-  std::vector<Value> outputs;
+  std::vector<AnyVariable> outputs;
+  /// ONNX's number for the outputs' element type. If the operator leaves it 0, each output has the
+  /// type of the first input that is held as the same C++ type.
+  Index output_type = 0;
 
   [[nodiscard]] bool wants(std::size_t output) const {
     return output < outputs.size() && !operation_.outputs[output].empty();
   }
 
   [[nodiscard]] std::size_t count() const { return inputs_.size(); }
-  [[nodiscard]] bool has(std::size_t input) const { return input < count() && inputs_[input].node; }
-  [[nodiscard]] const Value& value(std::size_t input) const {
+  [[nodiscard]] bool has(std::size_t input) const {
+    return input < count() && inputs_[input].defined();
+  }
+  [[nodiscard]] const AnyVariable& value(std::size_t input) const {
     check(has(input), "input ", input, " is missing");
     return inputs_[input];
   }
-  [[nodiscard]] Shape shape(std::size_t input) const { return value(input).node->value.shape; }
-  [[nodiscard]] bool is_real(std::size_t input) const { return is_floating(value(input).dtype()); }
+  /// The input's element type in the file, which may be narrower than the type that holds it.
+  [[nodiscard]] Index type(std::size_t input) const {
+    check(has(input), "input ", input, " is missing");
+    return types_[input];
+  }
+  [[nodiscard]] DType dtype(std::size_t input) const { return dtype_in(value(input)); }
+  [[nodiscard]] Shape shape(std::size_t input) const { return node_of(value(input))->value.shape; }
+  [[nodiscard]] bool is_real(std::size_t input) const { return is_floating(dtype(input)); }
   [[nodiscard]] bool learns(std::size_t input) const {
-    return has(input) && value(input).node->requires_grad();
+    return has(input) && node_of(value(input))->requires_grad();
   }
 
   [[nodiscard]] Variable<T> real(std::size_t input) const {
@@ -91,22 +86,22 @@ class Call {
   /// `Variable<T>` or a `Tensor<Index>`. Masks come as integers, which saves compiling a third
   /// case.
   template <class Compute>
-  [[nodiscard]] Value dispatch(Compute compute, std::size_t leading = 0) const {
+  [[nodiscard]] AnyVariable dispatch(Compute compute, std::size_t leading = 0) const {
     if (is_real(leading)) return compute([this](std::size_t input) { return real(input); });
-    const bool masks = value(leading).dtype() == DType::boolean;
+    const bool masks = dtype(leading) == DType::boolean;
     return compute([=, this](std::size_t i) { return masks ? cast<Index>(mask(i)) : whole(i); });
   }
 
   /// As `dispatch`, for a result of the inputs' own type.
   template <class Compute>
-  [[nodiscard]] Value same_type(Compute compute, std::size_t leading = 0) const {
+  [[nodiscard]] AnyVariable same_type(Compute compute, std::size_t leading = 0) const {
     return like(leading, dispatch(compute, leading));
   }
 
   /// Turns what `dispatch` computed from masks back into one.
-  [[nodiscard]] Value like(std::size_t input, const Value& result) const {
-    if (value(input).dtype() != DType::boolean) return result;
-    return cast<bool>(typed<Index>(result.node->value));
+  [[nodiscard]] AnyVariable like(std::size_t input, const AnyVariable& result) const {
+    if (dtype(input) != DType::boolean) return result;
+    return cast<bool>(result.as<Index>().value());
   }
 
   [[nodiscard]] bool given(std::string_view name) const { return operation_.find(name) != nullptr; }
@@ -120,10 +115,11 @@ class Call {
     return *found;
   }
 
-  /// The tensor in the attribute "value".
-  [[nodiscard]] Value stored_value() const {
-    const Value stored(attribute<RawTensor>("value"));
-    return stored.of_type(operation_.find("value")->type);
+  /// The tensor in the attribute "value". The output takes its element type.
+  [[nodiscard]] const RawTensor& stored_value() {
+    const auto& stored = attribute<RawTensor>("value");
+    output_type = operation_.find("value")->type;
+    return stored;
   }
 
   [[nodiscard]] Index integer(std::string_view name, Index otherwise) const {
@@ -157,16 +153,17 @@ class Call {
   [[nodiscard]] int axis(Index otherwise) const;
 
  private:
-  [[nodiscard]] const NodePtr& holding(std::size_t input, DType dtype) const {
-    if (value(input).dtype() != dtype) {
-      fail("input ", json_string(operation_.inputs[input]), " holds ", value(input).dtype(),
-           ", where ", dtype, " is needed");
+  [[nodiscard]] const NodePtr& holding(std::size_t input, DType needed) const {
+    if (dtype(input) != needed) {
+      fail("input ", json_string(operation_.inputs[input]), " holds ", dtype(input), ", where ",
+           needed, " is needed");
     }
-    return value(input).node;
+    return node_of(value(input));
   }
 
   const Operation& operation_;
-  std::vector<Value> inputs_;
+  std::span<const AnyVariable> inputs_;
+  std::span<const Index> types_;
 };
 
 /// Turns an axis that may count from the end into a dimension.
@@ -219,7 +216,7 @@ struct Operator {
   std::size_t most_inputs;
   /// The attributes that it understands, between spaces. Any other is refused at load.
   std::string_view attributes;
-  Value (*run)(Call<T>&);
+  AnyVariable (*run)(Call<T>&);
   std::size_t most_outputs = 1;
   /// Inputs from this one on are settings or statistics, which fine-tuning must leave alone.
   std::size_t first_setting = any_number;

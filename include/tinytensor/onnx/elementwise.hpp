@@ -20,7 +20,7 @@ X aligned(const Call<T>& call, const X& second) {
 }
 
 template <class T, class Combine>
-Value arithmetic(const Call<T>& call, Combine combine) {
+AnyVariable arithmetic(const Call<T>& call, Combine combine) {
   return call.same_type([&](auto get) {
     auto result = get(0);
     for (std::size_t i = 1; i < call.count(); ++i) result = combine(result, aligned(call, get(i)));
@@ -30,7 +30,7 @@ Value arithmetic(const Call<T>& call, Combine combine) {
 
 /// `compare` takes two plain tensors.
 template <class T, class Compare>
-Value comparison(const Call<T>& call, Compare compare) {
+AnyVariable comparison(const Call<T>& call, Compare compare) {
   return call.dispatch(
       [&](auto get) { return compare(value_of(get(0)), value_of(aligned(call, get(1)))); });
 }
@@ -67,11 +67,11 @@ inline Index floored_remainder(Index a, Index b) {
 
 template <class T>
 Variable<T> as_real(const Call<T>& call, std::size_t input) {
-  return variable<T>(call.dispatch([&](auto get) { return cast<T>(get(input)); }, input).node);
+  return call.dispatch([&](auto get) { return cast<T>(get(input)); }, input).template as<T>();
 }
 
 template <class T>
-Value power(Call<T>& call) {
+AnyVariable power(Call<T>& call) {
   if (!call.is_real(0) && !call.is_real(1)) {
     return each_pair(call.whole(0), call.whole(1), whole_power);
   }
@@ -79,25 +79,25 @@ Value power(Call<T>& call) {
   const Variable<T> exponent = aligned(call, as_real(call, 1));
   const bool plain = exponent.numel() == 1 && exponent.dim() <= base.dim() && !call.learns(1);
   const Variable<T> result = plain ? pow(base, exponent.item()) : pow(base, exponent);
-  return call.is_real(0) ? Value(result) : cast<Index>(result.value());
+  return call.is_real(0) ? AnyVariable(result) : cast<Index>(result.value());
 }
 
 /// The first input, as the type of that number. A narrow integer is wrapped later, like any other.
 template <class T>
-Value converted(const Call<T>& call, Index number) {
+AnyVariable converted(Call<T>& call, Index number) {
   const StoredType* const type = stored_type(number);
   check(type != nullptr, "it cannot cast to type ", type_name(number));
-  if (call.value(0).type == number) return call.value(0);
-  if (is_floating(type->read_as)) return Value(rounded_to(as_real(call, 0), *type)).of_type(number);
-  const Value result = call.dispatch([&](auto get) -> Value {
-    return type->read_as == DType::boolean ? Value(cast<bool>(value_of(get(0))))
-                                           : Value(cast<Index>(value_of(get(0))));
+  call.output_type = number;
+  if (call.type(0) == number) return call.value(0);
+  if (is_floating(type->read_as)) return rounded_to(as_real(call, 0), *type);
+  return call.dispatch([&](auto get) -> AnyVariable {
+    return type->read_as == DType::boolean ? AnyVariable(cast<bool>(value_of(get(0))))
+                                           : AnyVariable(cast<Index>(value_of(get(0))));
   });
-  return result.of_type(number);
 }
 
 template <class T>
-Value clip(Call<T>& call) {
+AnyVariable clip(Call<T>& call) {
   return call.same_type([&](auto get) {
     auto x = get(0);
     if (call.learns(1) || call.learns(2)) {
@@ -117,7 +117,7 @@ Value clip(Call<T>& call) {
 }
 
 template <class T>
-Value parametric_relu(Call<T>& call) {
+AnyVariable parametric_relu(Call<T>& call) {
   const Variable<T> x = call.real(0);
   const Variable<T> slope = call.real(1);
   // Opset 6 takes a vector as one slope for each channel; later ones broadcast it from the end.
@@ -141,7 +141,7 @@ Variable<T> hard_sigmoid(const Variable<T>& x, double slope, double offset) {
 }
 
 template <class T>
-Value inference_dropout(Call<T>& call) {
+AnyVariable inference_dropout(Call<T>& call) {
   const bool drops =
       call.has(2) && call.mask(2).item() && (!call.has(1) || call.real(1).item() != 0);
   check(!drops, "training mode is not supported; export the model in eval mode");
@@ -154,33 +154,33 @@ Operators<T> activations() {
   using C = Call<T>&;
   return {
       {"Relu", 1, 1, "", [](C c) { return c.same_type([](auto get) { return relu(get(0)); }); }},
-      {"Sigmoid", 1, 1, "", [](C c) -> Value { return sigmoid(c.real(0)); }},
-      {"Tanh", 1, 1, "", [](C c) -> Value { return tanh(c.real(0)); }},
-      {"Softplus", 1, 1, "", [](C c) -> Value { return softplus(c.real(0)); }},
-      {"Softsign", 1, 1, "", [](C c) -> Value { return c.real(0) / (abs(c.real(0)) + 1); }},
-      {"Mish", 1, 1, "", [](C c) -> Value { return c.real(0) * tanh(softplus(c.real(0))); }},
+      {"Sigmoid", 1, 1, "", [](C c) -> AnyVariable { return sigmoid(c.real(0)); }},
+      {"Tanh", 1, 1, "", [](C c) -> AnyVariable { return tanh(c.real(0)); }},
+      {"Softplus", 1, 1, "", [](C c) -> AnyVariable { return softplus(c.real(0)); }},
+      {"Softsign", 1, 1, "", [](C c) -> AnyVariable { return c.real(0) / (abs(c.real(0)) + 1); }},
+      {"Mish", 1, 1, "", [](C c) -> AnyVariable { return c.real(0) * tanh(softplus(c.real(0))); }},
       {"Swish", 1, 1, "alpha",
-       [](C c) -> Value { return c.real(0) * sigmoid(c.real(0) * c.number("alpha", 1)); }},
+       [](C c) -> AnyVariable { return c.real(0) * sigmoid(c.real(0) * c.number("alpha", 1)); }},
       {"LeakyRelu", 1, 1, "alpha",
-       [](C c) -> Value { return leaky_relu(c.real(0), {c.number("alpha", 0.01)}); }},
+       [](C c) -> AnyVariable { return leaky_relu(c.real(0), {c.number("alpha", 0.01)}); }},
       {"PRelu", 2, 2, "", parametric_relu<T>},
       {"Elu", 1, 1, "alpha",
-       [](C c) -> Value { return exponential_unit(c.real(0), c.number("alpha", 1)); }},
+       [](C c) -> AnyVariable { return exponential_unit(c.real(0), c.number("alpha", 1)); }},
       {"Selu", 1, 1, "alpha gamma",
-       [](C c) -> Value {
+       [](C c) -> AnyVariable {
          return exponential_unit(c.real(0), c.number("alpha", 1.6732632423543772)) *
                 c.number("gamma", 1.0507009873554805);
        }},
       {"Gelu", 1, 1, "approximate",
-       [](C c) -> Value {
+       [](C c) -> AnyVariable {
          return gelu(c.real(0), {std::string(c.choice("approximate", {"none", "tanh"}))});
        }},
       {"HardSigmoid", 1, 1, "alpha beta",
-       [](C c) -> Value {
+       [](C c) -> AnyVariable {
          return hard_sigmoid(c.real(0), c.number("alpha", 0.2), c.number("beta", 0.5));
        }},
       {"HardSwish", 1, 1, "",
-       [](C c) -> Value { return c.real(0) * hard_sigmoid(c.real(0), 1.0 / 6, 0.5); }},
+       [](C c) -> AnyVariable { return c.real(0) * hard_sigmoid(c.real(0), 1.0 / 6, 0.5); }},
       {"Clip", 1, 3, "min max", clip<T>, 1, 1},
       {"Dropout", 1, 3, "ratio seed is_test", inference_dropout<T>, 2, 1},
   };
@@ -201,21 +201,25 @@ Operators<T> mathematics() {
   return {
       {"Abs", 1, 1, "", [](C c) { return c.same_type([](auto get) { return abs(get(0)); }); }},
       {"Neg", 1, 1, "", [](C c) { return c.same_type([](auto get) { return -get(0); }); }},
-      {"Exp", 1, 1, "", [](C c) -> Value { return exp(c.real(0)); }},
-      {"Log", 1, 1, "", [](C c) -> Value { return log(c.real(0)); }},
-      {"Sqrt", 1, 1, "", [](C c) -> Value { return sqrt(c.real(0)); }},
-      {"Reciprocal", 1, 1, "", [](C c) -> Value { return 1 / c.real(0); }},
-      {"Erf", 1, 1, "", [](C c) -> Value { return erf(c.real(0)); }},
-      {"Sin", 1, 1, "", [](C c) -> Value { return sin(c.real(0)); }},
-      {"Cos", 1, 1, "", [](C c) -> Value { return cos(c.real(0)); }},
+      {"Exp", 1, 1, "", [](C c) -> AnyVariable { return exp(c.real(0)); }},
+      {"Log", 1, 1, "", [](C c) -> AnyVariable { return log(c.real(0)); }},
+      {"Sqrt", 1, 1, "", [](C c) -> AnyVariable { return sqrt(c.real(0)); }},
+      {"Reciprocal", 1, 1, "", [](C c) -> AnyVariable { return 1 / c.real(0); }},
+      {"Erf", 1, 1, "", [](C c) -> AnyVariable { return erf(c.real(0)); }},
+      {"Sin", 1, 1, "", [](C c) -> AnyVariable { return sin(c.real(0)); }},
+      {"Cos", 1, 1, "", [](C c) -> AnyVariable { return cos(c.real(0)); }},
       {"Floor", 1, 1, "",
-       [](C c) -> Value { return each(c.real(0).value(), [](T x) { return std::floor(x); }); }},
+       [](C c) -> AnyVariable {
+         return each(c.real(0).value(), [](T x) { return std::floor(x); });
+       }},
       {"Ceil", 1, 1, "",
-       [](C c) -> Value { return each(c.real(0).value(), [](T x) { return std::ceil(x); }); }},
+       [](C c) -> AnyVariable {
+         return each(c.real(0).value(), [](T x) { return std::ceil(x); });
+       }},
       {"Add", 2, 2, legacy, total},
       {"Sum", 1, any_number, "", total},
       {"Mean", 1, any_number, "",
-       [](C c) -> Value {
+       [](C c) -> AnyVariable {
          Variable<T> all = c.real(0);
          for (std::size_t i = 1; i < c.count(); ++i) all = all + c.real(i);
          return all / c.count();
@@ -227,7 +231,7 @@ Operators<T> mathematics() {
       {"Div", 2, 2, legacy, [](C c) { return arithmetic(c, decltype(quotient){}); }},
       {"Pow", 2, 2, legacy, power<T>, 1, 1},
       {"Mod", 2, 2, "fmod",
-       [](C c) -> Value {
+       [](C c) -> AnyVariable {
          return each_pair(c.whole(0), c.whole(1),
                           c.flag("fmod") ? truncated_remainder : floored_remainder);
        }},
@@ -237,7 +241,7 @@ Operators<T> mathematics() {
        [](C c) { return arithmetic(c, [](auto a, auto b) { return minimum(a, b); }); }},
       {"Cast", 1, 1, "to saturate round_mode",
        [](C c) { return converted(c, c.integer("to", 0)); }},
-      {"CastLike", 2, 2, "saturate round_mode", [](C c) { return converted(c, c.value(1).type); }},
+      {"CastLike", 2, 2, "saturate round_mode", [](C c) { return converted(c, c.type(1)); }},
   };
 }
 
@@ -256,10 +260,11 @@ Operators<T> logic() {
        [](C c) { return comparison(c, [](auto a, auto b) { return a <= b; }); }},
       {"GreaterOrEqual", 2, 2, "",
        [](C c) { return comparison(c, [](auto a, auto b) { return b <= a; }); }},
-      {"IsNaN", 1, 1, "", [](C c) -> Value { return ~(c.real(0).value() == c.real(0).value()); }},
-      {"Not", 1, 1, "", [](C c) -> Value { return ~c.mask(0); }},
-      {"And", 2, 2, legacy, [](C c) -> Value { return c.mask(0) & aligned(c, c.mask(1)); }},
-      {"Or", 2, 2, legacy, [](C c) -> Value { return c.mask(0) | aligned(c, c.mask(1)); }},
+      {"IsNaN", 1, 1, "",
+       [](C c) -> AnyVariable { return ~(c.real(0).value() == c.real(0).value()); }},
+      {"Not", 1, 1, "", [](C c) -> AnyVariable { return ~c.mask(0); }},
+      {"And", 2, 2, legacy, [](C c) -> AnyVariable { return c.mask(0) & aligned(c, c.mask(1)); }},
+      {"Or", 2, 2, legacy, [](C c) -> AnyVariable { return c.mask(0) | aligned(c, c.mask(1)); }},
       {"Xor", 2, 2, legacy,
        [](C c) { return comparison(c, [](auto a, auto b) { return ~(a == b); }); }},
       {"Where", 3, 3, "",

@@ -11,7 +11,7 @@
 namespace tinytensor::detail::onnx {
 
 template <class T>
-Value concatenated(Call<T>& call) {
+AnyVariable concatenated(Call<T>& call) {
   return call.same_type([&](auto get) {
     std::vector<decltype(get(0))> parts;
     parts.reserve(call.count());
@@ -21,7 +21,7 @@ Value concatenated(Call<T>& call) {
 }
 
 template <class T>
-Value split_up(Call<T>& call) {
+AnyVariable split_up(Call<T>& call) {
   const int d = call.axis(0);
   const Index size = call.shape(0)[d];
   const auto count = static_cast<Index>(call.outputs.size());
@@ -57,7 +57,7 @@ X stepped(const X& x, int d, Index start, Index end, Index step) {
 }
 
 template <class T>
-Value sliced(Call<T>& call) {
+AnyVariable sliced(Call<T>& call) {
   const Integers starts = call.list("starts", 1);
   const Integers ends = call.list("ends", 2);
   const Shape dims = dimensions(call.list("axes", 3), call.shape(0).rank(), starts.size());
@@ -86,7 +86,7 @@ Tensor<Index> positions(const Call<T>& call) {
 }
 
 template <class T>
-Value gathered(Call<T>& call) {
+AnyVariable gathered(Call<T>& call) {
   const int d = call.axis(0);
   const Shape in = call.shape(0);
   const Shape shape = joined(joined(part(in, 0, d), call.shape(1)), part(in, d + 1, in.rank()));
@@ -95,13 +95,13 @@ Value gathered(Call<T>& call) {
 }
 
 template <class T>
-Value gathered_elements(Call<T>& call) {
+AnyVariable gathered_elements(Call<T>& call) {
   return call.same_type([&](auto get) { return gather(get(0), call.axis(0), positions(call)); });
 }
 
 /// Each row of the indices gives the coordinates of one slice, after the batch's own.
 template <class T>
-Value gathered_by_coordinates(Call<T>& call) {
+AnyVariable gathered_by_coordinates(Call<T>& call) {
   const Shape in = call.shape(0);
   const Shape rows = part(call.shape(1), 0, call.shape(1).rank() - 1);
   const Index depth = call.shape(1)[-1];
@@ -153,7 +153,7 @@ X padded_from_inside(const X& x, int d, Index before, Index after, std::string_v
 }
 
 template <class T>
-Value padded(Call<T>& call) {
+AnyVariable padded(Call<T>& call) {
   const int rank = call.shape(0).rank();
   const Shape dims = dimensions(call.list("axes", 3), rank, rank);
   const Integers pads = call.list("pads", 1);
@@ -198,7 +198,7 @@ Value padded(Call<T>& call) {
 }
 
 template <class T>
-Value triangle(Call<T>& call) {
+AnyVariable triangle(Call<T>& call) {
   const Index diagonal = call.has(1) ? call.whole(1).item() : 0;
   return call.same_type([&](auto get) {
     return call.flag("upper", true) ? triu(get(0), diagonal) : tril(get(0), diagonal);

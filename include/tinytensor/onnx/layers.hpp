@@ -10,7 +10,7 @@
 namespace tinytensor::detail::onnx {
 
 template <class T>
-Value general_product(Call<T>& call) {
+AnyVariable general_product(Call<T>& call) {
   check(call.shape(0).rank() > 0 && call.shape(1).rank() == 2, "inputs ", call.shape(0), " and ",
         call.shape(1), " must be rows and a matrix");
   const bool turned = call.flag("transA") && call.shape(0).rank() > 1;
@@ -28,7 +28,7 @@ Value general_product(Call<T>& call) {
 }
 
 template <class T, bool Logarithm>
-Value normalized_exponential(Call<T>& call) {
+AnyVariable normalized_exponential(Call<T>& call) {
   const auto along = [](const Variable<T>& x, int d) {
     return Logarithm ? log_softmax(x, d) : softmax(x, d);
   };
@@ -45,7 +45,7 @@ double epsilon(const Call<T>& call) {
 }
 
 template <class T>
-Value batch_normalization(Call<T>& call) {
+AnyVariable batch_normalization(Call<T>& call) {
   const Variable<T> x = call.real(0);
   const Tensor<T> running_mean = call.real(3).value();
   const Tensor<T> running_variance = call.real(4).value();
@@ -69,7 +69,7 @@ Value batch_normalization(Call<T>& call) {
 }
 
 template <class T>
-Value layer_normalization(Call<T>& call) {
+AnyVariable layer_normalization(Call<T>& call) {
   const Variable<T> x = call.real(0);
   const int first = call.axis(-1);
   const Shape shape = part(x.shape(), first, x.dim());
@@ -90,7 +90,7 @@ Value layer_normalization(Call<T>& call) {
 }
 
 template <class T>
-Value rms_normalization(Call<T>& call) {
+AnyVariable rms_normalization(Call<T>& call) {
   const Variable<T> x = call.real(0);
   const Shape shape = part(x.shape(), call.axis(-1), x.dim());
   const bool fits = call.shape(1) == shape;
@@ -99,7 +99,7 @@ Value rms_normalization(Call<T>& call) {
 }
 
 template <class T>
-Value group_normalization(Call<T>& call) {
+AnyVariable group_normalization(Call<T>& call) {
   const Index channels = call.shape(0)[1];
   const Index groups = call.integer("num_groups", channels);
   // Before opset 21 a whole group shares its scale and bias.
@@ -112,7 +112,7 @@ Value group_normalization(Call<T>& call) {
 }
 
 template <class T>
-Value local_response_normalization(Call<T>& call) {
+AnyVariable local_response_normalization(Call<T>& call) {
   const Variable<T> x = call.real(0);
   const Index channels = x.size(1);
   const Index size = call.integer("size", 0);
@@ -131,7 +131,7 @@ Value local_response_normalization(Call<T>& call) {
 template <class T>
 Operators<T> layers() {
   return {
-      {"MatMul", 2, 2, "", [](Call<T>& c) -> Value { return matmul(c.real(0), c.real(1)); }},
+      {"MatMul", 2, 2, "", [](Call<T>& c) -> AnyVariable { return matmul(c.real(0), c.real(1)); }},
       {"Gemm", 2, 3, "alpha beta transA transB broadcast", general_product<T>},
       {"Softmax", 1, 1, "axis", normalized_exponential<T, false>},
       {"LogSoftmax", 1, 1, "axis", normalized_exponential<T, true>},

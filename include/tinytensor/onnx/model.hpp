@@ -25,17 +25,17 @@ class Results {
   /// The tensor of that name. Integers of every width are `std::int64_t`.
   template <Element U = float>
   [[nodiscard]] Variable<U> get(const std::string& name) const {
-    const detail::onnx::Value& value = find(name);
-    detail::check(value.dtype() == detail::dtype_of<U>, "onnx: ", detail::json_string(name),
-                  " holds ", value.dtype(), ", not ", detail::dtype_of<U>);
-    return detail::variable<U>(value.node);
+    const AnyVariable& value = find(name);
+    detail::check(value.holds<U>(), "onnx: ", detail::json_string(name), " holds ",
+                  detail::onnx::dtype_in(value), ", not ", detail::dtype_of<U>);
+    return value.as<U>();
   }
 
   /// All their values, as `save_safetensors` takes them. It shares their elements.
   [[nodiscard]] StateDict state_dict() const {
     StateDict state;
     for (const auto& [name, value] : values_) {
-      detail::StateDictAccess::put(state, name, value.node->value);
+      detail::StateDictAccess::put(state, name, detail::node_of(value)->value);
     }
     return state;
   }
@@ -44,20 +44,19 @@ class Results {
   template <Floating T>
   friend class Model;
 
-  [[nodiscard]] const detail::onnx::Value& find(const std::string& name) const {
+  [[nodiscard]] const AnyVariable& find(const std::string& name) const {
     const auto found = values_.find(name);
     if (found != values_.end()) return found->second;
     detail::fail("onnx: ", detail::json_string(name), " is not among the names given to run()");
   }
 
-  std::map<std::string, detail::onnx::Value> values_;
+  std::map<std::string, AnyVariable> values_;
 };
 
 /// An ONNX graph as a module. Its weights are its parameters and buffers, under the file's names.
 template <Floating T = float>
 class Model : public nn::Module<T> {
   using Program = detail::onnx::Program<T>;
-  using Value = detail::onnx::Value;
 
  public:
   /// A copy shares the weights. There is no move, so a model that is moved from stays whole.
@@ -67,17 +66,16 @@ class Model : public nn::Module<T> {
   ~Model() override = default;
 
   /// The outputs, from Tensors and Variables of any types in the order of `input_names()`.
-  std::vector<Variable<T>> operator()(const std::vector<Value>& inputs) const {
+  std::vector<Variable<T>> operator()(const std::vector<AnyVariable>& inputs) const {
     const std::size_t count = program_->wiring.inputs.size();
     detail::check(inputs.size() == count, "onnx: the model takes ", count, " inputs, but ",
                   inputs.size(), " were given; input_names() lists them");
     const std::vector<std::string> names = output_names();
     std::vector<Variable<T>> outputs;
-    for (const Value& output : program_->run(inputs, names)) {
-      detail::check(output.dtype() == detail::dtype_of<T>, "onnx: output ",
-                    detail::json_string(names[outputs.size()]), " holds ", output.dtype(),
-                    "; run() gives outputs of any type");
-      outputs.push_back(detail::variable<T>(output.node));
+    for (const AnyVariable& output : program_->run(inputs, names)) {
+      detail::check(output.holds<T>(), "onnx: output ", detail::json_string(names[outputs.size()]),
+                    " holds ", detail::onnx::dtype_in(output), "; run() gives outputs of any type");
+      outputs.push_back(output.as<T>());
     }
     return outputs;
   }
@@ -85,25 +83,25 @@ class Model : public nn::Module<T> {
   /// The same, for inputs of one type in a vector.
   template <Operand X>
   std::vector<Variable<T>> operator()(const std::vector<X>& inputs) const {
-    return (*this)(std::vector<Value>(inputs.begin(), inputs.end()));
+    return (*this)(std::vector<AnyVariable>(inputs.begin(), inputs.end()));
   }
 
   /// The tensors of these names, or else the outputs, from `{{"name", input}, ...}`.
   /// Only the nodes that they need are run. An optional input that is left out has its default.
-  [[nodiscard]] Results run(const std::vector<std::pair<std::string, Value>>& inputs,
+  [[nodiscard]] Results run(const std::vector<std::pair<std::string, AnyVariable>>& inputs,
                             std::vector<std::string> names = {}) const {
     std::vector<std::string> known = input_names();
     for (const auto& port : program_->wiring.optional_inputs) known.push_back(port.name);
-    std::vector<Value> ordered(known.size());
+    std::vector<AnyVariable> ordered(known.size());
     for (const auto& [name, value] : inputs) {
       const auto place = std::find(known.begin(), known.end(), name);
       detail::check(place != known.end(), "onnx: no input is named ", detail::json_string(name),
                     "; input_names() lists them");
-      detail::check(!std::exchange(ordered[place - known.begin()], value).node, "onnx: input ",
+      detail::check(!std::exchange(ordered[place - known.begin()], value).defined(), "onnx: input ",
                     detail::json_string(name), " is given twice");
     }
     if (names.empty()) names = output_names();
-    const std::vector<Value> values = program_->run(ordered, names);
+    const std::vector<AnyVariable> values = program_->run(ordered, names);
     Results results;
     for (std::size_t i = 0; i < names.size(); ++i) results.values_[names[i]] = values[i];
     return results;
@@ -139,16 +137,18 @@ class Model : public nn::Module<T> {
   Model(detail::Access /*key*/, detail::onnx::Graph graph)
       : program_(std::make_shared<const Program>(std::move(graph))) {
     // Not register_parameter, since these names are whole paths, with dots.
-    for (const Value& weight : program_->weights) {
-      detail::state_of(*this).add_leaf(weight.node->name, weight.node,
-                                       weight.node->requires_grad());
+    for (const AnyVariable& weight : program_->weights) {
+      const detail::NodePtr& leaf = detail::node_of(weight);
+      detail::state_of(*this).add_leaf(leaf->name, leaf, leaf->requires_grad());
     }
     note_merged_weights();
   }
 
+  /// A checkpoint may have one entry for weights that untie.hpp has since parted. These notes let
+  /// the model and its optimizer load that entry into each of them.
   void note_merged_weights() const {
     const auto weight = [&](const std::string& name) -> const detail::NodePtr& {
-      return program_->weights[program_->wiring.slot_of(name)].node;
+      return detail::node_of(program_->weights[program_->wiring.slot_of(name)]);
     };
     const detail::onnx::Graph& graph = program_->graph;
     for (std::size_t i = 0; i < graph.untied.size(); ++i) {

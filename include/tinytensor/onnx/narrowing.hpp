@@ -20,8 +20,8 @@ struct IntegerRange {
 
   explicit IntegerRange(const StoredType& type) {
     const bool is_signed = type.name[0] == 'I';
-    const auto spare = static_cast<unsigned>(64 - 8 * type.bytes + (is_signed ? 1 : 0));
-    highest = static_cast<Index>(~std::uint64_t{0} >> spare);
+    const auto unused_bits = static_cast<unsigned>(64 - 8 * type.bytes + (is_signed ? 1 : 0));
+    highest = static_cast<Index>(~std::uint64_t{0} >> unused_bits);
     lowest = is_signed ? -highest - 1 : 0;
   }
 
@@ -33,17 +33,15 @@ struct IntegerRange {
 };
 
 /// A narrow integer is held in 64 bits, but loses the same high bits. Other values stay.
-inline Value wrapped(const Value& value) {
-  const StoredType* const type = stored_type(value.type);
-  if (value.dtype() != DType::int64 || type == nullptr || type->bytes == sizeof(Index))
-    return value;
+inline AnyVariable wrapped(const AnyVariable& value, Index type_number) {
+  const StoredType* const type = stored_type(type_number);
+  if (!value.holds<Index>() || type == nullptr || type->bytes == sizeof(Index)) return value;
   const IntegerRange range(*type);
   const auto lowest = static_cast<std::uint64_t>(range.lowest);
   const auto mask = static_cast<std::uint64_t>(range.highest - range.lowest);
-  const Value result = each(typed<Index>(value.node->value), [&](Index one) {
+  return each(value.as<Index>().value(), [&](Index one) {
     return static_cast<Index>((static_cast<std::uint64_t>(one) - lowest) & mask) + range.lowest;
   });
-  return result.of_type(value.type);
 }
 
 /// Rounds to a narrower floating-point type, ties to even. The gradient passes unrounded, since

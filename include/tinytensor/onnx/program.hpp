@@ -29,8 +29,8 @@ class Program {
 
   /// `inputs` are in the order of `wiring.inputs`; those that `wanted` does not need may be empty.
   /// `wiring.optional_inputs` may follow, each of which is empty for its default.
-  [[nodiscard]] std::vector<Value> run(const std::vector<Value>& inputs,
-                                       const std::vector<std::string>& wanted) const {
+  [[nodiscard]] std::vector<AnyVariable> run(const std::vector<AnyVariable>& inputs,
+                                             const std::vector<std::string>& wanted) const {
     std::vector<std::size_t> readers(wiring.names.size());
     for (const std::string& name : wanted) {
       check(wiring.slot_of(name) != none, "onnx: no tensor is named ", json_string(name),
@@ -39,37 +39,46 @@ class Program {
     }
     const std::vector<const Wiring::Step*> steps = plan(readers);
 
-    std::vector<Value> slots = weights;
-    slots.resize(readers.size());
+    Slots slots{weights, {}};
+    for (const Initializer& weight : graph.initializers) slots.types.push_back(weight.type);
+    slots.values.resize(readers.size());
+    slots.types.resize(readers.size());
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const bool required = i < wiring.inputs.size();
       const Port& port =
           required ? wiring.inputs[i] : wiring.optional_inputs[i - wiring.inputs.size()];
       const std::size_t slot = wiring.slot_of(port.name);
-      if (!inputs[i].node && !(required && readers[slot] > 0)) continue;
+      if (!inputs[i].defined() && !(required && readers[slot] > 0)) continue;
       check_input(inputs[i], port);
-      slots[slot] = labelled(inputs[i], port.name).of_type(port.type);
+      slots.values[slot] = labelled(inputs[i], port.name);
+      slots.types[slot] = port.type;
     }
     for (const Wiring::Step* step : steps) {
       execute(*step, slots);
-      // Without a graph to hold it, a tensor's memory serves again after its last reader.
+      // Let go of each input after its last reader, so that its memory can be reused.
       for (const std::size_t slot : step->inputs) {
-        if (slot != none && --readers[slot] == 0) slots[slot] = {};
+        if (slot != none && --readers[slot] == 0) slots.values[slot] = {};
       }
     }
-    std::vector<Value> results;
+    std::vector<AnyVariable> results;
     results.reserve(wanted.size());
-    for (const std::string& name : wanted) results.push_back(slots[wiring.slot_of(name)]);
+    for (const std::string& name : wanted) results.push_back(slots.values[wiring.slot_of(name)]);
     return results;
   }
 
   Graph graph;
   Wiring wiring;
   /// The initializers, as named leaves.
-  std::vector<Value> weights;
+  std::vector<AnyVariable> weights;
 
  private:
   static constexpr std::size_t none = Wiring::none;
+
+  /// Tensors, each with ONNX's number for its element type in the file.
+  struct Slots {
+    std::vector<AnyVariable> values;
+    std::vector<Index> types;
+  };
 
   static void convert(RawTensor& tensor) {
     if (is_floating(tensor.dtype)) tensor = raw(read_as<T>(tensor));
@@ -98,8 +107,7 @@ class Program {
       }
       const bool learns =
           is_floating(value.dtype) && value.shape.rank() > 0 && !is_setting[weights.size()];
-      const NodePtr& leaf = weights.emplace_back(std::move(value)).node;
-      weights.back().type = initializer.type;
+      const NodePtr& leaf = node_of(weights.emplace_back(any_leaf(value)));
       leaf->name = initializer.name;
       if (learns) variable<T>(leaf).requires_grad_();
     }
@@ -120,10 +128,10 @@ class Program {
     return needed;
   }
 
-  static void check_input(const Value& given, const Port& port) {
+  static void check_input(const AnyVariable& given, const Port& port) {
     const std::string input = text("onnx: input ", json_string(port.name));
-    check(given.node != nullptr, input, " is missing or undefined");
-    const RawTensor& tensor = given.node->value;
+    check(given.defined(), input, " is missing or undefined");
+    const RawTensor& tensor = node_of(given)->value;
     const DType stored = stored_type(port.type)->read_as;
     const DType expected = is_floating(stored) ? dtype_of<T> : stored;
     check(tensor.dtype == expected, input, " must hold ", expected, ", not ", tensor.dtype);
@@ -138,46 +146,50 @@ class Program {
   }
 
   /// A nameless constant goes by the input's name in scripts and pictures, on a leaf of its own.
-  static Value labelled(const Value& given, const std::string& name) {
-    const Node* const node = given.node.get();
+  static AnyVariable labelled(const AnyVariable& given, const std::string& name) {
+    const Node* const node = node_of(given).get();
     if (node == nullptr || !node->is_leaf() || node->requires_grad() || !node->title().empty()) {
       return given;
     }
-    Value own(node->value);
-    own.node->name = name;
+    AnyVariable own = any_leaf(node->value);
+    node_of(own)->name = name;
     return own;
   }
 
-  static Index inherited_type(const Value& result, const std::vector<Value>& operands) {
-    if (result.dtype() == DType::boolean) return bool_type;
-    for (const Value& operand : operands) {
-      if (operand.node && operand.dtype() == result.dtype()) return operand.type;
+  static Index inherited_type(DType result, const Slots& operands) {
+    if (result == DType::boolean) return bool_type;
+    for (std::size_t i = 0; i < operands.values.size(); ++i) {
+      const AnyVariable& operand = operands.values[i];
+      if (operand.defined() && dtype_in(operand) == result) return operands.types[i];
     }
-    return result.dtype() == DType::int64 ? int64_type : float_type;
+    return result == DType::int64 ? int64_type : float_type;
   }
 
-  void execute(const Wiring::Step& step, std::vector<Value>& slots) const {
+  void execute(const Wiring::Step& step, Slots& slots) const {
     const Operation& operation = graph.operations[step.operation];
-    std::vector<Value> operands;
-    operands.reserve(step.inputs.size());
-    for (const std::size_t slot : step.inputs)
-      operands.push_back(slot == none ? Value() : slots[slot]);
-    Call<T> call(operation, graph.opset, operands);
+    Slots operands;
+    for (const std::size_t slot : step.inputs) {
+      operands.values.push_back(slot == none ? AnyVariable() : slots.values[slot]);
+      operands.types.push_back(slot == none ? 0 : slots.types[slot]);
+    }
+    Call<T> call(operation, graph.opset, operands.values, operands.types);
     try {
-      const Value first = rows_[step.operation]->run(call);
+      const AnyVariable first = rows_[step.operation]->run(call);
       call.outputs[0] = first;
     } catch (const Error& error) {
       fail("onnx: ", operation, ": ", error.what());
     }
     for (std::size_t i = 0; i < step.outputs.size(); ++i) {
-      if (step.outputs[i] == none) continue;
-      Value& output = slots[step.outputs[i]] = call.outputs[i];
-      if (output.type == 0) output.type = inherited_type(output, operands);
-      output = wrapped(output);
-      const NodePtr& result = output.node;
+      const std::size_t slot = step.outputs[i];
+      if (slot == none) continue;
+      const AnyVariable& output = call.outputs[i];
+      slots.types[slot] =
+          call.output_type != 0 ? call.output_type : inherited_type(dtype_in(output), operands);
+      slots.values[slot] = wrapped(output, slots.types[slot]);
+      const NodePtr& result = node_of(slots.values[slot]);
       // An operand that was only passed on keeps its own name.
-      const auto is_result = [&](const Value& operand) { return operand.node == result; };
-      if (std::none_of(operands.begin(), operands.end(), is_result)) {
+      const auto is_result = [&](const AnyVariable& operand) { return node_of(operand) == result; };
+      if (std::none_of(operands.values.begin(), operands.values.end(), is_result)) {
         result->name = operation.outputs[i];
       }
     }

@@ -30,7 +30,7 @@ X summed(const Call<T>& call, const X& x) {
 
 /// The root of the sum of squares. At zero its gradient is zero, as for PyTorch's norms.
 template <class T>
-Value length(Call<T>& call) {
+AnyVariable length(Call<T>& call) {
   if (reduces_nothing(call)) return abs(call.real(0));
   return over_axes(call, call.real(0), [](const Variable<T>& x, const Shape& dims, bool keep) {
     if (x.numel() == 0) return sum(x, dims, keep);
@@ -48,7 +48,7 @@ Value length(Call<T>& call) {
 /// Beside a term of 1, a rest of 3e-8 is rounded out of the sum, and the logarithm would be 0. So
 /// near 1, the other terms are summed apart, and what was lost is added back as a constant.
 template <class T>
-Value logarithm_of_sum(Call<T>& call) {
+AnyVariable logarithm_of_sum(Call<T>& call) {
   if (reduces_nothing(call)) return log(call.real(0));
   return over_axes(call, call.real(0), [](const Variable<T>& x, const Shape& dims, bool keep) {
     const Variable<T> total = sum(x, dims, keep);
@@ -64,13 +64,13 @@ Value logarithm_of_sum(Call<T>& call) {
 }
 
 template <class T>
-Value averaged(Call<T>& call) {
+AnyVariable averaged(Call<T>& call) {
   return over_axes(call, call.real(0),
                    [](const auto& x, const Shape& dims, bool keep) { return mean(x, dims, keep); });
 }
 
 template <class T, bool Largest>
-Value extreme(Call<T>& call) {
+AnyVariable extreme(Call<T>& call) {
   return call.same_type([&](auto get) {
     using X = decltype(get(0));
     return over_axes(call, get(0), [&](const X& x, const Shape& dims, bool keep) -> X {
@@ -78,7 +78,7 @@ Value extreme(Call<T>& call) {
       // The extreme of nothing is the far end of the type's range.
       using Limits = std::numeric_limits<ElementOf<X>>;
       const Shape shape = sum(value_of(x), dims, keep).shape();
-      if (call.value(0).dtype() == DType::boolean) return full<ElementOf<X>>(shape, !Largest);
+      if (call.dtype(0) == DType::boolean) return full<ElementOf<X>>(shape, !Largest);
       const auto highest = Limits::has_infinity ? Limits::infinity() : Limits::max();
       const auto lowest = Limits::has_infinity ? -highest : Limits::lowest();
       return full<ElementOf<X>>(shape, Largest ? lowest : highest);
@@ -102,7 +102,7 @@ X product_over(X x, const Shape& dims, bool keep) {
 }
 
 template <class T>
-Value multiplied(Call<T>& call) {
+AnyVariable multiplied(Call<T>& call) {
   return call.same_type(
       [&](auto get) { return over_axes(call, get(0), product_over<decltype(get(0))>); });
 }
@@ -113,19 +113,20 @@ X reversed(const X& x, int d) {
 }
 
 template <class T, bool Largest>
-Value position_of_extreme(Call<T>& call) {
+AnyVariable position_of_extreme(Call<T>& call) {
   const int d = call.axis(0);
   const bool keep = call.flag("keepdims", true);
   const bool last = call.flag("select_last_index");
+  call.output_type = int64_type;
   return call.dispatch([&](auto get) {
     const auto x = last ? reversed(value_of(get(0)), d) : value_of(get(0));
     const Tensor<Index> found = Largest ? argmax(x, d, keep) : argmin(x, d, keep);
-    return Value(last ? (x.size(d) - 1) - found : found).of_type(int64_type);
+    return last ? (x.size(d) - 1) - found : found;
   });
 }
 
 template <class T>
-Value running_sum(Call<T>& call) {
+AnyVariable running_sum(Call<T>& call) {
   const int d = dimension(call.whole(1).item(), call.shape(0).rank());
   const bool backwards = call.flag("reverse");
   return call.same_type([&](auto get) {
@@ -151,11 +152,11 @@ Operators<T> reductions() {
       {"ReduceMax", 1, 2, axes, extreme<T, true>},
       {"ReduceMin", 1, 2, axes, extreme<T, false>},
       {"ReduceProd", 1, 2, axes, multiplied<T>},
-      {"ReduceL1", 1, 2, axes, [](C c) -> Value { return summed(c, abs(c.real(0))); }},
+      {"ReduceL1", 1, 2, axes, [](C c) -> AnyVariable { return summed(c, abs(c.real(0))); }},
       {"ReduceL2", 1, 2, axes, length<T>},
       {"ReduceLogSum", 1, 2, axes, logarithm_of_sum<T>},
       {"ReduceSumSquare", 1, 2, axes,
-       [](C c) -> Value { return summed(c, c.real(0) * c.real(0)); }},
+       [](C c) -> AnyVariable { return summed(c, c.real(0) * c.real(0)); }},
       {"ArgMax", 1, 1, search, position_of_extreme<T, true>},
       {"ArgMin", 1, 1, search, position_of_extreme<T, false>},
       {"CumSum", 2, 2, "exclusive reverse", running_sum<T>},

@@ -66,12 +66,12 @@ class Resizer {
                                                 "pytorch_half_pixel", "align_corners", "asymmetric",
                                                 "tf_half_pixel_for_nn", "tf_crop_and_resize"})) {}
 
-  [[nodiscard]] Value run() const {
+  [[nodiscard]] AnyVariable run() const {
     if (mode_ == "nearest") return call_.same_type([&](auto get) { return resized(get(0)); });
     if (call_.is_real(0)) return resized(call_.real(0));
     // As in ONNX's reference: interpolated in double, then rounded, and held within the type.
     const Tensor<Index> x = call_.whole(0);
-    const IntegerRange range(*stored_type(call_.value(0).type));
+    const IntegerRange range(*stored_type(call_.type(0)));
     const Tensor<double> between = resized(cast<double>(x));
     Integers values;
     for (const double one : between.to_vector()) values.push_back(range.nearest(one));
@@ -102,7 +102,7 @@ class Resizer {
         beyond = static_cast<ElementOf<X>>(call_.number("extrapolation_value", 0));
       } else {
         x = nearest(x, axis, sources);
-        beyond = IntegerRange(*stored_type(call_.value(0).type))
+        beyond = IntegerRange(*stored_type(call_.type(0)))
                      .nearest(call_.number("extrapolation_value", 0));
       }
       if (crops()) x = where(Tensor<bool>(column(x.dim(), axis), outside), beyond, x);
@@ -231,7 +231,7 @@ class Resizer {
 
 template <class T>
 Operators<T> resizing() {
-  constexpr auto run = [](Call<T>& call) -> Value { return Resizer<T>(call).run(); };
+  constexpr auto run = [](Call<T>& call) -> AnyVariable { return Resizer<T>(call).run(); };
   return {
       {"Resize", 2, 4,
        "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "

@@ -10,28 +10,27 @@
 namespace tinytensor::detail::onnx {
 
 template <class T>
-Value constant(Call<T>& call) {
+AnyVariable constant(Call<T>& call) {
   if (call.given("value_int")) return full<Index>({}, call.integer("value_int", 0));
   if (call.given("value_ints")) return vector_of(call.list("value_ints"));
   if (call.given("value_float")) return full<T>({}, call.number("value_float", 0));
-  if (!call.given("value_floats")) return call.stored_value();
+  if (!call.given("value_floats")) return any_leaf(call.stored_value());
   const auto& values = call.template attribute<std::vector<double>>("value_floats");
   return Tensor<T>({static_cast<Index>(values.size())}, {values.begin(), values.end()});
 }
 
 template <class T>
-Value constant_of_shape(Call<T>& call) {
+AnyVariable constant_of_shape(Call<T>& call) {
   const Shape shape(call.whole(0).to_vector());
   if (!call.given("value")) return zeros<T>(shape);
-  const Value stored = call.stored_value();
-  const RawTensor& value = stored.node->value;
+  const RawTensor& value = call.stored_value();
   check(value.numel() == 1, "the attribute value must have one element, not shape ", value.shape);
   check_shape("its input", shape);
-  return Value(contiguous(value.view(shape, filled(shape.rank(), 0)))).of_type(stored.type);
+  return any_leaf(contiguous(value.view(shape, filled(shape.rank(), 0))));
 }
 
 template <class T>
-Value range(Call<T>& call) {
+AnyVariable range(Call<T>& call) {
   return call.same_type([](auto get) {
     const auto start = get(0).item();
     const auto limit = get(1).item();
@@ -43,7 +42,7 @@ Value range(Call<T>& call) {
 }
 
 template <class T>
-Value shape_of(Call<T>& call) {
+AnyVariable shape_of(Call<T>& call) {
   const Shape shape = call.shape(0);
   const Index rank = shape.rank();
   const auto position = [&](Index at) {
@@ -51,16 +50,23 @@ Value shape_of(Call<T>& call) {
   };
   const Index start = position(call.integer("start", 0));
   const Index end = std::max(start, position(call.integer("end", rank)));
-  return Value(vector_of({shape.begin() + start, shape.begin() + end})).of_type(int64_type);
+  call.output_type = int64_type;
+  return vector_of({shape.begin() + start, shape.begin() + end});
 }
 
 template <class T>
-Value with_shape(const Call<T>& call, const Shape& shape) {
+AnyVariable element_count(Call<T>& call) {
+  call.output_type = int64_type;
+  return full<Index>({}, call.shape(0).numel());
+}
+
+template <class T>
+AnyVariable with_shape(const Call<T>& call, const Shape& shape) {
   return call.same_type([&](auto get) { return reshape(get(0), shape); });
 }
 
 template <class T>
-Value reshape_to(Call<T>& call) {
+AnyVariable reshape_to(Call<T>& call) {
   Shape shape(call.whole(1).to_vector());
   for (int d = 0; d < shape.rank(); ++d) {
     if (shape[d] == 0 && !call.flag("allowzero")) shape[d] = call.shape(0)[d];
@@ -75,7 +81,7 @@ inline Shape as_matrix(const Shape& shape, Index axis) {
 }
 
 template <class T>
-Value squeezed(Call<T>& call) {
+AnyVariable squeezed(Call<T>& call) {
   const Shape shape = call.shape(0);
   const Shape dims = dimensions(call.list("axes", 1), shape.rank());
   Shape kept;
@@ -88,7 +94,7 @@ Value squeezed(Call<T>& call) {
 }
 
 template <class T>
-Value unsqueezed(Call<T>& call) {
+AnyVariable unsqueezed(Call<T>& call) {
   Shape shape = call.shape(0);
   const Integers axes = call.list("axes", 1);
   Shape dims = dimensions(axes, static_cast<Index>(shape.size() + axes.size()));
@@ -98,7 +104,7 @@ Value unsqueezed(Call<T>& call) {
 }
 
 template <class T>
-Value transposed(Call<T>& call) {
+AnyVariable transposed(Call<T>& call) {
   Shape order(call.list("perm"));
   if (order.empty()) {
     for (int d = call.shape(0).rank(); d-- > 0;) order.push_back(d);
@@ -107,7 +113,7 @@ Value transposed(Call<T>& call) {
 }
 
 template <class T>
-Value expanded(Call<T>& call) {
+AnyVariable expanded(Call<T>& call) {
   const Shape wanted(call.whole(1).to_vector());
   check_shape("its second input", wanted);
   const Shape shape = broadcast_shapes("its inputs", call.shape(0), wanted);
@@ -115,7 +121,7 @@ Value expanded(Call<T>& call) {
 }
 
 template <class T>
-Value tiled(Call<T>& call) {
+AnyVariable tiled(Call<T>& call) {
   const Shape counts(call.whole(1).to_vector());
   return call.same_type([&](auto get) { return repeat(get(0), counts); });
 }
@@ -123,7 +129,7 @@ Value tiled(Call<T>& call) {
 /// DepthToSpace, or its inverse. The mode says whether a block's position is the slower part of
 /// the channel's number (DCR) or the faster (CRD).
 template <class T, bool ToSpace>
-Value move_blocks(Call<T>& call) {
+AnyVariable move_blocks(Call<T>& call) {
   const Shape in = call.shape(0);
   const Index b = call.integer("blocksize", 0);
   check_range("its attribute", "blocksize", b, 1);
@@ -156,8 +162,7 @@ Operators<T> shaping() {
       {"ConstantOfShape", 1, 1, "value", constant_of_shape<T>},
       {"Range", 3, 3, "stash_type", range<T>, 1, 0},
       {"Shape", 1, 1, "start end", shape_of<T>},
-      {"Size", 1, 1, "",
-       [](C c) { return Value(full<Index>({}, c.shape(0).numel())).of_type(int64_type); }},
+      {"Size", 1, 1, "", element_count<T>},
       {"Reshape", 2, 2, "allowzero", reshape_to<T>},
       {"Flatten", 1, 1, "axis",
        [](C c) { return with_shape(c, as_matrix(c.shape(0), c.integer("axis", 1))); }},

@@ -108,7 +108,7 @@ Sliding kernel_window(const Call<T>& call) {
 }
 
 template <class T>
-Value convolution(Call<T>& call) {
+AnyVariable convolution(Call<T>& call) {
   Sliding window = kernel_window(call);
   window.settle_padding();
   const bool even = window.before == window.after && window.rank() < 3;
@@ -155,7 +155,7 @@ Variable<T> spread(const Call<T>& call, const Sliding& window) {
 }
 
 template <class T>
-Value transposed_convolution(Call<T>& call) {
+AnyVariable transposed_convolution(Call<T>& call) {
   Sliding window = kernel_window(call);
   const Variable<T> full = spread(call, window);
   const Shape extra = Sliding::setting(call, "output_padding", window.rank(), 0);
@@ -208,7 +208,7 @@ Tensor<T> divisors(const Sliding& window, int d, Index count, bool with_padding)
 }
 
 template <class T, bool Largest>
-Value pooled(Call<T>& call) {
+AnyVariable pooled(Call<T>& call) {
   Sliding window(call, call.list("kernel_shape"));
   window.settle_padding();
   const bool ceil_mode = call.flag("ceil_mode") && window.auto_pad == "NOTSET";
@@ -242,7 +242,7 @@ Value pooled(Call<T>& call) {
     x = pool_along(x, window, d, ceil_mode, Largest);
     if (!Largest) x = x / divisors<T>(window, d, x.size(d + 2), with_padding);
   }
-  return integers ? Value(cast<Index>(x.value())) : x;
+  return integers ? AnyVariable(cast<Index>(x.value())) : x;
 }
 
 /// Every dimension after the batch and the channels.
@@ -265,9 +265,9 @@ Operators<T> windows() {
        "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
        pooled<T, false>},
       {"GlobalMaxPool", 1, 1, "",
-       [](C c) -> Value { return amax(c.real(0), spatial(c.shape(0)), true); }},
+       [](C c) -> AnyVariable { return amax(c.real(0), spatial(c.shape(0)), true); }},
       {"GlobalAveragePool", 1, 1, "",
-       [](C c) -> Value { return mean(c.real(0), spatial(c.shape(0)), true); }},
+       [](C c) -> AnyVariable { return mean(c.real(0), spatial(c.shape(0)), true); }},
   };
 }
 
