@@ -62,4 +62,22 @@ struct ColumnNormGradient : NormGradient<T> {
   bool measured;
 };
 
+/// Moves batch norm's running statistics, one for each column, towards a batch's:
+/// `mean = mean * kept + batch_mean * momentum`, and `variance = variance * kept + added_variance`.
+template <class T>
+struct RunningStatistics {
+  Index columns;
+  T kept;
+  T momentum;
+  const T* mean_before;
+  const T* variance_before;
+  const T* batch_mean;
+  const T* added_variance;
+  T* mean_after;
+  T* variance_after;
+  /// Null, or the module's buffers, which get the results too. They may be the ones read.
+  T* mean_target;
+  T* variance_target;
+};
+
 }  // namespace tinytensor::detail::kernel

@@ -16,6 +16,16 @@ struct Softmax {
   bool logarithm;
 };
 
+/// The gradient of softmax's input, from that of its result. `out` may be `upstream`.
+template <class T>
+struct SoftmaxGradient {
+  T* out;
+  const T* upstream;
+  const T* probabilities;
+  Index rows;
+  Index classes;
+};
+
 /// Rows of log-probabilities, and what they are scored against.
 template <class T>
 struct Labelled {

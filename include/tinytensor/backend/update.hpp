@@ -4,24 +4,30 @@
 #include <array>
 #include <cstddef>
 #include <limits>
+#include <span>
 
 #include "tinytensor/core/shape.hpp"
 
 namespace tinytensor::detail::kernel {
 
-/// Calls `rule(value, grad, state)` on each element of dense arrays of one layout. A rule works on
-/// numbers and on packs alike. A null state array reads as zero and is not written.
+/// Steps several parameters, since on a GPU a launch costs as much as a small parameter's step.
 template <class T, class Rule>
 struct Update {
-  Rule rule;
-  Index count;
-  T* value;
-  const T* grad;
-  std::array<T*, Rule::states> state;
+  /// Calls `rule(value, grad, state)` on each element of dense arrays of one layout. A rule works
+  /// on numbers and on packs alike. A null state array reads as zero and is not written.
+  struct Item {
+    Rule rule;
+    Index count;
+    T* value;
+    const T* grad;
+    std::array<T*, Rule::states> state;
+  };
+
+  std::span<const Item> items;
 };
 
-/// An average whose gradient has died decays into the subnormals and, by rounding, stays there for
-/// ever, where many processors are a hundred times slower.
+/// Flushes subnormals to zero. Once a gradient stays at zero, its running average decays into the
+/// subnormals, where rounding keeps it for ever and many processors are a hundred times slower.
 template <class T, class P>
 TINYTENSOR_INLINE P without_subnormals(const P& x) {
   constexpr T least = std::numeric_limits<T>::min();

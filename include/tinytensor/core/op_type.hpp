@@ -5,22 +5,27 @@
 #include <cstdint>
 #include <string_view>
 
-// The row of an element-wise op also names its formulas (see formulas/formula.hpp), from which the
-// CUDA back end makes its kernels. `T` is the element type.
+// The row of an element-wise op also names its formulas (see formulas/formula.hpp), from which
+// backend/kernels.hpp lists its kernels. A bare formula has one input and a gradient kernel; the
+// others are marked TwoInputs or ForwardOnly. `T` is the element type.
 // clang-format off
 #define TINYTENSOR_NUMERIC_FORMULAS(X)                                                            \
-  X(neg, Neg) X(abs, Abs) X(clamp, Clamp<T>) X(relu, Relu)                                        \
-  X(add, Add) X(sub, Sub) X(mul, Mul) X(maximum, Maximum) X(minimum, Minimum)                     \
-  X(eq, Equal) X(ne, NotEqual) X(lt, Less) X(le, LessEqual) X(gt, Greater) X(ge, GreaterEqual)
+  X(neg, ForwardOnly<Neg>) X(abs, Abs) X(clamp, Clamp<T>) X(relu, Relu)                           \
+  X(add, TwoInputs<Add>) X(sub, TwoInputs<Sub>) X(mul, TwoInputs<Mul>)                            \
+  X(maximum, TwoInputs<Maximum>) X(minimum, TwoInputs<Minimum>)                                   \
+  X(eq, TwoInputs<Equal>) X(ne, TwoInputs<NotEqual>) X(lt, TwoInputs<Less>)                       \
+  X(le, TwoInputs<LessEqual>) X(gt, TwoInputs<Greater>) X(ge, TwoInputs<GreaterEqual>)
 
 #define TINYTENSOR_FLOATING_FORMULAS(X)                                                           \
   X(exp, Exp) X(log, Log) X(log1p, Log1p) X(sqrt, Sqrt) X(rsqrt, Rsqrt) X(sin, Sin) X(cos, Cos)   \
   X(erf, Erf) X(tanh, Tanh) X(sigmoid, Sigmoid) X(leaky_relu, LeakyRelu) X(gelu, Gelu, TanhGelu)  \
-  X(silu, Silu) X(softplus, Softplus) X(div, Div) X(pow, Pow, PowNumber)                          \
-  X(mse_loss, SquaredError) X(l1_loss, AbsoluteError) X(huber_loss, HuberError)
+  X(silu, Silu) X(softplus, Softplus) X(div, TwoInputs<Div>) X(pow, TwoInputs<Pow>, PowNumber)    \
+  X(mse_loss, ForwardOnly<SquaredError>) X(l1_loss, ForwardOnly<AbsoluteError>)                   \
+  X(huber_loss, ForwardOnly<HuberError>)
 
 #define TINYTENSOR_LOGICAL_FORMULAS(X)                                                            \
-  X(logical_and, LogicalAnd) X(logical_or, LogicalOr) X(logical_not, LogicalNot)
+  X(logical_and, TwoInputs<LogicalAnd>) X(logical_or, TwoInputs<LogicalOr>)                       \
+  X(logical_not, ForwardOnly<LogicalNot>)
 
 #define TINYTENSOR_OP_TYPES(X)                                                                    \
   X(leaf) X(custom) X(fused_gradient)                                                             \

@@ -80,12 +80,12 @@ namespace detail {
 
 template <class T, class Rule>
 void launch_update(const optim::Update<T>& update, const Rule& rule) {
-  kernel::Update<T, Rule> kernel{
+  typename kernel::Update<T, Rule>::Item item{
       rule, update.value.numel(), update.value.mutable_data(), update.grad.data(), {}};
   for (std::size_t i = 0; i < update.state.size(); ++i) {
-    kernel.state[i] = update.state[i].mutable_data();
+    item.state[i] = update.state[i].mutable_data();
   }
-  launch(update.value.device(), kernel);
+  launch(update.value.device(), kernel::Update<T, Rule>{{&item, 1}});
 }
 
 template <>

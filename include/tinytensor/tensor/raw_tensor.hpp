@@ -91,11 +91,11 @@ struct RawTensor {
 
 TINYTENSOR_NOINLINE inline Copy Copy::between(const RawTensor& target, const RawTensor& source) {
   const Shape strides = broadcast_strides(source.shape, source.strides, target.shape);
-  return {{target.shape, {target.strides, strides}},
-          target.numel(),
-          size_of(target.dtype),
-          target.mutable_data(),
-          source.data()};
+  return {{{target.shape, {target.strides, strides}},
+           target.numel(),
+           size_of(target.dtype),
+           target.mutable_data(),
+           source.data()}};
 }
 
 /// A copy with the given dense strides, on the same device.

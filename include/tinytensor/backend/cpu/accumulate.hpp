@@ -1,19 +1,24 @@
 // Adds one tensor to a strided part of another, in one pass.
 #pragma once
 
-#include "tinytensor/backend/cpu/isa.hpp"
-#include "tinytensor/backend/cpu/threads.hpp"
-#include "tinytensor/core/layout.hpp"
+#include "tinytensor/backend/copy.hpp"
+#include "tinytensor/backend/cpu/parallel.hpp"
+#include "tinytensor/backend/cpu/vectorized.hpp"
 
-namespace tinytensor::detail::kernel {
+namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
 
-/// `loop` runs over `count` elements of `to` and of `from`, and the rows of both are dense.
 template <class T>
-void add_rows(const StridedLoop<2>& loop, Index count, T* to, const T* from) {
-  parallel_for(count, 1, [&](Index begin, Index end) {
-    loop.for_each_row(begin, end, [&](const auto& offsets, Index length) {
-      vectorized<T>([length, sum = to + offsets[0],
-                     term = from + offsets[1]]<class P>() TINYTENSOR_INLINE_LAMBDA {
+void run(const Accumulate<T>& job) {
+  const auto steps = job.loop.steps();
+  parallel_for(job.count, 1, [&](Index begin, Index end) {
+    job.loop.for_each_row(begin, end, [&](const auto& offsets, Index length) {
+      T* const sum = job.to + offsets[0];
+      const T* const term = job.from + offsets[1];
+      if (steps[0] != 1 || steps[1] != 1) {
+        for (Index i = 0; i < length; ++i) sum[i * steps[0]] += term[i * steps[1]];
+        return;
+      }
+      vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
         for (Index i = 0; i < length; i += P::width) {
           (P::load(sum + i, length - i) + P::load(term + i, length - i)).store(sum + i, length - i);
         }
@@ -22,4 +27,9 @@ void add_rows(const StridedLoop<2>& loop, Index count, T* to, const T* from) {
   });
 }
 
-}  // namespace tinytensor::detail::kernel
+template <class T>
+void add_rows(const StridedLoop<2>& loop, Index count, T* to, const T* from) {
+  run(Accumulate<T>{loop, count, to, from});
+}
+
+}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET

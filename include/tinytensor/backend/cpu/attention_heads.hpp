@@ -6,7 +6,7 @@
 #include "tinytensor/backend/cpu/product.hpp"
 #include "tinytensor/tensor/raw_tensor.hpp"
 
-namespace tinytensor::detail::kernel {
+namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
 
 /// One matrix of a tensor.
 template <class T>
@@ -49,7 +49,7 @@ struct AttentionHeads {
         const auto at = [head](const RawTensor& tensor) { return Head<T>::of(tensor, head); };
         const Head<T> scores = at(weights);
         scores.assign_product(at(query), at(key).transposed());
-        run_on_cpu(AttentionWeights<T>{scores.data, queries(), queries(), keys(), scale, causal});
+        run(AttentionWeights<T>{scores.data, queries(), queries(), keys(), scale, causal});
         at(out).assign_product(scores, at(value));
       }
     });
@@ -63,8 +63,7 @@ struct AttentionHeads {
       for (Index head = begin; head < end; ++head) {
         const auto at = [head](const RawTensor& tensor) { return Head<T>::of(tensor, head); };
         scores.assign_product(at(upstream), at(value).transposed());
-        run_on_cpu(
-            AttentionWeightsGradient<T>{scores.data, at(weights).data, queries(), keys(), scale});
+        run(AttentionWeightsGradient<T>{scores.data, at(weights).data, queries(), keys(), scale});
         at(for_value).assign_product(at(weights).transposed(), at(upstream));
         at(for_query).assign_product(scores, at(key));
         at(for_key).assign_product(scores.transposed(), at(query));
@@ -78,4 +77,4 @@ struct AttentionHeads {
   [[nodiscard]] Index cost() const { return product_cost(queries(), keys(), query.shape[-1]); }
 };
 
-}  // namespace tinytensor::detail::kernel
+}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET

@@ -4,10 +4,10 @@
 #include <algorithm>
 
 #include "tinytensor/backend/avg_pool.hpp"
-#include "tinytensor/backend/cpu/isa.hpp"
-#include "tinytensor/backend/cpu/threads.hpp"
+#include "tinytensor/backend/cpu/parallel.hpp"
+#include "tinytensor/backend/cpu/vectorized.hpp"
 
-namespace tinytensor::detail::kernel {
+namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
 
 /// One output of one image. `image` and `output` are offsets into the job's arrays.
 template <class P, class T>
@@ -34,7 +34,7 @@ TINYTENSOR_INLINE void average_window(const AvgPool<T>& job, Index image, Index 
 }
 
 template <class T>
-void run_on_cpu(const AvgPool<T>& job) {
+void run(const AvgPool<T>& job) {
   const Index channels = job.averaging.channels;
   const Pair size = job.averaging.window.output;
   const Index inputs = job.averaging.window.input_pixels() * channels;
@@ -54,4 +54,4 @@ void run_on_cpu(const AvgPool<T>& job) {
   });
 }
 
-}  // namespace tinytensor::detail::kernel
+}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET

@@ -1,20 +1,18 @@
 // Random masks on the CPU.
 #pragma once
 
-#include <concepts>
-
 #include "tinytensor/backend/bernoulli.hpp"
-#include "tinytensor/backend/cpu/threads.hpp"
+#include "tinytensor/backend/cpu/parallel.hpp"
+#include "tinytensor/backend/cpu/target.hpp"
 
-namespace tinytensor::detail::kernel {
+namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
 
-// A template, so that only programs which draw a mask compile it.
-void run_on_cpu(const std::same_as<Bernoulli> auto& job) {
+inline void run(const Bernoulli& job) {
   parallel_for(job.count, 4, [job](Index begin, Index end) {
     for (Index i = begin; i < end; ++i) {
-      job.out[i] = job.stream.template uniform<double>(i) >= job.threshold;
+      job.out[i] = job.stream.uniform<double>(i) >= job.threshold;
     }
   });
 }
 
-}  // namespace tinytensor::detail::kernel
+}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET

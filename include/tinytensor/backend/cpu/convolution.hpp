@@ -11,9 +11,8 @@
 #include "tinytensor/backend/cpu/copy.hpp"
 #include "tinytensor/backend/cpu/product.hpp"
 #include "tinytensor/backend/cpu/reduce.hpp"
-#include "tinytensor/tensor/raw_tensor.hpp"
 
-namespace tinytensor::detail::kernel {
+namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
 
 /// Channels-last room for a few images with their padding, which starts as zeros.
 template <class T>
@@ -47,8 +46,7 @@ class PaddedImages {
   void copy(T* to, const Shape& to_strides, const T* from, const Shape& from_strides,
             Index count) const {
     const Shape sizes{count, shape_.in_channels, shape_.input.height, shape_.input.width};
-    const Copy kernel{{sizes, {to_strides, from_strides}}, sizes.numel(), sizeof(T), to, from};
-    kernel.copy_part();
+    copy_part({{sizes, {to_strides, from_strides}}, sizes.numel(), sizeof(T), to, from});
   }
 
   const ConvolutionShape& shape_;
@@ -69,8 +67,8 @@ inline Index cost_per_image(const ConvolutionShape& shape) {
                       shape.taps() * shape.in_channels / shape.groups);
 }
 
-/// How many threads share out the images. Each then handles every weight, so where those outnumber
-/// the outputs, it is one, and the threads share out each product instead.
+/// How many threads share out the images. Each of them has to pack all the weights. Where there are
+/// more weights than outputs that would not pay, so this is 1, and the threads share each product.
 inline Index image_shares(const ConvolutionShape& shape) {
   const Index pixels = shape.batch * shape.output_pixels();
   const bool wide = shape.groups == 1 && shape.out_channels >= 128;
@@ -133,7 +131,7 @@ void for_each_run(const ConvolutionShape& shape, const Images<T>& input, Index b
 
 // output[pixel, out] = patch[pixel, element] * weight[element, out]
 template <class T>
-void run_on_cpu(const Convolution<T>& job) {
+void run(const Convolution<T>& job) {
   const ConvolutionShape& shape = job.shape;
   const Index ins = shape.in_channels / shape.groups;
   const Index outs = shape.out_channels / shape.groups;
@@ -167,7 +165,7 @@ void run_on_cpu(const Convolution<T>& job) {
 // weight[element, out] = patch[pixel, element]^T * output[pixel, out]
 // Each thread sums its own images, and their sums are added in a fixed order.
 template <class T>
-void run_on_cpu(const ConvolutionWeightGradient<T>& job) {
+void run(const ConvolutionWeightGradient<T>& job) {
   const ConvolutionShape& shape = job.shape;
   const Index ins = shape.in_channels / shape.groups;
   const Index outs = shape.out_channels / shape.groups;
@@ -199,7 +197,8 @@ void run_on_cpu(const ConvolutionWeightGradient<T>& job) {
                  });
   });
   for (Index part = 1; part < parts; ++part) {
-    add_rows({{size}, {Shape{1}, Shape{1}}}, size, job.weight, others.data() + (part - 1) * size);
+    run(Accumulate<T>{
+        {{size}, {Shape{1}, Shape{1}}}, size, job.weight, others.data() + (part - 1) * size});
   }
 }
 
@@ -212,36 +211,37 @@ void add_to_patches(const ConvolutionInputGradient<T>& job, Index first, Index c
   const Index ins = shape.in_channels / shape.groups;
   const Index outs = shape.out_channels / shape.groups;
   const Shape& weight_strides = job.weight.strides;
-  const Index run = shape.groups == 1 && shape.dilation.width == 1 ? shape.size.width : 1;
+  const Index joined_taps = shape.groups == 1 && shape.dilation.width == 1 ? shape.size.width : 1;
   const T* const output = job.output + first * shape.output_pixels() * shape.out_channels;
   for (Index group = 0; group < shape.groups; ++group) {
-    for (Index tap = 0; tap < shape.taps(); tap += run) {
+    for (Index tap = 0; tap < shape.taps(); tap += joined_taps) {
       const Index row = tap / shape.size.width;
       const Index column = tap % shape.size.width;
-      multiply<T>({.a = output + group * outs,
-                   .a_rows = {count * shape.output_pixels(), shape.out_channels},
-                   .a_depth = {outs, 1},
-                   .b = job.weight.data + group * outs * weight_strides[0] +
-                        row * weight_strides[2] + column * weight_strides[3],
-                   .b_depth = {outs, weight_strides[0]},
-                   .b_columns = Axis::nested({{run, weight_strides[3]}, {ins, weight_strides[1]}}),
-                   .c = images + group * ins + row * shape.dilation.height * strides[2] +
-                        column * shape.dilation.width * strides[3],
-                   .c_rows = window_starts(shape, count, strides),
-                   .accumulate = true,
-                   .overlaps = true});
+      multiply<T>(
+          {.a = output + group * outs,
+           .a_rows = {count * shape.output_pixels(), shape.out_channels},
+           .a_depth = {outs, 1},
+           .b = job.weight.data + group * outs * weight_strides[0] + row * weight_strides[2] +
+                column * weight_strides[3],
+           .b_depth = {outs, weight_strides[0]},
+           .b_columns = Axis::nested({{joined_taps, weight_strides[3]}, {ins, weight_strides[1]}}),
+           .c = images + group * ins + row * shape.dilation.height * strides[2] +
+                column * shape.dilation.width * strides[3],
+           .c_rows = window_starts(shape, count, strides),
+           .accumulate = true,
+           .overlaps = true});
     }
   }
 }
 
-/// False too if the weights have gaps between them.
+/// Whether the weights are dense and finite.
 template <class T>
 bool all_finite(const Images<T>& weights, const ConvolutionShape& shape) {
   const Shape sizes{shape.out_channels, shape.in_channels, shape.size.height, shape.size.width};
   if (!same_layout(sizes, weights.strides, dense_strides_like(sizes, weights.strides)))
     return false;
   T sum = 0;
-  run_on_cpu(Reduce<T, Plus>{&sum, weights.data, {1, sizes.numel(), 1}});
+  run(Reduce<T, Plus>{&sum, weights.data, {1, sizes.numel(), 1}});
   return std::isfinite(sum);
 }
 
@@ -260,16 +260,16 @@ bool convolve_back(const ConvolutionInputGradient<T>& job) {
   const T* const last_tap =
       job.weight.data + (shape.size.height - 1) * strides[2] + (shape.size.width - 1) * strides[3];
   const Shape gradient{1, shape.out_channels, shape.output.height, shape.output.width};
-  run_on_cpu(Convolution<T>{back,
-                            job.input,
-                            {job.output, channels_last_strides(gradient)},
-                            {last_tap, {strides[1], strides[0], -strides[2], -strides[3]}},
-                            nullptr});
+  run(Convolution<T>{back,
+                     job.input,
+                     {job.output, channels_last_strides(gradient)},
+                     {last_tap, {strides[1], strides[0], -strides[2], -strides[3]}},
+                     nullptr});
   return true;
 }
 
 template <class T>
-void run_on_cpu(ConvolutionInputGradient<T> job) {
+void run(ConvolutionInputGradient<T> job) {
   if (convolve_back(job)) return;
   const ConvolutionShape& shape = job.shape;
   // Channels-last, the weights are in the order of the patches, and so are quick to pack.
@@ -277,11 +277,11 @@ void run_on_cpu(ConvolutionInputGradient<T> job) {
                     shape.size.width};
   const Scratch<T> weights(sizes.numel());
   const Images<T> given = std::exchange(job.weight, {weights.data(), channels_last_strides(sizes)});
-  detail::run_on_cpu(Copy{{sizes, {job.weight.strides, given.strides}},
-                          sizes.numel(),
-                          sizeof(T),
-                          weights.data(),
-                          given.data});
+  run(Copy{{sizes, {job.weight.strides, given.strides}},
+           sizes.numel(),
+           sizeof(T),
+           weights.data(),
+           given.data});
   const Shape strides =
       channels_last_strides({1, shape.in_channels, shape.input.height, shape.input.width});
   parallel_for(shape.batch, cost_per_image(shape), [&](Index begin, Index end) {
@@ -296,4 +296,4 @@ void run_on_cpu(ConvolutionInputGradient<T> job) {
   });
 }
 
-}  // namespace tinytensor::detail::kernel
+}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET

@@ -1,14 +1,31 @@
-// Copies between layouts, on all threads.
+// Fills and copies on the CPU.
 #pragma once
 
-#include "tinytensor/backend/cpu/threads.hpp"
-#include "tinytensor/core/kernels.hpp"
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstring>
 
-namespace tinytensor::detail {
+#include "tinytensor/backend/copy.hpp"
+#include "tinytensor/backend/cpu/parallel.hpp"
+#include "tinytensor/backend/cpu/strided_copy.hpp"
+#include "tinytensor/backend/cpu/target.hpp"
 
-TINYTENSOR_NOINLINE inline void run_on_cpu(const Copy& copy) {
-  const Index parts = parts_for(copy.count);
-  for_each_part(parts, [&](Index part) { copy.copy_part(part, parts); });
+namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
+
+template <class T>
+void run(const Fill<T>& job) {
+  if (job.count == 0) return;
+  if (job.value == T{} && !std::signbit(static_cast<double>(job.value))) {
+    std::memset(job.out, 0, static_cast<std::size_t>(job.count) * sizeof(T));
+  } else {
+    std::fill_n(job.out, job.count, job.value);
+  }
 }
 
-}  // namespace tinytensor::detail
+inline void run(const Copy& job) {
+  const Index parts = parts_for(job.count);
+  for_each_part(parts, [&](Index part) { copy_part(job, part, parts); });
+}
+
+}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET

@@ -1,10 +1,11 @@
 // Gather and scatter on the CPU.
 #pragma once
 
-#include "tinytensor/backend/cpu/threads.hpp"
+#include "tinytensor/backend/cpu/parallel.hpp"
+#include "tinytensor/backend/cpu/target.hpp"
 #include "tinytensor/backend/indexing.hpp"
 
-namespace tinytensor::detail::kernel {
+namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
 
 /// Calls `visit(value offset, table offset)` for elements `begin` to `end - 1`.
 template <class Visit>
@@ -23,7 +24,7 @@ void for_each_indexed(const IndexWalk& walk, Index begin, Index end, Visit visit
 }
 
 template <class T>
-void run_on_cpu(const Gather<T>& gather) {
+void run(const Gather<T>& gather) {
   parallel_for(gather.walk.count, 2, [&](Index begin, Index end) {
     for_each_indexed(gather.walk, begin, end,
                      [&](Index value, Index entry) { gather.values[value] = gather.table[entry]; });
@@ -32,10 +33,10 @@ void run_on_cpu(const Gather<T>& gather) {
 
 // One thread, so that repeated indices add in a fixed order.
 template <class T>
-void run_on_cpu(const ScatterAdd<T>& scatter) {
+void run(const ScatterAdd<T>& scatter) {
   for_each_indexed(scatter.walk, 0, scatter.walk.count, [&](Index value, Index entry) {
     scatter.table[entry] += scatter.values[value];
   });
 }
 
-}  // namespace tinytensor::detail::kernel
+}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET

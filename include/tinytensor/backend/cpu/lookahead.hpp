@@ -4,10 +4,11 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "tinytensor/core/prefetch.hpp"
+#include "tinytensor/backend/cpu/prefetch.hpp"
+#include "tinytensor/backend/cpu/target.hpp"
 #include "tinytensor/core/shape.hpp"
 
-namespace tinytensor::detail::kernel {
+namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
 
 inline constexpr Index line_bytes = 64;
 
@@ -50,4 +51,4 @@ class Lookahead {
   Index lines_per_step_ = 0;
 };
 
-}  // namespace tinytensor::detail::kernel
+}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET

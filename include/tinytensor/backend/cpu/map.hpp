@@ -11,14 +11,14 @@
 #include <limits>
 #include <utility>
 
-#include "tinytensor/backend/cpu/isa.hpp"
 #include "tinytensor/backend/cpu/lookahead.hpp"
 #include "tinytensor/backend/cpu/math.hpp"
-#include "tinytensor/backend/cpu/threads.hpp"
+#include "tinytensor/backend/cpu/parallel.hpp"
+#include "tinytensor/backend/cpu/vectorized.hpp"
 #include "tinytensor/backend/map.hpp"
-#include "tinytensor/tensor/raw_tensor.hpp"
+#include "tinytensor/core/layout.hpp"
 
-namespace tinytensor::detail::kernel {
+namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
 
 template <class T>
 class MapDriver {
@@ -126,7 +126,7 @@ void map_dense(const void* erased, T* out, const typename MapDriver<T>::Inputs& 
 }
 
 template <class T, class Function, std::size_t Inputs>
-void run_on_cpu(const Map<T, Function, Inputs>& map) {
+void run(const Map<T, Function, Inputs>& map) {
   constexpr auto loop = []<std::size_t... K>(std::index_sequence<K...>) {
     return &map_dense<T, Function, K...>;
   }
@@ -135,7 +135,7 @@ void run_on_cpu(const Map<T, Function, Inputs>& map) {
 }
 
 template <class To, class From>
-void run_on_cpu(const Cast<To, From>& cast) {
+void run(const Cast<To, From>& cast) {
   parallel_for(cast.count, 1, [cast](Index begin, Index end) {
     for (Index i = begin; i < end; ++i) {
       if constexpr (std::same_as<To, std::int64_t> && Floating<From>) {
@@ -148,4 +148,4 @@ void run_on_cpu(const Cast<To, From>& cast) {
   });
 }
 
-}  // namespace tinytensor::detail::kernel
+}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET

@@ -9,7 +9,7 @@
 
 #include "tinytensor/backend/cpu/pack.hpp"
 
-namespace tinytensor::detail::math {
+namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET::math {
 
 template <class T, int Bytes, class Function>
 TINYTENSOR_INLINE Pack<T, Bytes> lane_by_lane(Pack<T, Bytes> x, Function function) {
@@ -206,4 +206,4 @@ TINYTENSOR_INLINE Pack<T, Bytes> pow(const Pack<T, Bytes>& x, double exponent) {
   return pow(x, Pack<T, Bytes>(exponent));
 }
 
-}  // namespace tinytensor::detail::math
+}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET::math

@@ -4,7 +4,7 @@
 #include "tinytensor/backend/cpu/product.hpp"
 #include "tinytensor/backend/matmul.hpp"
 
-namespace tinytensor::detail::kernel {
+namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
 
 // With one row of A, or a depth of one, packing B would only cost time.
 
@@ -96,7 +96,7 @@ void multiply_one(const Matmul<T>& job, T* c, const T* a, const T* b) {
 }
 
 template <class T>
-void run_on_cpu(const Matmul<T>& job) {
+void run(const Matmul<T>& job) {
   if (job.batch_count == 1) return multiply_one(job, job.c, job.a.data, job.b.data);
   const auto steps = job.batch.steps();
   const Index cost = product_cost(job.rows, job.columns, job.depth);
@@ -110,4 +110,4 @@ void run_on_cpu(const Matmul<T>& job) {
   });
 }
 
-}  // namespace tinytensor::detail::kernel
+}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET

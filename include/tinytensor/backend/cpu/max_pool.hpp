@@ -4,12 +4,12 @@
 #include <algorithm>
 #include <limits>
 
-#include "tinytensor/backend/cpu/isa.hpp"
 #include "tinytensor/backend/cpu/lookahead.hpp"
-#include "tinytensor/backend/cpu/threads.hpp"
+#include "tinytensor/backend/cpu/parallel.hpp"
+#include "tinytensor/backend/cpu/vectorized.hpp"
 #include "tinytensor/backend/max_pool.hpp"
 
-namespace tinytensor::detail::kernel {
+namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
 
 /// Calls `visit(tap, pixel)` for the taps of one window that fall inside the image.
 template <class Visit>
@@ -78,7 +78,7 @@ void unpool_image(const Window window, Index channels, T* input, const T* winner
 }
 
 template <class T>
-void run_on_cpu(const MaxPool<T>& job) {
+void run(const MaxPool<T>& job) {
   const Index inputs = job.window.input_pixels() * job.channels;
   const Index outputs = job.window.output_pixels() * job.channels;
   parallel_for(job.window.batch, outputs * job.window.taps(), [&](Index begin, Index end) {
@@ -90,7 +90,7 @@ void run_on_cpu(const MaxPool<T>& job) {
 }
 
 template <class T>
-void run_on_cpu(const MaxPoolGradient<T>& job) {
+void run(const MaxPoolGradient<T>& job) {
   const Index inputs = job.window.input_pixels() * job.channels;
   const Index outputs = job.window.output_pixels() * job.channels;
   parallel_for(job.window.batch, outputs * job.window.taps(), [&](Index begin, Index end) {
@@ -101,4 +101,4 @@ void run_on_cpu(const MaxPoolGradient<T>& job) {
   });
 }
 
-}  // namespace tinytensor::detail::kernel
+}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET

@@ -10,9 +10,10 @@
 
 #include "tinytensor/backend/cpu/lookahead.hpp"
 #include "tinytensor/backend/cpu/reduce.hpp"
+#include "tinytensor/backend/cpu/target.hpp"
 #include "tinytensor/backend/norm.hpp"
 
-namespace tinytensor::detail::kernel {
+namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
 
 /// Cuts a matrix into blocks of rows. They do not depend on the number of threads, nor do results.
 struct RowBlocks {
@@ -100,7 +101,7 @@ TINYTENSOR_INLINE P load_or(const T* values, Index at, Index lanes, int absent) 
 template <class T>
 void add_blocks(T* out, const Scratch<T>& partial, const RowBlocks& blocks) {
   if (out == nullptr) return;
-  run_on_cpu(Reduce<T, Plus>{out, partial.data(), {1, blocks.count, blocks.columns}});
+  run(Reduce<T, Plus>{out, partial.data(), {1, blocks.count, blocks.columns}});
 }
 
 struct Spread {
@@ -160,7 +161,7 @@ TINYTENSOR_INLINE void normalize_row(const RowNorm<T>& job, Index row) {
 }
 
 template <class T>
-void run_on_cpu(const RowNorm<T>& job) {
+void run(const RowNorm<T>& job) {
   parallel_for(job.rows, 50 + job.columns, [&job](Index begin, Index end) {
     vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
       for (Index row = begin; row < end; ++row) normalize_row<P>(job, row);
@@ -209,7 +210,7 @@ TINYTENSOR_INLINE void sum_upstream(T* plain, T* weighted, const NormGradient<T>
 }
 
 template <class T>
-void run_on_cpu(const RowNormGradient<T>& job) {
+void run(const RowNormGradient<T>& job) {
   const RowBlocks blocks{job.rows, job.columns};
   const bool affine = job.for_weight != nullptr || job.for_bias != nullptr;
   const Scratch<T> for_weight(affine ? blocks.count * job.columns : 0);
@@ -278,7 +279,7 @@ void measure_columns(const ColumnNorm<T>& job, const RowBlocks& blocks) {
 }
 
 template <class T>
-void run_on_cpu(const ColumnNorm<T>& job) {
+void run(const ColumnNorm<T>& job) {
   const RowBlocks blocks{job.rows, job.columns};
   if (job.measured) measure_columns(job, blocks);
   const Scratch<T> gains(job.columns);
@@ -324,7 +325,7 @@ void sum_column_gradients(T* plain, T* weighted, const NormGradient<T>& job,
 }
 
 template <class T>
-void run_on_cpu(const ColumnNormGradient<T>& job) {
+void run(const ColumnNormGradient<T>& job) {
   const Index columns = job.columns;
   const RowBlocks blocks{job.rows, columns};
   const Scratch<T> coefficients(3 * columns);
@@ -361,4 +362,16 @@ void run_on_cpu(const ColumnNormGradient<T>& job) {
   });
 }
 
-}  // namespace tinytensor::detail::kernel
+template <class T>
+void run(const RunningStatistics<T>& job) {
+  for (Index c = 0; c < job.columns; ++c) {
+    job.mean_after[c] = job.mean_before[c] * job.kept + job.batch_mean[c] * job.momentum;
+    job.variance_after[c] = job.variance_before[c] * job.kept + job.added_variance[c];
+  }
+  if (job.mean_target != nullptr) std::copy_n(job.mean_after, job.columns, job.mean_target);
+  if (job.variance_target != nullptr) {
+    std::copy_n(job.variance_after, job.columns, job.variance_target);
+  }
+}
+
+}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET

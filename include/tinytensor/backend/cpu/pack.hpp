@@ -5,16 +5,11 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "tinytensor/backend/cpu/target.hpp"
 #include "tinytensor/core/dtype.hpp"
 #include "tinytensor/core/macros.hpp"
 
-#if defined(__x86_64__) && !defined(__CUDACC__)
-#define TINYTENSOR_X86 1
-#define TINYTENSOR_AVX2 [[gnu::target("avx2,fma")]]
-#define TINYTENSOR_AVX512 [[gnu::target("avx2,fma,avx512f,avx512dq,avx512vl")]]
-#endif
-
-namespace tinytensor::detail::math {
+namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET::math {
 
 /// A vector type, and how to move one from and to memory that is aligned only for `T`.
 // NOLINTBEGIN(modernize-use-using): g++ drops these attributes from a dependent alias.
@@ -267,4 +262,4 @@ TINYTENSOR_INLINE T max_lanes(const Pack<T, Bytes>& pack) {
       pack, [](const auto& a, const auto& b) TINYTENSOR_INLINE_LAMBDA { return maximum(a, b); });
 }
 
-}  // namespace tinytensor::detail::math
+}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET::math

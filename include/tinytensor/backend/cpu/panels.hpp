@@ -6,10 +6,10 @@
 #include <cstddef>
 
 #include "tinytensor/backend/cpu/axis.hpp"
-#include "tinytensor/backend/cpu/isa.hpp"
-#include "tinytensor/core/prefetch.hpp"
+#include "tinytensor/backend/cpu/prefetch.hpp"
+#include "tinytensor/backend/cpu/vectorized.hpp"
 
-namespace tinytensor::detail::kernel {
+namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
 
 // A block of A and the packed block of B stay in the second-level cache, and a panel in the first.
 inline constexpr Index most_rows = 96;
@@ -117,4 +117,4 @@ void pack_columns(const Panels<T>& panels, const T* from, const Index* rows, con
   }
 }
 
-}  // namespace tinytensor::detail::kernel
+}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET

@@ -3,13 +3,10 @@
 #pragma once
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <atomic>
-#include <condition_variable>
-#include <cstdint>
 #include <exception>
-#include <mutex>
-#include <thread>
 #include <utility>
 
 #include "tinytensor/core/shape.hpp"
@@ -30,25 +27,34 @@ struct ParallelLoopMark {
 /// the system has not scheduled holds nothing up.
 class Pool {
  public:
-  using Part = void (*)(const void* body, Index part);
-  static constexpr int most_threads = 1024;
+  /// The arguments of `run_ranges`.
+  struct Job {
+    Index count;
+    Index parts;
+    void (*function)(const void* body, Index begin, Index end);
+    const void* body;
+
+    void run_part(Index part) const {
+      const ParallelLoopMark mark;
+      function(body, count * part / parts, count * (part + 1) / parts);
+    }
+  };
 
   /// Runs every part, and then throws the first exception that any of them threw.
-  TINYTENSOR_NOINLINE void run(Index parts, Part function, const void* body) {
+  void run(const Job& job) {
     // A second thread of the user's, finding the pool at work, does all its parts itself.
     if (busy_.exchange(true, std::memory_order_acquire)) {
-      const ParallelLoopMark mark;
-      for (Index part = 0; part < parts; ++part) function(body, part);
+      for (Index part = 0; part < job.parts; ++part) job.run_part(part);
       return;
     }
-    if (workers_ < parts - 1) hire(parts - 1);
-    function_ = function;
-    body_ = body;
-    unfinished_.store(parts, std::memory_order_relaxed);
-    untaken_ = parts;
-    if (sleepers_ > 0) wake();
+    start_workers(job.parts - 1);
+    job_ = job;
+    unfinished_.store(job.parts, std::memory_order_relaxed);
+    untaken_ = job.parts;
+    if (sleepers_ > 0) wake_workers();
     take_parts();
-    for (int spins = 0; unfinished_.load(std::memory_order_acquire) > 0; ++spins) relax(spins);
+    for (int spins = 0; unfinished_.load(std::memory_order_acquire) > 0; ++spins)
+      pause_briefly(spins);
     const std::exception_ptr error = std::exchange(error_, nullptr);
     busy_.store(false, std::memory_order_release);
     if (error) std::rethrow_exception(error);
@@ -59,8 +65,8 @@ class Pool {
   static constexpr int spins_before_yielding = 200;
   static constexpr int spins_before_sleeping = 800;
 
-  static void relax(int spins) {
-    if (spins >= spins_before_yielding) return std::this_thread::yield();
+  static void pause_briefly(int spins) {
+    if (spins >= spins_before_yielding) return static_cast<void>(sched_yield());
 #if defined(__x86_64__)
     asm volatile("pause");
 #elif defined(__aarch64__)
@@ -69,16 +75,25 @@ class Pool {
   }
 
   // If the system refuses a thread, the others take its parts.
-  TINYTENSOR_COLD void hire(Index wanted) {
+  void start_workers(Index wanted) {
     for (pthread_t thread{}; workers_ < wanted; ++workers_) {
       if (pthread_create(&thread, nullptr, &Pool::work, this) != 0) return;
       pthread_detach(thread);
     }
   }
 
-  TINYTENSOR_COLD void wake() {
-    const std::lock_guard lock(mutex_);
-    alarm_.notify_all();
+  void wake_workers() {
+    pthread_mutex_lock(&mutex_);
+    pthread_cond_broadcast(&new_job_);
+    pthread_mutex_unlock(&mutex_);
+  }
+
+  void sleep_until_next_job() {
+    pthread_mutex_lock(&mutex_);
+    ++sleepers_;
+    if (untaken_ == 0) pthread_cond_wait(&new_job_, &mutex_);
+    --sleepers_;
+    pthread_mutex_unlock(&mutex_);
   }
 
   static void* work(void* self) {
@@ -87,29 +102,26 @@ class Pool {
       if (pool.take_parts()) {
         spins = 0;
       } else if (spins < spins_before_sleeping) {
-        relax(spins);
+        pause_briefly(spins);
       } else {
-        std::unique_lock lock(pool.mutex_);
-        ++pool.sleepers_;
-        if (pool.untaken_ == 0) pool.alarm_.wait(lock);
-        --pool.sleepers_;
+        pool.sleep_until_next_job();
         spins = 0;
       }
     }
   }
 
-  /// Returns whether there was any.
-  TINYTENSOR_NOINLINE bool take_parts() {
+  /// Runs parts until none is left, and returns whether it ran any.
+  bool take_parts() {
     bool any = false;
     for (Index left = untaken_; left > 0; left = untaken_) {
       if (!untaken_.compare_exchange_weak(left, left - 1)) continue;
       any = true;
       try {
-        const ParallelLoopMark mark;
-        function_(body_, left - 1);
+        job_.run_part(left - 1);
       } catch (...) {
-        const std::lock_guard lock(mutex_);
+        pthread_mutex_lock(&mutex_);
         if (!error_) error_ = std::current_exception();
+        pthread_mutex_unlock(&mutex_);
       }
       unfinished_.fetch_sub(1, std::memory_order_release);
     }
@@ -118,14 +130,13 @@ class Pool {
 
   std::atomic<bool> busy_{false};
   Index workers_ = 0;
-  Part function_ = nullptr;
-  const void* body_ = nullptr;
+  Job job_{};
   std::atomic<Index> untaken_{0};
   std::atomic<Index> unfinished_{0};
   std::atomic<int> sleepers_{0};
   std::exception_ptr error_;
-  std::mutex mutex_;
-  std::condition_variable alarm_;
+  pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
+  pthread_cond_t new_job_ = PTHREAD_COND_INITIALIZER;
 };
 
 /// Made at its first use, and never destroyed, since its workers never stop.
@@ -137,7 +148,7 @@ inline void forget_pool() { process_pool = nullptr; }
 TINYTENSOR_EXPORT inline const int pool_follows_forks =
     pthread_atfork(nullptr, nullptr, &forget_pool);
 
-TINYTENSOR_NOINLINE inline Pool& pool() {
+inline Pool& pool() {
   if (Pool* none = nullptr; process_pool == none) {
     auto* const fresh = new Pool;
     if (!process_pool.compare_exchange_strong(none, fresh)) delete fresh;

@@ -7,11 +7,12 @@
 
 #include "tinytensor/backend/cpu/axis.hpp"
 #include "tinytensor/backend/cpu/panels.hpp"
+#include "tinytensor/backend/cpu/parallel.hpp"
 #include "tinytensor/backend/cpu/scratch.hpp"
-#include "tinytensor/backend/cpu/threads.hpp"
+#include "tinytensor/backend/cpu/target.hpp"
 #include "tinytensor/backend/cpu/tile.hpp"
 
-namespace tinytensor::detail::kernel {
+namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
 
 /// `C = A B + bias`, or `C += A B`. A is read where it lies; B is packed into panels.
 template <class T>
@@ -230,4 +231,4 @@ void multiply(const Product<T>& product) {
   });
 }
 
-}  // namespace tinytensor::detail::kernel
+}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET

@@ -4,13 +4,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tinytensor/backend/cpu/isa.hpp"
 #include "tinytensor/backend/cpu/lookahead.hpp"
+#include "tinytensor/backend/cpu/parallel.hpp"
 #include "tinytensor/backend/cpu/scratch.hpp"
-#include "tinytensor/backend/cpu/threads.hpp"
+#include "tinytensor/backend/cpu/vectorized.hpp"
 #include "tinytensor/backend/reduce.hpp"
 
-namespace tinytensor::detail::kernel {
+namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
 
 /// Reduces `count` rows of `inner` elements to one.
 template <class T, class Combine>
@@ -48,7 +48,7 @@ void reduce_rows(T* out, const T* in, Index count, Index inner) {
 // A long reduction is cut into pieces, whose results are reduced in turn. That keeps sums accurate,
 // gives threads something to share, and makes the result the same for any number of them.
 template <class T, class Combine>
-void run_on_cpu(const Reduce<T, Combine>& reduce) {
+void run(const Reduce<T, Combine>& reduce) {
   const Extent extent = reduce.extent;
   if (extent.inner == 0) return;
   const Index piece = extent.inner == 1 ? 4096 : 64;
@@ -67,11 +67,11 @@ void run_on_cpu(const Reduce<T, Combine>& reduce) {
   if (pieces == 1) return reduce_pieces(reduce.out);
   const Scratch<T> partial(extent.outer * pieces * extent.inner);
   reduce_pieces(partial.data());
-  run_on_cpu(Reduce<T, Combine>{reduce.out, partial.data(), {extent.outer, pieces, extent.inner}});
+  run(Reduce<T, Combine>{reduce.out, partial.data(), {extent.outer, pieces, extent.inner}});
 }
 
 template <class T, class Order>
-void run_on_cpu(const FindBest<T, Order>& find) {
+void run(const FindBest<T, Order>& find) {
   const Index count = find.extent.count;
   const Index inner = find.extent.inner;
   parallel_for(find.extent.outer * inner, 2 * count, [&](Index begin, Index end) {
@@ -87,4 +87,4 @@ void run_on_cpu(const FindBest<T, Order>& find) {
   });
 }
 
-}  // namespace tinytensor::detail::kernel
+}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET

@@ -6,14 +6,15 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "tinytensor/backend/cpu/parallel.hpp"
 #include "tinytensor/backend/cpu/scratch.hpp"
-#include "tinytensor/backend/cpu/threads.hpp"
+#include "tinytensor/backend/cpu/target.hpp"
 #include "tinytensor/backend/scan.hpp"
 
-namespace tinytensor::detail::kernel {
+namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
 
 template <class T>
-void run_on_cpu(const RunningSum<T>& job) {
+void run(const RunningSum<T>& job) {
   const Index count = job.extent.count;
   const Index inner = job.extent.inner;
   parallel_for(job.extent.outer * inner, 4 * count, [&](Index begin, Index end) {
@@ -30,7 +31,7 @@ void run_on_cpu(const RunningSum<T>& job) {
 }
 
 template <class T>
-void run_on_cpu(const TopPositions<T>& job) {
+void run(const TopPositions<T>& job) {
   const Index count = job.extent.count;
   const Index inner = job.extent.inner;
   const auto above = [](T a, T b) { return a > b || (std::isnan(a) && !std::isnan(b)); };
@@ -50,4 +51,4 @@ void run_on_cpu(const TopPositions<T>& job) {
   });
 }
 
-}  // namespace tinytensor::detail::kernel
+}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET

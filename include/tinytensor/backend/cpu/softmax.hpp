@@ -5,12 +5,12 @@
 #include <cmath>
 #include <limits>
 
-#include "tinytensor/backend/cpu/isa.hpp"
 #include "tinytensor/backend/cpu/math.hpp"
-#include "tinytensor/backend/cpu/threads.hpp"
+#include "tinytensor/backend/cpu/parallel.hpp"
+#include "tinytensor/backend/cpu/vectorized.hpp"
 #include "tinytensor/backend/softmax.hpp"
 
-namespace tinytensor::detail::kernel {
+namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
 
 template <class P, class T>
 TINYTENSOR_INLINE void softmax_row(T* out, const T* in, Index count, bool logarithm) {
@@ -41,7 +41,7 @@ TINYTENSOR_INLINE void softmax_row(T* out, const T* in, Index count, bool logari
 }
 
 template <class T>
-void run_on_cpu(const Softmax<T>& job) {
+void run(const Softmax<T>& job) {
   parallel_for(job.rows, 100 + 3 * job.classes, [&job](Index begin, Index end) {
     vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
       for (Index row = begin; row < end; ++row) {
@@ -52,13 +52,41 @@ void run_on_cpu(const Softmax<T>& job) {
   });
 }
 
+/// `SoftmaxGradient` times `scale`, on this thread.
+template <class T>
+void softmax_gradient_rows(const SoftmaxGradient<T>& job, Index begin, Index end, T scale) {
+  vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
+    const Index count = job.classes;
+    for (Index row = begin; row < end; ++row) {
+      const T* const upstream = job.upstream + row * count;
+      const T* const probabilities = job.probabilities + row * count;
+      P total = 0;
+      for (Index i = 0; i < count; i += P::width) {
+        total = fma(P::load(upstream + i, count - i), P::load(probabilities + i, count - i), total);
+      }
+      const T average = sum_lanes(total);
+      for (Index i = 0; i < count; i += P::width) {
+        const P excess = P::load(upstream + i, count - i) - average;
+        (excess * P::load(probabilities + i, count - i) * scale)
+            .store(job.out + row * count + i, count - i);
+      }
+    }
+  });
+}
+
+template <class T>
+void run(const SoftmaxGradient<T>& job, T scale = 1) {
+  parallel_for(job.rows, 20 + job.classes,
+               [&](Index begin, Index end) { softmax_gradient_rows(job, begin, end, scale); });
+}
+
 template <class T>
 T class_weight(const Labelled<T>& data, Index label) {
   return data.weights == nullptr ? T{1} : data.weights[label];
 }
 
 template <class T>
-void run_on_cpu(const LabelLoss<T>& job) {
+void run(const LabelLoss<T>& job) {
   const Labelled<T>& data = job.data;
   double total = 0;
   double total_weight = 0;
@@ -119,7 +147,7 @@ void label_loss_gradient_row(const LabelLossGradient<T>& job, Index row, T all_w
 }
 
 template <class T>
-void run_on_cpu(const LabelLossGradient<T>& job) {
+void run(const LabelLossGradient<T>& job) {
   double all_weights = 0;
   for (Index c = 0; c < job.data.classes && job.data.smoothing > 0; ++c) {
     all_weights += class_weight(job.data, c);
@@ -131,4 +159,4 @@ void run_on_cpu(const LabelLossGradient<T>& job) {
   });
 }
 
-}  // namespace tinytensor::detail::kernel
+}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET

@@ -7,17 +7,16 @@
 #include <cstdint>
 #include <utility>
 
-#include "tinytensor/backend/cpu/isa.hpp"
 #include "tinytensor/backend/cpu/lookahead.hpp"
 #include "tinytensor/backend/cpu/scratch.hpp"
+#include "tinytensor/backend/cpu/vectorized.hpp"
 
-// Under nvcc Eigen warns, has no vectors and aligns its memory differently. The linker would mix
-// those templates with the ones from the program's other files, which crashes.
+// Under nvcc Eigen warns and has no vectors, so there the portable path uses our own tiles.
 #ifndef __CUDACC__
-#include "tinytensor/backend/cpu/eigen.hpp"
+#include "tinytensor/backend/cpu/eigen_product.hpp"
 #endif
 
-namespace tinytensor::detail::kernel {
+namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
 
 /// A tile for few columns would load more than it multiplies. So where elements of A are
 /// neighbours in memory, along its rows or its depth, one load broadcasts two of them, to the even
@@ -25,8 +24,8 @@ namespace tinytensor::detail::kernel {
 /// layout that `pair_up` gives it.
 enum class Pairs : std::uint8_t { none, rows, depth };
 
-/// A tile of four vectors has a load to spare at each step, and with it fetches the element
-/// `distance` after the one that its first row reads. The distance grows by `growth` a step.
+/// At each step a tile of four vectors prefetches the element of A that lies `distance` after the
+/// one that its first row reads. The distance grows by `growth` a step.
 struct Ahead {
   Index distance;
   Index growth;
@@ -165,16 +164,6 @@ void multiply_without_eigen(const PanelProduct<T>& job) {
   multiply_tiles<P, 4, 1>(job);
 }
 #else
-/// Tells Eigen that a product already fits the cache.
-template <class T>
-struct OneBlock : Eigen::internal::level3_blocking<T, T> {
-  OneBlock(Index rows, Index columns, Index depth) {
-    this->m_mc = rows;
-    this->m_nc = columns;
-    this->m_kc = depth;
-  }
-};
-
 /// The portable path: gathers the rows of A, and lets Eigen multiply.
 template <class T>
 void multiply_with_eigen(const PanelProduct<T>& job) {
@@ -186,17 +175,8 @@ void multiply_with_eigen(const PanelProduct<T>& job) {
       a[i * job.depth + k] = job.a[job.a_rows[i] + job.a_depth[k]];
     }
   }
-  // Eigen is column-major, so it sees each matrix transposed. This is the routine behind its `*`,
-  // which would also compile three special cases that never arise here.
   std::fill_n(product, job.rows * job.b_width, T{0});
-  if (job.depth > 0) {
-    OneBlock<T> blocking(job.b_width, job.rows, job.depth);
-    Eigen::internal::general_matrix_matrix_product<Eigen::Index, T, Eigen::ColMajor, false, T,
-                                                   Eigen::ColMajor, false, Eigen::ColMajor,
-                                                   1>::run(job.b_width, job.rows, job.depth, job.b,
-                                                           job.b_width, a, job.depth, product, 1,
-                                                           job.b_width, T{1}, blocking);
-  }
+  if (job.depth > 0) add_eigen_product(product, a, job.b, job.rows, job.b_width, job.depth);
   for (Index i = 0; i < job.rows; ++i) {
     T* const c = job.c + job.c_rows[i];
     const T* const addend = job.addend == nullptr ? c : job.addend;
@@ -289,4 +269,4 @@ Tiles<T> active_tiles() {
 #endif
 }
 
-}  // namespace tinytensor::detail::kernel
+}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET

@@ -1,0 +1,164 @@
+// The one list of kernels, each with the element types that it takes.
+//
+// A kernel is a struct of plain arguments, with no Tensor or Eigen in sight. Every back end must
+// have a `run` for each kernel here, and nothing else can be launched: both are compile errors.
+// The list is cut into families, so that a back end can compile each in a file of its own.
+#pragma once
+
+#include <cstddef>
+#include <type_traits>
+
+#include "tinytensor/backend/attention.hpp"
+#include "tinytensor/backend/avg_pool.hpp"
+#include "tinytensor/backend/bernoulli.hpp"
+#include "tinytensor/backend/convolution.hpp"
+#include "tinytensor/backend/copy.hpp"
+#include "tinytensor/backend/indexing.hpp"
+#include "tinytensor/backend/map.hpp"
+#include "tinytensor/backend/matmul.hpp"
+#include "tinytensor/backend/max_pool.hpp"
+#include "tinytensor/backend/norm.hpp"
+#include "tinytensor/backend/reduce.hpp"
+#include "tinytensor/backend/scan.hpp"
+#include "tinytensor/backend/softmax.hpp"
+#include "tinytensor/backend/type_list.hpp"
+#include "tinytensor/backend/update.hpp"
+#include "tinytensor/core/dtype.hpp"
+#include "tinytensor/formulas/activation.hpp"
+#include "tinytensor/formulas/arithmetic.hpp"
+#include "tinytensor/formulas/compare.hpp"
+#include "tinytensor/formulas/functions.hpp"
+#include "tinytensor/formulas/losses.hpp"
+#include "tinytensor/formulas/math.hpp"
+
+namespace tinytensor::detail::kernel {
+
+// Each of these joins the lists `Of<T>` for a group of the element types in core/dtype.hpp.
+#define TINYTENSOR_ROW(T, ...) , Of<T>
+template <template <class> class Of>
+using ForFloats = Join<TypeList<> TINYTENSOR_FLOATING_TYPES(TINYTENSOR_ROW)>;
+template <template <class> class Of>
+using ForIntegers = Join<TypeList<> TINYTENSOR_INTEGER_TYPES(TINYTENSOR_ROW)>;
+template <template <class> class Of>
+using ForNumbers = Join<TypeList<> TINYTENSOR_NUMERIC_TYPES(TINYTENSOR_ROW)>;
+template <template <class> class Of>
+using ForElements = Join<TypeList<> TINYTENSOR_ELEMENT_TYPES(TINYTENSOR_ROW)>;
+#undef TINYTENSOR_ROW
+
+#define TINYTENSOR_ROW(From, ...) , Cast<T, From>
+template <class T>
+using CopiesOf = TypeList<Fill<T> TINYTENSOR_ELEMENT_TYPES(TINYTENSOR_ROW)>;
+#undef TINYTENSOR_ROW
+template <class T>
+using AccumulateOf = TypeList<Accumulate<T>>;
+struct Copies : Join<TypeList<Copy, Bernoulli>, ForElements<CopiesOf>, ForFloats<AccumulateOf>> {};
+
+template <class T>
+using MatmulsOf = TypeList<Matmul<T>>;
+struct Matmuls : ForFloats<MatmulsOf> {};
+
+template <class T>
+using ConvolutionsOf =
+    TypeList<Convolution<T>, ConvolutionInputGradient<T>, ConvolutionWeightGradient<T>>;
+struct Convolutions : ForFloats<ConvolutionsOf> {};
+
+template <class T>
+using AttentionsOf = TypeList<Attention<T>, AttentionGradient<T>>;
+struct Attentions : ForFloats<AttentionsOf> {};
+
+template <class T>
+using SoftmaxesOf = TypeList<Softmax<T>, SoftmaxGradient<T>, LabelLoss<T>, LabelLossGradient<T>,
+                             AttentionWeights<T>, AttentionWeightsGradient<T>>;
+struct Softmaxes : ForFloats<SoftmaxesOf> {};
+
+template <class T>
+using NormsOf = TypeList<RowNorm<T>, RowNormGradient<T>, ColumnNorm<T>, ColumnNormGradient<T>,
+                         RunningStatistics<T>>;
+struct Norms : ForFloats<NormsOf> {};
+
+template <class T>
+using PoolingOf = TypeList<MaxPool<T>, MaxPoolGradient<T>, AvgPool<T>>;
+struct Pooling : ForFloats<PoolingOf> {};
+
+template <class T>
+using ReductionsOf = TypeList<Reduce<T, Plus>, Reduce<T, Largest>, Reduce<T, Smallest>,
+                              FindBest<T, Largest>, FindBest<T, Smallest>>;
+struct Reductions : ForNumbers<ReductionsOf> {};
+
+template <class T>
+using ScansOf = TypeList<RunningSum<T>, TopPositions<T>>;
+struct Scans : ForNumbers<ScansOf> {};
+
+template <class T>
+using GatherOf = TypeList<Gather<T>>;
+template <class T>
+using ScatterOf = TypeList<ScatterAdd<T>>;
+struct Indexing : Join<ForElements<GatherOf>, ForNumbers<ScatterOf>> {};
+
+template <class T>
+using UpdatesOf = TypeList<Update<T, SgdRule<T>>, Update<T, AdamRule<T>>>;
+struct Updates : ForFloats<UpdatesOf> {};
+
+// How a row of core/op_type.hpp marks a formula that is not one input with a gradient kernel.
+template <class Formula>
+struct TwoInputs;
+template <class Formula>
+struct ForwardOnly;
+
+template <class T, class Formula>
+struct MapsOfFormula {
+  using Forward = Map<T, ForwardOf<Formula>, 1>;
+  using Gradient = Map<T, BackwardOf<Formula>, 2>;
+  using List = std::conditional_t<Floating<T>, TypeList<Forward, Gradient>, TypeList<Forward>>;
+};
+template <class T, class Formula>
+struct MapsOfFormula<T, TwoInputs<Formula>> {
+  using List = TypeList<Map<T, ForwardOf<Formula>, 2>>;
+};
+template <class T, class Formula>
+struct MapsOfFormula<T, ForwardOnly<Formula>> {
+  using List = TypeList<Map<T, ForwardOf<Formula>, 1>>;
+};
+template <class T, class... Formulas>
+using MapsOfRow = Join<typename MapsOfFormula<T, Formulas>::List...>;
+
+// First the functions of formulas/functions.hpp, then the formulas of the element-wise ops.
+#define TINYTENSOR_ROW(tag, ...) , MapsOfRow<T, __VA_ARGS__>
+template <class T>
+using NumericMaps = Join<TypeList<Map<T, Choose, 3>> TINYTENSOR_NUMERIC_FORMULAS(TINYTENSOR_ROW)>;
+template <class T>
+using FloatingMaps =
+    Join<TypeList<Map<T, ScaleKept, 2>, Map<T, Lerp, 2>, Map<T, RoundedQuotient, 2>>
+             TINYTENSOR_FLOATING_FORMULAS(TINYTENSOR_ROW)>;
+template <class T>
+using IntegerMaps = TypeList<Map<T, WholeQuotient, 2>>;
+template <class T>
+using LogicalMaps = Join<TypeList<> TINYTENSOR_LOGICAL_FORMULAS(TINYTENSOR_ROW)>;
+#undef TINYTENSOR_ROW
+
+// Bools are computed as floats.
+struct Maps : Join<ForNumbers<NumericMaps>, ForFloats<FloatingMaps>, ForIntegers<IntegerMaps>,
+                   LogicalMaps<float>> {};
+
+using Families = TypeList<Copies, Matmuls, Convolutions, Attentions, Softmaxes, Norms, Pooling,
+                          Reductions, Scans, Indexing, Updates, Maps>;
+
+/// Where a kernel stands in the list. Both numbers are `not_listed` if it does not.
+struct Place {
+  std::size_t family;
+  std::size_t number;
+};
+
+template <class Kernel, class... Family>
+constexpr Place find_place(TypeList<Family...> /*families*/) {
+  constexpr std::size_t numbers[] = {kernel::position_of<Kernel>(Family{})...};
+  for (std::size_t family = 0; family < sizeof...(Family); ++family) {
+    if (numbers[family] != not_listed) return {family, numbers[family]};
+  }
+  return {not_listed, not_listed};
+}
+
+template <class Kernel>
+inline constexpr Place place_of = kernel::find_place<Kernel>(Families{});
+
+}  // namespace tinytensor::detail::kernel
