@@ -8,8 +8,8 @@
 
 namespace tinytensor::detail::onnx {
 
-/// Makes each Log of a ReduceSum a ReduceLogSum, which is how a log-softmax that is written out
-/// keeps a result close to zero. The ReduceSum stays, and runs only if something else needs it.
+/// Makes each Log of a ReduceSum a ReduceLogSum, which stays accurate when the sum is close to 1,
+/// as in a log-softmax that is written out. The ReduceSum runs only if something else needs it.
 inline void fuse_logarithms_of_sums(Graph& graph) {
   std::map<std::string, const Operation*> sums;
   for (const Operation& operation : graph.operations) {
