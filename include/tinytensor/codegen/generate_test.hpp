@@ -128,11 +128,11 @@ void generate_test(const Variable<T>& loss, const GenerateTestOptions& options =
 }
 
 /// Also checks the step that `optimizer` is about to take, so call it after `backward()`.
-template <Element T, Floating Parameter>
-void generate_test(const Variable<T>& loss, const optim::Optimizer<Parameter>& optimizer,
+template <Element T>
+void generate_test(const Variable<T>& loss, const optim::OptimizerBase& optimizer,
                    const GenerateTestOptions& options = {}) {
   detail::codegen::replace_test(options.path.native(), [&](std::string_view stem) {
-    detail::codegen::OptimizerSteps<Parameter> steps(optimizer, options.probes);
+    detail::codegen::OptimizerSteps steps(optimizer, options.probes);
     detail::codegen::generate(detail::node_of(loss), &steps, options.probes, stem);
   });
 }

@@ -8,18 +8,19 @@
 
 #include "tinytensor/codegen/record_file.hpp"
 #include "tinytensor/codegen/script.hpp"
-#include "tinytensor/optim/optimizer.hpp"
+#include "tinytensor/optim/preview.hpp"
 
 namespace tinytensor::detail::codegen {
 
-template <Floating T>
 class OptimizerSteps final : public OptimizerPart {
  public:
-  OptimizerSteps(const optim::Optimizer<T>& optimizer, bool probes)
+  OptimizerSteps(const optim::OptimizerBase& optimizer, bool probes)
       : optimizer_(optimizer),
         probes_(probes),
-        parameters_(OptimizerAccess::parameters(optimizer)),
-        steps_(parameters_.size()) {}
+        parameters_(parameter_nodes(optimizer)),
+        steps_(parameters_.size()) {
+    require_torch_spelling(optimizer);
+  }
 
   [[gnu::cold]] void add_parameters(List<NodePtr>& roots) const override {
     for (const NodePtr& parameter : parameters_) {
@@ -38,12 +39,12 @@ class OptimizerSteps final : public OptimizerPart {
         if (is_frozen(parameter) || small != (parameter.value.numel() <= most_probed)) continue;
         RecordedNode& entry = recording[parameter];
         entry.step = &steps_[i];
-        steps_[i] = OptimizerAccess::preview(optimizer_, i, /*probe=*/false);
+        steps_[i] = preview_step(optimizer_, i, /*probe=*/false);
         if (!steps_[i].grad.defined()) continue;
         JsonList steps;
         steps.add(store_step(entry.identifier, steps_[i], /*probe=*/false, record));
         if (probes_ && (probed[steps_[i].torch_options]++ == 0 || small)) {
-          StepPreview probe = OptimizerAccess::preview(optimizer_, i, /*probe=*/true);
+          StepPreview probe = preview_step(optimizer_, i, /*probe=*/true);
           steps.add(store_step(entry.identifier, probe, /*probe=*/true, record));
         }
         record.set_steps(entry, steps.array());
@@ -64,7 +65,7 @@ class OptimizerSteps final : public OptimizerPart {
       }
       script.section(groups.size() == 1 ? "5. The optimizer's step"
                                         : "Parameters with other options");
-      script.line("optimizer = torch.optim.@([@], @)",
+      script.line("optimizer = @([@], @)",
                   {first.step->torch_class, members, first.step->torch_options});
       script.line("record.restore(optimizer)  # its state, and the gradients as they stood");
       script.line("optimizer.step()");
@@ -89,7 +90,7 @@ class OptimizerSteps final : public OptimizerPart {
     json.add("state", store_state(text(prefix, ".before."), step.state, record));
     json.add_string("value", record.store(prefix, step.new_value));
     json.add("new_state", store_state(text(prefix, ".state."), step.new_state, record));
-    if (probe) json.add("overrides", R"({"lr":0.1,"weight_decay":0.1})");
+    if (probe) json.add("overrides", step.overrides);
     step.new_value = {};
     for (auto& state : step.new_state) state.second = {};
     return json.object();
@@ -112,9 +113,9 @@ class OptimizerSteps final : public OptimizerPart {
     return json.object();
   }
 
-  const optim::Optimizer<T>& optimizer_;
+  const optim::OptimizerBase& optimizer_;
   bool probes_;
-  List<NodePtr> parameters_;
+  std::vector<NodePtr> parameters_;
   /// For each parameter. Once stored, a step keeps only what the script says of it.
   std::vector<StepPreview> steps_;
 };

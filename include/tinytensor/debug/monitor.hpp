@@ -18,7 +18,8 @@
 #include "tinytensor/debug/measures.hpp"
 #include "tinytensor/debug/plot.hpp"
 #include "tinytensor/io/atomic_file.hpp"
-#include "tinytensor/optim/optimizer.hpp"
+#include "tinytensor/optim/link.hpp"
+#include "tinytensor/optim/preview.hpp"
 
 namespace tinytensor::debug {
 
@@ -41,9 +42,9 @@ class Monitor {
  public:
   /// Watches all the optimizer's parameters, including those of groups that are added later.
   explicit Monitor(optim::Optimizer<T>& optimizer, MonitorOptions options = {})
-      : optimizer_(detail::OptimizerAccess::link("Monitor", optimizer)),
-        options_(std::move(options)) {
+      : optimizer_("Monitor", optimizer), options_(std::move(options)) {
     detail::check(options_.patience > 0, "Monitor: patience must be positive");
+    if (!options_.test_path.empty()) detail::require_torch_spelling(optimizer, "Monitor");
   }
 
   /// Examines the step, and then takes it. `outputs` are the model's; without them the loss
@@ -269,7 +270,7 @@ class Monitor {
            detail::text("the shape of \"", name, "\" changed from ", before, " to ", after));
   }
 
-  detail::OptimizerLink<optim::Optimizer<T>> optimizer_;
+  detail::OptimizerLink optimizer_;
   MonitorOptions options_;
   std::vector<StepRecord> history_;
   std::vector<Finding> findings_;

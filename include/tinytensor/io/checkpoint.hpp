@@ -99,7 +99,7 @@ StateDict saved_part(const Part& part) {
 }
 
 template <class Loader>
-void plan_loader(Loader& loader, Loading<>& loading) {
+void plan_loader(Loader& loader, Loading& loading) {
   const auto length = static_cast<Index>(loader.state().size());
   const RawTensor stored = loading.take("state", DType::int64, {length});
   if (!stored.defined()) return;
@@ -113,7 +113,7 @@ void plan_loader(Loader& loader, Loading<>& loading) {
 }
 
 template <class Part>
-void plan_part(Part& part, Loading<>& loading) {
+void plan_part(Part& part, Loading& loading) {
   if constexpr (AnyLoader<Part>) {
     plan_loader(part, loading);
   } else if constexpr (AnyTensor<std::remove_const_t<Part>>) {
@@ -160,7 +160,7 @@ void load_checkpoint(const std::filesystem::path& path, Parts&... parts) {
   detail::check(version->second == detail::checkpoint_version, action, ": its format is version ",
                 version->second, ", and this tinytensor reads version ",
                 detail::checkpoint_version);
-  detail::Loading<> loading(all);
+  detail::Loading loading(all);
   loading.enter("random.");
   detail::plan_part(default_generator(), loading);
   [[maybe_unused]] detail::PartNames<> names;

@@ -157,6 +157,7 @@ class Module : public detail::ModuleBase {
 
  private:
   friend detail::LoadAccess;
+  static constexpr std::string_view checkpoint_kind = "model";
   using Member = detail::Entry;
 
   template <class Visit>

@@ -1,0 +1,199 @@
+// Defines what schedules.hpp declares.
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <numbers>
+
+#include "tinytensor/optim/optimizer_state.hpp"
+#include "tinytensor/optim/schedules.hpp"
+
+namespace tinytensor {
+namespace detail {
+
+class StepRule final : public RateRule {
+ public:
+  explicit StepRule(optim::StepLROptions options) : RateRule("StepLR"), options_(options) {
+    check(options.step_size > 0, "StepLR: step_size must be positive");
+    check_not_negative("StepLR", "gamma", options.gamma);
+  }
+
+  double rate(std::int64_t step, double current, double /*initial*/) override {
+    return step > 0 && step % options_.step_size == 0 ? current * options_.gamma : current;
+  }
+
+ private:
+  optim::StepLROptions options_;
+};
+
+class CosineRule final : public RateRule {
+ public:
+  explicit CosineRule(optim::CosineAnnealingLROptions options)
+      : RateRule("CosineAnnealingLR"), period_(options.T_max), floor_(options.eta_min) {
+    check(options.T_max > 0, "CosineAnnealingLR: T_max must be positive");
+    check_not_negative("CosineAnnealingLR", "eta_min", options.eta_min);
+  }
+
+  double rate(std::int64_t step, double current, double initial) override {
+    if (step == 0) return current;
+    if (height(step - 1) == 0) return current + (initial - floor_) * height(step);
+    return floor_ + (current - floor_) * height(step) / height(step - 1);
+  }
+
+ private:
+  /// From 1 down to 0: (1 + cos(2x)) / 2, written as a square, which does not cancel near 0.
+  [[nodiscard]] double height(std::int64_t step) const {
+    const double angle = std::numbers::pi / 2 * static_cast<double>(period_ - step % (2 * period_));
+    return std::pow(std::sin(angle / static_cast<double>(period_)), 2);
+  }
+
+  std::int64_t period_;
+  double floor_;
+};
+
+class LinearRule final : public RateRule {
+ public:
+  explicit LinearRule(optim::LinearLROptions options) : RateRule("LinearLR"), options_(options) {
+    check(options.start_factor > 0 && options.start_factor <= 1 && options.end_factor >= 0 &&
+              options.end_factor <= 1 && options.total_iters > 0,
+          "LinearLR: needs 0 < start_factor <= 1, 0 <= end_factor <= 1, total_iters > 0");
+  }
+
+  double rate(std::int64_t step, double current, double /*initial*/) override {
+    if (step > options_.total_iters) return current;
+    return current * factor(step) / (step == 0 ? 1 : factor(step - 1));
+  }
+
+ private:
+  [[nodiscard]] double factor(std::int64_t step) const {
+    const double done = static_cast<double>(step) / static_cast<double>(options_.total_iters);
+    return (1 - done) * options_.start_factor + done * options_.end_factor;
+  }
+
+  optim::LinearLROptions options_;
+};
+
+class SequentialRule final : public RateRule {
+ public:
+  struct Stage {
+    std::int64_t start = 0;
+    Shared<RateRule> rule;
+  };
+
+  SequentialRule(std::string full_name, List<Stage> stages)
+      : RateRule(std::move(full_name)), stages_(std::move(stages)) {}
+
+  double rate(std::int64_t step, double current, double initial) override {
+    std::size_t i = stages_.size() - 1;
+    while (stages_[i].start > step) --i;
+    const std::int64_t own_step = step - stages_[i].start;
+    return stages_[i].rule->rate(own_step, own_step == 0 ? initial : current, initial);
+  }
+
+ private:
+  List<Stage> stages_;
+};
+
+TINYTENSOR_DEFINE_COLD optim::LRSchedulerBase ScheduleAccess::step(optim::OptimizerBase& optimizer,
+                                                                   optim::StepLROptions options) {
+  return {optimizer, Shared<RateRule>(new StepRule(options))};
+}
+
+TINYTENSOR_DEFINE_COLD optim::LRSchedulerBase ScheduleAccess::cosine(
+    optim::OptimizerBase& optimizer, optim::CosineAnnealingLROptions options) {
+  return {optimizer, Shared<RateRule>(new CosineRule(options))};
+}
+
+TINYTENSOR_DEFINE_COLD optim::LRSchedulerBase ScheduleAccess::linear(
+    optim::OptimizerBase& optimizer, optim::LinearLROptions options) {
+  return {optimizer, Shared<RateRule>(new LinearRule(options))};
+}
+
+TINYTENSOR_DEFINE_COLD optim::LRSchedulerBase ScheduleAccess::sequential(
+    optim::OptimizerBase& optimizer, const List<const Schedule*>& parts,
+    const std::vector<std::int64_t>& milestones) {
+  check(milestones.size() + 1 == parts.size(), "SequentialLR: ", parts.size(),
+        " schedules need one milestone fewer, but have ", milestones.size());
+  List<SequentialRule::Stage> stages;
+  std::string names;
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    const std::int64_t start = i == 0 ? 0 : milestones[i - 1];
+    check(i == 0 || start > stages.back().start,
+          "SequentialLR: the milestones must be positive and rising");
+    check(&*parts[i]->optimizer_ == &optimizer, "SequentialLR: schedule ", i,
+          " belongs to another optimizer");
+    stages.push_back({start, parts[i]->rule_});
+    names += text(i == 0 ? "" : ", ", parts[i]->rule_->name);
+  }
+  return {optimizer, Shared<RateRule>(
+                         new SequentialRule(text("SequentialLR(", names, ')'), std::move(stages)))};
+}
+
+}  // namespace detail
+
+namespace optim {
+
+TINYTENSOR_DEFINE_COLD LRSchedulerBase::LRSchedulerBase(OptimizerBase& optimizer,
+                                                        detail::Shared<detail::RateRule> rule)
+    : optimizer_("schedule", optimizer), rule_(std::move(rule)) {
+  move_to(0);
+}
+
+// A group that was added to the optimizer later joins here. All schedules of one optimizer start
+// from the rate that the first of them found.
+TINYTENSOR_DEFINE detail::List<double> LRSchedulerBase::initial_rates() const {
+  auto& groups = detail::OptimizerAccess::state(*optimizer_)->groups;
+  detail::List<double> rates = initial_;
+  while (rates.size() < groups.size()) {
+    detail::ParameterGroup& group = groups[rates.size()];
+    if (!group.initial_lr) group.initial_lr = group.options->lr();
+    rates.push_back(*group.initial_lr);
+  }
+  return rates;
+}
+
+TINYTENSOR_DEFINE void LRSchedulerBase::move_to(std::int64_t step) {
+  initial_ = initial_rates();
+  detail::List<double> rates(initial_.size());
+  for (std::size_t group = 0; group < rates.size(); ++group) {
+    rates[group] = rule_->rate(step, optimizer_->lr(group), initial_[group]);
+    detail::check_not_negative("schedule", "the learning rate", rates[group]);
+  }
+  for (std::size_t group = 0; group < rates.size(); ++group) {
+    detail::OptimizerAccess::options(*optimizer_, group).lr() = rates[group];
+  }
+  steps_ = step;
+}
+
+TINYTENSOR_DEFINE_COLD StateDict LRSchedulerBase::state_dict() const {
+  detail::List<double> rates = initial_rates();
+  StateDict saved;
+  saved.set("last_epoch", full<std::int64_t>({}, steps_));
+  saved.set("base_lrs", from_blob(rates.data(), {static_cast<std::int64_t>(rates.size())}).clone());
+  saved.metadata["class"] = rule_->name;
+  return saved;
+}
+
+TINYTENSOR_DEFINE_COLD void LRSchedulerBase::load_state_dict(const StateDict& state) {
+  detail::load_state(*this, state);
+}
+
+TINYTENSOR_DEFINE_COLD void LRSchedulerBase::plan_load(detail::Loading& loading) {
+  detail::List<double> rates(optimizer_->group_count());
+  loading.expect_note("class", rule_->name);
+  const std::int64_t steps = loading.take_count("last_epoch");
+  const detail::RawTensor stored =
+      loading.take("base_lrs", detail::DType::float64, {static_cast<std::int64_t>(rates.size())});
+  if (!stored.defined()) return;
+  const detail::RawTensor host = detail::on_host(stored);
+  for (std::size_t i = 0; i < rates.size(); ++i) {
+    rates[i] = static_cast<const double*>(host.data())[i];
+  }
+  loading.on_success([this, steps, rates]() mutable {
+    steps_ = steps;
+    initial_.swap(rates);
+  });
+}
+
+}  // namespace optim
+}  // namespace tinytensor

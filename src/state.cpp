@@ -1,0 +1,3 @@
+// The part of tinytensor::compiled that comes from state/.
+#include "tinytensor/state/loading.ipp"
+#include "tinytensor/state/state_dict.ipp"
