@@ -8,7 +8,6 @@
 #include <string_view>
 #include <typeinfo>
 
-#include "tinytensor/backend/cpu/update.hpp"
 #include "tinytensor/backend/launch.hpp"
 #include "tinytensor/optim/methods.hpp"
 
@@ -89,7 +88,7 @@ requires std::same_as<Options, optim::AdamOptions> || std::same_as<Options, opti
 template <class T, class Options>
 void launch_updates(std::span<const RawUpdate> updates, const Options& options) {
   using Kernel = kernel::Update<T, decltype(rule_for<T>(options, 1))>;
-  List<Kernel> items(updates.size());
+  List<typename Kernel::Item> items(updates.size());
   for (std::size_t i = 0; i < updates.size(); ++i) {
     const RawUpdate& update = updates[i];
     items[i] = {rule_for<T>(options, update.step),
@@ -101,7 +100,7 @@ void launch_updates(std::span<const RawUpdate> updates, const Options& options) 
       items[i].state[k] = static_cast<T*>(update.state[k].mutable_data());
     }
   }
-  for (const Kernel& item : items) launch(updates[0].value.device(), item);
+  launch(updates[0].value.device(), Kernel{{items.data(), items.size()}});
 }
 
 template <class T, class Options>
