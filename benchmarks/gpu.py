@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import importlib
+import os
 import statistics
 import sys
 import tempfile
@@ -10,6 +12,8 @@ from contextlib import closing
 from pathlib import Path
 
 import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 from benchmarks.trainers import (
     PyTorchTrainer,
@@ -18,19 +22,51 @@ from benchmarks.trainers import (
     require_same_losses,
     steps_lasting,
 )
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, Workload
 from scripts.shell import Failure
 
-ROW = "{:<9} {:>10} {:>10} {:>7} {:>14}  {}"
-ROUNDS, SECONDS = 7, 0.2
+ROW = "{:<14} {:>10} {:>10} {:>7} {:>14}  {}"
+ROUNDS, SECONDS = 5, 0.2
 REHEARSAL_BATCH = 2
 
 
-def compare(name: str, programs: Path, folder: Path, rehearse: bool) -> str:
-    start = Start.of(name, folder, REHEARSAL_BATCH if rehearse else None)
+def gpt2() -> nn.Module:
+    transformers = importlib.import_module("transformers")
+
+    class Flattened(transformers.GPT2Model):  # type: ignore[name-defined, misc]
+        def forward(self, tokens: Tensor) -> Tensor:
+            hidden = super().forward(tokens, use_cache=False).last_hidden_state
+            return F.linear(hidden, self.wte.weight).flatten(0, 1)
+
+    settings = transformers.GPT2Config(activation_function="gelu_pytorch_tanh")
+    model: nn.Module = Flattened(settings).eval()
+    return model
+
+
+def resnet50() -> nn.Module:
+    model: nn.Module = importlib.import_module("timm").create_model("resnet50")
+    return model
+
+
+# These fill a GPU, and are also timed with TF32. They need transformers and timm.
+LARGE = {
+    "gpt2": Workload(lambda *_: gpt2(), 768, (8, 1024), 50257, reads_tokens=True),
+    "resnet50": Workload(lambda *_: resnet50(), 2048, (128, 3, 224, 224), 1000),
+}
+
+
+def allow_tf32(allowed: bool) -> None:
+    """For PyTorch, whose convolutions would use it by default, and for programs started later."""
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = allowed
+    os.environ.pop("BENCH_TF32", None)
+    if allowed:
+        os.environ["BENCH_TF32"] = "1"
+
+
+def compare(name: str, program: Path, start: Start, rehearse: bool) -> str:
     layouts = [False, True] if start.inputs.dim() == 4 else [False]
     peers = [PyTorchTrainer(start, layout, "cpu" if rehearse else "cuda") for layout in layouts]
-    with closing(TinytensorTrainer(programs / f"bench_{name}", start, 1)) as ours:
+    with closing(TinytensorTrainer(program, start, 1)) as ours:
         require_same_losses(name, ours, peers[0])
         trainers: list[PyTorchTrainer | TinytensorTrainer] = [ours, *peers]
         for peer in peers[1:]:
@@ -58,26 +94,33 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", type=Path)
     parser.add_argument("--rehearse", action="store_true", help="small batches, and no figures")
+    parser.add_argument("--only", nargs="+", default=[*WORKLOADS, *LARGE], metavar="WORKLOAD")
     options = parser.parse_args()
-    # Both sides compute in float32. By default PyTorch's convolutions would round to TF32.
-    torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
     if not options.rehearse:
         if not torch.cuda.is_available():
             sys.exit(f"PyTorch {torch.__version__} finds no GPU")
-        print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__} eager, TF32 off")
+        print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__} eager")
         print(
             ROW.format("ms a step", "tinytensor", "PyTorch", "ratio", "range", "PyTorch's layout")
         )
     status = 0
-    for name in WORKLOADS:
+    for name, workload in (WORKLOADS if options.rehearse else WORKLOADS | LARGE).items():
+        if name not in options.only:
+            continue
         with tempfile.TemporaryDirectory() as folder:
             try:
-                print(compare(name, options.programs, Path(folder), options.rehearse), flush=True)
-            except (Failure, OSError, RuntimeError) as error:
-                print(f"{name:<9} FAILED: {error}", flush=True)
+                batch = REHEARSAL_BATCH if options.rehearse else None
+                start = Start.from_workload(workload.resized(batch), Path(folder))
+                for tf32 in (False, True) if name in LARGE else (False,):
+                    allow_tf32(tf32)
+                    title = f"{name}, TF32" if tf32 else name
+                    program = options.programs / f"bench_{name}"
+                    print(compare(title, program, start, options.rehearse), flush=True)
+            except (Failure, ImportError, OSError, RuntimeError) as error:
+                print(f"{name:<14} FAILED: {error}", flush=True)
                 status = 1
+        torch.cuda.empty_cache()
     return status
 
 

@@ -76,7 +76,7 @@ struct Gpt2 : nn::Module<float> {
         ln_f(register_module("ln_f", nn::LayerNorm<float>(width))) {}
 
   Variable operator()(const tt::Tensor<std::int64_t>& tokens) const {
-    Variable x = drop(wte(tokens) + wpe(tt::arange(tokens.size(1))));
+    Variable x = drop(wte(tokens) + wpe(tt::arange(tokens.size(1)).to(tokens.device())));
     for (const Block& block : h) x = block(x);
     // The output layer shares the embedding's weights.
     return tt::linear(ln_f(x), wte.weight).named("logits");

@@ -1,7 +1,9 @@
 // ResNet-18, as timm defines it.
 #pragma once
 
+#include <string>
 #include <tinytensor.hpp>
+#include <vector>
 
 namespace tt = tinytensor;
 namespace nn = tt::nn;
@@ -39,18 +41,23 @@ inline nn::Sequential<float> stage(int in, int out, int stride) {
 }
 
 /// The layers have timm's names, so the weights load with no renaming.
-inline nn::Sequential<float> resnet18(const nn::Linear<float>& classifier) {
+inline nn::Sequential<float> resnet(const std::vector<nn::Sequential<float>>& stages,
+                                    const nn::Linear<float>& classifier) {
   nn::Sequential<float> model;
   model.push_back("conv1", convolution(3, 64, 7, 2));
   model.push_back("bn1", nn::BatchNorm2d<float>(64));
   model.push_back("act1", nn::ReLU<float>());
   model.push_back("maxpool", nn::MaxPool2d<float>({.kernel_size = 3, .stride = 2, .padding = 1}));
-  model.push_back("layer1", stage(64, 64, 1));
-  model.push_back("layer2", stage(64, 128, 2));
-  model.push_back("layer3", stage(128, 256, 2));
-  model.push_back("layer4", stage(256, 512, 2));
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    model.push_back("layer" + std::to_string(i + 1), stages[i]);
+  }
   model.push_back("pool", nn::AdaptiveAvgPool2d<float>(1));
   model.push_back("flatten", nn::Flatten<float>());
   model.push_back("fc", classifier);
   return model;
+}
+
+inline nn::Sequential<float> resnet18(const nn::Linear<float>& classifier) {
+  return resnet({stage(64, 64, 1), stage(64, 128, 2), stage(128, 256, 2), stage(256, 512, 2)},
+                classifier);
 }
