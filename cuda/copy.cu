@@ -1,6 +1,6 @@
 // Fills, random masks, copies between layouts, and conversions between types.
 #include "copy.hpp"
-#include "launch.cuh"
+#include "packet.cuh"
 #include "table.hpp"
 
 #include <cmath>
@@ -37,14 +37,23 @@ void bernoulli(Gpu& gpu, const kernel::Bernoulli& job) {
 }
 
 // The walk follows the target's memory order, so the writes merge whatever the reads do.
-template <class Bits>
-TINYTENSOR_KERNEL copy_kernel(const Walk<2> walk, Index count, void* to, const void* from,
-                              const Fault* stop) {
+template <class Bits, int Width>
+TINYTENSOR_KERNEL copy_kernel(const Walk<2> walk, void* to, const void* from, const Fault* stop) {
   if (stop != nullptr && stop->raised != 0) return;
-  for (const Index i : grid_stride(count)) {
+  for (const Index i : grid_stride(walk.count())) {
     const auto at = walk(i);
-    static_cast<Bits*>(to)[at[0]] = static_cast<const Bits*>(from)[at[1]];
+    Packet<Bits, Width>::load(static_cast<const Bits*>(from) + at[1])
+        .store(static_cast<Bits*>(to) + at[0]);
   }
+}
+
+template <class Bits>
+void copy_bits(Gpu& gpu, const Copy& job) {
+  const bool is_wide = divides_into_packets(job.loop, 0, job.to, sizeof(Bits), wide<Bits>) &&
+                       divides_into_packets(job.loop, 1, job.from, sizeof(Bits), wide<Bits>);
+  const Walk<2> walk(job.loop, is_wide ? wide<Bits> : 1);
+  launch(gpu, walk.count(), is_wide ? copy_kernel<Bits, wide<Bits>> : copy_kernel<Bits, 1>, walk,
+         job.to, job.from, job.in_place ? gpu.fault() : nullptr);
 }
 
 template <class To, class From>
@@ -74,11 +83,11 @@ void add_copies_to(Table& table) {
 }  // namespace
 
 void copy(Gpu& gpu, const Copy& job) {
-  const auto kernel = job.element_bytes == 4   ? copy_kernel<std::uint32_t>
-                      : job.element_bytes == 8 ? copy_kernel<std::uint64_t>
-                                               : copy_kernel<std::uint8_t>;
-  launch(gpu, job.count, kernel, Walk<2>(job.loop), job.count, job.to, job.from,
-         job.in_place ? gpu.fault() : nullptr);
+  if (job.count == 0) return;
+  if (job.element_bytes == 1) return copy_bits<std::uint8_t>(gpu, job);
+  if (job.element_bytes == 4) return copy_bits<std::uint32_t>(gpu, job);
+  check(job.element_bytes == 8, "cuda: no copy of elements of ", job.element_bytes, " bytes");
+  copy_bits<std::uint64_t>(gpu, job);
 }
 
 void add_copy_kernels(Table& table) {

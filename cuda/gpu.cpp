@@ -87,8 +87,10 @@ Gpu& Gpu::started(int index) noexcept { return *machine().gpus[index]; }
 Gpu::Gpu(int index) : index_(index) {
   check(attribute(cudaDevAttrMemoryPoolsSupported, index) != 0, "cannot use cuda:", index,
         ": it has no stream-ordered memory pool");
-  resident_blocks_ = Index{attribute(cudaDevAttrMultiProcessorCount, index)} *
-                     (attribute(cudaDevAttrMaxThreadsPerMultiProcessor, index) / block_threads);
+  // A multiprocessor runs 4 to 8 blocks at once, depending on their registers. With many times that
+  // number, little of the GPU idles while the last ones finish.
+  most_blocks_ = std::min(128 * attribute(cudaDevAttrMultiProcessorCount, index),
+                          attribute(cudaDevAttrMaxGridDimX, index));
   std::size_t free = 0;
   std::size_t total = 0;
   check_status(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");

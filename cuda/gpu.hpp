@@ -64,8 +64,8 @@ class Gpu {
   static Gpu& started(int index) noexcept;
 
   [[nodiscard]] cudaStream_t stream() const { return stream_; }
-  /// How many blocks can run at once.
-  [[nodiscard]] Index resident_blocks() const { return resident_blocks_; }
+  /// The largest grid that is launched.
+  [[nodiscard]] Index most_blocks() const { return most_blocks_; }
   /// The most scratch memory that a convolution takes for its patches.
   [[nodiscard]] Index workspace_bytes() const { return workspace_bytes_; }
 
@@ -99,7 +99,7 @@ class Gpu {
   int index_;
   cudaStream_t stream_ = nullptr;
   cudaMemPool_t pool_ = nullptr;
-  Index resident_blocks_ = 0;
+  Index most_blocks_ = 0;
   Index workspace_bytes_ = 0;
   Fault* fault_ = nullptr;
   std::atomic<cudaError_t> release_status_{cudaSuccess};

@@ -1,8 +1,9 @@
 // Gather and scatter.
+#include "lane.cuh"
 #include "launch.cuh"
+#include "sort.hpp"
 #include "table.hpp"
 
-#include <bit>
 #include <cstdint>
 
 #include "tinytensor/backend/indexing.hpp"
@@ -35,42 +36,58 @@ void gather(Gpu& gpu, const kernel::Gather<T>& job) {
 }
 
 // Several values may be added to one entry. Atomics would add them in another order on each run,
-// so instead each entry has one owner. A line is the values that differ only along the indexed
-// dimension. Several threads read all of a line's indices, and each adds the values whose index,
-// modulo the number of those threads, is its own.
+// so instead each entry has one owner. A line is the indices that differ only along the indexed
+// dimension. Sorting it brings equal indices together, and the first of each run adds up them all.
 struct ScatterPlan {
-  Walk<3> across;
   Walk<3> along;
-  Divisor by_lines;
-  /// For each line; a power of two.
-  Index owners;
+  Walk<3> lines;
+  /// Where the index is broadcast, as over an embedding's features, one sorted line serves many.
+  Walk<3> columns;
+  Divisor by_columns;
+  Divisor by_length;
 
-  ScatterPlan(const kernel::IndexWalk& walk, Index threads) {
+  explicit ScatterPlan(const kernel::IndexWalk& walk) {
     for (std::size_t d = 0; d < walk.loop.rank(); ++d) {
-      Walk<3>& part = walk.loop.steps(d)[in_table] == 0 ? along : across;
-      part.add_dimension(walk.loop.size(d), walk.loop.steps(d));
+      const auto& steps = walk.loop.steps(d);
+      Walk<3>& part = steps[in_table] == 0 ? along : steps[in_index] == 0 ? columns : lines;
+      part.add_dimension(walk.loop.size(d), steps);
     }
-    by_lines = Divisor(across.count());
-    const Index useful = std::min({walk.dim_size, along.count(), threads / across.count()});
-    owners = static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(useful)));
+    by_columns = Divisor(columns.count());
+    by_length = Divisor(along.count());
   }
 
-  [[nodiscard]] TINYTENSOR_INLINE Index threads() const { return across.count() * owners; }
+  [[nodiscard]] TINYTENSOR_INLINE Index keys() const { return lines.count() * along.count(); }
 };
+
+TINYTENSOR_KERNEL dense_keys_kernel(const ScatterPlan plan, const Index* index, Index* keys) {
+  for (const Index i : grid_stride(plan.keys())) {
+    const auto [line, place] = plan.by_length.divide(i);
+    keys[i] = index[plan.lines(line)[in_index] + plan.along(place)[in_index]];
+  }
+}
 
 template <class T>
 TINYTENSOR_KERNEL scatter_add_kernel(const ScatterPlan plan, const IndexGuard guard,
-                                     const Index* __restrict__ index, Index stride,
-                                     const T* __restrict__ values, T* __restrict__ table) {
-  for (const Index i : grid_stride(plan.threads())) {
-    const auto [owner, line] = plan.by_lines.divide(i);
-    const auto start = plan.across(line);
-    for (Index j = 0; j < plan.along.count(); ++j) {
-      const auto step = plan.along(j);
-      const Index position = index[start[in_index] + step[in_index]];
-      if ((position & (plan.owners - 1)) != owner || !in_range(guard, position)) continue;
-      table[start[in_table] + position * stride] += values[start[in_values] + step[in_values]];
+                                     const Index* keys, const Index* order, Index stride,
+                                     const T* values, T* table) {
+  const Index length = plan.along.count();
+  for (const Index i : grid_stride(plan.keys() * plan.columns.count())) {
+    const auto [entry, column] = plan.by_columns.divide(i);
+    const auto [line, rank] = plan.by_length.divide(entry);
+    const Index* const line_keys = keys + line * length;
+    const Index* const sorted = order + line * length;
+    const Index key = line_keys[sorted[rank]];
+    if ((rank > 0 && line_keys[sorted[rank - 1]] == key) || !in_range(guard, key)) continue;
+
+    const auto in_line = plan.lines(line);
+    const auto in_column = plan.columns(column);
+    const T* const terms = values + in_line[in_values] + in_column[in_values];
+    T* const target = table + in_line[in_table] + in_column[in_table] + key * stride;
+    Lane<T> sum = *target;
+    for (Index next = rank; next < length && line_keys[sorted[next]] == key; ++next) {
+      sum = sum + terms[plan.along(sorted[next])[in_values]];
     }
+    *target = sum.value;
   }
 }
 
@@ -78,10 +95,13 @@ template <class T>
 void scatter_add(Gpu& gpu, const kernel::ScatterAdd<T>& job) {
   const kernel::IndexWalk& walk = job.walk;
   if (walk.count == 0) return;
-  const ScatterPlan plan(walk, gpu.resident_blocks() * block_threads / 2);
-  launch(gpu, plan.threads(), scatter_add_kernel<T>, plan,
-         gpu.guard(walk.op, walk.dim, walk.dim_size), walk.index, walk.dim_stride, job.values,
-         job.table);
+  const ScatterPlan plan(walk);
+  const Workspace<Index> keys(gpu, plan.keys());
+  const Workspace<Index> order(gpu, plan.keys());
+  launch(gpu, plan.keys(), dense_keys_kernel, plan, walk.index, keys.data());
+  sort_positions(gpu, plan.lines.count(), plan.along.count(), keys.data(), order.data());
+  launch(gpu, walk.count, scatter_add_kernel<T>, plan, gpu.guard(walk.op, walk.dim, walk.dim_size),
+         keys.data(), order.data(), walk.dim_stride, job.values, job.table);
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 // How every kernel is launched, and how its threads find their elements.
 //
-// A launch starts no more blocks than the GPU can hold at once, and each thread then strides
-// through the work. So no size is too large for the grid, and all positions are 64 bits wide.
+// A launch starts a limited number of blocks, and each thread then strides through the work. So no
+// size is too large for the grid, and all positions are 64 bits wide.
 #pragma once
 
 #include "gpu.hpp"
@@ -15,8 +15,10 @@
 #include "tinytensor/core/layout.hpp"
 
 // Asking for four blocks on each multiprocessor gives a thread 64 registers. Left to guess, the
-// assembler aims for eight, and spills.
-#define TINYTENSOR_KERNEL __global__ void __launch_bounds__(block_threads, 4)
+// assembler aims for eight, and spills. A kernel that is `large` gets 128.
+#define TINYTENSOR_SIZED_KERNEL(large) \
+  __global__ void __launch_bounds__(block_threads, (large) ? 2 : 4)
+#define TINYTENSOR_KERNEL TINYTENSOR_SIZED_KERNEL(false)
 #define TINYTENSOR_DEVICE __device__ __forceinline__
 
 // A macro, so that the tests can give shared memory bounds and make it start as NaN.
@@ -26,8 +28,8 @@
 
 namespace tinytensor::detail::gpu {
 
-constexpr unsigned grid_blocks(Index threads, Index resident_blocks) {
-  return static_cast<unsigned>(std::min(ceil_div(threads, block_threads), resident_blocks));
+constexpr unsigned grid_blocks(Index threads, Index most_blocks) {
+  return static_cast<unsigned>(std::min(ceil_div(threads, block_threads), most_blocks));
 }
 
 /// Queues a kernel that has work for `threads` threads.
@@ -36,7 +38,7 @@ void launch(Gpu& gpu, Index threads, void (*kernel)(Parameters...), const Argume
   // CUDA takes an empty grid for an error.
   if (threads == 0) return;
   cudaLaunchConfig_t config{};
-  config.gridDim = grid_blocks(threads, gpu.resident_blocks());
+  config.gridDim = grid_blocks(threads, gpu.most_blocks());
   config.blockDim = block_threads;
   config.stream = gpu.stream();
   check_status(cudaLaunchKernelEx(&config, kernel, arguments...), "cudaLaunchKernelEx");
@@ -102,8 +104,14 @@ class Walk {
   using Offsets = std::array<Index, Count>;
 
   Walk() = default;
-  explicit Walk(const StridedLoop<Count>& loop) {
-    for (std::size_t d = 0; d < loop.rank(); ++d) add_dimension(loop.size(d), loop.steps(d));
+  /// With a `width`, which divides the loop's rows, it numbers runs of that many elements.
+  explicit Walk(const StridedLoop<Count>& loop, int width = 1) {
+    for (std::size_t d = 0; d < loop.rank(); ++d) {
+      const Index run = d == 0 ? width : 1;
+      Offsets steps = loop.steps(d);
+      for (Index& step : steps) step *= run;
+      add_dimension(loop.size(d) / run, steps);
+    }
   }
 
   /// Adds one outside those that it has.

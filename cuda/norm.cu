@@ -3,6 +3,7 @@
 // One pass finds the mean and the variance. Summing x and x^2 would cancel when the mean is large,
 // so each thread keeps the squared distances from its own mean, and two such results merge by
 // adding the spread between their means (Chan, Golub and LeVeque, 1979).
+#include "packet.cuh"
 #include "reduce.cuh"
 #include "table.hpp"
 
@@ -57,16 +58,13 @@ template <class T>
 TINYTENSOR_KERNEL row_norm_kernel(const Teams teams, const kernel::RowNorm<T> job) {
   for (const Team team : teams) {
     const Index start = team.task * job.columns;
-    Moments<T> row = Moments<T>::none();
-    for (const Index c : team.share(job.columns)) {
+    const Moments<T> row = team.sum(job.columns, Moments<T>::none(), [&](Index c) {
       const T x = job.in[start + c];
-      row = row + (job.centered ? Moments<T>::of(x) : Moments<T>{1, 0, double{x} * x});
-    }
-    row = team.sum(row);
+      return job.centered ? Moments<T>::of(x) : Moments<T>{1, 0, double{x} * x};
+    });
     const T scale = scale_for(row, job.eps);
-    for (const Index c : team.share(job.columns)) {
-      job.out[start + c] = affine(job, (job.in[start + c] - row.mean) * scale, c);
-    }
+    team.write(job.out + start, job.columns,
+               [&](Index c) { return affine(job, (job.in[start + c] - row.mean) * scale, c); });
     if (!team.leads()) continue;
     job.mean[team.task] = row.mean;
     job.scale[team.task] = scale;
@@ -93,19 +91,16 @@ TINYTENSOR_KERNEL row_gradient_kernel(const Teams teams, const kernel::RowNormGr
   const auto count = static_cast<T>(job.columns);
   for (const Team team : teams) {
     const Index start = team.task * job.columns;
-    auto sums = add.identity();
-    for (const Index c : team.share(job.columns)) {
-      const T g = weighted(job.upstream[start + c], job.weight, c);
-      sums = add(sums, {g, g * standardized(job, start + c, team.task)});
-    }
-    sums = team.combine(sums, add);
+    const T mean = job.mean[team.task];
+    const T scale = job.scale[team.task];
+    const auto y = [&](Index c) { return (job.in[start + c] - mean) * scale; };
+    const auto g = [&](Index c) { return weighted(job.upstream[start + c], job.weight, c); };
+    const auto terms = [&](Index c) { return typename TwoSums<T>::State{g(c), g(c) * y(c)}; };
+    const auto sums = team.fold(0, job.columns, add.identity(), terms, add);
     const T level = job.centered ? sums.first / count : T{0};
     const T slope = sums.second / count;
-    for (const Index c : team.share(job.columns)) {
-      const T g = weighted(job.upstream[start + c], job.weight, c);
-      const T y = standardized(job, start + c, team.task);
-      job.for_input[start + c] = (g - level - y * slope) * job.scale[team.task];
-    }
+    team.write(job.for_input + start, job.columns,
+               [&](Index c) { return (g(c) - level - y(c) * slope) * scale; });
   }
 }
 
@@ -116,8 +111,6 @@ struct AffineGradientRule : TwoSums<T> {
   using State = typename TwoSums<T>::State;
   kernel::NormGradient<T> job;
   bool statistics_by_row;
-  /// Null, or room for a second copy.
-  State* sums;
 
   TINYTENSOR_DEVICE State term(Index offset, Place place) const {
     const T g = job.upstream[offset];
@@ -126,7 +119,6 @@ struct AffineGradientRule : TwoSums<T> {
   TINYTENSOR_DEVICE void finish(Index column, State state) const {
     if (job.for_bias != nullptr) job.for_bias[column] = state.first;
     if (job.for_weight != nullptr) job.for_weight[column] = state.second;
-    if (sums != nullptr) sums[column] = state;
   }
 };
 
@@ -135,7 +127,7 @@ void row_norm_gradient(Gpu& gpu, const kernel::RowNormGradient<T>& job) {
   const Teams teams(job.rows, job.columns);
   if (job.for_input != nullptr) launch(gpu, teams.threads(), row_gradient_kernel<T>, teams, job);
   if (job.for_weight == nullptr && job.for_bias == nullptr) return;
-  reduce_by(gpu, {1, job.rows, job.columns}, AffineGradientRule<T>{{}, job, true, nullptr});
+  reduce_by(gpu, {1, job.rows, job.columns}, AffineGradientRule<T>{{}, job, true});
 }
 
 template <class T>
@@ -155,45 +147,89 @@ struct ColumnMomentsRule {
   }
 };
 
+/// One of a column's numbers for each element of a packet. `absent` stands in for a null `numbers`.
+template <int Width, class T>
+TINYTENSOR_DEVICE Packet<T, Width> of_columns(const T* numbers, Index column, T absent = 0) {
+  if (numbers == nullptr) return Packet<T, Width>::of([=](int) { return absent; });
+  return Packet<T, Width>::load(numbers + column);
+}
+
 template <class T>
+TINYTENSOR_KERNEL column_scale_kernel(const kernel::ColumnNorm<T> job) {
+  for (const Index c : grid_stride(job.columns)) job.scale[c] = scale_for(job.variance[c], job.eps);
+}
+
+template <class T, int Width>
 TINYTENSOR_KERNEL column_norm_kernel(const Divisor by_columns, const kernel::ColumnNorm<T> job) {
-  for (const Index c : grid_stride(job.measured ? 0 : job.columns))
-    job.scale[c] = scale_for(job.variance[c], job.eps);
-  for (const Index i : grid_stride(job.rows * job.columns)) {
-    const Index c = by_columns.divide(i).remainder;
-    // Another block may not have run the loop above yet, so each element finds that scale itself.
-    const T scale = job.measured ? job.scale[c] : scale_for(job.variance[c], job.eps);
-    job.out[i] = affine(job, (job.in[i] - job.mean[c]) * scale, c);
+  using Values = Packet<T, Width>;
+  for (const Index packet : grid_stride(job.rows * job.columns / Width)) {
+    const Index at = packet * Width;
+    const Index c = by_columns.divide(at).remainder;
+    const Values x = Values::load(job.in + at);
+    const Values mean = Values::load(job.mean + c);
+    const Values scale = Values::load(job.scale + c);
+    const Values weight = of_columns<Width>(job.weight, c, T{1});
+    const Values bias = of_columns<Width>(job.bias, c);
+    Values::of([&](int i) {
+      return (x[i] - mean[i]) * scale[i] * weight[i] + bias[i];
+    }).store(job.out + at);
   }
 }
 
 template <class T>
 void column_norm(Gpu& gpu, const kernel::ColumnNorm<T>& job) {
-  if (job.measured) reduce_by(gpu, {1, job.rows, job.columns}, ColumnMomentsRule<T>{job});
-  launch(gpu, std::max<Index>(job.rows, 1) * job.columns, column_norm_kernel<T>,
-         Divisor(job.columns), job);
+  if (job.measured) {
+    reduce_by(gpu, {1, job.rows, job.columns}, ColumnMomentsRule<T>{job});
+  } else {
+    launch(gpu, job.columns, column_scale_kernel<T>, job);
+  }
+  const bool is_wide = divides_into_packets<T>(job.columns, job.out, job.in, job.mean, job.scale,
+                                               job.weight, job.bias);
+  launch(gpu, job.rows * job.columns / (is_wide ? wide<T> : 1),
+         is_wide ? column_norm_kernel<T, wide<T>> : column_norm_kernel<T, 1>, Divisor(job.columns),
+         job);
 }
 
-template <class T>
+/// The gradients of the bias and the weight are given, whether or not they were asked for.
+template <class T, int Width>
 TINYTENSOR_KERNEL column_gradient_kernel(const Divisor by_columns,
-                                         const kernel::ColumnNormGradient<T> job,
-                                         const typename TwoSums<T>::State* sums) {
-  const auto count = static_cast<T>(job.rows);
-  for (const Index i : grid_stride(job.rows * job.columns)) {
-    const Index c = by_columns.divide(i).remainder;
-    T g = job.upstream[i];
-    if (job.measured) g -= (sums[c].first + standardized(job, i, c) * sums[c].second) / count;
-    job.for_input[i] = weighted(g * job.scale[c], job.weight, c);
+                                         const kernel::ColumnNormGradient<T> job) {
+  using Values = Packet<T, Width>;
+  const T share = 1 / static_cast<T>(job.rows);
+  for (const Index packet : grid_stride(job.rows * job.columns / Width)) {
+    const Index at = packet * Width;
+    const Index c = by_columns.divide(at).remainder;
+    Values g = Values::load(job.upstream + at);
+    const Values scale = Values::load(job.scale + c);
+    if (job.measured) {
+      const Values x = Values::load(job.in + at);
+      const Values mean = Values::load(job.mean + c);
+      const Values level = Values::load(job.for_bias + c);
+      const Values slope = Values::load(job.for_weight + c);
+      g = Values::of([&](int i) {
+        return g[i] - (level[i] + (x[i] - mean[i]) * scale[i] * slope[i]) * share;
+      });
+    }
+    const Values weight = of_columns<Width>(job.weight, c, T{1});
+    Values::of([&](int i) { return g[i] * scale[i] * weight[i]; }).store(job.for_input + at);
   }
 }
 
 template <class T>
-void column_norm_gradient(Gpu& gpu, const kernel::ColumnNormGradient<T>& job) {
-  const Workspace<typename TwoSums<T>::State> sums(gpu, job.columns);
-  reduce_by(gpu, {1, job.rows, job.columns}, AffineGradientRule<T>{{}, job, false, sums.data()});
+void column_norm_gradient(Gpu& gpu, const kernel::ColumnNormGradient<T>& asked) {
+  kernel::ColumnNormGradient<T> job = asked;
+  const Workspace<T> for_bias(gpu, job.for_bias == nullptr ? job.columns : 0);
+  const Workspace<T> for_weight(gpu, job.for_weight == nullptr ? job.columns : 0);
+  if (job.for_bias == nullptr) job.for_bias = for_bias.data();
+  if (job.for_weight == nullptr) job.for_weight = for_weight.data();
+  reduce_by(gpu, {1, job.rows, job.columns}, AffineGradientRule<T>{{}, job, false});
   if (job.for_input == nullptr) return;
-  launch(gpu, job.rows * job.columns, column_gradient_kernel<T>, Divisor(job.columns), job,
-         sums.data());
+  const bool is_wide =
+      divides_into_packets<T>(job.columns, job.for_input, job.for_bias, job.for_weight,
+                              job.upstream, job.in, job.mean, job.scale, job.weight);
+  launch(gpu, job.rows * job.columns / (is_wide ? wide<T> : 1),
+         is_wide ? column_gradient_kernel<T, wide<T>> : column_gradient_kernel<T, 1>,
+         Divisor(job.columns), job);
 }
 
 template <class T>

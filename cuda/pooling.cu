@@ -95,9 +95,9 @@ TINYTENSOR_DEVICE Steps averaged_into(const kernel::Averaging& averaging, Index 
 
 // Its 64-bit divisions need more registers than other kernels get.
 template <class T>
-__global__ void __launch_bounds__(block_threads, 2)
-    spread_kernel(Index count, const Sliding sliding, const Divisor by_channels,
-                  const kernel::AvgPool<T> job) {
+TINYTENSOR_SIZED_KERNEL(true)
+spread_kernel(Index count, const Sliding sliding, const Divisor by_channels,
+              const kernel::AvgPool<T> job) {
   const kernel::Averaging& averaging = job.averaging;
   for (const Index i : grid_stride(count)) {
     const auto [pixel, channel] = by_channels.divide(i);

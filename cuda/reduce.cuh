@@ -2,8 +2,8 @@
 //
 // A team takes one line of `count` elements. A long line is cut into pieces with a team each, and
 // their results are reduced in turn. That fills the GPU when lines are few, and keeps sums
-// accurate: no thread adds more than 32 terms in a row. The cuts depend on the shape alone, not on
-// the GPU.
+// accurate: no thread adds more than 16 groups of 4 in a row. The cuts depend on the shape alone,
+// not on the GPU.
 //
 // A rule has a plain `State`, and these device functions:
 //   identity()               the state of no elements
@@ -26,7 +26,7 @@ struct Place {
 };
 
 struct ReducePlan {
-  static constexpr Index longest_share = 32;
+  static constexpr Index longest_share = 64;
 
   kernel::Extent extent;
   Index piece_length;
@@ -43,27 +43,45 @@ struct ReducePlan {
         teams(shape.outer * pieces * shape.inner, shape.count, shape.inner),
         by_inner(shape.inner),
         by_pieces(pieces) {}
+
+  /// Positions `first` to `last - 1` of one line.
+  struct Piece {
+    Index outer;
+    Index column;
+    Index first;
+    Index last;
+  };
+
+  [[nodiscard]] TINYTENSOR_DEVICE Piece piece(Index task) const {
+    const auto [rest, column] = by_inner.divide(task);
+    const auto [outer, number] = by_pieces.divide(rest);
+    const Index first = number * piece_length;
+    return {outer, column, first, least(first + piece_length, extent.count)};
+  }
+  [[nodiscard]] TINYTENSOR_DEVICE Index offset(const Piece& piece, Index position) const {
+    return (piece.outer * extent.count + position) * extent.inner + piece.column;
+  }
+  /// The shape of the pieces' results.
+  [[nodiscard]] kernel::Extent results() const { return {extent.outer, pieces, extent.inner}; }
+  /// How many results have to be stored for a further round.
+  [[nodiscard]] Index results_to_store() const {
+    return pieces > 1 ? extent.outer * pieces * extent.inner : 0;
+  }
 };
 
-/// Reads the states in `earlier`, or else the rule's terms. Writes to `later`, or else finishes.
-template <class Rule, class State>
-TINYTENSOR_KERNEL reduce_kernel(const Rule rule, const ReducePlan plan, const State* earlier,
-                                State* later) {
-  const Index count = plan.extent.count;
-  const Index inner = plan.extent.inner;
+/// Reads the rule's terms in the first round, and after that the states in `earlier`. Writes to
+/// `later`, or else finishes.
+template <bool FirstRound, class Rule, class State>
+TINYTENSOR_SIZED_KERNEL(sizeof(State) > 16)
+reduce_kernel(const Rule rule, const ReducePlan plan, const State* earlier, State* later) {
   for (const Team team : plan.teams) {
-    const auto [rest, column] = plan.by_inner.divide(team.task);
-    const auto [outer, piece] = plan.by_pieces.divide(rest);
-    const Index line = outer * inner + column;
-    const Index first = piece * plan.piece_length;
-    const Index last = least(first + plan.piece_length, count);
-    State state = rule.identity();
-    for (const Index position : team.share(first, last)) {
-      const Index offset = (outer * count + position) * inner + column;
-      state = rule(state, earlier != nullptr ? earlier[offset]
-                                             : rule.term(offset, Place{line, position, column}));
-    }
-    state = team.combine(state, rule);
+    const ReducePlan::Piece piece = plan.piece(team.task);
+    const Index line = piece.outer * plan.extent.inner + piece.column;
+    const auto term = [&](Index position) -> State {
+      const Index offset = plan.offset(piece, position);
+      return FirstRound ? rule.term(offset, Place{line, position, piece.column}) : earlier[offset];
+    };
+    const State state = team.fold(piece.first, piece.last, rule.identity(), term, rule);
     if (!team.leads()) continue;
     if (later != nullptr) {
       later[team.task] = state;
@@ -78,12 +96,11 @@ void reduce_by(Gpu& gpu, const kernel::Extent& extent, const Rule& rule,
                const typename Rule::State* earlier = nullptr) {
   using State = typename Rule::State;
   const ReducePlan plan(extent);
-  const Workspace<State> later(gpu,
-                               plan.pieces > 1 ? extent.outer * plan.pieces * extent.inner : 0);
-  launch(gpu, plan.teams.threads(), reduce_kernel<Rule, State>, rule, plan, earlier, later.data());
-  if (later.data() != nullptr) {
-    reduce_by(gpu, {extent.outer, plan.pieces, extent.inner}, rule, later.data());
-  }
+  const Workspace<State> later(gpu, plan.results_to_store());
+  launch(gpu, plan.teams.threads(),
+         earlier == nullptr ? reduce_kernel<true, Rule, State> : reduce_kernel<false, Rule, State>,
+         rule, plan, earlier, later.data());
+  if (later.data() != nullptr) reduce_by(gpu, plan.results(), rule, later.data());
 }
 
 /// The base of rules that add up two things at once.

@@ -1,8 +1,9 @@
 // Running sums, and the positions of the best elements.
 #include "copy.hpp"
 #include "lane.cuh"
+#include "reduce.cuh"
+#include "sort.hpp"
 #include "table.hpp"
-#include "team.cuh"
 
 #include <cstdint>
 #include <type_traits>
@@ -13,42 +14,58 @@
 namespace tinytensor::detail::gpu {
 namespace {
 
-// Each member of a team sums one stretch of a line. It then adds up the stretches before its own,
-// and goes over its own again, starting from there.
-template <class T>
-TINYTENSOR_KERNEL running_sum_kernel(const Teams teams, const Divisor by_inner, Index stretch,
-                                     const kernel::RunningSum<T> job) {
-  // Floats add up in double, and integers wrap around, as on the CPU.
-  using Sum = std::conditional_t<Floating<T>, double, std::uint64_t>;
+// A team takes a piece of a line, and each member sums one stretch of that. With `totals`, the
+// kernel only writes what each piece adds up to. Otherwise a member adds up what lies before its
+// stretch, from the running totals of the `pieces` if there are several, and goes over it again.
+template <class T, class Sum>
+TINYTENSOR_KERNEL running_sum_kernel(const ReducePlan plan, Index stretch, const T* in, T* out,
+                                     Sum* totals, const Sum* pieces) {
   TINYTENSOR_SHARED(Sum, stretches, block_threads);
-  const Index count = job.extent.count;
-  const Index inner = job.extent.inner;
-  for (const Team team : teams) {
-    const auto [outer, column] = by_inner.divide(team.task);
-    const Index start = outer * count * inner + column;
-    const Index first = team.member * stretch;
-    const Steps own{first, 1, team.active ? least(first + stretch, count) : 0};
-    Sum sum = 0;
-    for (const Index i : own) sum += static_cast<Sum>(job.in[start + i * inner]);
-    stretches[threadIdx.x] = sum;
+  for (const Team team : plan.teams) {
+    const ReducePlan::Piece piece = plan.piece(team.task);
+    const Index first = piece.first + team.member * stretch;
+    const Steps own{first, 1, team.active ? least(first + stretch, piece.last) : 0};
+    Sum own_sum = 0;
+    for (const Index i : own) own_sum += static_cast<Sum>(in[plan.offset(piece, i)]);
+    stretches[threadIdx.x] = own_sum;
     __syncthreads();
-    sum = 0;
-    for (int back = team.member; back > 0; --back)
+    Sum sum = pieces != nullptr && piece.first > 0 ? pieces[team.task - plan.extent.inner] : 0;
+    for (int back = team.member; back > 0; --back) {
       sum += stretches[threadIdx.x - back * team.spacing];
+    }
     __syncthreads();
+    if (totals != nullptr) {
+      if (team.active && team.member + 1 == team.size) totals[team.task] = sum + own_sum;
+      continue;
+    }
     for (const Index i : own) {
-      sum += static_cast<Sum>(job.in[start + i * inner]);
-      job.out[start + i * inner] = static_cast<T>(sum);
+      sum += static_cast<Sum>(in[plan.offset(piece, i)]);
+      out[plan.offset(piece, i)] = static_cast<T>(sum);
     }
   }
 }
 
+/// `out` may be `in`.
+template <class Sum, class T>
+void add_up(Gpu& gpu, const kernel::Extent& extent, const T* in, T* out) {
+  const ReducePlan plan(extent);
+  const Index stretch = ceil_div(std::min(extent.count, plan.piece_length), plan.teams.size());
+  const Workspace<Sum> pieces(gpu, plan.results_to_store());
+  const auto pass = [&](Sum* totals, const Sum* before) {
+    launch(gpu, plan.teams.threads(), running_sum_kernel<T, Sum>, plan, stretch, in, out, totals,
+           before);
+  };
+  if (pieces.data() != nullptr) {
+    pass(pieces.data(), nullptr);
+    add_up<Sum, Sum>(gpu, plan.results(), pieces.data(), pieces.data());
+  }
+  pass(nullptr, pieces.data());
+}
+
+// Floats add up in double, and integers wrap around, as on the CPU.
 template <class T>
 void running_sum(Gpu& gpu, const kernel::RunningSum<T>& job) {
-  const auto [outer, count, inner] = job.extent;
-  const Teams teams(outer * inner, count, inner);
-  launch(gpu, teams.threads(), running_sum_kernel<T>, teams, Divisor(inner),
-         ceil_div(count, teams.size()), job);
+  add_up<std::conditional_t<Floating<T>, double, std::uint64_t>>(gpu, job.extent, job.in, job.out);
 }
 
 // A merge sort of each line's positions, in which runs of 1, 2, 4, ... merge in pairs. No thread
@@ -106,6 +123,10 @@ void top_positions(Gpu& gpu, const kernel::TopPositions<T>& job) {
 }
 
 }  // namespace
+
+void sort_positions(Gpu& gpu, Index lines, Index count, const Index* keys, Index* positions) {
+  top_positions<Index>(gpu, {positions, keys, {lines, count, 1}, count, false});
+}
 
 void add_scan_kernels(Table& table) {
   table.add<running_sum<float>, running_sum<double>, running_sum<std::int64_t>>();

@@ -42,19 +42,19 @@ struct ExponentialSum {
 };
 
 template <class T>
-TINYTENSOR_KERNEL softmax_kernel(const Teams teams, const kernel::Softmax<T> job) {
+TINYTENSOR_SIZED_KERNEL(sizeof(T) > 4)
+softmax_kernel(const Teams teams, const kernel::Softmax<T> job) {
   using Sum = ExponentialSum<T>;
   for (const Team team : teams) {
     const T* const in = job.in + team.task * job.classes;
     T* const out = job.out + team.task * job.classes;
-    Sum row = Sum::none();
-    for (const Index c : team.share(job.classes)) row = row + Sum::of(in[c]);
-    row = team.sum(row);
+    const Sum row = team.sum(job.classes, Sum::none(), [&](Index c) { return Sum::of(in[c]); });
     const T total = row.total();
     const T log_total = std::isnan(total) ? total : std::log1p(row.rest);
-    for (const Index c : team.share(job.classes)) {
-      const T shifted = in[c] - row.largest;
-      out[c] = job.logarithm ? shifted - log_total : std::exp(shifted) / total;
+    if (job.logarithm) {
+      team.write(out, job.classes, [&](Index c) { return in[c] - row.largest - log_total; });
+    } else {
+      team.write(out, job.classes, [&](Index c) { return std::exp(in[c] - row.largest) / total; });
     }
   }
 }
@@ -65,23 +65,27 @@ void softmax(Gpu& gpu, const kernel::Softmax<T>& job) {
   launch(gpu, teams.threads(), softmax_kernel<T>, teams, job);
 }
 
+// Never fused into a later sum, so that the largest scaled score minus itself is 0.
+TINYTENSOR_DEVICE float rounded_product(float a, float b) { return __fmul_rn(a, b); }
+TINYTENSOR_DEVICE double rounded_product(double a, double b) { return __dmul_rn(a, b); }
+
 template <class T>
-TINYTENSOR_KERNEL attention_kernel(const Teams teams, const Divisor by_queries,
-                                   const kernel::AttentionWeights<T> job) {
+TINYTENSOR_SIZED_KERNEL(sizeof(T) > 4)
+attention_kernel(const Teams teams, const Divisor by_queries,
+                 const kernel::AttentionWeights<T> job) {
   using Sum = ExponentialSum<T>;
   for (const Team team : teams) {
     T* const scores = job.scores + team.task * job.keys;
     const Index query = by_queries.divide(team.task).remainder;
     const Index seen = job.causal ? least(query + 1, job.keys) : job.keys;
-    Sum row = Sum::none();
-    // Stored, so that the largest score minus itself is 0 even if the compiler fuses a product in.
-    for (const Index k : team.share(seen)) row = row + Sum::of(scores[k] *= job.scale);
-    row = team.sum(row);
+    const auto scaled = [&](Index k) { return rounded_product(scores[k], job.scale); };
+    const Sum row = team.sum(seen, Sum::none(), [&](Index k) { return Sum::of(scaled(k)); });
     const bool blind = row.largest == Sum::none().largest && !std::isnan(row.rest);
     const T total = row.total();
-    for (const Index k : team.share(job.keys)) {
-      scores[k] = k < seen && !blind ? std::exp(scores[k] - row.largest) / total : T{0};
-    }
+    const Index weighted = blind ? 0 : seen;
+    team.write(scores, weighted,
+               [&](Index k) { return std::exp(scaled(k) - row.largest) / total; });
+    team.write(scores + weighted, job.keys - weighted, [](Index /*k*/) { return T{0}; });
   }
 }
 
@@ -98,12 +102,9 @@ TINYTENSOR_KERNEL attention_gradient_kernel(const Teams teams,
   for (const Team team : teams) {
     T* const gradient = job.gradient + team.task * job.keys;
     const T* const weights = job.weights + team.task * job.keys;
-    T mean = 0;
-    for (const Index k : team.share(job.keys)) mean += gradient[k] * weights[k];
-    mean = team.sum(mean);
-    for (const Index k : team.share(job.keys)) {
-      gradient[k] = (gradient[k] - mean) * weights[k] * job.scale;
-    }
+    const T mean = team.sum(job.keys, T{0}, [&](Index k) { return gradient[k] * weights[k]; });
+    team.write(gradient, job.keys,
+               [&](Index k) { return (gradient[k] - mean) * weights[k] * job.scale; });
   }
 }
 
@@ -140,11 +141,9 @@ TINYTENSOR_KERNEL row_loss_kernel(const Teams teams, const kernel::LabelLoss<T> 
   const double smoothing = data.smoothing;
   for (const Team team : teams) {
     const T* const scores = data.log_probabilities + team.task * data.classes;
-    double spread = 0;
-    for (const Index c : team.share(smoothing > 0 ? data.classes : 0)) {
-      spread -= double{weight_of(data, c)} * scores[c];
-    }
-    spread = team.sum(spread);
+    const double spread = team.sum(smoothing > 0 ? data.classes : 0, 0.0, [&](Index c) {
+      return -double{weight_of(data, c)} * scores[c];
+    });
     if (!team.leads()) continue;
 
     const Index label = data.labels[team.task];
@@ -180,8 +179,8 @@ TINYTENSOR_KERNEL label_gradient_kernel(const Teams teams, const kernel::LabelLo
   for (const Team team : teams) {
     double all_weights = 0;
     if (data.smoothing > 0) {
-      for (const Index c : team.share(data.classes)) all_weights += weight_of(data, c);
-      all_weights = team.sum(all_weights);
+      all_weights =
+          team.sum(data.classes, 0.0, [&](Index c) { return double{weight_of(data, c)}; });
     }
     const Index label = data.labels[team.task];
     T on_label = 0;
@@ -193,13 +192,13 @@ TINYTENSOR_KERNEL label_gradient_kernel(const Teams teams, const kernel::LabelLo
       if (data.smoothing > 0) on_each = scale * data.smoothing / static_cast<T>(data.classes);
     }
     const T mass = on_label + on_each * static_cast<T>(all_weights);
-    for (const Index c : team.share(data.classes)) {
-      const Index at = team.task * data.classes + c;
-      T slope = job.of_logits ? std::exp(data.log_probabilities[at]) * mass : T{0};
+    const Index start = team.task * data.classes;
+    team.write(job.out + start, data.classes, [&](Index c) {
+      T slope = job.of_logits ? std::exp(data.log_probabilities[start + c]) * mass : T{0};
       if (c == label) slope -= on_label;
       if (counts && data.smoothing > 0) slope -= on_each * weight_of(data, c);
-      job.out[at] = slope;
-    }
+      return slope;
+    });
   }
 }
 

@@ -40,12 +40,6 @@ struct Team {
   /// True in one thread for each task.
   [[nodiscard]] TINYTENSOR_DEVICE bool leads() const { return active && member == 0; }
 
-  /// This member's share of the positions from `first` to `last - 1`.
-  [[nodiscard]] TINYTENSOR_DEVICE Steps share(Index first, Index last) const {
-    return {first + member, size, active ? last : 0};
-  }
-  [[nodiscard]] TINYTENSOR_DEVICE Steps share(Index count) const { return share(0, count); }
-
   /// Gives every member the combination of all their values. The whole block must call it.
   template <class Value, class Combine>
   TINYTENSOR_DEVICE Value combine(Value value, const Combine& function) const {
@@ -68,9 +62,38 @@ struct Team {
     return value;
   }
 
-  template <class T>
-  [[nodiscard]] TINYTENSOR_DEVICE T sum(T value) const {
-    return combine(value, [](T a, T b) { return a + b; });
+  /// Gives every member the combination of `term(first)` to `term(last - 1)`. The whole block must
+  /// call it. A member takes four terms at a time, so that their reads are on their way together.
+  template <class Value, class Term, class Combine>
+  TINYTENSOR_DEVICE Value fold(Index first, Index last, Value value, const Term& term,
+                               const Combine& function) const {
+    const Index end = active ? last : 0;
+    Index at = first + member;
+    for (; at + 3 * size < end; at += 4 * size) {
+      const Value terms[] = {term(at), term(at + size), term(at + 2 * size), term(at + 3 * size)};
+      value = function(value, function(function(terms[0], terms[1]), function(terms[2], terms[3])));
+    }
+    for (; at < end; at += size) value = function(value, term(at));
+    return combine(value, function);
+  }
+
+  /// `fold` with `+`, over `count` terms.
+  template <class Value, class Term>
+  [[nodiscard]] TINYTENSOR_DEVICE Value sum(Index count, Value zero, const Term& term) const {
+    return fold(0, count, zero, term, [](Value a, Value b) { return a + b; });
+  }
+
+  /// Sets `out[i]` to `element(i)` for this member's share of `count`, again four at a time.
+  template <class T, class Element>
+  TINYTENSOR_DEVICE void write(T* out, Index count, const Element& element) const {
+    const Index end = active ? count : 0;
+    Index at = member;
+    for (; at + 3 * size < end; at += 4 * size) {
+      const T values[] = {element(at), element(at + size), element(at + 2 * size),
+                          element(at + 3 * size)};
+      for (int i = 0; i < 4; ++i) out[at + i * size] = values[i];
+    }
+    for (; at < end; at += size) out[at] = element(at);
   }
 };
 
@@ -79,11 +102,12 @@ class Teams {
  public:
   /// Each task has `length` elements that lie `stride` apart.
   Teams(Index tasks, Index length, Index stride = 1) : tasks_(tasks) {
-    // Along a row the members are neighbours. Down columns the teams are, at least 8 of them if
-    // there are 8 columns, so that together they use the whole of each 32-byte read.
-    const Index side_by_side = rounded_up(std::min<Index>(stride, 8));
-    const Index wanted = std::min(ceil_div(length, least_share), block_threads / side_by_side);
-    size_ = rounded_up(wanted);
+    // Along a row the members are neighbours. Down columns the teams are, at least 16 of them if
+    // there are 16 columns, so that together they use the whole of each 64-byte read.
+    const Index side_by_side = rounded_up(std::min<Index>(stride, 16));
+    const Index in_a_warp = std::min<Index>(ceil_div(length, least_share), warp_threads);
+    const Index wanted = std::max(in_a_warp, ceil_div(length, least_share_across_warps));
+    size_ = rounded_up(std::min(wanted, block_threads / side_by_side));
     spacing_ = stride > 1 ? block_threads / size_ : 1;
   }
 
@@ -116,6 +140,8 @@ class Teams {
  private:
   /// A thread with fewer elements than this would spend more on combining than on reading.
   static constexpr Index least_share = 4;
+  /// Combining costs more once it needs shared memory and barriers.
+  static constexpr Index least_share_across_warps = 32;
 
   static int rounded_up(Index count) {
     return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(count)));

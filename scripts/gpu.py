@@ -23,6 +23,7 @@ SANITIZED_SCENARIOS = [
     "running_sums",
     "rows",
     "convolutions",
+    "packets",
     "products",
     "optimizers",
     "errors",

@@ -17,8 +17,8 @@ using tinytensor::Shape;
 using tinytensor::detail::Index;
 
 constexpr Index giga = Index{1} << 30U;
-/// What an H100 holds at once.
-constexpr unsigned resident = 132 * 8;
+/// The largest grid on an H100.
+constexpr unsigned most_blocks = 132 * 128;
 
 void become(unsigned block, unsigned blocks, unsigned thread) {
   blockIdx = block;
@@ -45,13 +45,13 @@ void divisors() {
 }
 
 void grids() {
-  EXPECT(grid_blocks(1, resident) == 1 && grid_blocks(257, resident) == 2);
+  EXPECT(grid_blocks(1, most_blocks) == 1 && grid_blocks(257, most_blocks) == 2);
   for (const Index count : {2 * giga, 4 * giga + 1, 1024 * giga + 7}) {
-    EXPECT(grid_blocks(count, resident) == resident);
+    EXPECT(grid_blocks(count, most_blocks) == most_blocks);
     // The thread that owns the last element reaches it, in as many steps as arithmetic says.
-    const Index threads = Index{resident} * block_threads;
+    const Index threads = Index{most_blocks} * block_threads;
     const Index owner = (count - 1) % threads;
-    become(static_cast<unsigned>(owner / block_threads), resident,
+    become(static_cast<unsigned>(owner / block_threads), most_blocks,
            static_cast<unsigned>(owner % block_threads));
     Index last = -1;
     Index steps = 0;
@@ -90,13 +90,13 @@ void teams() {
   const Teams rows(tasks, 128);
   EXPECT(rows.size() == 32 && rows.threads() == 32 * tasks);
   for (const unsigned thread : {0U, 33U}) {
-    become(giga % resident, resident, thread);
+    become(giga % most_blocks, most_blocks, thread);
     Team last{};
     for (const Team team : rows) last = team;
     EXPECT(last.task == tasks - 1 && last.active == (thread == 0));
   }
   const ReducePlan plan({1, 16 * giga + 1, 1});
-  EXPECT(plan.piece_length == 8192 && plan.pieces == 16 * giga / 8192 + 1);
+  EXPECT(plan.piece_length == 64 * 256 && plan.pieces == 16 * giga / (64 * 256) + 1);
   EXPECT(ReducePlan({4 * giga, 3, 5}).teams.threads() == 20 * giga);
 }
 

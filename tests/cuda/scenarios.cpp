@@ -1,6 +1,7 @@
 // What only a GPU does: sizes that change how a kernel is launched, late errors, and moving data.
 // Usage: scenarios NAME...; those that write scripts for PyTorch put them in the current folder.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <iterator>
@@ -36,8 +37,8 @@ void write(const V& root) {
 }
 
 // Teams of every size, along rows and down columns; lines cut into pieces; more tasks than teams.
-const std::vector<tt::Shape> lines{{1100, 3, 1}, {70, 33, 1},  {9, 200, 1}, {3, 8193, 1},
-                                   {2, 4100, 2}, {1, 1030, 9}, {5, 17, 70}, {2, 300, 3}};
+const std::vector<tt::Shape> lines{{1100, 3, 1}, {70, 33, 1},  {9, 200, 1}, {2, 16385, 1},
+                                   {2, 8200, 2}, {1, 1030, 9}, {5, 17, 70}, {2, 300, 3}};
 
 void running_sums() {
   for (const tt::Shape& shape : lines) write(tt::cumsum(normal(shape), 1));
@@ -64,12 +65,15 @@ void rows() {
     write(tt::cross_entropy(x, below(length, {count}), {.label_smoothing = 0.1}));
     write(tt::layer_norm(x, {length}, normal({length}), normal({length})));
   }
-  write(tt::cross_entropy(normal({8200, 2}), below(2, {8200})));
+  write(tt::cross_entropy(normal({16400, 2}), below(2, {16400})));
   write(tt::batch_norm(normal({5, 9, 15, 15}) + 100, tt::zeros({9}, gpu), tt::ones({9}, gpu),
                        normal({9}), normal({9}), {.training = true}));
   write(tt::scaled_dot_product_attention(normal({2, 140, 4}), normal({2, 140, 4}),
                                          normal({2, 140, 4}), {.is_causal = true}));
   write(tt::embedding(below(50, {700}), normal({50, 6})));
+  write(tt::batch_norm(normal({3, 20, 19, 19}) + 100, tt::zeros({20}, gpu), tt::ones({20}, gpu),
+                       normal({20}), {}, {.training = true}));
+  write(tt::scatter_add(normal({3, 7, 2}), 1, below(7, {3, 90, 2}), normal({3, 90, 2})));
 }
 
 // In the simulator's workspace these patches take several bands, which end inside an image.
@@ -77,6 +81,22 @@ void convolutions() {
   write(tt::conv2d(normal({3, 16, 31, 30}), normal({4, 8, 5, 5}), normal({4}),
                    {.padding = 2, .groups = 2}));
   write(tt::conv2d(normal({1, 8, 150, 150}), normal({2, 8, 5, 5}), {.stride = 2}));
+  // Channels-last images are read in packets, and by a 1 x 1 convolution where they lie.
+  const V images = tt::permute(normal({3, 31, 30, 16}), {0, 3, 1, 2});
+  write(tt::conv2d(images, normal({4, 8, 5, 5}), {.padding = 2, .groups = 2}));
+  write(tt::conv2d(images, normal({6, 8, 1, 1}), normal({6}), {.groups = 2}));
+  write(tt::conv2d(images, normal({6, 16, 1, 1}), {.stride = 2}));
+  write(tt::conv2d(tt::narrow(images, 1, 1, 12), normal({6, 12, 1, 1})));
+}
+
+// Rows that divide into packets, and rows that just fail to: by their length, start or distance.
+void packets() {
+  for (const auto& [width, start, length] :
+       {std::array{16, 4, 8}, {16, 4, 7}, {16, 1, 8}, {15, 0, 8}}) {
+    const V x = tt::narrow(normal({5, width}), 1, start, length);
+    const V mixed = tt::where(x > 0, x * normal({length}), normal({5, 1}));
+    write(tt::cat(std::vector{tt::tanh(x), mixed}, 1));
+  }
 }
 
 // Operands whose rows have gaps, or whose batches cuBLAS cannot step through.
@@ -333,6 +353,7 @@ int main(int argc, char** argv) {
                       {"rows", rows},
                       {"convolutions", convolutions},
                       {"products", products},
+                      {"packets", packets},
                       {"tf32", tf32},
                       {"crossing", crossing},
                       {"optimizers", optimizers},

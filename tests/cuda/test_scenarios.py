@@ -11,8 +11,9 @@ SIMULATED = os.environ.get("TINYTENSOR_DEVICE_TESTS") == "simulator"
 SCRIPTS = {
     "reductions": 16,
     "running_sums": 8,
-    "rows": 13,
-    "convolutions": 2,
+    "rows": 15,
+    "convolutions": 6,
+    "packets": 4,
     "products": 3,
     "crossing": 1,
     "optimizers": 5,

@@ -33,7 +33,7 @@ enum cudaError_t {
 };
 enum cudaDeviceAttr {
   cudaDevAttrMultiProcessorCount,
-  cudaDevAttrMaxThreadsPerMultiProcessor,
+  cudaDevAttrMaxGridDimX,
   cudaDevAttrMemoryPoolsSupported,
 };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
@@ -81,6 +81,9 @@ unsigned __shfl_xor_sync(unsigned mask, unsigned value, int bits, int line = __b
 inline std::uint64_t __umul64hi(std::uint64_t a, std::uint64_t b) {
   return static_cast<std::uint64_t>((__uint128_t{a} * b) >> 64U);
 }
+
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline double __dmul_rn(double a, double b) { return a * b; }
 
 inline int atomicCAS(int* address, int expected, int desired) {
   const int old = *address;

@@ -124,11 +124,9 @@ cudaError_t cudaSetDevice(int device) {
   return cudaSuccess;
 }
 
-// Four blocks fill the GPU, so that even small tensors make the threads stride.
+// A grid has at most four blocks, so that even small tensors make the threads stride.
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*device*/) {
-  *value = attribute == cudaDevAttrMultiProcessorCount           ? 2
-           : attribute == cudaDevAttrMaxThreadsPerMultiProcessor ? 512
-                                                                 : 1;
+  *value = attribute == cudaDevAttrMaxGridDimX ? 4 : 1;
   return cudaSuccess;
 }
 
