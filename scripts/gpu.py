@@ -18,6 +18,7 @@ from scripts.shell import BUILD, ROOT, Failure, add_to_search_path, jobs, say
 
 # Leaves time to start, and to write the report, within ten minutes.
 SECONDS_ON_A_GPU = 560
+SANITIZERS = ["memcheck", "racecheck", "initcheck", "synccheck"]
 SANITIZED_SCENARIOS = [
     "reductions",
     "running_sums",
@@ -82,15 +83,10 @@ def sanitizer_step(tool: str, programs: Path, prefix: list[str]) -> Step:
 
 def compute_sanitizer(tool: str) -> list[str]:
     # One scenario asks for too much memory on purpose, which would count as an error.
-    return [
-        "compute-sanitizer",
-        "--tool",
-        tool,
-        "--error-exitcode",
-        "1",
-        "--report-api-errors",
-        "no",
-    ]
+    options = ["--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
+    if tool == "memcheck":
+        options += ["--track-stream-ordered-races", "all"]
+    return ["compute-sanitizer", *options, "--print-limit", "5"]
 
 
 def preloading_sanitizer() -> dict[str, str]:
@@ -108,9 +104,9 @@ def test_steps(python: str, programs: Path, simulated: bool, quick: bool) -> lis
         "PyTorch's op samples", python, ["tests/python/test_oracle.py", "-k", "not docs"], workers
     )
     others = [tests("scenarios"), tests("simulator" if simulated else "nvcc")]
-    memcheck, racecheck = (
+    memcheck, *other_tools = (
         sanitizer_step(tool, programs, [] if simulated else compute_sanitizer(tool))
-        for tool in ("memcheck", "racecheck")
+        for tool in SANITIZERS
     )
     nccl = pytest_step("NCCL", python, ["tests/python/test_distributed.py", "-k", "follow"], 1)
     if simulated or not mpi.installed():
@@ -118,7 +114,8 @@ def test_steps(python: str, programs: Path, simulated: bool, quick: bool) -> lis
     if simulated:
         samples.environment = preloading_sanitizer()
         memcheck.title = "memcheck's programs, under AddressSanitizer"
-        racecheck.skip("it needs a GPU")
+        for step in other_tools:
+            step.skip("it needs a GPU")
     if quick:
         samples.environment["TINYTENSOR_ORACLE_SAMPLES"] = "2"
         memcheck.skip("--quick")
@@ -129,7 +126,7 @@ def test_steps(python: str, programs: Path, simulated: bool, quick: bool) -> lis
         pytest_step("Launch sizes, errors, checkpoints", python, others, workers // 2),
         nccl,
         memcheck,
-        racecheck,
+        *other_tools,
     ]
 
 
@@ -140,6 +137,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     flag("--simulator", action="store_true", help="rehearse on the CPU, with small workloads")
     flag("--quick", action="store_true", help="check a seeded subset of the op tests")
     flag("--report", type=Path, metavar="FILE", help="by default gpu-report.md in the build folder")
+    flag("--seconds", type=float, default=SECONDS_ON_A_GPU, help="when to stop a run on a GPU")
     return parser.parse_args(arguments)
 
 
@@ -157,6 +155,7 @@ def run_gpu(arguments: list[str]) -> None:
         name, architecture = find_gpu()
         heading, folder = f"# The CUDA back end on {name} (sm_{architecture})", BUILD / "gpu"
         settings = ["-DTINYTENSOR_CUDA=ON", f"-DCMAKE_CUDA_ARCHITECTURES={architecture}"]
+        settings.append("-DCMAKE_CUDA_FLAGS=-lineinfo")  # for the sanitizers' reports
     python = gpu_kit.use_kit()
     if not simulated:
         settings += gpu_kit.offer_wheels(python, folder / "wheels")
@@ -175,7 +174,7 @@ def run_gpu(arguments: list[str]) -> None:
     benchmark = Step("Benchmark", [timing], float("inf") if simulated else 150)
     tests = test_steps(python, programs, simulated, options.quick)
     default = BUILD / ("simulator-report.md" if simulated else "gpu-report.md")
-    seconds = float("inf") if simulated else SECONDS_ON_A_GPU
+    seconds = float("inf") if simulated else options.seconds
     report = Report(options.report or default, heading, [build, benchmark, *tests], seconds)
 
     say(f"Writing {report.path} as the steps finish")
