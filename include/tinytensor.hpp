@@ -7,6 +7,7 @@
 #pragma nv_diag_suppress 780, 1406, 1675, 3189, 20012
 #endif
 
+#include "tinytensor/autograd/checkpoint.hpp"
 #include "tinytensor/autograd/gradcheck.hpp"
 #include "tinytensor/autograd/variable.hpp"
 #include "tinytensor/codegen/generate_test.hpp"

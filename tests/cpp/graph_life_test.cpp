@@ -6,6 +6,7 @@
 #include <fstream>
 #include <new>
 #include <string>
+#include <tinytensor/autograd/walk.hpp>
 #include <vector>
 
 #include "expect.hpp"

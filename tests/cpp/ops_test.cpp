@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <tinytensor/autograd/rebuild.hpp>
 #include <vector>
 
 #include "expect.hpp"
@@ -47,7 +48,7 @@ TEST_CASE("only a successful training call changes the running statistics") {
   const auto trained = tt::batch_norm(x, mean, variance, {}, {}, {.training = true});
   const tt::detail::NodePtr& node = tt::detail::node_of(trained);
   std::vector<tt::detail::NodePtr> inputs;
-  for (const tt::detail::Edge& edge : node->inputs) inputs.push_back(edge.node);
+  for (const tt::detail::Edge& edge : node->inputs) inputs.push_back(hold(*edge.node));
   const auto effects = node->replay(inputs)->effects();
   REQUIRE(effects.size() == 2);
   expect_near(tt::detail::typed<float>(effects[1].after), {1.1});

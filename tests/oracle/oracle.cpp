@@ -2,6 +2,7 @@
 #include <cstring>
 #include <string>
 #include <string_view>
+#include <tinytensor/autograd/rebuild.hpp>
 #include <vector>
 
 #include "table.hpp"
@@ -92,9 +93,8 @@ PYBIND11_MODULE(tinytensor_oracle, module) {
       .def(py::init(&oracle::make_leaf))
       .def("contents", &contents)
       .def("requires_grad", [](const Value& value) { return value.node->requires_grad(); })
-      .def("last_input", [](const Value& value) {
-        return Value{value.node->inputs[value.node->inputs.size() - 1].node};
-      });
+      .def("last_input",
+           [](const Value& value) { return Value{hold(*value.node->inputs.back().node)}; });
   module.def("names", [] {
     py::list names;
     for (const Row<float>& row : all_rows<float>()) names.append(row.name);

@@ -61,7 +61,7 @@ std::vector<std::vector<T>> jacobian(const Variable<T>& output, const Variable<T
     element = 1;
     const Variable<T> unit = Tensor<T>(output.shape(), seed).to(output.device());
     const Variable<T> row = output.requires_grad()
-                                ? gradients_of<T>({output}, {input}, {unit, false, true})[0]
+                                ? gradients_of<T>(output, input, {unit, false, true})[0]
                                 : Variable<T>();
     rows.push_back(row.defined() ? row.to_vector()
                                  : std::vector<T>(static_cast<std::size_t>(input.numel())));
@@ -107,7 +107,7 @@ std::string first_mismatch(const Function& function, std::vector<Variable<T>> in
 /// them one by one or as a vector, and returns a Variable; let it capture labels and masks. It runs
 /// twice for each input element, so keep the inputs small. They and their `grad()` do not change.
 template <std::same_as<double> T = double, class Function>
-bool gradcheck(const Function& function, const detail::Variables<T>& inputs,
+bool gradcheck(const Function& function, const Variables<T>& inputs,
                const GradcheckOptions& options = {}) {
   detail::check(options.eps > 0, "gradcheck: eps ", options.eps, " must be positive");
   const detail::GradModeGuard mode(true);

@@ -1,4 +1,13 @@
 // A node of the graph: a value, the op that made it, and that op's inputs.
+//
+// A node can outlive its value. Two kinds of pointer keep a node alive:
+//
+//   NodePtr        holds the value too. Every Variable has one.
+//   Shared<Node>   does not. Edges have these.
+//
+// When the last holder of a built-in op's value goes, the elements are freed: the value is
+// "dropped". An edge counts as a holder if the op's backward rule reads that input. rebuild.hpp
+// computes a dropped value again.
 #pragma once
 
 #include <atomic>
@@ -9,33 +18,69 @@
 #include <string_view>
 #include <utility>
 
+#include "tinytensor/autograd/leaf_gradient.hpp"
 #include "tinytensor/autograd/op_traits.hpp"
+#include "tinytensor/core/list.hpp"
+#include "tinytensor/core/op_settings.hpp"
 #include "tinytensor/core/op_type.hpp"
-#include "tinytensor/tensor/raw_tensor.hpp"
+#include "tinytensor/core/small_blocks.hpp"
 
 namespace tinytensor::detail {
 
 class Node;
-using NodePtr = Shared<Node>;
 
-/// Identifies a value's contents at one moment.
-struct Stamp {
-  const Storage* storage = nullptr;
-  std::uint64_t version = 0;
+/// Shared ownership of a node whose value is there, and stays there for as long as this points at
+/// it. It has the meanings of `std::shared_ptr`.
+class NodePtr {
+ public:
+  NodePtr() = default;
+  NodePtr(std::nullptr_t /*null*/) {}
+  /// Takes over the result of a `new`.
+  explicit NodePtr(Node* fresh) noexcept;
+  NodePtr(const NodePtr& other) noexcept : node_(other.node_) {
+    if (node_ != nullptr) retain(node_);
+  }
+  NodePtr(NodePtr&& other) noexcept : node_(other.node_) { other.node_ = nullptr; }
+  NodePtr& operator=(NodePtr other) noexcept {
+    Node* const old = node_;
+    node_ = other.node_;
+    other.node_ = old;
+    return *this;
+  }
+  ~NodePtr() {
+    if (node_ != nullptr) release(node_);
+  }
 
-  static Stamp of(const RawTensor& value) { return {value.storage.get(), value.version()}; }
-  friend bool operator==(const Stamp&, const Stamp&) = default;
+  [[nodiscard]] Node* get() const { return node_; }
+  Node* operator->() const { return node_; }
+  Node& operator*() const { return *node_; }
+  explicit operator bool() const { return node_ != nullptr; }
+  /// The number of pointers to the node, of both kinds.
+  [[nodiscard]] long use_count() const;
+
+  friend bool operator==(const NodePtr& a, const NodePtr& b) { return a.node_ == b.node_; }
+  friend bool operator==(const NodePtr& a, std::nullptr_t /*null*/) { return a.node_ == nullptr; }
+
+ private:
+  static void retain(Node* node) noexcept;
+  static void release(Node* node) noexcept;
+
+  Node* node_ = nullptr;
 };
 
+/// From an op to one of its inputs.
 struct Edge {
-  NodePtr node;
-  /// The input's value when the op read it.
+  Shared<Node> node;
+  /// The input's `contents()` when the op read it.
   Stamp stamp;
   /// Whether the input needed a gradient when the op ran.
   bool needed_gradient = false;
   /// Whether the op's backward rule reads the input's elements.
   bool read = false;
+  /// Whether this edge keeps the input's value from being dropped.
+  bool holds = false;
 
+  /// Whether the input was written to after the op read it.
   [[nodiscard]] bool changed() const;
   /// As in PyTorch, a leaf gets no gradient if it was frozen when the op ran, or is frozen now.
   [[nodiscard]] bool needs_gradient() const;
@@ -55,7 +100,7 @@ struct GradientSlot {
   NodePtr gradient;
   /// If `needed`, the sum of the other consumers' shares so far, which may be null.
   NodePtr* total = nullptr;
-  /// Whether the rule may add to a spare `total`, in place of giving a `gradient`.
+  /// Whether the rule may add its share to `total` in place, and give no `gradient`.
   bool may_add = false;
   /// Set by a rule whose share is the op's own gradient in this part, and zero elsewhere.
   PartOfTensor part;
@@ -70,29 +115,6 @@ struct Effect {
   const char* name = "";
 };
 
-/// One call that clipped some leaves' gradients, kept so that `generate_test` can repeat it.
-struct Clipping final : Counted {
-  double limit = 0;
-  /// 0 if it clamped each element.
-  double norm_type = 0;
-  /// The norm that it found.
-  RawTensor norm;
-  std::size_t gradients = 0;
-  /// Grows with the time of the call.
-  std::uint64_t ticket = 0;
-};
-
-/// What only leaves with a gradient have.
-struct LeafGradient final : Counted {
-  RawTensor value;
-  /// The ticket of the root whose `backward()` alone wrote `value`, or 0.
-  std::uint64_t writer = 0;
-  /// What has clipped it since, and its contents after that.
-  List<Shared<Clipping>> clippings;
-  Stamp written;
-  std::uint64_t times_cleared = 0;
-};
-
 /// What a leaf knows of the modules that hold it, or did.
 class Registration : public Counted {
  public:
@@ -103,10 +125,10 @@ class Registration : public Counted {
   };
 
   /// Adds at least one path, the oldest first. A `Sequential` that has not run since its thread's
-  /// count of nodes was `since` is passed over, unless it is part of another module.
+  /// `last_serial()` was `since` is passed over, unless it is part of another module.
   virtual void list_paths(List<Path>& paths, std::uint64_t since) const = 0;
 
-  /// The ticket drawn when an assignment last put it out of a module, or 0.
+  /// The `next_timestamp()` at which an assignment last put it out of a module, or 0.
   std::uint64_t replaced_at = 0;
   /// For a weight that an ONNX exporter merged with others, how older states hold it: as the one
   /// that it was split from, and with no optimizer state if they were merged with a buffer.
@@ -114,159 +136,175 @@ class Registration : public Counted {
   bool was_merged_with_buffer = false;
 };
 
-/// The number of nodes that this thread has made.
-TINYTENSOR_EXPORT inline std::uint64_t& nodes_created() {
-  static thread_local std::uint64_t count = 0;
-  return count;
+/// The last number that `next_serial()` gave on this thread, or 0.
+TINYTENSOR_EXPORT inline std::uint64_t& last_serial() {
+  static thread_local std::uint64_t serial = 0;
+  return serial;
+}
+inline std::uint64_t& nodes_created() { return last_serial(); }
+
+/// A positive number that no earlier call gave, on any thread. On each thread it grows with time.
+TINYTENSOR_EXPORT inline std::uint64_t next_serial() {
+  // A thread takes many numbers at once, so that threads do not contend for each node.
+  constexpr std::uint64_t batch = 4096;
+  static std::atomic<std::uint64_t> taken{0};
+  std::uint64_t& last = last_serial();
+  if (last % batch == 0) last = taken.fetch_add(batch, std::memory_order_relaxed);
+  return ++last;
 }
 
-/// A number that no earlier call gave, on any thread. It grows with time.
-TINYTENSOR_EXPORT inline std::uint64_t next_ticket() {
+/// A positive number that is larger than any that an earlier call gave, on any thread.
+TINYTENSOR_EXPORT inline std::uint64_t next_timestamp() {
   static std::atomic<std::uint64_t> issued{0};
   return ++issued;
 }
+inline std::uint64_t next_ticket() { return next_timestamp(); }
 
 /// The base class is a leaf. Nodes do not depend on the element type, so a graph can mix types.
 class Node : public Counted {
  public:
-  /// Sums two gradients of this node. Set for the nodes that need a gradient.
+  /// Sums two gradients of this node.
   using Adder = NodePtr (*)(NodePtr, NodePtr);
 
-  TINYTENSOR_NOINLINE explicit Node(const RawTensor& result, OpType op = OpType::leaf)
-      : value(result), stamp(Stamp::of(value)), type(op) {}
-
+  explicit Node(const RawTensor& result, OpType op = OpType::leaf);
   /// A node whose value is yet to come.
   explicit Node(OpType op) : type(op) {}
-
-  // Inputs are released in a loop, since recursion would overflow the stack on a deep graph. The
-  // loop allocates nothing, since it may run because memory has run out.
-  TINYTENSOR_NOINLINE ~Node() override {
-    if (inputs.empty()) return;
-    NodePtr dying;
-    release_inputs(dying);
-    while (dying) {
-      const NodePtr node = std::move(dying);
-      dying = std::move(node->next_dying_);
-      node->release_inputs(dying);
-    }
-  }
+  ~Node() override;
 
   [[nodiscard]] bool is_leaf() const { return type == OpType::leaf; }
   [[nodiscard]] bool requires_grad() const { return add != nullptr; }
-  /// Whether the value was written to after the op made it. Leaves are judged by their edges.
-  [[nodiscard]] bool changed() const { return !is_leaf() && Stamp::of(value) != stamp; }
+
+  // The op.
 
   [[nodiscard]] virtual std::string_view op_name() const { return to_string(type); }
-
   /// The op as a Python expression over `torch`, `F` and `math`; `{0}`, `{1}` are the inputs.
   [[nodiscard]] virtual std::string torch() const { return {}; }
-
-  /// Fills the needed slots, one for each input. `self` is this node.
-  virtual void backward(const Node& /*self*/, const NodePtr& /*gradient*/,
-                        std::span<GradientSlot> /*slots*/) const {}
-
-  /// Runs the same op, with the same attributes, on other inputs of the same types.
-  [[nodiscard]] virtual NodePtr replay(std::span<const NodePtr> /*others*/) const {
-    fail(op_name(), ": cannot be run again");
-  }
-
   [[nodiscard]] virtual OpTraits traits() const { return {}; }
   [[nodiscard]] virtual List<Effect> effects() const { return {}; }
 
-  /// The user's name for it, or else its path in the first model that it joined, or empty.
-  [[nodiscard]] TINYTENSOR_COLD std::string title() const {
-    if (!name.empty() || !registration) return name;
-    List<Registration::Path> paths;
-    registration->list_paths(paths, 0);
-    return paths[0].name;
-  }
+  /// Fills the needed slots, one for each input. `self` is the node in the graph, which is this
+  /// one unless this is a result of `recompute`.
+  virtual void backward(const Node& /*self*/, const NodePtr& /*gradient*/,
+                        std::span<GradientSlot> /*slots*/) const {}
 
-  /// For whoever has held this parameter since the ticket `since` was drawn.
+  /// Applies the same op, with the same attributes, to other inputs of the same types.
+  [[nodiscard]] virtual NodePtr replay(std::span<const NodePtr> others) const;
+
+  /// Runs the op again on its own inputs, with the settings that it had. The result is in no graph,
+  /// and has the op's value and whatever the op saves for its backward rule.
+  [[nodiscard]] virtual NodePtr recompute(std::span<const NodePtr> same_inputs) const;
+
+  // The value. These work whether it is dropped or not, and on any thread.
+
+  /// A pointer that holds the value; null if that is dropped.
+  [[nodiscard]] NodePtr if_kept() const;
+  [[nodiscard]] bool has_value() const { return if_kept() != nullptr; }
+  /// Gives a dropped value the elements of `rebuilt`, and holds it.
+  [[nodiscard]] NodePtr restore(const RawTensor& rebuilt) const;
+
+  [[nodiscard]] Device device() const { return may_drop_ ? device_ : value.device(); }
+  /// Differs from what an earlier call gave if the value was written to in between. Dropping the
+  /// value and rebuilding it does not count.
+  [[nodiscard]] Stamp contents() const;
+  /// Whether the value was written to after the op made it. Leaves are judged by their edges.
+  [[nodiscard]] bool changed() const { return !is_leaf() && contents() != Stamp{}; }
+
+  // The edges.
+
+  /// Adds an edge that does not hold the input's value.
+  void link(Node& input);
+  /// Makes an edge hold its input's value, which must be there.
+  void hold_input(std::size_t edge);
+  /// Makes all edges let go of their inputs' values.
+  void release_input_values() noexcept;
+
+  // Names and gradients.
+
+  /// The user's name for it, or else its path in the first model that it joined, or empty.
+  [[nodiscard]] std::string title() const;
+  /// The node as an error message names it.
+  [[nodiscard]] std::string label() const;
+  /// Throws if an assignment has put this parameter out of its module after the timestamp `since`.
+  /// `holder`, such as "Adam", has held it from then on.
   void require_not_replaced(std::string_view holder, std::uint64_t since) const {
     if (registration && registration->replaced_at > since) refuse_replaced(holder);
   }
 
-  /// The node as an error message names it.
-  [[nodiscard]] TINYTENSOR_COLD std::string label() const {
-    if (const std::string known = title(); !known.empty()) return text('"', known, '"');
-    return is_leaf() ? text("a leaf of shape ", value.shape)
-                     : text("the result of ", op_name(), ", of shape ", value.shape, ',');
-  }
-
-  TINYTENSOR_NOINLINE void link(NodePtr input) {
-    const Stamp used = Stamp::of(input->value);
-    const bool learnt = input->requires_grad();
-    inputs.push_back({std::move(input), used, learnt});
-  }
-
   /// The leaf's `grad()`; undefined if it has none.
   [[nodiscard]] RawTensor grad() const { return leaf ? leaf->value : RawTensor{}; }
+  void set_grad(RawTensor&& gradient);
 
-  TINYTENSOR_NOINLINE void set_grad(RawTensor&& gradient) {
-    if (!leaf) leaf = Shared(new LeafGradient);
-    if (!gradient.defined()) ++leaf->times_cleared;
-    leaf->value = std::move(gradient);
-    leaf->writer = 0;
-    leaf->clippings.clear();
-  }
-
+  /// While it is dropped it has no storage, but still its shape, strides and element type.
   RawTensor value;
-  Stamp stamp;
-  List<Edge> inputs;
+  PooledVector<Edge> inputs;
   /// The user's name, or empty.
   std::string name;
+  /// Null unless the node needs a gradient.
   Adder add = nullptr;
   Shared<LeafGradient> leaf;
   Shared<Registration> registration;
-  /// Grows with the time of creation. It only breaks ties in the walk, so threads need not agree.
-  std::uint64_t age_rank = ++nodes_created();
-  /// Identifies this node for good, from its first `backward()` on. An address would be reused.
-  std::uint64_t ticket = 0;
+  /// Identifies the node for good, as its address would not, and orders the nodes of one thread.
+  const std::uint64_t serial = next_serial();
+  const std::uint64_t& age_rank = serial;
+  std::uint64_t ticket = serial;
+  /// Identifies the innermost call of `checkpoint` that covers the op; 0 if none does.
+  std::uint64_t checkpoint = 0;
+  /// As they were when the op ran.
+  OpSettings settings;
+  const bool& tf32_was_allowed = settings.allow_tf32;
   OpType type;
-  bool tf32_was_allowed = cuda::allow_tf32();
   /// Whether it is a value that has left training, or was computed from one with no gradient.
   bool detached = false;
   /// Whether a custom op made it, or any node below it.
   bool after_custom_op = false;
+  /// Whether the op's result shares the memory of its first input.
+  bool is_view = false;
+  /// Whether the backward rule reads the op's own result.
+  bool reads_output = false;
+  /// Whether the backward rule reads tensors that the op saved and `checkpoint` has freed.
+  bool saved_is_freed = false;
+
+ protected:
+  /// Call it once the op has set `value`.
+  void note_result() { made_ = Stamp::of(value); }
+  /// From now on the value lives only while something holds it. One NodePtr must point here.
+  void allow_dropping();
 
  private:
-  /// Puts the inputs that nothing else holds on the stack `dying`, and lets go of the others.
-  TINYTENSOR_NOINLINE void release_inputs(NodePtr& dying) noexcept {
-    for (; !inputs.empty(); inputs.pop_back()) {
-      NodePtr& input = inputs.back().node;
-      if (input.use_count() != 1 || input->inputs.empty()) continue;
-      input->next_dying_ = std::move(dying);
-      dying = std::move(input);
-    }
-  }
+  friend NodePtr;
+  class ValueLock;
 
-  [[noreturn]] TINYTENSOR_COLD void refuse_replaced(std::string_view holder) const {
-    fail(holder, ": it holds ", label(), ", which an assignment has since replaced in its module; ",
-         "make a new ", holder, " from the model as it is now, or change only the elements, with ",
-         "value() = ... or load_state_dict");
-  }
+  int count_holders(int change) const noexcept;
+  void remove_holder() noexcept;
+  void release_inputs(Shared<Node>& dying) noexcept;
+  [[nodiscard]] NodePtr held_pointer() const;
+  [[noreturn]] void refuse_replaced(std::string_view holder) const;
 
-  NodePtr next_dying_;
+  bool may_drop_ = false;
+  /// Guards `value.storage` and `made_` of a value that may be dropped.
+  mutable std::atomic<bool> value_locked_{false};
+  /// The NodePtrs and edges that hold a value that may be dropped.
+  mutable std::atomic<int> holders_{1};
+  Device device_;
+  /// The value as the op made it.
+  Stamp made_;
+  Shared<Node> next_dying_;
 };
 
-inline bool Edge::changed() const { return Stamp::of(node->value) != stamp; }
+inline NodePtr::NodePtr(Node* fresh) noexcept : node_(fresh) {}
+inline bool Edge::changed() const { return node->contents() != stamp; }
 inline bool Edge::needs_gradient() const { return needed_gradient && node->requires_grad(); }
 
-/// A gradient's elements, if they fill their storage and nothing but the caller's `handles` can see
-/// them. Otherwise, or with no gradient, null. A result written over them finds its memory in the
-/// cache.
-TINYTENSOR_NOINLINE inline const RawTensor* reusable(const NodePtr& gradient, long handles = 1) {
-  if (gradient.use_count() != handles) return nullptr;
-  const RawTensor& value = gradient->value;
-  const bool sole =
-      value.storage.use_count() == 1 && value.storage->owned_bytes() == value.byte_count();
-  return sole && value.is_dense() ? &value : nullptr;
-}
+NodePtr make_leaf(const RawTensor& value);
 
+/// A gradient's elements, if the caller may write its own result over them: they fill their
+/// storage, and nothing but the caller's `handles` can see them. Otherwise null. Writing there is
+/// faster than to new memory, since these elements are already in the processor's cache.
+const RawTensor* reusable(const NodePtr& gradient, long handles = 1);
 inline const RawTensor* spare(const NodePtr& gradient) { return reusable(gradient); }
 
-TINYTENSOR_NOINLINE inline NodePtr make_leaf(const RawTensor& value) {
-  return NodePtr(new Node(value));
-}
-
 }  // namespace tinytensor::detail
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/autograd/node.ipp"
+#endif

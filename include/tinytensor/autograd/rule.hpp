@@ -3,37 +3,12 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
-#include <memory>
 #include <span>
-#include <string>
-#include <utility>
 
 #include "tinytensor/autograd/reads.hpp"
 #include "tinytensor/autograd/variable.hpp"
 
 namespace tinytensor::detail {
-
-/// A gradient from a fused kernel that has no rule of its own. Differentiating it is an error,
-/// never a silent zero.
-class FusedGradientNode final : public Node {
- public:
-  FusedGradientNode(const RawTensor& gradient, std::string_view op)
-      : Node(gradient, OpType::fused_gradient), op_(op) {}
-
-  [[nodiscard]] std::string torch() const override { refuse(); }
-  void backward(const Node& /*self*/, const NodePtr& /*gradient*/,
-                std::span<GradientSlot> /*slots*/) const override {
-    refuse();
-  }
-
- private:
-  [[noreturn]] TINYTENSOR_COLD void refuse() const {
-    fail(op_, ": its second derivative is not supported");
-  }
-
-  std::string op_;
-};
 
 /// The part of `Backward` that does not depend on the element type.
 class BackwardBase {
@@ -43,20 +18,19 @@ class BackwardBase {
       : self_(self), gradient_(gradient), slots_(slots), omitted_(omitted) {}
 
   [[nodiscard]] bool has(std::size_t operand) const { return !omitted_.contains(operand); }
-  [[nodiscard]] TINYTENSOR_NOINLINE bool needs(std::size_t operand) const {
-    return has(operand) && slots_[omitted_.edge_of(operand)].needed;
-  }
+  /// Whether the rule must give this operand a gradient.
+  [[nodiscard]] bool needs(std::size_t operand) const;
   /// The number of operands that are present.
   [[nodiscard]] std::size_t count() const { return slots_.size(); }
+
+  // An op's `reads` need not list an operand for the sake of these three.
   [[nodiscard]] const Shape& shape(std::size_t operand) const {
     return edge(operand).node->value.shape;
   }
   [[nodiscard]] const Shape& strides(std::size_t operand) const {
     return edge(operand).node->value.strides;
   }
-  [[nodiscard]] Device device(std::size_t operand) const {
-    return edge(operand).node->value.device();
-  }
+  [[nodiscard]] Device device(std::size_t operand) const { return edge(operand).node->device(); }
 
   /// Null, or the elements of `grad`, which the rule may then write over. Ask before copying `grad`
   /// or its value: the only handles may be the engine's and `grad` itself.
@@ -71,52 +45,20 @@ class BackwardBase {
     return slot.may_add ? reusable(*slot.total) : nullptr;
   }
   /// Says that the operand gets `grad` in `part` and zero elsewhere, so that a record need not hold
-  /// more than that. A rule that adds to `total` must say so, as it leaves no share to be recorded.
+  /// more than that. A rule that adds to `gradient_so_far` must say so, as it leaves no share to be
+  /// recorded.
   void confine(std::size_t operand, PartOfTensor part) {
     slots_[omitted_.edge_of(operand)].part = part;
   }
 
  protected:
-  [[nodiscard]] TINYTENSOR_NOINLINE const Edge& edge(std::size_t operand) const {
-    return self_.inputs[omitted_.edge_of(operand)];
-  }
-
-  [[nodiscard]] TINYTENSOR_NOINLINE NodePtr unchanged_input(std::size_t operand) const {
-    if (!has(operand)) return nullptr;
-    if (edge(operand).changed()) refuse_changed(*edge(operand).node);
-    return edge(operand).node;
-  }
-
-  [[nodiscard]] TINYTENSOR_NOINLINE NodePtr unchanged_output() const {
-    if (self_.changed()) refuse_changed(self_);
-    return NodePtr::again(const_cast<Node&>(self_));
-  }
-
-  TINYTENSOR_NOINLINE void put(std::size_t operand, const NodePtr& gradient) {
-    const RawTensor& given = gradient->value;
-    const RawTensor& input = edge(operand).node->value;
-    check(given.shape == input.shape && given.device() == input.device(), "backward of ",
-          self_.op_name(), ": the gradient for input ", operand, " is ", given.shape, " on ",
-          given.device(), ", but that input is ", input.shape, " on ", input.device());
-    slots_[omitted_.edge_of(operand)].gradient = gradient;
-  }
-
-  TINYTENSOR_NOINLINE void put_fused(std::size_t operand, const RawTensor& gradient,
-                                     const NodePtr& upstream) {
-    if (!grad_mode()) return put(operand, make_leaf(gradient));
-    const NodePtr node(new FusedGradientNode(gradient, self_.op_name()));
-    node->add = edge(operand).node->add;
-    node->link(upstream);
-    for (const Edge& input : self_.inputs) node->link(input.node);
-    put(operand, node);
-  }
+  [[nodiscard]] const Edge& edge(std::size_t operand) const;
+  [[nodiscard]] NodePtr unchanged_input(std::size_t operand) const;
+  [[nodiscard]] NodePtr unchanged_output() const;
+  void put(std::size_t operand, const NodePtr& gradient);
+  void put_fused(std::size_t operand, const RawTensor& gradient);
 
  private:
-  [[noreturn]] TINYTENSOR_COLD void refuse_changed(const Node& node) const {
-    fail("backward of ", self_.op_name(), ": ", node.label(),
-         " changed after it was used; call backward() before optimizer.step() or any other write");
-  }
-
   const Node& self_;
   const NodePtr& gradient_;
   std::span<GradientSlot> slots_;
@@ -148,9 +90,9 @@ class Backward : public BackwardBase {
     put(operand, node_of(gradient));
   }
 
-  /// Gives a gradient that a kernel computed outside the graph.
+  /// Gives a gradient that a kernel computed outside the graph. Differentiating that is an error.
   void give_fused(std::size_t operand, const Tensor<T>& gradient) {
-    put_fused(operand, raw(gradient), node_of(grad));
+    put_fused(operand, raw(gradient));
   }
 
   /// The gradient of the op's result.
@@ -158,3 +100,7 @@ class Backward : public BackwardBase {
 };
 
 }  // namespace tinytensor::detail
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/autograd/rule.ipp"
+#endif

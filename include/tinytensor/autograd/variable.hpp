@@ -8,7 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "tinytensor/autograd/engine.hpp"
+#include "tinytensor/autograd/backward.hpp"
+#include "tinytensor/autograd/grad_mode.hpp"
 #include "tinytensor/autograd/membership.hpp"
 #include "tinytensor/tensor/factories.hpp"
 #include "tinytensor/tensor/print.hpp"

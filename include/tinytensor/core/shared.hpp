@@ -45,6 +45,11 @@ class Counted {
     ::operator delete(block, alignment);
   }
 
+ protected:
+  // For a pointer class of the object's own, which hands an owner back through `Shared(T*)`.
+  void add_owner() noexcept { count(1, std::memory_order_relaxed); }
+  [[nodiscard]] long owners() const { return owners_.load(std::memory_order_acquire); }
+
  private:
   template <class T>
   friend class Shared;

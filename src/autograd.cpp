@@ -1,0 +1,10 @@
+// The part of tinytensor::compiled that comes from autograd/.
+#include "tinytensor/autograd/backward.ipp"
+#include "tinytensor/autograd/checkpoint.ipp"
+#include "tinytensor/autograd/engine.ipp"
+#include "tinytensor/autograd/grad.ipp"
+#include "tinytensor/autograd/node.ipp"
+#include "tinytensor/autograd/op_node.ipp"
+#include "tinytensor/autograd/rebuild.ipp"
+#include "tinytensor/autograd/rule.ipp"
+#include "tinytensor/autograd/walk.ipp"
