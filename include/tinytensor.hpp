@@ -10,6 +10,7 @@
 #include "tinytensor/autograd/checkpoint.hpp"
 #include "tinytensor/autograd/gradcheck.hpp"
 #include "tinytensor/autograd/variable.hpp"
+#include "tinytensor/backend/threads.hpp"
 #include "tinytensor/codegen/generate_test.hpp"
 #include "tinytensor/custom/custom_op.hpp"
 #include "tinytensor/debug/monitor.hpp"

@@ -1,2 +1,10 @@
 // The part of tinytensor::compiled that comes from core/.
+#include "tinytensor/core/device.ipp"
+#include "tinytensor/core/error.ipp"
+#include "tinytensor/core/layout.ipp"
+#include "tinytensor/core/shape.ipp"
+#include "tinytensor/core/shared.ipp"
+#include "tinytensor/core/small_blocks.ipp"
 #include "tinytensor/core/spelling.ipp"
+#include "tinytensor/core/storage.ipp"
+#include "tinytensor/core/timing.ipp"

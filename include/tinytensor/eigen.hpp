@@ -10,9 +10,6 @@
 namespace tinytensor {
 namespace detail {
 
-template <class Matrix>
-concept HasElementsInMemory = (Matrix::Flags & Eigen::DirectAccessBit) != 0;
-
 using AnyStrides = Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>;
 
 /// An `Eigen::Map` that keeps a tensor's elements alive, so that it may be made from a temporary.
@@ -53,8 +50,9 @@ TensorMap<Matrix> map_tensor(const char* op, const Tensor<T>& tensor, bool writa
 /// A tensor over the memory of a matrix, array, map or block of either storage order, which must
 /// outlive it and every graph that uses it. A vector type gives one dimension, and others two.
 /// Do not write to the tensor of a const matrix.
-template <detail::HasElementsInMemory Matrix>
-Tensor<typename Matrix::Scalar> from_eigen(const Eigen::DenseBase<Matrix>& matrix) {
+template <class Matrix>
+requires((Matrix::Flags & Eigen::DirectAccessBit) !=
+         0) Tensor<typename Matrix::Scalar> from_eigen(const Eigen::DenseBase<Matrix>& matrix) {
   const Matrix& view = matrix.derived();
   auto* data = const_cast<typename Matrix::Scalar*>(view.data());
   if constexpr (Matrix::IsVectorAtCompileTime) {

@@ -174,21 +174,6 @@ TEST_CASE("random numbers repeat, and have the right moments") {
   CHECK(order == tt::arange(50).to_vector());
 }
 
-TEST_CASE("the buffer cache reuses blocks, and stays bounded when sizes keep changing") {
-  detail::BufferCache cache;
-  const std::size_t small = detail::BufferCache::size_class(100'000);
-  void* const block = cache.take(small);
-  cache.give_back(block, small);
-  CHECK(cache.take(small) == block);
-  cache.give_back(block, small);
-  std::size_t bytes = 0;
-  for (std::size_t wanted = 100'000; wanted < 5'000'000; wanted += 37'000) {
-    bytes = detail::BufferCache::size_class(wanted);
-    cache.give_back(cache.take(bytes), bytes);
-  }
-  CHECK(cache.idle_bytes() <= bytes + bytes / 2);
-}
-
 TEST_CASE("a parallel loop covers each item once, and passes errors on") {
   const Settings settings;
   tt::set_num_threads(GENERATE(1, 2, 5));

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "scratch_folder.hpp"
+#include "tinytensor/core/buffer_cache.hpp"
 
 namespace tt = tinytensor;
 using Variable = tt::Variable<float>;

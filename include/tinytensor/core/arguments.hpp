@@ -1,13 +1,12 @@
 // Parameter types that keep an argument from being taken for something that it does not say.
 #pragma once
 
-#include <cmath>
 #include <concepts>
 #include <cstdint>
 #include <limits>
 #include <string>
 #include <string_view>
-#include <type_traits>
+#include <utility>
 
 #include "tinytensor/core/dtype.hpp"
 #include "tinytensor/core/error.hpp"
@@ -37,13 +36,18 @@ using tinytensor::WholeNumber;
 /// A number as an element of a tensor. It throws if an integer tensor cannot hold it.
 template <Element T, Scalar Number>
 T as_element([[maybe_unused]] std::string_view op, Number number) {
-  if constexpr (std::same_as<T, std::int64_t> && std::floating_point<Number>) {
-    check(number == std::trunc(number) && number >= -0x1p63 && number < 0x1p63, op,
-          ": an int64 tensor cannot hold ", static_cast<double>(number),
-          "; round it, or cast the tensor to float");
-  } else if constexpr (std::same_as<T, std::int64_t> && std::numeric_limits<Number>::digits > 63) {
-    check(number <= Number{std::numeric_limits<T>::max()}, op, ": an int64 tensor cannot hold ",
-          number);
+  if constexpr (info_of(dtype_of<T>).kind == NumberKind::integer) {
+    if constexpr (std::floating_point<Number>) {
+      // The largest T may round up as a Number, so the bound is the power of two above it.
+      constexpr Number above = 2 * static_cast<Number>(std::numeric_limits<T>::max() / 2 + 1);
+      check(number >= static_cast<Number>(std::numeric_limits<T>::min()) && number < above &&
+                static_cast<Number>(static_cast<T>(number)) == number,
+            op, ": an ", dtype_of<T>, " tensor cannot hold ", static_cast<double>(number),
+            "; round it, or cast the tensor to float");
+    } else {
+      // The plus makes an int of a bool or a char, which in_range refuses.
+      check(std::in_range<T>(+number), op, ": an ", dtype_of<T>, " tensor cannot hold ", +number);
+    }
   }
   return static_cast<T>(number);
 }

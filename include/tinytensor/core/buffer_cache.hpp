@@ -1,4 +1,11 @@
 // Keeps large freed buffers for the next training step, so that it meets no page faults.
+//
+// A buffer is reused only for its own size, so idle buffers of other sizes add to the program's
+// memory. To keep that small, the cache starts with a limit of the most bytes that were ever in use
+// at once: before it allocates past that, it frees the buffers that have been idle longest. So
+// those of a weights file that was loaded make way for activations. If a size that it freed is
+// asked for again, the program evidently needs it in each step, and the limit rises by that buffer,
+// up to `most_extra`. After two or three equal steps, nothing is freed or allocated any more.
 #pragma once
 
 #include <algorithm>
@@ -19,6 +26,8 @@ class BufferCache {
  public:
   /// Below this size malloc is quick, and keeps its own pages.
   static constexpr std::size_t smallest = std::size_t{16} << 10U;
+  /// Each block is this much longer than its size, which leaves room to align what it holds.
+  static constexpr std::size_t padding = 64;
 
   BufferCache() = default;
   BufferCache(const BufferCache&) = delete;
@@ -32,27 +41,24 @@ class BufferCache {
   }
 
   /// `bytes` is a `size_class`. Null if memory has run out.
-  TINYTENSOR_NOINLINE void* take(std::size_t bytes) {
+  void* take(std::size_t bytes) {
     const std::lock_guard lock(mutex_of(Lock::buffer_cache));
     // The newest block is the likeliest to be in the processor's cache.
-    if (Idle* const block = chain_of(bytes).newest) return lend(unlink(block), bytes);
-    // Lent and idle blocks together stay within one and a half times the most ever lent.
-    const std::size_t lent = lent_bytes_ + bytes;
-    const std::size_t peak = std::max(peak_bytes_, lent);
-    shrink_to(peak + peak / 2 - lent);
-    void* data = std::malloc(bytes);
+    if (Idle* const block = group_of(bytes).idle.newest) return lend(unlink(block), bytes);
+    make_room_for(bytes);
+    void* data = std::malloc(bytes + padding);
     if (data == nullptr) {
       shrink_to(0);
-      data = std::malloc(bytes);
+      data = std::malloc(bytes + padding);
     }
     return data == nullptr ? nullptr : lend(data, bytes);
   }
 
-  TINYTENSOR_NOINLINE void give_back(void* data, std::size_t bytes) noexcept {
+  void give_back(void* data, std::size_t bytes) noexcept {
     const std::lock_guard lock(mutex_of(Lock::buffer_cache));
     Idle* const block = new (data) Idle{bytes, {}, {}};
     all_.append(block, &Idle::among_all);
-    chain_of(bytes).append(block, &Idle::among_its_size);
+    group_of(bytes).idle.append(block, &Idle::among_its_size);
     lent_bytes_ -= bytes;
     idle_bytes_ += bytes;
   }
@@ -95,7 +101,27 @@ class BufferCache {
     Idle* newest;
   };
 
-  Chain& chain_of(std::size_t bytes) {
+  /// The blocks of one size class.
+  struct Group {
+    Chain idle;
+    /// How many were freed to make room, and have not been asked for since.
+    std::size_t freed;
+  };
+
+  /// How far lent and idle bytes together may exceed the most that was ever lent.
+  static std::size_t most_extra(std::size_t peak) { return peak / 2; }
+
+  void make_room_for(std::size_t bytes) {
+    const std::size_t lent = lent_bytes_ + bytes;
+    const std::size_t peak = std::max(peak_bytes_, lent);
+    if (std::size_t& freed = group_of(bytes).freed; freed > 0) {
+      --freed;
+      extra_bytes_ = std::min(extra_bytes_ + bytes, most_extra(peak));
+    }
+    shrink_to(peak + extra_bytes_ - lent);
+  }
+
+  Group& group_of(std::size_t bytes) {
     const auto doublings = static_cast<std::size_t>(std::bit_width(bytes)) - 1;
     const std::size_t steps = bytes / (std::bit_floor(bytes) / classes_per_doubling);
     return by_size_[doublings * classes_per_doubling + steps % classes_per_doubling];
@@ -107,22 +133,27 @@ class BufferCache {
     return data;
   }
 
-  TINYTENSOR_NOINLINE void* unlink(Idle* block) {
+  void* unlink(Idle* block) {
     all_.remove(block, &Idle::among_all);
-    chain_of(block->bytes).remove(block, &Idle::among_its_size);
+    group_of(block->bytes).idle.remove(block, &Idle::among_its_size);
     idle_bytes_ -= block->bytes;
     return block;
   }
 
-  TINYTENSOR_NOINLINE void shrink_to(std::size_t bytes) {
-    while (idle_bytes_ > bytes) std::free(unlink(all_.oldest));
+  void shrink_to(std::size_t bytes) {
+    while (idle_bytes_ > bytes) {
+      ++group_of(all_.oldest->bytes).freed;
+      std::free(unlink(all_.oldest));
+    }
   }
 
   Chain all_{};
-  std::array<Chain, 64 * classes_per_doubling> by_size_{};
+  std::array<Group, 64 * classes_per_doubling> by_size_{};
   std::size_t idle_bytes_ = 0;
   std::size_t lent_bytes_ = 0;
   std::size_t peak_bytes_ = 0;
+  /// What the limit has risen by.
+  std::size_t extra_bytes_ = 0;
 };
 
 /// A static tensor may give its buffer back at any point of the program's exit.

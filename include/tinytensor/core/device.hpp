@@ -3,7 +3,7 @@
 
 #include <atomic>
 #include <cstddef>
-#include <ostream>
+#include <iosfwd>
 #include <string>
 #include <typeinfo>
 
@@ -40,18 +40,15 @@ class Device {
 
   /// Whether both are the host, or the same GPU.
   friend bool operator==(Device, Device) = default;
-  /// "cpu", or "cuda:0" and so on.
-  friend std::string to_string(Device device) {
-    return device.is_cpu() ? "cpu" : detail::text("cuda:", device.index_);
-  }
-  /// Prints `to_string(device)`.
-  friend std::ostream& operator<<(std::ostream& out, Device device) {
-    return out << to_string(device);
-  }
 
  private:
   int index_ = -1;
 };
+
+/// "cpu", or "cuda:0" and so on.
+std::string to_string(Device device);
+/// Prints `to_string(device)`.
+std::ostream& operator<<(std::ostream& out, Device device);
 
 namespace detail {
 
@@ -74,11 +71,8 @@ struct DeviceTable {
 TINYTENSOR_EXPORT inline constinit const DeviceTable* cuda_table = nullptr;
 TINYTENSOR_EXPORT inline constinit std::atomic<bool> tf32_allowed{false};
 
-inline const DeviceTable& table_for(Device device) {
-  check(cuda_table != nullptr, "cannot use ", device,
-        ": no CUDA back end is linked; link tinytensor::cuda");
-  return *cuda_table;
-}
+/// The table of a GPU's back end. It throws if none is linked.
+const DeviceTable& table_for(Device device);
 
 inline void launch_by_name(Device device, const char* type_name, const void* arguments) {
   const DeviceTable::Kernel kernel = table_for(device).find_kernel(type_name);
@@ -128,3 +122,7 @@ inline bool allow_tf32() {
 
 }  // namespace cuda
 }  // namespace tinytensor
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/core/device.ipp"
+#endif

@@ -73,6 +73,14 @@ inline constexpr std::array dtype_table{
 #undef TINYTENSOR_ROW
 };
 
+/// Every type's size divides this. Overflow checks, the copy kernels and files rely on that.
+inline constexpr std::size_t max_element_bytes = 8;
+
+#define TINYTENSOR_ROW(T, ...) \
+  static_assert(max_element_bytes % sizeof(T) == 0 && std::numeric_limits<T>::is_specialized);
+TINYTENSOR_ELEMENT_TYPES(TINYTENSOR_ROW)
+#undef TINYTENSOR_ROW
+
 }  // namespace detail
 
 /// Any element type of a Tensor: float, double, std::int64_t or bool.

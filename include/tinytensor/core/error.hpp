@@ -1,8 +1,6 @@
 // The library's exception, and the helpers that compose its messages.
 #pragma once
 
-#include <array>
-#include <charconv>
 #include <concepts>
 #include <initializer_list>
 #include <stdexcept>
@@ -22,50 +20,49 @@ class TINYTENSOR_EXPORT Error : public std::runtime_error {
 
 namespace detail {
 
-template <class Part>
-void append(std::string& out, const Part& part) {
-  if constexpr (std::same_as<Part, char> || std::convertible_to<Part, std::string_view>) {
-    out += part;
-  } else if constexpr (std::same_as<Part, bool>) {
-    out += part ? "true" : "false";
-  } else if constexpr (std::is_arithmetic_v<Part>) {
-    // The shortest digits that read back as the same number, whatever the locale.
-    std::array<char, 48> digits{};
-    out.append(digits.data(),
-               std::to_chars(digits.data(), digits.data() + digits.size(), part).ptr);
-  } else {
-    out += to_string(part);
-  }
-}
+// Numbers get the shortest digits that read back as the same number, whatever the locale.
+void append_number(std::string& out, long long number);
+void append_number(std::string& out, unsigned long long number);
+void append_number(std::string& out, float number);
+void append_number(std::string& out, double number);
+void append_number(std::string& out, long double number);
 
-// Messages are composed by one function, from a table of these: far less code than one for each.
-using Appender = void (*)(std::string& out, const void* part);
-
+/// Appends the `Part` that `address` points at.
 template <class Part>
-TINYTENSOR_COLD void append_erased(std::string& out, const void* part) {
+[[gnu::cold]] void append_part(std::string& out, const void* address) {
   if constexpr (std::is_array_v<Part>) {
-    out += static_cast<const char*>(part);
+    out += static_cast<const char*>(address);
   } else {
-    append(out, *static_cast<const Part*>(part));
+    const Part& part = *static_cast<const Part*>(address);
+    if constexpr (std::same_as<Part, char> || std::convertible_to<Part, std::string_view>) {
+      out += part;
+    } else if constexpr (std::same_as<Part, bool>) {
+      out += part ? "true" : "false";
+    } else if constexpr (std::signed_integral<Part>) {
+      append_number(out, static_cast<long long>(part));
+    } else if constexpr (std::unsigned_integral<Part>) {
+      append_number(out, static_cast<unsigned long long>(part));
+    } else if constexpr (std::floating_point<Part>) {
+      append_number(out, part);
+    } else {
+      out += to_string(part);
+    }
   }
 }
+
+// The library has hundreds of messages. So that none of them adds code, each passes the addresses
+// of its parts, and a constant table that says how to append each, to one function.
+using Appender = void (*)(std::string& out, const void* part);
 
 // String literals of every length share one instantiation.
 template <class... Parts>
 inline constexpr Appender appenders[] = {
-    &append_erased<std::conditional_t<std::is_array_v<Parts>, char[], Parts>>...};
+    &append_part<std::conditional_t<std::is_array_v<Parts>, char[], Parts>>...};
 
-TINYTENSOR_NOINLINE inline std::string compose(const Appender* appender,
-                                               std::initializer_list<const void*> parts) {
-  std::string out;
-  for (const void* part : parts) (*appender++)(out, part);
-  return out;
-}
+std::string compose(const Appender* appender, std::initializer_list<const void*> parts);
 
-[[noreturn]] TINYTENSOR_COLD inline void throw_composed(const Appender* appender,
-                                                        std::initializer_list<const void*> parts) {
-  throw Error(compose(appender, parts));
-}
+[[noreturn, gnu::cold]] void throw_composed(const Appender* appender,
+                                            std::initializer_list<const void*> parts);
 
 /// Joins strings, numbers and whatever has a `to_string`.
 template <class... Parts>
@@ -87,3 +84,7 @@ template <class... Parts>
 
 }  // namespace detail
 }  // namespace tinytensor
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/core/error.ipp"
+#endif

@@ -1,112 +1,44 @@
 // How elements lie in memory: dense strides, stride order, and walks over strided data.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
-#include <cstdlib>
 #include <optional>
 
 #include "tinytensor/core/shape.hpp"
 
 namespace tinytensor::detail {
 
-TINYTENSOR_NOINLINE inline Shape row_major_strides(const Shape& shape) {
-  Shape strides = shape;
-  Index step = 1;
-  for (int d = shape.rank() - 1; d >= 0; --d) {
-    strides[d] = step;
-    step *= std::max<Index>(shape[d], 1);
-  }
-  return strides;
-}
+Shape row_major_strides(const Shape& shape);
 
 /// Dense strides that visit the dimensions in `order`, outermost first.
-TINYTENSOR_NOINLINE inline Shape strides_in_order(const Shape& shape, const Shape& order) {
-  Shape strides = shape;
-  Index step = 1;
-  for (int d = shape.rank() - 1; d >= 0; --d) {
-    strides[order[d]] = step;
-    step *= std::max<Index>(shape[order[d]], 1);
-  }
-  return strides;
-}
+Shape strides_in_order(const Shape& shape, const Shape& order);
 
 /// Strides of an [N, C, H, W] shape that is stored as [N, H, W, C].
-inline Shape channels_last_strides(const Shape& shape) {
-  return strides_in_order(shape, {0, 2, 3, 1});
-}
+Shape channels_last_strides(const Shape& shape);
 
 /// Whether two sets of strides reach the same elements: those of size-1 dimensions never matter.
-TINYTENSOR_NOINLINE inline bool same_layout(const Shape& shape, const Shape& a, const Shape& b) {
-  for (int d = 0; d < shape.rank(); ++d) {
-    if (shape[d] != 1 && a[d] != b[d]) return shape.numel() == 0;
-  }
-  return true;
-}
+bool same_layout(const Shape& shape, const Shape& a, const Shape& b);
 
-TINYTENSOR_NOINLINE inline bool is_row_major(const Shape& shape, const Shape& strides) {
-  Index step = 1;
-  for (int d = shape.rank() - 1; d >= 0; --d) {
-    if (shape[d] != 1 && strides[d] != step) return shape.numel() == 0;
-    step *= shape[d];
-  }
-  return true;
-}
+bool is_row_major(const Shape& shape, const Shape& strides);
 
 /// The dimensions from the largest stride to the smallest. Those whose stride says nothing,
 /// being broadcast or of size 1, keep their place.
-TINYTENSOR_NOINLINE inline Shape stride_order(const Shape& shape, const Shape& strides) {
-  Shape order;
-  for (int d = 0; d < shape.rank(); ++d) order.push_back(d);
-  const auto telling = [&](int d) { return shape[d] > 1 && strides[d] != 0; };
-  for (int i = 0; i < shape.rank(); ++i) {
-    for (int j = i + 1; j < shape.rank() && telling(i); ++j) {
-      if (telling(j) && std::abs(strides[order[j]]) > std::abs(strides[order[i]])) {
-        std::swap(order[i], order[j]);
-      }
-    }
-  }
-  return order;
-}
+Shape stride_order(const Shape& shape, const Shape& strides);
 
 /// Dense strides that keep the order of the given ones.
-TINYTENSOR_NOINLINE inline Shape dense_strides_like(const Shape& shape, const Shape& strides) {
-  return is_row_major(shape, strides) ? strides
-                                      : strides_in_order(shape, stride_order(shape, strides));
-}
+Shape dense_strides_like(const Shape& shape, const Shape& strides);
 
 /// Strides that read a tensor as if broadcast to `target`, which the caller has checked.
-TINYTENSOR_NOINLINE inline Shape broadcast_strides(const Shape& shape, const Shape& strides,
-                                                   const Shape& target) {
-  if (shape == target) return strides;
-  Shape out = filled(target.rank(), 0);
-  for (int d = -1; d >= -shape.rank(); --d) out[d] = shape[d] == target[d] ? strides[d] : 0;
-  return out;
-}
+Shape broadcast_strides(const Shape& shape, const Shape& strides, const Shape& target);
 
 /// Strides that show the same elements under `target`, if any do.
-TINYTENSOR_NOINLINE inline std::optional<Shape> reshaped_strides(const Shape& shape,
-                                                                 const Shape& strides,
-                                                                 const Shape& target) {
-  if (is_row_major(shape, strides)) return row_major_strides(target);
-  Shape out = filled(target.rank(), 1);
-  int next = target.rank() - 1;
-  // Each run of dimensions that are contiguous among themselves must split evenly in the target.
-  for (int d = shape.rank() - 1; d >= 0;) {
-    while (d > 0 && shape[d] == 1) --d;
-    const Index step = strides[d];
-    Index run = shape[d--];
-    for (; d >= 0 && (shape[d] == 1 || strides[d] == run * step); --d) run *= shape[d];
-    Index covered = 1;
-    for (; next >= 0 && covered < run; covered *= target[next--]) out[next] = covered * step;
-    if (covered != run) return std::nullopt;
-  }
-  return out;
-}
+std::optional<Shape> reshaped_strides(const Shape& shape, const Shape& strides,
+                                      const Shape& target);
 
 /// A walk over `Count` tensors of one shape, in the memory order of the first. Dimensions that
-/// are contiguous in all of them are merged, so that rows are as long as they can be.
+/// are contiguous in all of them are merged, so that rows are as long as they can be. Many kernels
+/// share its larger members, so those are not inlined.
 template <std::size_t Count>
 class StridedLoop {
  public:
@@ -150,7 +82,8 @@ class StridedLoop {
   template <class Row>
   void for_each_row(Index begin, Index end, Row row) const {
     for (Cursor at = start_at(begin); begin < end; next_row(at)) {
-      const Index length = std::min(sizes_[0] - at.position[0], end - begin);
+      const Index rest = sizes_[0] - at.position[0];
+      const Index length = rest < end - begin ? rest : end - begin;
       row(at.offsets, length);
       begin += length;
       if (begin == end) return;
@@ -192,3 +125,7 @@ class StridedLoop {
 };
 
 }  // namespace tinytensor::detail
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/core/layout.ipp"
+#endif

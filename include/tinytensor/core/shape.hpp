@@ -1,12 +1,11 @@
 // Shapes, strides and lists of dimensions, and the rules that combine them.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
-#include <ostream>
+#include <iosfwd>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -51,11 +50,7 @@ class Shape {
   std::int64_t& operator[](std::int64_t index) { return sizes_[position(index)]; }
 
   /// The product of the sizes.
-  [[nodiscard]] TINYTENSOR_NOINLINE std::int64_t numel() const {
-    std::int64_t count = 1;
-    for (const std::int64_t size : *this) count *= size;
-    return count;
-  }
+  [[nodiscard]] std::int64_t numel() const;
 
   /// Adds a last dimension.
   void push_back(std::int64_t size) {
@@ -66,31 +61,9 @@ class Shape {
   /// Whether the ranks and all the sizes are equal.
   friend bool operator==(const Shape& a, const Shape& b) { return a.equals(b); }
 
-  /// For example "[2, 3]".
-  TINYTENSOR_COLD friend std::string to_string(const Shape& shape) {
-    std::string out = "[";
-    for (const std::int64_t size : shape) {
-      if (out.size() > 1) out += ", ";
-      out += detail::text(size);
-    }
-    return out + "]";
-  }
-
-  /// Prints `to_string(shape)`.
-  friend std::ostream& operator<<(std::ostream& out, const Shape& shape) {
-    return out << to_string(shape);
-  }
-
  private:
-  [[nodiscard]] TINYTENSOR_NOINLINE bool equals(const Shape& other) const {
-    bool equal = rank_ == other.rank_;
-    for (std::size_t d = 0; equal && d < size(); ++d) equal = sizes_[d] == other.sizes_[d];
-    return equal;
-  }
-
-  TINYTENSOR_NOINLINE void extend(const std::int64_t* first, const std::int64_t* last) {
-    for (; first != last; ++first) push_back(*first);
-  }
+  [[nodiscard]] bool equals(const Shape& other) const;
+  void extend(const std::int64_t* first, const std::int64_t* last);
 
   [[nodiscard]] std::size_t position(std::int64_t index) const {
     const auto wrapped = static_cast<std::size_t>(index < 0 ? index + rank_ : index);
@@ -100,17 +73,17 @@ class Shape {
     return wrapped;
   }
 
-  [[noreturn]] TINYTENSOR_COLD static void refuse_more() {
-    detail::fail("a tensor can have at most ", max_rank, " dimensions");
-  }
-
-  [[noreturn]] TINYTENSOR_COLD void refuse(std::int64_t index) const {
-    detail::fail("shape ", *this, " has no dimension ", index);
-  }
+  [[noreturn, gnu::cold]] static void refuse_more();
+  [[noreturn, gnu::cold]] void refuse(std::int64_t index) const;
 
   std::array<std::int64_t, max_rank> sizes_{};
   int rank_ = 0;
 };
+
+/// For example "[2, 3]".
+std::string to_string(const Shape& shape);
+/// Prints `to_string(shape)`.
+std::ostream& operator<<(std::ostream& out, const Shape& shape);
 
 /// The dimensions that an op works on: one number, or a braced list.
 class Dims : public Shape {
@@ -152,67 +125,33 @@ using Index = std::int64_t;
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index round_up(Index a, Index multiple) { return ceil_div(a, multiple) * multiple; }
 
-TINYTENSOR_NOINLINE inline Shape filled(int rank, Index value) {
-  Shape shape;
-  for (int d = 0; d < rank; ++d) shape.push_back(value);
-  return shape;
-}
+/// `rank` entries, all `value`.
+Shape filled(int rank, Index value);
 
 /// Entries `first` to `last - 1`.
-TINYTENSOR_NOINLINE inline Shape part(const Shape& shape, int first, int last) {
-  Shape out;
-  for (int d = first; d < last; ++d) out.push_back(shape[d]);
-  return out;
-}
+Shape part(const Shape& shape, int first, int last);
 
-TINYTENSOR_NOINLINE inline Shape joined(Shape front, const Shape& back) {
-  for (const Index size : back) front.push_back(size);
-  return front;
-}
+/// The entries of `front`, then those of `back`.
+Shape joined(Shape front, const Shape& back);
 
-TINYTENSOR_NOINLINE inline Shape erased(const Shape& shape, int dim) {
-  return joined(part(shape, 0, dim), part(shape, dim + 1, shape.rank()));
-}
-
-TINYTENSOR_NOINLINE inline Shape inserted(const Shape& shape, int dim, Index value) {
-  return joined(joined(part(shape, 0, dim), {value}), part(shape, dim, shape.rank()));
-}
-
-TINYTENSOR_NOINLINE inline Shape replaced(Shape shape, int dim, Index value) {
-  shape[dim] = value;
-  return shape;
-}
+// Copies of a shape with one entry taken out, put in or changed.
+Shape erased(const Shape& shape, int dim);
+Shape inserted(const Shape& shape, int dim, Index value);
+Shape replaced(Shape shape, int dim, Index value);
 
 /// Refuses negative sizes, and shapes whose bytes or strides would overflow.
-TINYTENSOR_NOINLINE inline void check_shape(std::string_view op, const Shape& shape) {
-  Index bytes = sizeof(double);
-  for (const Index size : shape) {
-    check(size >= 0, op, ": shape ", shape, " has a negative size");
-    check(!__builtin_mul_overflow(bytes, std::max<Index>(size, 1), &bytes), op, ": shape ", shape,
-          " has too many elements");
-  }
-}
+void check_shape(std::string_view op, const Shape& shape);
 
 /// Turns a possibly negative dimension into a position. As in PyTorch, a rank-0 tensor accepts
 /// 0 and -1.
-TINYTENSOR_NOINLINE inline int wrap_dim(std::string_view op, Index dim, const Shape& shape) {
-  const Index rank = std::max(shape.rank(), 1);
-  check(dim >= -rank && dim < rank, op, ": dimension ", dim, " is out of range for shape ", shape);
-  return static_cast<int>(dim < 0 ? dim + rank : dim);
-}
+int wrap_dim(std::string_view op, Index dim, const Shape& shape);
 
 /// The shape that both broadcast to.
-TINYTENSOR_NOINLINE inline Shape broadcast_shapes(std::string_view op, const Shape& a,
-                                                  const Shape& b) {
-  if (a == b) return a;
-  Shape out = a.rank() >= b.rank() ? a : b;
-  for (int d = -1; d >= -std::min(a.rank(), b.rank()); --d) {
-    check(a[d] == b[d] || a[d] == 1 || b[d] == 1, op, ": shapes ", a, " and ", b,
-          " do not broadcast: sizes ", a[d], " and ", b[d], " differ and neither is 1");
-    out[d] = a[d] == 1 ? b[d] : a[d];
-  }
-  return out;
-}
+Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b);
 
 }  // namespace detail
 }  // namespace tinytensor
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/core/shape.ipp"
+#endif

@@ -1,5 +1,8 @@
-// Shared ownership with the count inside the object: one allocation for a node or a storage, and a
-// fraction of the code that std::shared_ptr instantiates for each class.
+// Shared ownership with the count inside the object, for storage, graph nodes and modules.
+//
+// Unlike std::shared_ptr, a Shared is one pointer wide, can be made from a plain reference, takes
+// its memory from SmallBlocks, and is copied and destroyed by code that all classes share. Use it
+// for what every training step touches, and the standard pointers elsewhere.
 #pragma once
 
 #include <atomic>
@@ -54,17 +57,8 @@ class Counted {
   template <class T>
   friend class Shared;
 
-  TINYTENSOR_NOINLINE static void retain(Counted* object) noexcept {
-    if (object != nullptr) object->count(1, std::memory_order_relaxed);
-  }
-
-  TINYTENSOR_NOINLINE static void release(Counted* object) noexcept {
-    // The only owner has nobody to race with.
-    if (object->owners_.load(std::memory_order_acquire) == 1 ||
-        object->count(-1, std::memory_order_acq_rel) == 1) {
-      delete object;
-    }
-  }
+  static void retain(Counted* object) noexcept;
+  static void release(Counted* object) noexcept;
 
   /// Changes the number of owners, and returns what it was.
   long count(long change, std::memory_order order) noexcept {
@@ -119,3 +113,7 @@ class Shared {
 };
 
 }  // namespace tinytensor::detail
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/core/shared.ipp"
+#endif

@@ -1,7 +1,6 @@
 // Helpers for writing an op as a PyTorch expression.
 #pragma once
 
-#include <cmath>
 #include <cstddef>
 #include <string>
 #include <string_view>
@@ -11,18 +10,18 @@
 
 namespace tinytensor::detail {
 
+/// Makes a Python float of what `text` writes for one: "2" gives "2.0", and "inf" "math.inf".
+std::string python_float(const std::string& digits);
+
 /// A number or bool as a Python literal, with the fewest digits that identify it in its own type.
 template <Scalar T>
-TINYTENSOR_COLD std::string literal(T value) {
+std::string literal(T value) {
   if constexpr (std::same_as<T, bool>) {
     return value ? "True" : "False";
   } else if constexpr (std::integral<T>) {
     return text(value);
   } else {
-    if (std::isnan(value)) return "math.nan";
-    if (std::isinf(value)) return value > 0 ? "math.inf" : "-math.inf";
-    const std::string digits = text(value);
-    return digits.find_first_of(".e") == std::string::npos ? digits + ".0" : digits;
+    return python_float(text(value));
   }
 }
 

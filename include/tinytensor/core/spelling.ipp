@@ -5,6 +5,13 @@
 
 namespace tinytensor::detail {
 
+TINYTENSOR_DEFINE_COLD std::string python_float(const std::string& digits) {
+  if (digits.find("nan") != std::string::npos) return "math.nan";
+  if (digits == "inf") return "math.inf";
+  if (digits == "-inf") return "-math.inf";
+  return digits.find_first_of(".e") == std::string::npos ? digits + ".0" : digits;
+}
+
 TINYTENSOR_DEFINE_COLD std::string placeholder(std::size_t operand) {
   return text('{', operand, '}');
 }

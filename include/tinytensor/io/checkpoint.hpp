@@ -4,29 +4,18 @@
 #include <concepts>
 #include <cstdint>
 #include <filesystem>
-#include <map>
 #include <string>
 #include <string_view>
 #include <type_traits>
 #include <vector>
 
+#include "tinytensor/core/operand.hpp"
 #include "tinytensor/io/safetensors.hpp"
-#include "tinytensor/nn/module.hpp"
-#include "tinytensor/optim/schedules.hpp"
+#include "tinytensor/state/loading.hpp"
 #include "tinytensor/tensor/random.hpp"
 
 namespace tinytensor {
 namespace detail {
-
-inline constexpr const char* checkpoint_version_key = "tinytensor_checkpoint";
-inline constexpr const char* checkpoint_version = "1";
-
-template <class Part>
-concept AnyOptimizer = std::derived_from<Part, optim::Optimizer<typename Part::value_type>>;
-
-template <class Part>
-concept AnySchedule = std::derived_from<Part, optim::LRScheduler<float>> ||
-    std::derived_from<Part, optim::LRScheduler<double>>;
 
 /// Such as `data::DataLoader`. `load_state` must throw if it refuses the numbers.
 template <class Part>
@@ -35,37 +24,27 @@ concept AnyLoader = std::copyable<Part> && requires(Part part, std::vector<Index
   part.load_state(numbers);
 };
 
-template <class Part>
-concept AnyTensor = std::same_as<Part, Tensor<typename Part::value_type>> ||
-    std::same_as<Part, Variable<typename Part::value_type>>;
-
+/// What a part's tensors are named after in the file.
 template <class Part>
 constexpr std::string_view checkpoint_kind() {
-  if (AnyModule<Part>) return "model";
-  if (AnyOptimizer<Part>) return "optimizer";
-  if (AnySchedule<Part>) return "schedule";
+  constexpr std::string_view own = LoadAccess::kind<Part>();
+  static_assert(!own.empty() || AnyLoader<Part> || Operand<Part> || std::same_as<Part, Generator> ||
+                    Scalar<Part>,
+                "a checkpoint holds modules, optimizers, schedules, loaders, generators, "
+                "tensors, variables and numbers");
+  if (!own.empty()) return own;
   if (AnyLoader<Part>) return "loader";
-  if (AnyTensor<Part>) return "tensor";
-  if (std::same_as<Part, Generator>) return "generator";
-  return Scalar<Part> ? "number" : "";
+  if (Operand<Part>) return "tensor";
+  return Scalar<Part> ? "number" : "generator";
 }
 
 /// Names the parts "model.", "model2." and so on, so that only the order within a kind matters.
-template <class Counts = std::map<std::string_view, int>>
 class PartNames {
  public:
-  template <class Part>
-  std::string next(const Part& /*part*/) {
-    constexpr std::string_view kind = checkpoint_kind<Part>();
-    static_assert(!kind.empty(),
-                  "a checkpoint holds modules, optimizers, schedules, loaders, generators, "
-                  "tensors, variables and numbers");
-    const int count = ++counts_[kind];
-    return count == 1 ? text(kind, '.') : text(kind, count, '.');
-  }
+  std::string next(std::string_view kind);
 
  private:
-  Counts counts_;
+  std::vector<std::string> kinds_so_far_;
 };
 
 template <class Number>
@@ -77,9 +56,13 @@ Tensor<StoredNumber<Number>> stored_number(Number number) {
   return full<StoredNumber<Number>>({}, static_cast<StoredNumber<Number>>(number));
 }
 
-template <AnyTensor Part>
+template <Operand Part>
 auto elements_of(const Part& part) {
-  return Variable<typename Part::value_type>(part).value();
+  if constexpr (IsTensor<Part>) {
+    return part;
+  } else {
+    return part.value();
+  }
 }
 
 template <class Part>
@@ -87,7 +70,7 @@ StateDict saved_part(const Part& part) {
   if constexpr (AnyLoader<Part>) {
     const std::vector<Index> numbers = part.state();
     return {{"state", Tensor<Index>({static_cast<Index>(numbers.size())}, numbers)}};
-  } else if constexpr (AnyTensor<Part>) {
+  } else if constexpr (Operand<Part>) {
     return {{"value", elements_of(part)}};
   } else if constexpr (std::same_as<Part, Generator>) {
     return {{"seed", stored_number(part.seed())}, {"offset", stored_number(part.offset())}};
@@ -116,7 +99,7 @@ template <class Part>
 void plan_part(Part& part, Loading& loading) {
   if constexpr (AnyLoader<Part>) {
     plan_loader(part, loading);
-  } else if constexpr (AnyTensor<std::remove_const_t<Part>>) {
+  } else if constexpr (Operand<std::remove_const_t<Part>>) {
     loading.copy_into(raw(elements_of(part)), "value");
   } else if constexpr (std::same_as<Part, Generator>) {
     const auto seed = static_cast<std::uint64_t>(loading.take_number<Index>("seed", 0));
@@ -134,17 +117,21 @@ void plan_part(Part& part, Loading& loading) {
   }
 }
 
+/// A checkpoint that has no parts yet.
+StateDict new_checkpoint();
+/// Throws unless `state` is a checkpoint in a format that this version reads.
+void check_checkpoint_version(const StateDict& state, std::string_view action);
+
 }  // namespace detail
 
 /// Saves the default generator and each part: modules, optimizers, schedules, loaders, generators,
 /// tensors, variables and plain numbers. An earlier file stays whole unless all is written.
 template <class... Parts>
 void save_checkpoint(const std::filesystem::path& path, const Parts&... parts) {
-  StateDict all;
-  all.metadata[detail::checkpoint_version_key] = detail::checkpoint_version;
+  StateDict all = detail::new_checkpoint();
   all.update(detail::saved_part(default_generator()), "random.");
-  [[maybe_unused]] detail::PartNames<> names;
-  (all.update(detail::saved_part(parts), names.next(parts)), ...);
+  [[maybe_unused]] detail::PartNames names;
+  (all.update(detail::saved_part(parts), names.next(detail::checkpoint_kind<Parts>())), ...);
   save_safetensors(path, all);
 }
 
@@ -154,18 +141,19 @@ template <class... Parts>
 void load_checkpoint(const std::filesystem::path& path, Parts&... parts) {
   const StateDict all = load_safetensors(path);
   const std::string action = detail::text("load_checkpoint \"", path.native(), '"');
-  const auto version = all.metadata.find(detail::checkpoint_version_key);
-  detail::check(version != all.metadata.end(), action, ": the file is not a checkpoint; for plain ",
-                "weights, use model.load_state_dict(load_safetensors(path))");
-  detail::check(version->second == detail::checkpoint_version, action, ": its format is version ",
-                version->second, ", and this tinytensor reads version ",
-                detail::checkpoint_version);
+  detail::check_checkpoint_version(all, action);
   detail::Loading loading(all);
   loading.enter("random.");
   detail::plan_part(default_generator(), loading);
-  [[maybe_unused]] detail::PartNames<> names;
-  ((loading.enter(names.next(parts)), detail::plan_part(parts, loading)), ...);
+  [[maybe_unused]] detail::PartNames names;
+  ((loading.enter(names.next(detail::checkpoint_kind<std::remove_const_t<Parts>>())),
+    detail::plan_part(parts, loading)),
+   ...);
   loading.finish(action);
 }
 
 }  // namespace tinytensor
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/io/checkpoint.ipp"
+#endif

@@ -11,15 +11,13 @@
 
 namespace tinytensor::detail {
 
-/// The caller says what comes next; anything else is an Error. This is a template only so that
-/// programs which read no file do not compile it.
-template <class File = std::FILE>
+/// The caller says what comes next; anything else is an Error.
 class JsonReader {
  public:
   static constexpr int max_depth = 16;
 
   /// Reads the next `length` bytes of `file`.
-  JsonReader(File* file, std::uint64_t length) : file_(file), length_(length) { advance(); }
+  JsonReader(std::FILE* file, std::uint64_t length) : file_(file), length_(length) { advance(); }
 
   /// Calls `member(key)` for each member, which must read the value.
   template <class Member>
@@ -166,7 +164,7 @@ class JsonReader {
     fail("expected ", wanted, " at byte ", position_ - 1, " of its JSON");
   }
 
-  File* file_;
+  std::FILE* file_;
   std::uint64_t length_;
   std::uint64_t position_ = 0;
   int next_ = EOF;

@@ -38,9 +38,7 @@ constexpr std::string_view other_format(std::string_view start) {
   return {};
 }
 
-/// Errors give the reason alone. This is a template only so that programs which read no file do
-/// not compile it.
-template <class File = std::FILE>
+/// Its errors give only the reason; `load_safetensors` adds the file's name.
 class SafetensorsReader {
  public:
   explicit SafetensorsReader(const std::filesystem::path& path) {
@@ -53,7 +51,7 @@ class SafetensorsReader {
 
   StateDict read() && {
     const std::uint64_t header_bytes = read_header_size();
-    JsonReader<File> json(file_.get(), header_bytes);
+    JsonReader json(file_.get(), header_bytes);
     json.object([&](const std::string& name) {
       name == "__metadata__" ? read_metadata(json) : read_entry(json, name);
     });
@@ -78,7 +76,7 @@ class SafetensorsReader {
   };
 
   struct Close {
-    void operator()(File* file) const { std::fclose(file); }
+    void operator()(std::FILE* file) const { std::fclose(file); }
   };
 
   void read_bytes(void* data, std::size_t bytes) {
@@ -103,7 +101,7 @@ class SafetensorsReader {
     return bytes;
   }
 
-  void read_metadata(JsonReader<File>& json) {
+  void read_metadata(JsonReader& json) {
     if (json.null()) return;
     json.object([&](const std::string& key) {
       result_.metadata[key] = json.string();
@@ -112,7 +110,7 @@ class SafetensorsReader {
     });
   }
 
-  void read_entry(JsonReader<File>& json, const std::string& name) {
+  void read_entry(JsonReader& json, const std::string& name) {
     check(entries_.size() < max_header_entries, "it has more than ", max_header_entries,
           " tensors");
     Entry& entry = entries_.emplace_back();
@@ -124,7 +122,7 @@ class SafetensorsReader {
     }
   }
 
-  static void read_fields(JsonReader<File>& json, Entry& entry) {
+  static void read_fields(JsonReader& json, Entry& entry) {
     int shapes = 0;
     int offsets = 0;
     json.object([&](const std::string& key) {
@@ -148,10 +146,9 @@ class SafetensorsReader {
   }
 
   static const StoredType* find_type(const std::string& name) {
-    for (const StoredType& type : stored_types<decltype(Entry::begin)>) {
-      if (type.name == name) return &type;
-    }
-    fail("the type ", json_string(name), " is not supported");
+    const StoredType* const type = find_stored_type(name);
+    if (type == nullptr) fail("the type ", json_string(name), " is not supported");
+    return type;
   }
 
   /// The tensors must cover the data exactly, which also bounds what is allocated.
@@ -181,7 +178,7 @@ class SafetensorsReader {
     if (entry.type->widen) entry.type->widen(data, static_cast<std::size_t>(entry.shape.numel()));
   }
 
-  std::unique_ptr<File, Close> file_;
+  std::unique_ptr<std::FILE, Close> file_;
   std::uint64_t size_ = 0;
   std::vector<Entry> entries_;
   StateDict result_;

@@ -1,7 +1,6 @@
 // The element types of safetensors files, and how each widens to a type that a Tensor holds.
 #pragma once
 
-#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -53,21 +52,32 @@ struct StoredType {
   void (*widen)(void* data, std::size_t count);
 };
 
-template <class Whole = std::int64_t>
-inline constexpr std::array<StoredType, 12> stored_types{{
-    {"F32", 4, DType::float32, nullptr},
-    {"F64", 8, DType::float64, nullptr},
-    {"F16", 2, DType::float32, &widen_in_place<Half, float>},
-    {"BF16", 2, DType::float32, &widen_in_place<BFloat16, float>},
-    {"I64", 8, DType::int64, nullptr},
-    {"I32", 4, DType::int64, &widen_in_place<std::int32_t, Whole>},
-    {"I16", 2, DType::int64, &widen_in_place<std::int16_t, Whole>},
-    {"I8", 1, DType::int64, &widen_in_place<std::int8_t, Whole>},
-    {"U32", 4, DType::int64, &widen_in_place<std::uint32_t, Whole>},
-    {"U16", 2, DType::int64, &widen_in_place<std::uint16_t, Whole>},
-    {"U8", 1, DType::int64, &widen_in_place<std::uint8_t, Whole>},
-    // A bool that is neither 0 nor 1 would be undefined behaviour.
+/// The first row with a name counts. So a type is widened only if no Tensor can hold it as it is.
+inline constexpr StoredType stored_types[] = {
+    // Any byte but 0 becomes true: a bool that is neither 0 nor 1 would be undefined behaviour.
     {"BOOL", 1, DType::boolean, &widen_in_place<std::uint8_t, bool>},
-}};
+// clang-format off
+#define TINYTENSOR_ROW(T, tag, ...) \
+    {info_of(DType::tag).safetensors_name, sizeof(T), DType::tag, nullptr},
+    TINYTENSOR_NUMERIC_TYPES(TINYTENSOR_ROW)
+#undef TINYTENSOR_ROW
+    {"F16", 2, DType::float32, &widen_in_place<Half, float>},
+    // clang-format on
+    {"BF16", 2, DType::float32, &widen_in_place<BFloat16, float>},
+    {"I32", 4, DType::int64, &widen_in_place<std::int32_t, std::int64_t>},
+    {"I16", 2, DType::int64, &widen_in_place<std::int16_t, std::int64_t>},
+    {"I8", 1, DType::int64, &widen_in_place<std::int8_t, std::int64_t>},
+    {"U32", 4, DType::int64, &widen_in_place<std::uint32_t, std::int64_t>},
+    {"U16", 2, DType::int64, &widen_in_place<std::uint16_t, std::int64_t>},
+    {"U8", 1, DType::int64, &widen_in_place<std::uint8_t, std::int64_t>},
+};
+
+/// Null if the type is not supported.
+inline const StoredType* find_stored_type(std::string_view name) {
+  for (const StoredType& type : stored_types) {
+    if (type.name == name) return &type;
+  }
+  return nullptr;
+}
 
 }  // namespace tinytensor::detail

@@ -1,7 +1,6 @@
 // ONNX's element types, by their numbers.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <string>
@@ -52,10 +51,7 @@ inline std::string type_name(Index number) {
 
 /// Null if the type is not supported.
 inline const StoredType* stored_type(Index number) {
-  const std::string_view name = element_type(number).stored;
-  const auto* const found = std::find_if(stored_types<>.begin(), stored_types<>.end(),
-                                         [&](const StoredType& one) { return one.name == name; });
-  return found == stored_types<>.end() ? nullptr : found;
+  return find_stored_type(element_type(number).stored);
 }
 
 }  // namespace tinytensor::detail::onnx

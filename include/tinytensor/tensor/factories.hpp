@@ -1,8 +1,6 @@
 // Functions that make tensors of constants and ranges.
 #pragma once
 
-#include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <type_traits>
 
@@ -11,28 +9,27 @@
 namespace tinytensor {
 namespace detail {
 
+/// Sets every element of a dense tensor. `value` points at one of the tensor's own type.
+void fill_dense(const RawTensor& dense, const void* value);
+
 template <class T>
-TINYTENSOR_NOINLINE Tensor<T> fill(Tensor<T> dense, std::type_identity_t<T> value) {
-  const Fill<T> kernel{dense.mutable_data(), dense.numel(), value};
-  if (dense.device().is_cuda()) {
-    launch_through_table(dense.device(), kernel);
-  } else if (value == T{} && !std::signbit(static_cast<double>(value))) {
-    std::memset(kernel.out, 0, raw(dense).byte_count());
-  } else {
-    std::fill_n(kernel.out, kernel.count, value);
-  }
+Tensor<T> fill(Tensor<T> dense, std::type_identity_t<T> value) {
+  fill_dense(raw(dense), &value);
   return dense;
 }
+
+/// How many numbers `arange` gives over a distance, or -1 if the step never gets there.
+Index range_length(double distance, double step);
 
 }  // namespace detail
 
 /// A row-major tensor whose elements are not initialised.
 template <Element T = float>
-TINYTENSOR_NOINLINE Tensor<T> empty(const Shape& shape, Device device = {}) {
+Tensor<T> empty(const Shape& shape, Device device = {}) {
   return detail::typed<T>(detail::RawTensor::allocate(detail::dtype_of<T>, shape, device));
 }
 
-/// A tensor with `value` everywhere. An int64 tensor refuses a value that it cannot hold.
+/// A tensor with `value` everywhere. An integer tensor refuses a value that it cannot hold.
 template <Element T = float>
 Tensor<T> full(const Shape& shape, Scalar auto value, Device device = {}) {
   return detail::fill(empty<T>(shape, device), detail::as_element<T>("full", value));
@@ -85,16 +82,16 @@ auto arange(Start start, End end, Step step = 1) {
   using Out = std::conditional_t<std::is_void_v<T>, std::conditional_t<whole, Wide, float>, T>;
   const auto first = static_cast<Wide>(start);
   const auto stride = static_cast<Wide>(step);
-  const double count = std::ceil(
-      static_cast<double>((static_cast<long double>(end) - static_cast<long double>(first))) /
-      static_cast<double>(stride));
+  const auto distance = static_cast<long double>(end) - static_cast<long double>(first);
+  const std::int64_t count =
+      detail::range_length(static_cast<double>(distance), static_cast<double>(stride));
   const bool wrong_way =
       stride > 0 ? static_cast<Wide>(end) < first : static_cast<Wide>(end) > first;
-  detail::check(std::isfinite(count) && !wrong_way && count < 0x1p60, "arange: cannot go from ",
-                start, " to ", end, " in steps of ", step);
-  Tensor<Out> out = empty<Out>({static_cast<std::int64_t>(count)});
+  detail::check(count >= 0 && !wrong_way, "arange: cannot go from ", start, " to ", end,
+                " in steps of ", step);
+  Tensor<Out> out = empty<Out>({count});
   Out* values = out.mutable_data();
-  for (std::int64_t i = 0; i < out.numel(); ++i) {
+  for (std::int64_t i = 0; i < count; ++i) {
     values[i] = detail::as_element<Out>("arange", first + static_cast<Wide>(i) * stride);
   }
   return out;
@@ -107,3 +104,7 @@ auto arange(Scalar auto end) {
 }
 
 }  // namespace tinytensor
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/tensor/factories.ipp"
+#endif

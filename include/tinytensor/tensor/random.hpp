@@ -2,11 +2,7 @@
 #pragma once
 
 #include <atomic>
-#include <cmath>
 #include <cstdint>
-#include <limits>
-#include <numbers>
-#include <utility>
 
 #include "tinytensor/core/random_stream.hpp"
 #include "tinytensor/tensor/factories.hpp"
@@ -68,31 +64,11 @@ inline void manual_seed(std::uint64_t seed) { default_generator().manual_seed(se
 
 /// Uniform in [0, 1).
 template <Floating T = float>
-Tensor<T> rand(const Shape& shape, Generator& generator = default_generator()) {
-  Tensor<T> out = empty<T>(shape);
-  const std::int64_t count = out.numel();
-  const detail::RandomStream stream = detail::draw(generator, count);
-  T* values = out.mutable_data();
-  for (std::int64_t i = 0; i < count; ++i) values[i] = stream.uniform<T>(i);
-  return out;
-}
+Tensor<T> rand(const Shape& shape, Generator& generator = default_generator());
 
 /// Normal, with mean 0 and variance 1.
 template <Floating T = float>
-Tensor<T> randn(const Shape& shape, Generator& generator = default_generator()) {
-  Tensor<T> out = empty<T>(shape);
-  const std::int64_t count = out.numel();
-  const detail::RandomStream stream = detail::draw(generator, detail::round_up(count, 2));
-  T* values = out.mutable_data();
-  // Box and Muller: two uniform draws give two normal ones.
-  for (std::int64_t i = 0; i < count; i += 2) {
-    const double radius = std::sqrt(-2 * std::log(1 - stream.uniform<double>(i)));
-    const double angle = 2 * std::numbers::pi * stream.uniform<double>(i + 1);
-    values[i] = static_cast<T>(radius * std::cos(angle));
-    if (i + 1 < count) values[i + 1] = static_cast<T>(radius * std::sin(angle));
-  }
-  return out;
-}
+Tensor<T> randn(const Shape& shape, Generator& generator = default_generator());
 
 /// `rand` with the shape, element type and device of a Tensor or Variable.
 template <class X, Floating T = typename X::value_type>
@@ -107,33 +83,14 @@ Tensor<T> randn_like(const X& other, Generator& generator = default_generator())
 }
 
 /// Uniform integers from `low` to `high - 1`.
-inline Tensor<std::int64_t> randint(std::int64_t low, std::int64_t high, const Shape& shape,
-                                    Generator& generator = default_generator()) {
-  detail::check(low < high, "randint: low ", low, " must be below high ", high);
-  Tensor<std::int64_t> out = empty<std::int64_t>(shape);
-  const std::int64_t count = out.numel();
-  const detail::RandomStream stream = detail::draw(generator, count);
-  const auto base = static_cast<std::uint64_t>(low);
-  const std::uint64_t range = static_cast<std::uint64_t>(high) - base;
-  std::int64_t* values = out.mutable_data();
-  for (std::int64_t i = 0; i < count; ++i) {
-    values[i] = static_cast<std::int64_t>(base + stream.below(range, i));
-  }
-  return out;
-}
+Tensor<std::int64_t> randint(std::int64_t low, std::int64_t high, const Shape& shape,
+                             Generator& generator = default_generator());
 
 /// The numbers from 0 to `count - 1`, shuffled.
-inline Tensor<std::int64_t> randperm(std::int64_t count,
-                                     Generator& generator = default_generator()) {
-  detail::check(count >= 0, "randperm: count ", count, " is negative");
-  Tensor<std::int64_t> out = empty<std::int64_t>({count});
-  const detail::RandomStream stream = detail::draw(generator, count);
-  std::int64_t* values = out.mutable_data();
-  for (std::int64_t i = 0; i < count; ++i) {
-    values[i] = i;
-    std::swap(values[i], values[stream.below(static_cast<std::uint64_t>(i) + 1, i)]);
-  }
-  return out;
-}
+Tensor<std::int64_t> randperm(std::int64_t count, Generator& generator = default_generator());
 
 }  // namespace tinytensor
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/tensor/random.ipp"
+#endif

@@ -1,27 +1,20 @@
 // Tensor<T>: a strided view of shared storage.
 #pragma once
 
-#include <algorithm>
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <utility>
 #include <vector>
 
+#include "tinytensor/core/operand.hpp"
 #include "tinytensor/tensor/raw_tensor.hpp"
 
 namespace tinytensor {
-
-template <Element T>
-class Tensor;
-
-template <Element T>
-class Variable;
-
 namespace detail {
 
 /// Copies `source`, an operand or a number, into `target`, a temporary Tensor or Variable. Defined
-/// in ops/in_place.hpp, which core cannot include.
+/// in ops/in_place.hpp, which tensor/ cannot include.
 template <class Target, class Source>
 void assign_to_temporary(const Target& target, const Source& source);
 
@@ -53,6 +46,19 @@ Tensor<T> typed(const RawTensor& tensor) {
   return Access::wrap<Tensor<T>>(tensor);
 }
 
+// The parts of Tensor<T> that do not depend on T.
+
+/// Uninitialised elements on the host. It throws unless `shape` has `count` of them.
+RawTensor allocate_for_values(DType dtype, const Shape& shape, std::size_t count);
+/// Throws unless the tensor has exactly one element.
+void check_single(const RawTensor& tensor);
+/// How many elements past the first the one at `index` lies. It throws if there is none.
+Index offset_of(const RawTensor& tensor, const Shape& index);
+/// Copies to `out` the element that lies `offset` past the first, from whatever device.
+void fetch_element(const RawTensor& tensor, Index offset, void* out);
+/// What `from_blob` does.
+RawTensor borrow(void* data, DType dtype, const Shape& shape, const Shape& strides, Device device);
+
 }  // namespace detail
 
 /// An array of any rank up to `max_rank`. Copies and views share their elements; `clone` does not.
@@ -66,12 +72,10 @@ class Tensor {
   Tensor() = default;
 
   /// Copies `values`, which are in row-major order.
-  Tensor(const Shape& shape, const std::vector<T>& values) {
-    detail::check_shape("Tensor", shape);
-    detail::check(static_cast<std::int64_t>(values.size()) == shape.numel(), "Tensor: shape ",
-                  shape, " needs ", shape.numel(), " values, but ", values.size(), " were given");
-    inside_ = detail::RawTensor::allocate(detail::dtype_of<T>, shape, Device::cpu());
-    std::copy(values.begin(), values.end(), mutable_data());
+  Tensor(const Shape& shape, const std::vector<T>& values)
+      : inside_(detail::allocate_for_values(detail::dtype_of<T>, shape, values.size())) {
+    T* out = mutable_data();
+    for (const T value : values) *out++ = value;
   }
 
   /// A copy shares the elements.
@@ -140,25 +144,13 @@ class Tensor {
 
   /// The only element.
   [[nodiscard]] T item() const {
-    detail::check(defined(), "item: the tensor is undefined");
-    detail::check(numel() == 1, "item: shape ", inside_.shape, " has ", numel(),
-                  " elements, not one");
+    detail::check_single(inside_);
     return element(0);
   }
 
   /// One element; a negative index counts from the end.
   [[nodiscard]] T at(const Shape& index) const {
-    const Shape& sizes = inside_.shape;
-    detail::check(defined(), "at: the tensor is undefined");
-    detail::check(index.rank() == dim(), "at: index ", index, " does not have the rank of shape ",
-                  sizes);
-    std::int64_t offset = 0;
-    for (int d = 0; d < dim(); ++d) {
-      detail::check(index[d] >= -sizes[d] && index[d] < sizes[d], "at: index ", index,
-                    " is out of range for shape ", sizes);
-      offset += (index[d] < 0 ? index[d] + sizes[d] : index[d]) * inside_.strides[d];
-    }
-    return element(offset);
+    return element(detail::offset_of(inside_, index));
   }
 
  private:
@@ -168,7 +160,9 @@ class Tensor {
 
   [[nodiscard]] T element(std::int64_t offset) const {
     if (device().is_cpu()) return data()[offset];
-    return *static_cast<const T*>(detail::on_host(inside_.view({}, {}, offset)).data());
+    T value{};
+    detail::fetch_element(inside_, offset, &value);
+    return value;
   }
 
   detail::RawTensor inside_;
@@ -178,15 +172,7 @@ class Tensor {
 /// `strides` are in elements.
 template <Element T>
 Tensor<T> from_blob(T* data, const Shape& shape, const Shape& strides, Device device = {}) {
-  detail::check_shape("from_blob", shape);
-  detail::check(data != nullptr || shape.numel() == 0, "from_blob: the pointer is null");
-  detail::check(strides.rank() == shape.rank(), "from_blob: strides ", strides,
-                " do not have the rank of shape ", shape);
-  for (const std::int64_t stride : strides) {
-    detail::check(stride >= 0, "from_blob: strides ", strides, " must not be negative");
-  }
-  detail::Shared storage(new detail::Storage(static_cast<void*>(data), device));
-  return detail::typed<T>({std::move(storage), shape, strides, 0, detail::dtype_of<T>});
+  return detail::typed<T>(detail::borrow(data, detail::dtype_of<T>, shape, strides, device));
 }
 
 /// A view of the caller's row-major memory.
@@ -200,17 +186,19 @@ namespace detail {
 
 /// The same storage under another shape, starting `skip` elements on.
 template <class T>
-TINYTENSOR_NOINLINE Tensor<T> view(const Tensor<T>& tensor, const Shape& shape,
-                                   const Shape& strides, Index skip = 0) {
+Tensor<T> view(const Tensor<T>& tensor, const Shape& shape, const Shape& strides, Index skip = 0) {
   return typed<T>(raw(tensor).view(shape, strides, skip));
 }
 
 /// Uninitialised elements with the given dense strides.
 template <class T>
-TINYTENSOR_NOINLINE Tensor<T> empty_strided(const Shape& shape, const Shape& strides,
-                                            Device device) {
+Tensor<T> empty_strided(const Shape& shape, const Shape& strides, Device device) {
   return typed<T>(RawTensor::allocate(dtype_of<T>, shape, strides, device));
 }
 
 }  // namespace detail
 }  // namespace tinytensor
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/tensor/tensor.ipp"
+#endif

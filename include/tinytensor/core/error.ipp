@@ -1,0 +1,50 @@
+// Defines what error.hpp declares.
+#pragma once
+
+#include <array>
+#include <charconv>
+
+#include "tinytensor/core/error.hpp"
+
+namespace tinytensor::detail {
+
+template <class Number>
+void append_digits(std::string& out, Number number) {
+  std::array<char, 48> digits{};
+  out.append(digits.data(),
+             std::to_chars(digits.data(), digits.data() + digits.size(), number).ptr);
+}
+
+TINYTENSOR_DEFINE_COLD void append_number(std::string& out, long long number) {
+  append_digits(out, number);
+}
+
+TINYTENSOR_DEFINE_COLD void append_number(std::string& out, unsigned long long number) {
+  append_digits(out, number);
+}
+
+TINYTENSOR_DEFINE_COLD void append_number(std::string& out, float number) {
+  append_digits(out, number);
+}
+
+TINYTENSOR_DEFINE_COLD void append_number(std::string& out, double number) {
+  append_digits(out, number);
+}
+
+TINYTENSOR_DEFINE_COLD void append_number(std::string& out, long double number) {
+  append_digits(out, number);
+}
+
+TINYTENSOR_DEFINE std::string compose(const Appender* appender,
+                                      std::initializer_list<const void*> parts) {
+  std::string out;
+  for (const void* part : parts) (*appender++)(out, part);
+  return out;
+}
+
+TINYTENSOR_DEFINE_COLD void throw_composed(const Appender* appender,
+                                           std::initializer_list<const void*> parts) {
+  throw Error(compose(appender, parts));
+}
+
+}  // namespace tinytensor::detail

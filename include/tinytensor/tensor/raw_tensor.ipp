@@ -1,0 +1,105 @@
+// Defines what raw_tensor.hpp declares.
+#pragma once
+
+#include <utility>
+
+#include "tinytensor/backend/launch.hpp"
+#include "tinytensor/tensor/raw_tensor.hpp"
+
+namespace tinytensor::detail {
+
+TINYTENSOR_DEFINE RawTensor::RawTensor(Shared<Storage> memory, const Shape& sizes,
+                                       const Shape& steps, Index first, DType type)
+    : storage(std::move(memory)), shape(sizes), strides(steps), offset(first), dtype(type) {}
+
+inline Shared<Storage> storage_for(DType dtype, const Shape& shape, Device device) {
+  check_shape("tensor", shape);
+  return Shared(new Storage(static_cast<std::size_t>(shape.numel()) * size_of(dtype), device));
+}
+
+TINYTENSOR_DEFINE RawTensor RawTensor::allocate(DType dtype, const Shape& shape,
+                                                const Shape& strides, Device device) {
+  return {storage_for(dtype, shape, device), shape, strides, 0, dtype};
+}
+
+TINYTENSOR_DEFINE RawTensor RawTensor::allocate(DType dtype, const Shape& shape, Device device) {
+  // Braces evaluate in order, so the shape is checked before its strides could overflow.
+  return {storage_for(dtype, shape, device), shape, row_major_strides(shape), 0, dtype};
+}
+
+TINYTENSOR_DEFINE Index RawTensor::numel() const { return defined() ? shape.numel() : 0; }
+
+TINYTENSOR_DEFINE bool RawTensor::is_dense() const {
+  return is_contiguous() || same_layout(shape, strides, dense_strides_like(shape, strides));
+}
+
+TINYTENSOR_DEFINE const void* RawTensor::data() const {
+  if (!defined()) return nullptr;
+  return static_cast<std::byte*>(storage->data()) + offset * static_cast<Index>(size_of(dtype));
+}
+
+TINYTENSOR_DEFINE void* RawTensor::mutable_data() const {
+  if (defined()) storage->mark_changed();
+  return const_cast<void*>(data());
+}
+
+TINYTENSOR_DEFINE RawTensor RawTensor::view(const Shape& new_shape, const Shape& new_strides,
+                                            Index skip) const {
+  return {storage, new_shape, new_strides, new_shape.numel() == 0 ? offset : offset + skip, dtype};
+}
+
+TINYTENSOR_DEFINE kernel::Copy copy_between(const RawTensor& target, const RawTensor& source) {
+  const Shape strides = broadcast_strides(source.shape, source.strides, target.shape);
+  return {{target.shape, {target.strides, strides}},
+          target.numel(),
+          size_of(target.dtype),
+          target.mutable_data(),
+          source.data()};
+}
+
+TINYTENSOR_DEFINE RawTensor copy_with_strides(const RawTensor& source, const Shape& strides) {
+  check(source.defined(), "cannot copy an undefined tensor");
+  RawTensor target = RawTensor::allocate(source.dtype, source.shape, strides, source.device());
+  launch(target.device(), copy_between(target, source));
+  return target;
+}
+
+TINYTENSOR_DEFINE RawTensor clone(const RawTensor& source) {
+  return copy_with_strides(source, dense_strides_like(source.shape, source.strides));
+}
+
+TINYTENSOR_DEFINE RawTensor contiguous(const RawTensor& source) {
+  return source.is_contiguous() ? source
+                                : copy_with_strides(source, row_major_strides(source.shape));
+}
+
+TINYTENSOR_DEFINE RawTensor to_device(const RawTensor& source, Device device) {
+  check(source.defined(), "cannot read or move an undefined tensor");
+  if (source.device() == device) return source;
+  const DeviceTable& table = table_for(device.is_cpu() ? source.device() : device);
+  const RawTensor dense = source.is_dense() ? source : clone(source);
+  RawTensor target = RawTensor::allocate(dense.dtype, dense.shape, dense.strides, device);
+  table.transfer(device.index(), target.mutable_data(), dense.device().index(), dense.data(),
+                 dense.byte_count());
+  return target;
+}
+
+TINYTENSOR_DEFINE RawTensor on_host(const RawTensor& source) {
+  return contiguous(to_device(source, Device::cpu()));
+}
+
+TINYTENSOR_DEFINE_COLD RawTensor converted(const RawTensor& source, DType dtype) {
+  if (source.dtype == dtype) return source;
+  const RawTensor host = on_host(source);
+  const RawTensor out = RawTensor::allocate(dtype, host.shape, Device::cpu());
+  visit_floating(host.dtype, [&]<class From>() {
+    visit_floating(dtype, [&]<class To>() {
+      const auto* const from = static_cast<const From*>(host.data());
+      auto* const to = static_cast<To*>(out.mutable_data());
+      for (Index i = 0, count = host.numel(); i < count; ++i) to[i] = static_cast<To>(from[i]);
+    });
+  });
+  return to_device(out, source.device());
+}
+
+}  // namespace tinytensor::detail

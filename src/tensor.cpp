@@ -1,0 +1,15 @@
+// The part of tinytensor::compiled that comes from tensor/.
+#include "tinytensor/tensor/tensor.ipp"
+#include "tinytensor/tensor/factories.ipp"
+#include "tinytensor/tensor/print.ipp"
+#include "tinytensor/tensor/random.ipp"
+#include "tinytensor/tensor/raw_tensor.ipp"
+
+namespace tinytensor {
+
+#define INSTANTIATE(T, ...)                             \
+  template Tensor<T> rand<T>(const Shape&, Generator&); \
+  template Tensor<T> randn<T>(const Shape&, Generator&);
+TINYTENSOR_FLOATING_TYPES(INSTANTIATE)
+
+}  // namespace tinytensor
