@@ -74,6 +74,7 @@ def measure_pytorch_lora(model_folder: str, tokens: int) -> None:
     """Prints this process's peak before and after. Importing transformers counts as before."""
     example = importlib.import_module("examples.smollm2_lora")
     importlib.import_module("transformers.models.llama.modeling_llama")
+    importlib.import_module("transformers.utils.logging").disable_progress_bar()
     imported = peak_mebibytes(os.getpid())
     torch.set_num_threads(1)
     model = example.SmolLm2(model_folder)

@@ -131,7 +131,7 @@ def main() -> int:
     except Failure as failure:
         print(f"headers: {failure}", file=sys.stderr)
         return failure.status
-    failures = {}
+    failures: dict[str, str] = {}
     for compiled, mode in [(False, "header-only"), (True, "compiled")]:
         found = failures_alone(ROOT, compiled, templates, flags, options.headers)
         failures |= {f"{header} alone, {mode}": errors for header, errors in found.items()}
