@@ -21,7 +21,6 @@ from scripts.public_names import library_flags, parse
 from scripts.shell import ROOT, Failure, call, jobs
 from scripts.template_uses import Template, public_templates, uses_of, whole_classes
 
-ELEMENTS = ["float", "double", "std::int64_t", "bool"]
 VARIABLE = "tinytensor/autograd/variable.hpp"
 COMPILED = "-DTINYTENSOR_COMPILED"
 PRECOMPILED_HEADERS = 8
@@ -106,11 +105,23 @@ def failures_alone(
         return {header: errors for header, errors in results if errors}
 
 
+def element_types(flags: list[str]) -> list[str]:
+    """The first column of the library's table of them."""
+    code = "#include <tinytensor/core/dtype.hpp>\n"
+    code += "#define ROW(T, ...) T;\nTINYTENSOR_ELEMENT_TYPES(ROW)"
+    command = ["clang++", "-std=c++20", "-E", "-P", *flags, "-x", "c++", "-"]
+    row = subprocess.check_output(command, input=code, text=True).strip().splitlines()[-1]
+    return [name.strip() for name in row.split(";")[:-1]]
+
+
 def link_errors(root: Path, templates: Templates, flags: list[str], library: Path) -> str:
     """The errors of a compiled-mode program that uses all that tinytensor.hpp declares."""
     seen = {"tinytensor.hpp", *reached_from("tinytensor.hpp", includes(True, root))}
     used = [template for header in sorted(seen) for template in templates.get(header, [])]
-    lines = ["#include <tinytensor.hpp>", *uses_of(used, ELEMENTS, ["Tensor", "Variable"])]
+    lines = [
+        "#include <tinytensor.hpp>",
+        *uses_of(used, element_types(flags), ["Tensor", "Variable"]),
+    ]
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     with tempfile.TemporaryDirectory() as folder:
         options = ["-std=c++20", "-w", COMPILED, *flags, str(library), "-o", f"{folder}/uses"]

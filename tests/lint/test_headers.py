@@ -14,6 +14,8 @@ template <class T> struct Variable {};
 template <class X> concept Operand = true;
 }
 """
+ELEMENTS = ["float", "std::int64_t", "bool"]
+TABLE = "#define TINYTENSOR_ELEMENT_TYPES(ROW) " + " ".join(f"ROW({name}, 0)" for name in ELEMENTS)
 HELPER = """\
 #pragma once
 #include "tinytensor/core/tensor.hpp"
@@ -38,6 +40,7 @@ def library(missing, tmp_path):
             "tinytensor.hpp": f'{INCLUDE}#include "tinytensor/ops/op.hpp"\n',
             "tinytensor/core/tensor.hpp": TENSOR,
             "tinytensor/core/helper.hpp": HELPER,
+            "tinytensor/core/dtype.hpp": TABLE,
             "tinytensor/ops/op.hpp": '#pragma once\n#include "tinytensor/core/tensor.hpp"\n'
             f"{includes}namespace tinytensor {{\n{code}\n}}\n",
         }
@@ -77,5 +80,5 @@ def test_an_element_type_that_the_library_lacks_is_noticed(library, tmp_path):
         subprocess.run(["c++", "-c", source, "-o", archive], check=True)
         return headers.link_errors(tmp_path, templates, flags, archive)
 
-    assert errors_with(headers.ELEMENTS) == ""
-    assert "op<bool>" in errors_with([each for each in headers.ELEMENTS if each != "bool"])
+    assert errors_with(ELEMENTS) == ""
+    assert "op<bool>" in errors_with(ELEMENTS[:-1])

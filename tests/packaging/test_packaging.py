@@ -142,17 +142,20 @@ def test_cpack_archive_serves_both_modes_and_ctest(tmp_path, tool, eigen5):
 
 
 def assert_state_is_shared(build):
-    """Between a program and its plug-in: in each pair of modes, and each of three ways to link."""
+    """Between a program and its plug-in: in two modes, three builds and three ways to link."""
     programs = list(build.glob("linked-*"))
-    assert len(programs) == 2 * 2 * 3
+    assert len(programs) == 2 * 3 * 3
+    # Eigen serves the portable path, and its code differs with -march.
+    portable = {**os.environ, "TINYTENSOR_ISA": "portable"}
     for program in programs:
-        assert call(program, SAMPLE).stdout.splitlines() == [
+        assert call(program, SAMPLE, env=portable).stdout.splitlines() == [
             "labels 500",
             "graph 1",
             "graph under the guard 0",
             "same draw 1",
             "threads 5",
             "gradient 216",
+            "products 1",
             "caught",
         ], program.name
 

@@ -17,11 +17,15 @@ add_compile_options(-Wall -Wextra -Werror)
 
 set(header_only tinytensor::tinytensor)
 set(compiled tinytensor::compiled)
+set(native tinytensor::tinytensor)
 set(modes header_only compiled)
+set(plugins ${modes} native)
 
 foreach(mode IN LISTS modes)
   add_library(main_${mode} OBJECT main.cpp second_unit.cpp)
   target_link_libraries(main_${mode} PRIVATE ${${mode}} tinytensor::data)
+endforeach()
+foreach(mode IN LISTS plugins)
   add_library(plugin_${mode} OBJECT plugin.cpp)
   target_link_libraries(plugin_${mode} PRIVATE ${${mode}})
   set_target_properties(plugin_${mode} PROPERTIES
@@ -29,11 +33,12 @@ foreach(mode IN LISTS modes)
   add_library(shared_${mode} SHARED $<TARGET_OBJECTS:plugin_${mode}>)
   target_link_libraries(shared_${mode} PRIVATE ${${mode}})
 endforeach()
+target_compile_options(plugin_native PRIVATE -march=native)
 
-# Each mode of the program with each mode of the plug-in: linked before it, after it, and shared.
+# Each mode of the program with each build of the plug-in: linked before it, after it, and shared.
 add_custom_target(linked)
 foreach(main IN LISTS modes)
-  foreach(plugin IN LISTS modes)
+  foreach(plugin IN LISTS plugins)
     set(name linked-${main}-${plugin})
     add_executable(${name}-before $<TARGET_OBJECTS:plugin_${plugin}> $<TARGET_OBJECTS:main_${main}>)
     add_executable(${name}-after $<TARGET_OBJECTS:main_${main}> $<TARGET_OBJECTS:plugin_${plugin}>)

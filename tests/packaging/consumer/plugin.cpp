@@ -17,3 +17,7 @@ void plugin_fail() { static_cast<void>(tt::ones({2}).item()); }
 int plugin_threads() { return tt::get_num_threads(); }
 
 tt::Variable<float> plugin_square(const tt::Variable<float>& x) { return x * x; }
+
+tt::Tensor<float> plugin_product(const tt::Tensor<float>& a, const tt::Tensor<float>& b) {
+  return tt::matmul(a, b);
+}

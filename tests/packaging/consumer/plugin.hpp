@@ -9,3 +9,5 @@
 [[gnu::visibility("default")]] int plugin_threads();
 [[gnu::visibility("default")]] tinytensor::Variable<float> plugin_square(
     const tinytensor::Variable<float>& x);
+[[gnu::visibility("default")]] tinytensor::Tensor<float> plugin_product(
+    const tinytensor::Tensor<float>& a, const tinytensor::Tensor<float>& b);
