@@ -74,7 +74,8 @@ struct LoaderCursor {
   }
 };
 
-/// All of a loader. Its iterators share it, so they stay valid when the loader is moved or ends.
+/// The whole state of a loader. Its iterators share it, so they stay valid when the loader is moved
+/// or ends.
 template <class... Types>
 struct LoaderState {
   using Batch = std::tuple<Tensor<Types>...>;
@@ -157,7 +158,7 @@ requires(sizeof...(Types) > 0) class DataLoader {
   }
 
   /// A copy goes on from the same place, on its own.
-  DataLoader(const DataLoader& other) : state_(std::make_shared<State>(other.inside())) {}
+  DataLoader(const DataLoader& other) : state_(std::make_shared<State>(other.checked_state())) {}
   /// Iterators follow a loader that is moved. Any use of the old one throws.
   DataLoader(DataLoader&&) noexcept = default;
   /// Copies or moves, as the constructors do.
@@ -169,38 +170,39 @@ requires(sizeof...(Types) > 0) class DataLoader {
 
   /// The number of batches in a whole epoch.
   [[nodiscard]] std::int64_t size() const {
-    const State& all = inside();
-    const bool short_batch = !all.options.drop_last && all.rows % all.options.batch_size != 0;
-    return all.rows / all.options.batch_size + (short_batch ? 1 : 0);
+    const State& shared = checked_state();
+    const bool short_batch =
+        !shared.options.drop_last && shared.rows % shared.options.batch_size != 0;
+    return shared.rows / shared.options.batch_size + (short_batch ? 1 : 0);
   }
 
   /// The number of epochs whose last batch has been given out.
-  [[nodiscard]] std::int64_t epoch() const { return inside().cursor.epoch; }
+  [[nodiscard]] std::int64_t epoch() const { return checked_state().cursor.epoch; }
 
   /// The next batch. After an epoch's last comes the first of the next.
-  Batch next() { return inside().next(); }
+  Batch next() { return checked_state().next(); }
 
   /// What a checkpoint keeps: the number of rows, the seed, the epoch and the rows given out in it.
   [[nodiscard]] std::vector<std::int64_t> state() const {
-    const detail::LoaderCursor& cursor = inside().cursor;
+    const detail::LoaderCursor& cursor = checked_state().cursor;
     return {state_->rows, static_cast<std::int64_t>(cursor.seed), cursor.epoch, cursor.position};
   }
 
   /// Goes on from a `state()`, so the next range-for gives the rest of that epoch. The batch size
   /// may differ; the number of rows may not.
   void load_state(const std::vector<std::int64_t>& state) {
-    State& all = inside();
+    State& shared = checked_state();
     detail::check(state.size() == 4, "DataLoader: a state has 4 numbers, not ", state.size());
-    detail::check(state[0] == all.rows, "DataLoader: the state is for ", state[0],
-                  " rows, but the data has ", all.rows);
+    detail::check(state[0] == shared.rows, "DataLoader: the state is for ", state[0],
+                  " rows, but the data has ", shared.rows);
     const std::int64_t epoch = state[2];
     const std::int64_t position = state[3];
-    detail::check(epoch >= 0 && epoch < max_epoch && position >= 0 && position < all.rows,
+    detail::check(epoch >= 0 && epoch < max_epoch && position >= 0 && position < shared.rows,
                   "DataLoader: the state's epoch ", epoch, " or row ", position,
                   " is out of range");
-    all.cursor = {static_cast<std::uint64_t>(state[1]), epoch, position, {}};
-    if (!all.has_batch_at(position)) all.cursor.go_to(epoch + 1, 0);
-    all.loop_unfinished = false;
+    shared.cursor = {static_cast<std::uint64_t>(state[1]), epoch, position, {}};
+    if (!shared.has_batch_at(position)) shared.cursor.go_to(epoch + 1, 0);
+    shared.loop_unfinished = false;
   }
 
   /// Walks one epoch. A batch counts as given out once the loop's body has it.
@@ -210,14 +212,14 @@ requires(sizeof...(Types) > 0) class DataLoader {
     const Batch& operator*() const { return batch_; }
     /// Takes the next batch from the loader, unless the epoch is over.
     Iterator& operator++() {
-      State& all = *loader_;
+      State& shared = *loader_;
       // A loop inside this one, such as an evaluation, has had an epoch of its own.
-      if (std::exchange(all.latest_loop, loop_) != loop_) all.cursor = cursor_;
-      done_ = all.cursor.epoch != epoch_;
+      if (std::exchange(shared.latest_loop, loop_) != loop_) shared.cursor = cursor_;
+      done_ = shared.cursor.epoch != epoch_;
       if (done_) return *this;
-      all.loop_unfinished = true;
-      batch_ = all.next();
-      cursor_ = all.cursor;
+      shared.loop_unfinished = true;
+      batch_ = shared.next();
+      cursor_ = shared.cursor;
       return *this;
     }
     /// Whether it has moved past the epoch's last batch.
@@ -245,9 +247,10 @@ requires(sizeof...(Types) > 0) class DataLoader {
   /// Takes the next batch. An epoch that an earlier loop left unfinished, as by a `break`, starts
   /// again in a new order. One that `load_state` or `next()` has begun goes on.
   Iterator begin() {
-    State& all = inside();
-    if (all.loop_unfinished) {
-      all.cursor = {detail::RandomStream::mix(all.cursor.seed + 1), all.cursor.epoch, 0, {}};
+    State& shared = checked_state();
+    if (shared.loop_unfinished) {
+      shared.cursor = {
+          detail::RandomStream::mix(shared.cursor.seed + 1), shared.cursor.epoch, 0, {}};
     }
     return Iterator(state_);
   }
@@ -266,7 +269,7 @@ requires(sizeof...(Types) > 0) class DataLoader {
     return shapes[0][0];
   }
 
-  [[nodiscard]] State& inside() const {
+  [[nodiscard]] State& checked_state() const {
     detail::check(state_ != nullptr, "DataLoader: it was moved from; use the one it was moved to");
     return *state_;
   }
