@@ -58,6 +58,15 @@ def test_it_fails_without_its_declaration(check):
     assert culprits(verdict)[0] == ("rough", "forward")
 
 
+def test_the_report_counts_rebuilt_values_only_if_the_record_does(check):
+    assert "rebuilt" not in str(check())
+    verdict = check(lambda graph, _: graph.update(rebuilt=3))
+    assert verdict.passed
+    assert verdict.counts.rebuilt == 3
+    assert " nodes (3 rebuilt), " in str(verdict)
+    assert "damaged" in check(lambda graph, _: graph.update(rebuilt="many")).error
+
+
 def test_an_unchecked_op_gives_status_2(check):
     gaps = [{"op": "lost", "reason": "it is in no node"}]
     verdict = check(lambda graph, _: graph.update(unchecked_ops=gaps))

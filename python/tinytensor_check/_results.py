@@ -128,6 +128,7 @@ class Counts:
     elements: int = 0
     unchecked: int = 0
     probes: int = 0
+    rebuilt: int = 0  # the values that the graph had freed, and generate_test computed again
     coarse: list[str] = field(default_factory=list)  # the tensors' keys in the record
 
 

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 #include <tinytensor.hpp>
+#include <tinytensor/custom/python_source.hpp>
 #include <utility>
 #include <vector>
 
@@ -205,6 +206,7 @@ TEST_CASE_METHOD(Step, "generate_test calls no kernel whose CustomOp has gone or
   SECTION("destroyed") { op.reset(); }
   SECTION("moved away") { const tt::CustomOp<float> other = std::move(*op); }
   SECTION("assigned to") { *op = *counting(); }
+  SECTION("with another kernel") { op->forward = counting()->forward; }
   SECTION("with another meaning") { op->torch = "-{0}"; }
   generate_test(loss, options);
   CHECK((calls > 1) == probed);

@@ -80,6 +80,31 @@ void plain_graphs() {
   generate_test(tt::sum(tt::tanh(wide) * wide), to("nested/double"));
 }
 
+// Large enough for the record to describe views, and small tensors' memory is soon used again.
+void freed_values() {
+  const Var x = parameter("x", tt::randn({48, 32}));
+  Var h = x;
+  for (int i = 0; i < 4; ++i) {
+    const Var wide = tt::transpose(tt::narrow(tt::cat({h + 1, x - h}), 0, 8 * i, 48), 0, 1);
+    h = tt::tanh(tt::matmul(tt::transpose(wide, 0, 1), tt::matmul(wide, x) / 200));
+  }
+  generate_test(tt::sum(h * h), to("rebuilt_views"));
+
+  Data mean = tt::zeros({32});
+  Data variance = tt::ones({32});
+  const Var gain = parameter("gain", tt::rand({32}) + 0.5);
+  const Var bias = parameter("bias", tt::randn({32}));
+  const Var weight = parameter("weight", tt::randn({32, 32}) * 0.2);
+  const auto block = [&](const Var& input) {
+    const Var normed =
+        tt::batch_norm(tt::linear(input, weight), mean, variance, gain, bias, {.training = true});
+    return input + tt::dropout(tt::gelu(normed), {.p = 0.25});
+  };
+  const Var loss = tt::mean(tt::tanh(tt::checkpoint(block, tt::checkpoint(block, x))));
+  loss.backward();
+  generate_test(loss, to("checkpointed"));
+}
+
 void odd_names() {
   Var x = parameter("", tt::randn({2}));
   for (const std::string& name : std::vector<std::string>{"h",
@@ -283,8 +308,8 @@ int main(int argc, char** argv) try {
   } else if (arguments[0] == "deep") {
     deep(std::stoi(arguments.at(2)));
   } else {
-    for (const auto write : {plain_graphs, odd_names, doubtful_graphs, custom_ops, unusual_kernels,
-                             hidden_faults, optimizers}) {
+    for (const auto write : {plain_graphs, freed_values, odd_names, doubtful_graphs, custom_ops,
+                             unusual_kernels, hidden_faults, optimizers}) {
       tt::manual_seed(0);
       write();
     }

@@ -54,6 +54,15 @@ def test_a_training_step_passes(verdicts, name):
     assert verdict.drift < 1e-4
 
 
+@pytest.mark.parametrize("name", ["rebuilt_views", "checkpointed"])
+def test_rebuilt_values_pass_and_are_counted(verdicts, name):
+    verdict = verdicts[name]
+    assert verdict.passed, str(verdict)
+    # At least two linear, batch norm, GELU and dropout results, or two values in each of 4 layers.
+    assert verdict.counts.rebuilt >= 8
+    assert f"({verdict.counts.rebuilt} rebuilt)" in str(verdict)
+
+
 @pytest.mark.parametrize(
     ("name", "op", "phases", "probed"),
     [

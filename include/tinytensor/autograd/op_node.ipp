@@ -11,7 +11,7 @@
 
 namespace tinytensor::detail {
 
-TINYTENSOR_EXPORT inline bool drops_values = false;
+TINYTENSOR_EXPORT inline bool drops_values = true;
 
 /// While one lives, this thread's kernels use the given settings.
 class SettingsOverride {

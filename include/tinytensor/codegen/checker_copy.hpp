@@ -15,7 +15,7 @@ namespace tinytensor::detail::codegen {
 
 /// `folder` is empty or ends in a slash.
 /// Files that are already right are not touched. Nor is a link to a checker that lives elsewhere.
-TINYTENSOR_COLD inline void write_checker(std::string_view folder) {
+[[gnu::cold]] inline void write_checker(std::string_view folder) {
   const std::string package = text(folder, "tinytensor_check");
   std::error_code ignored;
   if (std::filesystem::is_symlink(package, ignored)) return;

@@ -6576,6 +6576,7 @@ def _data(verdict: Verdict) -> dict[str, Any]:
         "error": verdict.error,
         "elements": verdict.counts.elements,
         "probes": verdict.counts.probes,
+        "rebuilt": verdict.counts.rebuilt,
         "failures": [_failure(each, place) for each in verdict.failures],
         "warnings": [
             printable(f"{each.kind}, {each.node}: {each.message}") for each in verdict.warnings
@@ -6889,7 +6890,7 @@ const headline = { pass: "TEST PASSED", fail: "TEST FAILED", error: "COULD NOT C
 document.title = `${headline}: ${data.script}`;
 find("h1").textContent = headline;
 find("h1").className = data.status;
-const tally = { node: nodes.length, element: data.elements, probe: data.probes, failure: data.failures.length, warning: data.warnings.length };
+const tally = { node: nodes.length, ...(data.rebuilt ? { "rebuilt value": data.rebuilt } : {}), element: data.elements, probe: data.probes, failure: data.failures.length, warning: data.warnings.length };
 find("#summary").textContent = data.script + (nodes.length ? ": " + Object.entries(tally).map(([noun, count]) => counted(count, noun)).join(", ") : "");
 for (const [label, ...result] of [["0.01", 0.01], ["0.1", 0.1], ["1", 1], ["suspect", 2, "suspect"], ["10", 10], ["100", 100], ["10,000", 1e4]]) {
   paint(add(find("#legend"), "span", label), result);
@@ -7187,8 +7188,9 @@ def as_text(verdict: Verdict) -> str:
         lines.append(f"and {len(verdict.failures) - MOST_FAILURES} more; --json lists them all")
     lines += _warning_lines(verdict)
     counts = verdict.counts
+    rebuilt = f" ({counts.rebuilt} rebuilt)" if counts.rebuilt else ""
     lines.append(
-        f"{counted(len(verdict.nodes), 'node')}, {counted(counts.tensors, 'tensor')} "
+        f"{counted(len(verdict.nodes), 'node')}{rebuilt}, {counted(counts.tensors, 'tensor')} "
         f"({len(counts.coarse)} coarse), {counted(counts.elements, 'element')} "
         f"({counts.unchecked} unchecked), {counted(counts.probes, 'probe')}"
     )
@@ -7341,6 +7343,7 @@ class Counts:
     elements: int = 0
     unchecked: int = 0
     probes: int = 0
+    rebuilt: int = 0  # the values that the graph had freed, and generate_test computed again
     coarse: list[str] = field(default_factory=list)  # the tensors' keys in the record
 
 
@@ -10271,6 +10274,7 @@ def check(findings: Findings, *, allow_non_finite: bool) -> None:
         NodeSummary(node.name, name, node.op, *record.layout(name), tuple(node.recorded.inputs))
         for name, node in record.nodes.items()
     )
+    findings.verdict.counts.rebuilt = record.rebuilt
     require_a_graph(program)
     with reference_settings():
         _Checker(program, findings).check_everything()
@@ -11426,6 +11430,7 @@ class Record:
             self.nodes = {entry["id"]: _node(entry) for entry in graph["nodes"]}
             self.root = self.nodes[graph["root"]]
             self.unchecked_ops = {x["op"]: x["reason"] for x in graph.get("unchecked_ops", [])}
+            self.rebuilt = int(graph.get("rebuilt", 0))
             self._validate()
         except (
             OSError,
@@ -11433,6 +11438,7 @@ class Record:
             KeyError,
             TypeError,
             AttributeError,
+            OverflowError,
             RecursionError,
         ) as error:
             raise CannotCheckError(f"{path} is damaged ({describe(error)}); {_ADVICE}") from error

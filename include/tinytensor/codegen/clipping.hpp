@@ -5,23 +5,24 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <vector>
 
-#include "tinytensor/codegen/recording.hpp"
+#include "tinytensor/codegen/naming.hpp"
+#include "tinytensor/record/elements.hpp"
 
 namespace tinytensor::detail::codegen {
 
-TINYTENSOR_COLD inline std::string python_number(double number) {
+[[gnu::cold]] inline std::string python_number(double number) {
   return std::isnan(number) ? "math.nan" : std::isinf(number) ? "math.inf" : text(number);
 }
 
-/// `names` lists the `count` of its parameters whose gradients are checked.
-TINYTENSOR_COLD inline std::string clipping_call(const Clipping& clipping, const std::string& names,
-                                                 std::size_t count) {
+/// `names` are the clipped parameters whose gradients the script checks, and `count` their number.
+[[gnu::cold]] inline std::string clipping_call(const Clipping& clipping, const std::string& names,
+                                               std::size_t count) {
   const std::string arguments = text("([", names, "], ", python_number(clipping.limit));
   if (clipping.norm_type == 0) return text("torch.nn.utils.clip_grad_value_", arguments, ')');
   const RawTensor host = on_host(clipping.norm);
-  const double norm = host.dtype == DType::float32 ? *static_cast<const float*>(host.data())
-                                                   : *static_cast<const double*>(host.data());
+  const double norm = record::read_element(host.dtype, host.data(), 0);
   if (count == clipping.gradients && std::isfinite(norm)) {
     return text("torch.nn.utils.clip_grad_norm_", arguments,
                 ", norm_type=", python_number(clipping.norm_type), ')');
@@ -31,9 +32,9 @@ TINYTENSOR_COLD inline std::string clipping_call(const Clipping& clipping, const
               python_number(norm), ")))");
 }
 
-/// In the order that the program made them.
-TINYTENSOR_COLD inline List<std::string> clipping_calls(const Recording& recording) {
-  List<std::string> calls;
+/// One line for each clipping, in the order in which the program made them.
+[[gnu::cold]] inline std::vector<std::string> clipping_calls(const Recording& recording) {
+  std::vector<std::string> calls;
   for (std::uint64_t done = 0;;) {
     const Clipping* next = nullptr;
     std::string names;
@@ -41,8 +42,7 @@ TINYTENSOR_COLD inline List<std::string> clipping_calls(const Recording& recordi
     for (const RecordedNode& entry : recording.nodes()) {
       if (!entry.stored_grad || !entry.node->requires_grad()) continue;
       for (const Shared<Clipping>& clipping : entry.node->leaf->clippings) {
-        if (clipping->ticket <= done || (next != nullptr && clipping->ticket > next->ticket))
-          continue;
+        if (clipping->time <= done || (next != nullptr && clipping->time > next->time)) continue;
         if (clipping.get() != next) count = 0;
         next = clipping.get();
         if (count++ == 0) {
@@ -54,7 +54,7 @@ TINYTENSOR_COLD inline List<std::string> clipping_calls(const Recording& recordi
     }
     if (next == nullptr) return calls;
     calls.push_back(clipping_call(*next, names, count));
-    done = next->ticket;
+    done = next->time;
   }
 }
 

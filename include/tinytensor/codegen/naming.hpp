@@ -1,31 +1,28 @@
-// Gives every recorded node, and every custom op's preamble, a Python name of its own.
+// Gives every recorded node a Python name, and spells each op with the names of its inputs.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "tinytensor/codegen/python_text.hpp"
-#include "tinytensor/custom/custom_op.hpp"
+#include "tinytensor/record/recording.hpp"
 
 namespace tinytensor::detail::codegen {
 
-/// A count for each of some strings.
-using Tally = std::map<std::string, std::size_t>;
+using record::RecordedNode;
+using record::Recording;
+using record::Tally;
 
-/// The node as a user's own op, or null.
-inline const CustomNodeBase* as_custom(const RecordedNode& entry) {
-  return dynamic_cast<const CustomNodeBase*>(entry.node);
-}
-
+/// Hands out identifiers, each only once.
 class Namer {
  public:
   /// Keeps the variables that an expression reads, such as `float`, from being hidden by a node.
-  TINYTENSOR_COLD void reserve_words_of(std::string_view expression) {
+  [[gnu::cold]] void reserve_words_of(std::string_view expression) {
     char before = ' ';
     while (!expression.empty()) {
       const std::string_view word = leading_word(expression);
@@ -39,7 +36,7 @@ class Namer {
   }
 
   /// `wanted` itself if it is free and not `numbered`, else with the next free number after it.
-  TINYTENSOR_COLD std::string claim(const std::string& wanted, bool numbered) {
+  [[gnu::cold]] std::string claim(const std::string& wanted, bool numbered) {
     std::string name = wanted;
     if (!numbered && !is_reserved(wanted) && !taken_.contains(wanted)) {
       taken_[name];
@@ -61,19 +58,18 @@ class Namer {
 };
 
 /// What to call a node that the user has not named, or has named in another alphabet.
-TINYTENSOR_COLD inline std::string default_name(const Node& node) {
+[[gnu::cold]] inline std::string default_name(const Node& node) {
   if (node.is_leaf()) return node.requires_grad() ? "parameter" : "constant";
   const std::string name = identifier_like(node.op_name());
   return name.empty() ? "custom" : name;
 }
 
-/// Sets each node's `name`. A parameter may be part of several models: it goes by its path in the
-/// one that holds most of this graph's parameters, and of equals, in the one that it joined first.
-TINYTENSOR_COLD inline void find_names(List<RecordedNode>& nodes) {
-  std::uint64_t first_op = nodes_created();
+/// Sets each node's `name`. A parameter that is part of several models goes by its path in the one
+/// that holds most of this graph's parameters. If two hold as many, the one it joined first wins.
+[[gnu::cold]] inline void find_names(std::vector<RecordedNode>& nodes) {
+  std::uint64_t first_op = last_serial();
   for (const RecordedNode& entry : nodes) {
-    if (!entry.node->is_leaf() && !entry.outside_graph)
-      first_op = std::min(first_op, entry.node->age_rank);
+    if (!entry.node->is_leaf()) first_op = std::min(first_op, entry.node->serial);
   }
   const auto paths_of = [&](const Node& node) {
     List<Registration::Path> paths;
@@ -101,42 +97,50 @@ TINYTENSOR_COLD inline void find_names(List<RecordedNode>& nodes) {
   }
 }
 
-TINYTENSOR_COLD inline void name_nodes(Recording& recording) {
+/// The node's op in PyTorch, with the identifiers of its operands in place of `{0}`, `{1}`.
+[[gnu::cold]] inline std::string spelled(const Recording& recording, const RecordedNode& entry) {
+  const std::string pattern = entry.node->torch();
+  std::string out;
+  for (std::size_t at = 0; at < pattern.size(); ++at) {
+    std::size_t end = at + 1;
+    std::size_t operand = 0;
+    while (pattern[at] == '{' && is_digit(pattern[end]) && operand < entry.operands.size()) {
+      operand = 10 * operand + static_cast<std::size_t>(pattern[end++] - '0');
+    }
+    if (end > at + 1 && pattern[end] == '}' && operand < entry.operands.size()) {
+      out += recording.operand(entry, operand).identifier;
+      at = end;
+    } else {
+      out += pattern[at];
+    }
+  }
+  return out;
+}
+
+/// Sets each node's `name`, `identifier` and `python`.
+[[gnu::cold]] inline void name_nodes(Recording& recording) {
   Namer namer;
-  List<RecordedNode>& nodes = recording.nodes();
+  std::vector<RecordedNode>& nodes = recording.nodes();
   find_names(nodes);
-  for (const RecordedNode& entry : nodes) namer.reserve_words_of(entry.expression);
+  for (const RecordedNode& entry : nodes) namer.reserve_words_of(entry.node->torch());
   // The user's names go first, so that none has to give way to a made-up one.
   for (RecordedNode& entry : nodes) {
     const std::string wanted = identifier_like(entry.name);
     if (!wanted.empty()) entry.identifier = namer.claim(wanted, false);
   }
   for (const RecordedNode& entry : nodes) {
-    if (entry.node->type != OpType::batch_norm) continue;
-    const char* role = "running_mean";
-    for (std::size_t i = 0; i < entry.inputs.size(); ++i) {
-      if (!entry.run.uses[i].after) continue;
-      std::string& identifier = nodes[entry.inputs[i]].identifier;
-      if (identifier.empty()) identifier = namer.claim(role, true);
-      role = "running_var";
+    for (const Effect& effect : entry.node->effects()) {
+      std::string& identifier = recording[*entry.node->inputs[effect.input].node].identifier;
+      if (identifier.empty()) identifier = namer.claim(effect.name, true);
     }
   }
   for (RecordedNode& entry : nodes) {
-    if (!entry.identifier.empty()) continue;
-    const bool root = &entry == &recording.root();
-    const char* result = entry.node->value.numel() == 1 ? "loss" : "output";
-    entry.identifier = namer.claim(root ? result : default_name(*entry.node), !root);
-  }
-
-  Namer preamble_namer;
-  Tally first_user;  // by the preamble's text
-  for (std::size_t place = 0; place < nodes.size(); ++place) {
-    const CustomNodeBase* custom = as_custom(nodes[place]);
-    if (custom == nullptr || custom->preamble().empty()) continue;
-    const bool known = first_user.contains(custom->preamble());
-    if (!known) first_user[custom->preamble()] = place;
-    nodes[place].preamble = known ? nodes[first_user[custom->preamble()]].preamble
-                                  : preamble_namer.claim(default_name(*custom), false);
+    if (entry.identifier.empty()) {
+      const bool root = &entry == &recording.root();
+      const char* result = entry.node->value.shape.numel() == 1 ? "loss" : "output";
+      entry.identifier = namer.claim(root ? result : default_name(*entry.node), !root);
+    }
+    entry.python = spelled(recording, entry);
   }
 }
 

@@ -14,8 +14,7 @@
 namespace tinytensor::detail::codegen {
 
 /// Empty if it is no regular file.
-TINYTENSOR_COLD inline std::string start_of_file(const std::string& path,
-                                                 std::size_t most = 65536) {
+[[gnu::cold]] inline std::string start_of_file(const std::string& path, std::size_t most = 65536) {
   std::error_code ignored;
   if (!std::filesystem::is_regular_file(path, ignored)) return {};
   std::FILE* file = std::fopen(path.c_str(), "rb");
@@ -26,7 +25,7 @@ TINYTENSOR_COLD inline std::string start_of_file(const std::string& path,
 }
 
 /// A script may have been edited, so either of two marks will do.
-TINYTENSOR_COLD inline bool is_own_script(std::string_view start) {
+[[gnu::cold]] inline bool is_own_script(std::string_view start) {
   const auto has = [&](std::string_view mark) {
     return start.find(mark) != std::string_view::npos;
   };
@@ -35,7 +34,7 @@ TINYTENSOR_COLD inline bool is_own_script(std::string_view start) {
 }
 
 /// Whether the checker may be copied into this folder. A link to a checker elsewhere is left alone.
-TINYTENSOR_COLD inline bool is_own_package(const std::string& folder) {
+[[gnu::cold]] inline bool is_own_package(const std::string& folder) {
   namespace fs = std::filesystem;
   std::error_code error;
   if (fs::is_symlink(folder, error) || !fs::exists(folder, error)) return true;
@@ -52,7 +51,7 @@ TINYTENSOR_COLD inline bool is_own_package(const std::string& folder) {
 }
 
 /// Throws unless each file that a test at `stem` consists of is absent, empty or ours.
-TINYTENSOR_COLD inline void require_own_files(const std::string& stem) {
+[[gnu::cold]] inline void require_own_files(const std::string& stem) {
   const auto require = [](bool own, const std::string& path) {
     check(own, "generate_test: \"", path,
           "\" is in the way, and generate_test did not write it; move it, or choose another .path");
@@ -69,7 +68,7 @@ TINYTENSOR_COLD inline void require_own_files(const std::string& stem) {
 }
 
 /// If an earlier script lies at `stem`, puts one in its place that exits with 2 and gives `reason`.
-TINYTENSOR_COLD inline void retire_script(const std::string& stem, std::string_view reason) {
+[[gnu::cold]] inline void retire_script(const std::string& stem, std::string_view reason) {
   const std::string path = stem + ".py";
   if (!is_own_script(start_of_file(path))) return;
   const std::string content = unfinished_script_text(reason);

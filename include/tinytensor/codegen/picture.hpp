@@ -7,11 +7,12 @@
 #include <string_view>
 
 #include "tinytensor/codegen/naming.hpp"
+#include "tinytensor/io/json_string.hpp"
 
 namespace tinytensor::detail::codegen {
 
-/// The start of any text, such that dot shows it as it is inside a quoted label.
-TINYTENSOR_COLD inline std::string dot_label(std::string_view bytes) {
+/// The first 80 characters of any bytes, escaped for a quoted label.
+[[gnu::cold]] inline std::string dot_label(std::string_view bytes) {
   constexpr int longest = 80;
   std::string out;
   for (int shown = 0; shown < longest && !bytes.empty(); ++shown) {
@@ -31,14 +32,14 @@ TINYTENSOR_COLD inline std::string dot_label(std::string_view bytes) {
 }
 
 /// Parameters are blue, constants grey, users' own ops orange.
-TINYTENSOR_COLD inline std::string picture_text(const Recording& recording) {
+[[gnu::cold]] inline std::string picture_text(const Recording& recording) {
   std::string out =
       "digraph tinytensor {\n"
       "  node [shape=box, style=\"rounded,filled\", fontname=\"Helvetica\", fontsize=11];\n";
   for (const RecordedNode& entry : recording.nodes()) {
     const Node& node = *entry.node;
     const char* fill = node.is_leaf() ? (node.requires_grad() ? "#cfe3ff" : "#eeeeee")
-                                      : (as_custom(entry) != nullptr ? "#ffe0b3" : "#ffffff");
+                                      : (node.type == OpType::custom ? "#ffe0b3" : "#ffffff");
     const std::string name = dot_label(entry.name.empty() ? entry.identifier : entry.name);
     const std::string kind = node.is_leaf() ? text(node.value.dtype) : dot_label(node.op_name());
     out += text("  \"", entry.identifier, "\" [label=\"", name, "\\n", kind, ' ', node.value.shape,

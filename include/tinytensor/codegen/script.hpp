@@ -8,34 +8,14 @@
 
 #include "tinytensor/codegen/clipping.hpp"
 #include "tinytensor/codegen/naming.hpp"
+#include "tinytensor/io/json_string.hpp"
 
 namespace tinytensor::detail::codegen {
-
-/// The node's expression, with its inputs' names in place of `{0}`, `{1}`.
-TINYTENSOR_COLD inline std::string spelled(const Recording& recording, const RecordedNode& entry) {
-  const std::string& pattern = entry.expression;
-  std::string out;
-  for (std::size_t at = 0; at < pattern.size(); ++at) {
-    std::size_t end = at + 1;
-    std::size_t operand = 0;
-    while (pattern[at] == '{' && is_digit(pattern[end]) && operand < entry.operands.size()) {
-      operand = 10 * operand + static_cast<std::size_t>(pattern[end++] - '0');
-    }
-    if (end > at + 1 && pattern[end] == '}' && operand < entry.operands.size()) {
-      out += recording.input(entry, entry.operands[operand]).identifier;
-      at = end;
-    } else {
-      out += pattern[at];
-    }
-  }
-  const bool plain = as_custom(entry) == nullptr || PlainExpression::accepts(out);
-  return plain ? out : text("eval(", json_string(out), ')');
-}
 
 /// The body of the script's `step` function.
 class StepWriter {
  public:
-  TINYTENSOR_COLD explicit StepWriter(const Recording& recording) : recording_(recording) {
+  [[gnu::cold]] explicit StepWriter(const Recording& recording) : recording_(recording) {
     leaves();
     ops();
     activations();
@@ -46,33 +26,31 @@ class StepWriter {
   [[nodiscard]] const std::string& body() const { return out_; }
 
   /// Adds a line, in which each `@` stands for the next of `parts`.
-  TINYTENSOR_COLD void line(std::string_view pattern,
-                            std::initializer_list<std::string_view> parts = {}) {
+  [[gnu::cold]] void line(std::string_view pattern,
+                          std::initializer_list<std::string_view> parts = {}) {
     out_ += "    ";
     const std::string_view* part = parts.begin();
     for (const char c : pattern) out_ += c == '@' ? *part++ : std::string_view(&c, 1);
     out_ += '\n';
   }
 
-  TINYTENSOR_COLD void section(std::string_view title) {
+  [[gnu::cold]] void section(std::string_view title) {
     if (!out_.empty()) out_ += '\n';
     line("# @", {title});
   }
 
  private:
   /// The type and shape, and whatever else the line itself does not show.
-  TINYTENSOR_COLD static std::string remark(const RecordedNode& entry) {
+  [[gnu::cold]] static std::string remark(const RecordedNode& entry) {
     const Node& node = *entry.node;
     std::string out = text(node.value.dtype, ' ', node.value.shape);
     if (!entry.name.empty() && entry.name != entry.identifier) {
       out += text(", ", json_string(entry.name));
     }
-    if (as_custom(entry) != nullptr) out += text(", custom op ", json_string(node.op_name()));
-    if (entry.outside_graph) out += ", called outside the graph";
-    return out;
+    return out + entry.remark;
   }
 
-  TINYTENSOR_COLD void leaves() {
+  [[gnu::cold]] void leaves() {
     section("1. Leaves");
     for (const RecordedNode& entry : recording_.nodes()) {
       if (!entry.node->is_leaf()) continue;
@@ -82,37 +60,32 @@ class StepWriter {
     }
   }
 
-  TINYTENSOR_COLD void ops() {
+  [[gnu::cold]] void ops() {
     section("2. Ops");
-    Tally defined;
     for (const RecordedNode& entry : recording_.nodes()) {
       if (entry.node->is_leaf()) continue;
-      if (!entry.preamble.empty() && defined[entry.preamble]++ == 0) {
-        line(R"(record.define("@", @))",
-             {entry.preamble, block_literal(as_custom(entry)->preamble())});
-      }
-      line("@ = @  # @", {entry.identifier, spelled(recording_, entry), remark(entry)});
+      if (!entry.setup.empty()) line("@", {entry.setup});
+      line("@ = @  # @", {entry.identifier, entry.python, remark(entry)});
     }
   }
 
-  TINYTENSOR_COLD void activations() {
+  [[gnu::cold]] void activations() {
     section("3. Activation asserts");
     for (const RecordedNode& entry : recording_.nodes()) {
       if (entry.node->is_leaf()) continue;
       line(R"(assert close(@, record.value("@")))", {entry.identifier, entry.identifier});
-      for (std::size_t i = 0; i < entry.inputs.size(); ++i) {
-        if (!entry.run.uses[i].after) continue;
-        const std::string& state = recording_.input(entry, i).identifier;
+      for (const Effect& effect : entry.node->effects()) {
+        const std::string& state = recording_.operand(entry, effect.input).identifier;
         line(R"(assert close(@, record.after("@", "@")))", {state, entry.identifier, state});
       }
     }
   }
 
-  TINYTENSOR_COLD void gradients() {
+  [[gnu::cold]] void gradients() {
     section("4. Gradient asserts");
     const RecordedNode& root = recording_.root();
     if (!root.node->requires_grad()) return line("# Nothing here requires a gradient.");
-    line(root.node->value.numel() == 1 ? "@.backward()" : R"(@.backward(record.grad("@")))",
+    line(root.node->value.shape.numel() == 1 ? "@.backward()" : R"(@.backward(record.grad("@")))",
          {root.identifier, root.identifier});
     for (std::size_t place = recording_.nodes().size(); place-- > 0;) {
       const RecordedNode& entry = recording_.nodes()[place];
@@ -123,7 +96,7 @@ class StepWriter {
     }
   }
 
-  TINYTENSOR_COLD void stored_gradients() {
+  [[gnu::cold]] void stored_gradients() {
     for (const std::string& call : clipping_calls(recording_)) line("@", {call});
     for (std::size_t place = recording_.nodes().size(); place-- > 0;) {
       const RecordedNode& entry = recording_.nodes()[place];
@@ -138,7 +111,7 @@ class StepWriter {
 };
 
 /// The whole script around a `StepWriter`'s body.
-TINYTENSOR_COLD inline std::string script_text(std::string_view record_id, std::string_view body) {
+[[gnu::cold]] inline std::string script_text(std::string_view record_id, std::string_view body) {
   constexpr const char* head =
       R"python("""A graph recorded by tinytensor's generate_test. Run it to have PyTorch check it.
 
@@ -182,7 +155,7 @@ if __name__ == "__main__":
 }
 
 /// What stands in a script's place while it is rewritten, and stays if that fails.
-TINYTENSOR_COLD inline std::string unfinished_script_text(std::string_view reason) {
+[[gnu::cold]] inline std::string unfinished_script_text(std::string_view reason) {
   constexpr const char* head =
       R"python("""A graph recorded by tinytensor's generate_test was here, but the last call did not finish."""
 

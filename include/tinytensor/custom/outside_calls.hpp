@@ -1,162 +1,158 @@
-// Remembers calls of custom ops that left no node, so that the next generate_test can check them.
+// Chooses which calls of custom ops outside the graph to remember, and which test checks them.
 //
 // A kernel that runs on plain Tensors, or under a NoGradGuard, may still feed the loss. The first
-// few such calls of each op are copied into nodes of their own; later ones cost a lock and a
-// search.
+// few such calls of each op are copied; later ones cost a lock and a search.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <mutex>
-#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
-#include "tinytensor/custom/node_base.hpp"
+#include "tinytensor/autograd/walk.hpp"
+#include "tinytensor/core/locks.hpp"
+#include "tinytensor/custom/outside_call.hpp"
+#include "tinytensor/record/hashes.hpp"
 
 namespace tinytensor::detail {
 
-/// Whether this thread is running a custom op's kernel. Ops that a kernel calls are part of it.
-TINYTENSOR_EXPORT inline bool& inside_kernel() {
-  static thread_local bool inside = false;
-  return inside;
-}
-
-/// Tells a note whether its `CustomOp` still exists. A kernel may refer to anything that lived as
-/// long as the op did, so it is never called after that.
-class Lifetime {
+/// The process has one of these, which `Lock::outside_calls` guards.
+class OutsideCalls {
  public:
-  struct State final : Counted {
-    /// Held while the kernel runs, so that another thread cannot destroy the op meanwhile.
-    std::mutex mutex;
-    bool alive = true;
+  /// Some calls, and the names of the ops for which there was no room.
+  struct Batch {
+    std::vector<Shared<OutsideCall>> calls;
+    std::vector<std::string> missed;
   };
 
-  Lifetime() = default;
-  /// A copy of an op has a life of its own, and an op that is assigned to begins a new one.
-  Lifetime(const Lifetime& /*other*/) noexcept {}
-  Lifetime& operator=(const Lifetime& other) noexcept {
-    if (this != &other) end();
-    return *this;
+  /// Remembers a call, if it would show something that the remembered ones do not.
+  static void note(const UntypedOp& op, const Declaration& declared, const KernelTensors& tensors) {
+    const std::lock_guard lock(mutex_of(Lock::outside_calls));
+    OutsideCalls& all = instance();
+    if (!all.is_news(declared, op.lifetime(), tensors.inputs)) return;
+    if (all.pending_.calls.size() < most_calls) {
+      all.pending_.calls.emplace_back(new OutsideCall(op, declared, tensors, all.room_));
+    } else {
+      all.note_missed(declared.name);
+    }
   }
-  Lifetime(Lifetime&& other) noexcept { other.end(); }
-  Lifetime& operator=(Lifetime&& other) noexcept {
-    other.end();
-    end();
-    return *this;
-  }
-  ~Lifetime() { end(); }
 
-  /// Call it under `Lock::outside_calls`.
-  [[nodiscard]] const Shared<State>& state() const {
-    if (!state_) state_ = Shared(new State);
-    return state_;
+  /// The calls that the test of `root` at `stem` should check: all those since the last test, and
+  /// some of that test's own.
+  [[gnu::cold]] static Batch take(const NodePtr& root, std::string_view stem) {
+    const std::lock_guard lock(mutex_of(Lock::outside_calls));
+    OutsideCalls& all = instance();
+    Batch batch{all.calls_to_check_again(root, stem), {}};
+    for (const Shared<OutsideCall>& call : all.pending_.calls) batch.calls.push_back(call);
+    batch.missed = std::exchange(all.pending_, {}).missed;
+    all.room_ = most_bytes;
+    all.last_calls_ = batch.calls;
+    all.last_root_ = root->serial;
+    all.last_stem_ = stem;
+    return batch;
   }
 
  private:
-  void end() noexcept {
-    if (const Shared<State> state = std::move(state_)) {
-      const std::lock_guard lock(state->mutex);
-      state->alive = false;
-    }
-  }
-
-  mutable Shared<State> state_;
-};
-
-/// One remembered call.
-class OutsideCall : public Counted {
- public:
-  /// The call as a node whose inputs are constants. Throws if it cannot be rebuilt.
-  [[nodiscard]] virtual NodePtr node() const = 0;
-  /// Whether its `CustomOp` still exists, with the same name and meaning.
-  [[nodiscard]] virtual bool can_run() const = 0;
-
-  std::string op;
-  std::string expression;
-  Shared<Lifetime::State> life;
-  List<Shape> shapes;
-  /// Where the result lay, and a copy of it if that was small enough.
-  const void* result_address = nullptr;
-  RawTensor result;
-};
-
-/// The calls since the last `generate_test`, guarded by `Lock::outside_calls`.
-struct OutsideCalls {
   static constexpr std::size_t most_calls = 256;
   static constexpr std::size_t most_bytes = std::size_t{64} << 20U;
-  static constexpr Index sampled_elements = 8192;
+  static constexpr int most_of_an_op = 6;
+  static constexpr int most_with_equal_shapes = 4;
 
-  List<Shared<OutsideCall>> calls;
-  std::size_t kept_bytes = 0;
-  /// The names of ops for which there was no room.
-  List<std::string> missed;
-  /// What the last `generate_test` checked, the ticket of its root, and a hash of its path.
-  List<Shared<OutsideCall>> checked;
-  std::uint64_t checked_root = 0;
-  std::size_t checked_script = 0;
-
-  /// Whether there is room for a copy of all of `tensor`; if so, the room is taken.
-  bool admits(const RawTensor& tensor) {
-    const bool small = tensor.numel() <= sampled_elements;
-    if (!small && 2 * tensor.byte_count() > most_bytes - kept_bytes) return false;
-    if (!small) kept_bytes += tensor.byte_count();
-    return true;
+  /// It is never destroyed, since a kernel may run while the program's statics are.
+  TINYTENSOR_EXPORT static OutsideCalls& instance() {
+    static constinit OutsideCalls* all = nullptr;
+    if (all == nullptr) all = new OutsideCalls;
+    return *all;
   }
 
-  /// Whether a call would show something that the remembered ones do not.
-  bool is_news(std::string_view op, std::string_view expression, const Lifetime& lifetime,
-               std::span<const NodePtr> operands) {
+  static bool is_same_op(const Declaration& a, const Declaration& b) {
+    return a.name == b.name && a.torch == b.torch;
+  }
+
+  [[nodiscard]] bool is_news(const Declaration& declared, const Lifetime& lifetime,
+                             const std::vector<RawTensor>& inputs) const {
+    Index elements = 0;
+    for (const RawTensor& input : inputs) elements += input.numel();
     int same_op = 0;
     int same_shapes = 0;
-    Index largest = 0;
-    for (const Shared<OutsideCall>& call : calls) {
-      if (call->op != op || call->expression != expression) continue;
-      const bool twin = std::equal(
-          call->shapes.begin(), call->shapes.end(), operands.begin(), operands.end(),
-          [](const Shape& shape, const NodePtr& operand) { return shape == operand->value.shape; });
+    bool doubled = true;
+    for (const Shared<OutsideCall>& call : pending_.calls) {
+      if (!is_same_op(call->declared, declared)) continue;
+      bool twin = call->shapes.size() == inputs.size();
+      Index earlier = 0;
+      for (std::size_t i = 0; i < call->shapes.size(); ++i) {
+        twin = twin && call->shapes[i] == inputs[i].shape;
+        earlier += call->shapes[i].numel();
+      }
       // Two objects of one name and meaning may still have different kernels.
-      if (twin && (call->life == lifetime.state() || ++same_shapes == 4)) return false;
-      Index elements = 0;
-      for (const Shape& shape : call->shapes) elements += shape.numel();
-      largest = std::max(largest, elements);
+      if (twin && (call->life == lifetime.state() || ++same_shapes == most_with_equal_shapes)) {
+        return false;
+      }
+      doubled = doubled && elements > 2 * earlier;
       ++same_op;
     }
-    Index elements = 0;
-    for (const NodePtr& operand : operands) elements += operand->value.numel();
     // A loop over a growing cache is sampled each time that the cache has doubled.
-    if (same_op >= 6 && elements <= 2 * largest) return false;
-    if (calls.size() < most_calls) return true;
-    const auto is_this_op = [&](const Shared<OutsideCall>& call) { return call->op == op; };
-    if (missed.size() < most_calls && std::none_of(calls.begin(), calls.end(), is_this_op) &&
-        std::find(missed.begin(), missed.end(), op) == missed.end()) {
-      missed.push_back(std::string(op));
+    return same_op < most_of_an_op || doubled;
+  }
+
+  [[gnu::cold]] void note_missed(const std::string& op) {
+    for (const Shared<OutsideCall>& call : pending_.calls) {
+      if (call->declared.name == op) return;
+    }
+    for (const std::string& name : pending_.missed) {
+      if (name == op) return;
+    }
+    if (pending_.missed.size() < most_calls) pending_.missed.push_back(op);
+  }
+
+  /// A call of the last test is checked again if this test has the same root, has the call's result
+  /// as a leaf, or replaces the last one's script, which may never have been run.
+  [[nodiscard, gnu::cold]] std::vector<Shared<OutsideCall>> calls_to_check_again(
+      const NodePtr& root, std::string_view stem) const {
+    std::vector<Shared<OutsideCall>> again;
+    if (last_calls_.empty()) return again;
+    const Walk walk({&root, 1}, Walk::Follow::everything);
+    for (const Shared<OutsideCall>& call : last_calls_) {
+      if (again.size() == most_calls) break;
+      const bool overwritten = last_stem_ == stem && !was_repeated(*call);
+      if (overwritten || last_root_ == root->serial || feeds(*call, walk)) again.push_back(call);
+    }
+    return again;
+  }
+
+  /// Whether a newer call of the same op stands for this one.
+  [[nodiscard, gnu::cold]] bool was_repeated(const OutsideCall& call) const {
+    for (const Shared<OutsideCall>& newer : pending_.calls) {
+      if (is_same_op(newer->declared, call.declared) &&
+          (newer->life == call.life || !call.can_run())) {
+        return true;
+      }
     }
     return false;
   }
+
+  [[gnu::cold]] static bool feeds(const OutsideCall& call, const Walk& walk) {
+    for (std::size_t id = 0; id < walk.size(); ++id) {
+      const Node& node = *walk.node(id);
+      // The address alone is no proof: another tensor may have come to lie there.
+      if (node.is_leaf() && node.value.data() == call.result_address && call.result.defined() &&
+          record::checksum(node.value) == record::checksum(call.result)) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  /// The calls since the last test, and the bytes left for their tensors.
+  Batch pending_;
+  std::size_t room_ = most_bytes;
+  /// What the last test checked, its root's serial number, and its script's path.
+  std::vector<Shared<OutsideCall>> last_calls_;
+  std::uint64_t last_root_ = 0;
+  std::string last_stem_;
 };
-
-/// Never destroyed, since a kernel may run while the program's statics are.
-TINYTENSOR_EXPORT inline constinit Immortal<OutsideCalls> process_outside_calls;
-
-inline OutsideCalls& outside_calls() { return process_outside_calls.value; }
-
-/// The first rows of a row-major tensor, flat: all that is kept of one that is too large to copy.
-inline RawTensor first_rows(const RawTensor& tensor) {
-  constexpr Index most = OutsideCalls::sampled_elements;
-  const Index width = tensor.shape.empty() ? 1 : tensor.shape[-1];
-  const Index count = width == 0 || width > most ? most : most / width * width;
-  return clone(tensor.view({count}, {1}));
-}
-
-/// Fills `shape` with copies of `rows`, which keeps indices, masks and packed blocks valid.
-inline RawTensor repeated(const RawTensor& rows, const Shape& shape) {
-  if (rows.shape == shape) return rows;
-  const Index times = (shape.numel() + rows.numel() - 1) / rows.numel();
-  return contiguous(rows.view({times, rows.numel()}, {0, 1})).view(shape, row_major_strides(shape));
-}
 
 }  // namespace tinytensor::detail

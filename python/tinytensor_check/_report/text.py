@@ -85,8 +85,9 @@ def as_text(verdict: Verdict) -> str:
         lines.append(f"and {len(verdict.failures) - MOST_FAILURES} more; --json lists them all")
     lines += _warning_lines(verdict)
     counts = verdict.counts
+    rebuilt = f" ({counts.rebuilt} rebuilt)" if counts.rebuilt else ""
     lines.append(
-        f"{counted(len(verdict.nodes), 'node')}, {counted(counts.tensors, 'tensor')} "
+        f"{counted(len(verdict.nodes), 'node')}{rebuilt}, {counted(counts.tensors, 'tensor')} "
         f"({len(counts.coarse)} coarse), {counted(counts.elements, 'element')} "
         f"({counts.unchecked} unchecked), {counted(counts.probes, 'probe')}"
     )

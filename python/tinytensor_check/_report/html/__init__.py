@@ -49,6 +49,7 @@ def _data(verdict: Verdict) -> dict[str, Any]:
         "error": verdict.error,
         "elements": verdict.counts.elements,
         "probes": verdict.counts.probes,
+        "rebuilt": verdict.counts.rebuilt,
         "failures": [_failure(each, place) for each in verdict.failures],
         "warnings": [
             printable(f"{each.kind}, {each.node}: {each.message}") for each in verdict.warnings

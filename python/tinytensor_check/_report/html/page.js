@@ -191,7 +191,7 @@ const headline = { pass: "TEST PASSED", fail: "TEST FAILED", error: "COULD NOT C
 document.title = `${headline}: ${data.script}`;
 find("h1").textContent = headline;
 find("h1").className = data.status;
-const tally = { node: nodes.length, element: data.elements, probe: data.probes, failure: data.failures.length, warning: data.warnings.length };
+const tally = { node: nodes.length, ...(data.rebuilt ? { "rebuilt value": data.rebuilt } : {}), element: data.elements, probe: data.probes, failure: data.failures.length, warning: data.warnings.length };
 find("#summary").textContent = data.script + (nodes.length ? ": " + Object.entries(tally).map(([noun, count]) => counted(count, noun)).join(", ") : "");
 for (const [label, ...result] of [["0.01", 0.01], ["0.1", 0.1], ["1", 1], ["suspect", 2, "suspect"], ["10", 10], ["100", 100], ["10,000", 1e4]]) {
   paint(add(find("#legend"), "span", label), result);

@@ -36,6 +36,7 @@ def check(findings: Findings, *, allow_non_finite: bool) -> None:
         NodeSummary(node.name, name, node.op, *record.layout(name), tuple(node.recorded.inputs))
         for name, node in record.nodes.items()
     )
+    findings.verdict.counts.rebuilt = record.rebuilt
     require_a_graph(program)
     with reference_settings():
         _Checker(program, findings).check_everything()

@@ -148,6 +148,7 @@ class Record:
             self.nodes = {entry["id"]: _node(entry) for entry in graph["nodes"]}
             self.root = self.nodes[graph["root"]]
             self.unchecked_ops = {x["op"]: x["reason"] for x in graph.get("unchecked_ops", [])}
+            self.rebuilt = int(graph.get("rebuilt", 0))
             self._validate()
         except (
             OSError,
@@ -155,6 +156,7 @@ class Record:
             KeyError,
             TypeError,
             AttributeError,
+            OverflowError,
             RecursionError,
         ) as error:
             raise CannotCheckError(f"{path} is damaged ({describe(error)}); {_ADVICE}") from error

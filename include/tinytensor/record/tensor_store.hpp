@@ -2,53 +2,41 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include "tinytensor/autograd/node.hpp"
-#include "tinytensor/codegen/json_list.hpp"
-#include "tinytensor/codegen/naming.hpp"
 #include "tinytensor/io/safetensors_writer.hpp"
+#include "tinytensor/record/hashes.hpp"
+#include "tinytensor/record/json_list.hpp"
+#include "tinytensor/record/recording.hpp"
 
-namespace tinytensor::detail::codegen {
-
-/// A hash of some bytes that goes on from `hash`.
-inline std::uint64_t hash_bytes(std::uint64_t hash, const void* data, std::size_t count) {
-  const auto* bytes = static_cast<const unsigned char*>(data);
-  const auto absorb = [&](std::size_t at, std::size_t length) {
-    std::uint64_t word = 0;
-    std::memcpy(&word, bytes + at, length);
-    hash = (std::rotl(hash, 29) ^ word) * 0x9e3779b97f4a7c15U;
-  };
-  for (std::size_t at = 0; at + 8 <= count; at += 8) absorb(at, 8);
-  if (count % 8 != 0) absorb(count - count % 8, count % 8);
-  return RandomStream::mix(hash + count);
-}
+namespace tinytensor::detail::record {
 
 /// Nothing that is stored is kept in memory. The caller gives each tensor a key of its own.
 class TensorStore {
  public:
-  /// The header comes first in the file but is known last, so room is left for it. If that proves
-  /// too little, the tensors are moved: there are then few bytes of them for each one of header.
-  TINYTENSOR_COLD TensorStore(AtomicFile& file, std::size_t expected_bytes)
+  /// The header comes first in the file but is known last, so room is left for it: a 256th of
+  /// `expected_bytes`. If that is too little, the tensors are moved along the file, which is cheap
+  /// because they are then small beside the header.
+  [[gnu::cold]] TensorStore(AtomicFile& file, std::size_t expected_bytes)
       : file_(file), room_(std::min(expected_bytes / 2048 * 8, most_room)) {}
 
   /// Returns `key`, or that of an equal tensor that is stored already.
-  TINYTENSOR_COLD std::string store(const std::string& key, const RawTensor& tensor) {
+  [[gnu::cold]] std::string store(const std::string& key, const RawTensor& tensor) {
     const std::size_t place = find_or_write(key, on_host(tensor), /*any_shape=*/is_large(tensor));
     if (entries_[place].shape == tensor.shape) return entries_[place].key;
     add_view(key, place, tensor.shape, row_major_strides(tensor.shape), 0);
     return key;
   }
 
-  /// Stores a tensor that outlives this store unchanged, and always under `key`.
-  TINYTENSOR_COLD void store_value(const std::string& key, const RawTensor& value) {
-    std::size_t& known =
-        bases_by_storage_[text(reinterpret_cast<std::uintptr_t>(value.storage.get()))];
+  /// Stores a node's value, always under `key`. A large view of an earlier value is only described.
+  /// `memory` is the same for a value and its views, and for nothing else.
+  [[gnu::cold]] void store_value(const std::string& key, const RawTensor& value,
+                                 const void* memory) {
+    std::size_t& known = bases_by_memory_[text(reinterpret_cast<std::uintptr_t>(memory))];
     const bool is_view = known != 0 && covers(bases_[known - 1], value);
     if (is_view && is_large(value)) {
       const Base& base = bases_[known - 1];
@@ -63,10 +51,10 @@ class TensorStore {
     known = bases_.size();
   }
 
-  /// Makes `key` stand for a tensor of `shape` that is zero outside `part`, and there is the tensor
-  /// at `content`. That has `rank` dimensions: one fewer if it drops the part's own.
-  TINYTENSOR_COLD void add_part(std::string_view key, const Shape& shape, PartOfTensor part,
-                                std::string_view content, int rank) {
+  /// Defines `key` as a tensor of `shape` that holds the stored tensor `content` in `part`, and
+  /// zeros elsewhere. `rank` is the content's, which after a `select` is one less than `shape`'s.
+  [[gnu::cold]] void add_part(std::string_view key, const Shape& shape, PartOfTensor part,
+                              std::string_view content, int rank) {
     Shape strides = row_major_strides(shape);
     const Index offset = part.first * strides[part.dim];
     strides[part.dim] *= part.step;
@@ -84,7 +72,7 @@ class TensorStore {
   [[nodiscard]] std::uint64_t hash() const { return hash_; }
 
   /// The header for what has been stored. `metadata` is a JSON object.
-  [[nodiscard]] TINYTENSOR_COLD std::string header(std::string_view metadata) const {
+  [[nodiscard, gnu::cold]] std::string header(std::string_view metadata) const {
     JsonList json;
     json.add("__metadata__", metadata);
     for (const Entry& entry : entries_) {
@@ -93,7 +81,7 @@ class TensorStore {
     return json.object();
   }
 
-  TINYTENSOR_COLD void finish(std::string header) {
+  [[gnu::cold]] void finish(std::string header) {
     header.resize(std::max((header.size() + 15) / 8 * 8, room_) - 8, ' ');
     const std::uint64_t length = header.size();
     if (8 + length > room_) move_tensors_to(8 + length);
@@ -132,20 +120,20 @@ class TensorStore {
     return forwards && last < entry.shape.numel();
   }
 
-  TINYTENSOR_COLD static std::string window(std::string_view of, const Shape& shape,
-                                            const Shape& strides, Index offset) {
+  [[gnu::cold]] static std::string window(std::string_view of, const Shape& shape,
+                                          const Shape& strides, Index offset) {
     return text(R"({"of":)", json_string(of), R"(,"shape":)", shape, R"(,"strides":)", strides,
                 R"(,"offset":)", offset, '}');
   }
 
-  TINYTENSOR_COLD void add_view(std::string_view key, std::size_t place, const Shape& shape,
-                                const Shape& strides, Index offset) {
+  [[gnu::cold]] void add_view(std::string_view key, std::size_t place, const Shape& shape,
+                              const Shape& strides, Index offset) {
     views_.add(key, window(entries_[place].key, shape, strides, offset));
   }
 
   /// The place of an entry with the bytes of `host`, which is a new one if there was none.
-  TINYTENSOR_COLD std::size_t find_or_write(const std::string& key, const RawTensor& host,
-                                            bool any_shape) {
+  [[gnu::cold]] std::size_t find_or_write(const std::string& key, const RawTensor& host,
+                                          bool any_shape) {
     const std::uint64_t hash = hash_bytes(0, host.data(), host.byte_count());
     std::size_t& known =
         entries_by_hash_[text(hash, host.dtype, any_shape ? Shape{host.numel()} : host.shape)];
@@ -154,7 +142,7 @@ class TensorStore {
   }
 
   /// Reads the entry back, so that two tensors with one hash cannot be taken for each other.
-  [[nodiscard]] TINYTENSOR_COLD bool holds(const Entry& entry, const RawTensor& host) const {
+  [[nodiscard, gnu::cold]] bool holds(const Entry& entry, const RawTensor& host) const {
     const std::string_view wanted(static_cast<const char*>(host.data()), host.byte_count());
     std::string stored;
     for (std::size_t at = 0; at < wanted.size(); at += chunk) {
@@ -169,8 +157,8 @@ class TensorStore {
     return write(key, host, hash_bytes(0, host.data(), host.byte_count()));
   }
 
-  TINYTENSOR_COLD std::size_t write(const std::string& key, const RawTensor& host,
-                                    std::uint64_t hash) {
+  [[gnu::cold]] std::size_t write(const std::string& key, const RawTensor& host,
+                                  std::uint64_t hash) {
     // A tensor starts at a multiple of its element's size, and safetensors allows no gaps.
     if (const std::size_t over = size_ % size_of(host.dtype); over != 0) {
       const std::uint64_t zeros = 0;
@@ -182,14 +170,14 @@ class TensorStore {
     return entries_.size() - 1;
   }
 
-  TINYTENSOR_COLD void append(const Entry& entry, const void* data) {
+  [[gnu::cold]] void append(const Entry& entry, const void* data) {
     const std::size_t bytes = static_cast<std::size_t>(entry.shape.numel()) * size_of(entry.dtype);
     file_.write_at(room_ + size_, data, bytes);
     size_ += bytes;
     entries_.push_back(entry);
   }
 
-  TINYTENSOR_COLD void move_tensors_to(std::size_t start) {
+  [[gnu::cold]] void move_tensors_to(std::size_t start) {
     std::string bytes;
     for (std::size_t left = size_; left > 0;) {
       bytes.resize(std::min(chunk, left));
@@ -203,11 +191,11 @@ class TensorStore {
   std::size_t room_;
   std::size_t size_ = 0;
   std::uint64_t hash_ = 0;
-  List<Entry> entries_;
-  List<Base> bases_;
-  // Places in those lists, plus one.
-  Tally entries_by_hash_, bases_by_storage_;
+  std::vector<Entry> entries_;
+  std::vector<Base> bases_;
+  // Positions in those two lists, counted from 1; 0 stands for none.
+  Tally entries_by_hash_, bases_by_memory_;
   JsonList views_, parts_;
 };
 
-}  // namespace tinytensor::detail::codegen
+}  // namespace tinytensor::detail::record

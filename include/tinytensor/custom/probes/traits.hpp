@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "tinytensor/custom/inputs.hpp"
+#include "tinytensor/custom/probes/inputs.hpp"
 
 namespace tinytensor::detail::probing {
 

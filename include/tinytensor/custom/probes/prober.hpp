@@ -6,29 +6,42 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <utility>
 
 #include "tinytensor/core/random_stream.hpp"
-#include "tinytensor/custom/ignored_labels.hpp"
-#include "tinytensor/custom/special_values.hpp"
-#include "tinytensor/custom/traits.hpp"
+#include "tinytensor/custom/probes/ignored_labels.hpp"
+#include "tinytensor/custom/probes/special_values.hpp"
+#include "tinytensor/custom/probes/traits.hpp"
 
 namespace tinytensor::detail::probing {
 
+/// How many probes a call gets. `basic` is the three scales and signs; `all` adds special values.
+enum class ProbeSet : std::uint8_t { none, one, basic, all };
+
 class Prober {
  public:
-  Prober(const CustomNodeBase& node, ProbeSink& sink)
-      : call_(node), meaning_(call_.meaning), runner_(call_), sink_(sink), main_(call_.main) {}
+  /// Takes each probe as soon as it has run, so that only one is in memory.
+  using Take = std::function<void(const Probe&)>;
+
+  [[gnu::cold]] static void run(const CustomNode& node, ProbeSet set, const Take& take) {
+    if (set != ProbeSet::none) Prober(node, take).run(set);
+  }
+
+ private:
+  // Once this many probes have stored this many elements, a call gets no more.
+  static constexpr int assured_probes = 5;
+  static constexpr Index most_elements = Index{1} << 25U;
+
+  Prober(const CustomNode& node, const Take& take)
+      : call_(node), meaning_(call_.meaning), runner_(call_), take_(take), main_(call_.main) {}
 
   void run(ProbeSet set) {
     if (call_.count(Role::kept) == call_.inputs.size()) {
-      return sink_.take({"all",
-                         {},
-                         {},
-                         {},
-                         {},
-                         "no input can be varied: they all look like integers, masks or tables"});
+      return take_(
+          {.kind = "all",
+           .error = "no input can be varied: they all look like integers, masks or tables"});
     }
     grad_ = gradient([](Values&) {});
     base_ = scaled(1);
@@ -44,7 +57,7 @@ class Prober {
       infinities();
       if (auto ignored = IgnoredLabels(call_, runner_, base_, grad_)
                              .run(std::chrono::duration_cast<std::chrono::milliseconds>(usual))) {
-        sink_.take(std::move(*ignored));
+        take_(*ignored);
       }
       zero_rows();
       offsets();
@@ -52,11 +65,6 @@ class Prober {
     }
     runner_.refill_buffers();
   }
-
- private:
-  // Once this many probes have stored this many elements, a call gets no more.
-  static constexpr int assured_probes = 5;
-  static constexpr Index most_elements = Index{1} << 25U;
 
   /// Between -1 and 1, and more often near 0.
   Values units(const Shape& shape) {
@@ -112,7 +120,7 @@ class Prober {
       if (draw[i] && (probes_ == 1 || draw[i] != base_[i])) stored_ += input.value.numel();
       if (grad && input.requires_grad()) stored_ += input.value.numel();
     }
-    sink_.take(runner_.run(std::move(kind), draw, grad));
+    take_(runner_.run(std::move(kind), draw, grad));
   }
 
   /// Random values of up to 3 times `scale`.
@@ -246,7 +254,7 @@ class Prober {
       if (!call_.is_scores(i) && !call_.is_added(input)) continue;
       bool bounded = false;
       for (const std::size_t operand : input.operands) {
-        bounded = bounded || std::isfinite(call_.declared.range_of(operand).low);
+        bounded = bounded || std::isfinite(range_of(call_.declared, operand).low);
       }
       if (bounded || input.recorded.width() < 2) continue;
       // A mask keeps to the value that it already uses.
@@ -339,7 +347,7 @@ class Prober {
   const CallWithTraits call_;
   const Meaning& meaning_;
   Runner runner_;
-  ProbeSink& sink_;
+  const Take& take_;
   std::size_t main_;
   /// The first probe's inputs and gradient. Most others change only a part, and share the rest.
   Draw base_;

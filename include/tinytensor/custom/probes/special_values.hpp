@@ -4,8 +4,9 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <vector>
 
-#include "tinytensor/custom/inputs.hpp"
+#include "tinytensor/custom/probes/inputs.hpp"
 
 namespace tinytensor::detail::probing {
 
@@ -15,19 +16,19 @@ constexpr Index long_axis = 128;
 /// axis.
 template <class Change>
 bool change_ends(Values& values, const Change& change) {
-  List<bool> at_end(static_cast<std::size_t>(values.size()));
+  std::vector<char> at_end(static_cast<std::size_t>(values.size()));
   bool any = false;
   Index stride = 1;
   for (int d = values.shape().rank(); d-- > 0; stride *= values.shape()[d]) {
     const Index length = values.shape()[d];
     for (Index first = 0; length >= long_axis && first < values.size(); first += stride * length) {
-      std::fill_n(at_end.begin() + first, stride, true);
-      std::fill_n(at_end.begin() + first + stride * (length - 1), stride, true);
+      std::fill_n(at_end.begin() + first, stride, 1);
+      std::fill_n(at_end.begin() + first + stride * (length - 1), stride, 1);
       any = true;
     }
   }
   for (Index i = 0; i < values.size(); ++i) {
-    if (at_end.begin()[i]) values[i] = change(values[i]);
+    if (at_end.begin()[i] != 0) values[i] = change(values[i]);
   }
   return any;
 }
@@ -89,7 +90,7 @@ inline bool mask_out(Values& values, Part part, double masked, const Input* labe
 /// Moves equal values of a row apart, as far as the input's format has room for that.
 inline void break_ties(Values& values, const Input& input) {
   const double step = std::ldexp(1.0, 1 - std::min(input.domain.bits, 20));
-  List<double*> order(static_cast<std::size_t>(values.width()));
+  std::vector<double*> order(static_cast<std::size_t>(values.width()));
   for (Index r = 0; r < values.rows(); ++r) {
     order.clear();
     for (Index i = 0; i < values.width(); ++i) {

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "tinytensor/custom/values.hpp"
+#include "tinytensor/custom/probes/values.hpp"
 
 namespace tinytensor::detail::probing {
 

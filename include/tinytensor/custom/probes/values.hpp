@@ -7,8 +7,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <vector>
 
 #include "tinytensor/autograd/node.hpp"
+#include "tinytensor/record/elements.hpp"
 
 namespace tinytensor::detail::probing {
 
@@ -21,28 +23,19 @@ class Values {
   explicit Values(const Shape& shape)
       : shape_(shape), items_(static_cast<std::size_t>(shape.numel())) {}
 
-  /// `tensor` holds floating-point numbers or int64.
   static Values of(const RawTensor& tensor) {
     const RawTensor host = on_host(tensor);
+    const void* data = host.data();
     Values values(host.shape);
-    const auto read = [&](const auto* from) {
-      for (double& x : values) x = static_cast<double>(*from++);
-    };
-    if (host.dtype == DType::float32) read(static_cast<const float*>(host.data()));
-    if (host.dtype == DType::float64) read(static_cast<const double*>(host.data()));
-    if (host.dtype == DType::int64) read(static_cast<const std::int64_t*>(host.data()));
+    for (Index i = 0; i < values.size(); ++i) values[i] = record::read_element(host.dtype, data, i);
     return values;
   }
 
   /// A leaf with these values, and the type and device of `model`.
   [[nodiscard]] NodePtr leaf_like(const RawTensor& model) const {
     const RawTensor host = RawTensor::allocate(model.dtype, shape_, Device::cpu());
-    const auto write = [&]<class U>(U* to) {
-      for (const double x : *this) *to++ = static_cast<U>(x);
-    };
-    if (host.dtype == DType::float32) write(static_cast<float*>(host.mutable_data()));
-    if (host.dtype == DType::float64) write(static_cast<double*>(host.mutable_data()));
-    if (host.dtype == DType::int64) write(static_cast<std::int64_t*>(host.mutable_data()));
+    void* data = host.mutable_data();
+    for (Index i = 0; i < size(); ++i) record::write_element(host.dtype, data, i, (*this)[i]);
     return make_leaf(to_device(host, model.device()));
   }
 
@@ -53,16 +46,16 @@ class Values {
   [[nodiscard]] double* row(Index index) { return begin() + index * width(); }
   [[nodiscard]] const double* row(Index index) const { return begin() + index * width(); }
 
-  [[nodiscard]] double* begin() { return items_.begin(); }
-  [[nodiscard]] const double* begin() const { return items_.begin(); }
-  [[nodiscard]] double* end() { return items_.end(); }
-  [[nodiscard]] const double* end() const { return items_.end(); }
+  [[nodiscard]] double* begin() { return items_.data(); }
+  [[nodiscard]] const double* begin() const { return items_.data(); }
+  [[nodiscard]] double* end() { return items_.data() + items_.size(); }
+  [[nodiscard]] const double* end() const { return items_.data() + items_.size(); }
   double& operator[](Index index) { return begin()[index]; }
   double operator[](Index index) const { return begin()[index]; }
 
  private:
   Shape shape_;
-  List<double> items_;
+  std::vector<double> items_;
 };
 
 /// The length of `x`'s significand, from its first to its last 1.

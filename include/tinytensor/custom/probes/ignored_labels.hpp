@@ -15,9 +15,10 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include "tinytensor/custom/child_process.hpp"
-#include "tinytensor/custom/runner.hpp"
+#include "tinytensor/custom/probes/child_process.hpp"
+#include "tinytensor/custom/probes/runner.hpp"
 
 namespace tinytensor::detail::probing {
 
@@ -27,7 +28,7 @@ inline const Input* labels_of(const Call& call) {
     return nullptr;
   const Input* labels = nullptr;
   for (const Input& input : call.inputs) {
-    const bool integers = input.node->value.dtype == DType::int64 ||
+    const bool integers = info_of(input.node->value.dtype).kind == NumberKind::integer ||
                           (input.is_floating_constant() && call.follows(input, {".long("}));
     if (integers && labels != nullptr) return nullptr;
     if (integers) labels = &input;
@@ -142,7 +143,7 @@ class IgnoredLabels {
       bytes.remove_prefix(tensor.byte_count());
       return make_leaf(tensor);
     };
-    Probe probe{kind, draw, next(call_.node.value), grad_, List<NodePtr>(draw.size()), {}};
+    Probe probe{kind, draw, next(call_.node.value), grad_, std::vector<NodePtr>(draw.size()), {}};
     for (std::size_t i = 0; i < draw.size() && grad_; ++i) {
       const Node& input = *call_.inputs[i].node;
       if (input.requires_grad()) probe.shares[i] = next(input.value);

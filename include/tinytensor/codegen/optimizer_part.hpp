@@ -2,27 +2,24 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "tinytensor/codegen/record_file.hpp"
-#include "tinytensor/codegen/script.hpp"
+#include "tinytensor/codegen/test_part.hpp"
 #include "tinytensor/optim/preview.hpp"
 
 namespace tinytensor::detail::codegen {
 
-class OptimizerSteps final : public OptimizerPart {
+class OptimizerPart final : public TestPart {
  public:
-  OptimizerSteps(const optim::OptimizerBase& optimizer, bool probes)
-      : optimizer_(optimizer),
-        probes_(probes),
-        parameters_(parameter_nodes(optimizer)),
-        steps_(parameters_.size()) {
+  OptimizerPart(const optim::OptimizerBase& optimizer, bool probes)
+      : optimizer_(optimizer), probes_(probes), parameters_(parameter_nodes(optimizer)) {
     require_torch_spelling(optimizer);
   }
 
-  [[gnu::cold]] void add_parameters(List<NodePtr>& roots) const override {
+  [[gnu::cold]] void add_roots(std::vector<NodePtr>& roots) override {
     for (const NodePtr& parameter : parameters_) {
       if (!is_frozen(*parameter)) roots.push_back(parameter);
     }
@@ -32,45 +29,48 @@ class OptimizerSteps final : public OptimizerPart {
   [[gnu::cold]] void store(Recording& recording, RecordFile& record) override {
     // The update is element-wise, so probing it on large parameters would show nothing more.
     constexpr Index most_probed = Index{1} << 16U;
+    steps_.resize(recording.nodes().size());
     Tally probed;  // by options
     for (const bool small : {true, false}) {
       for (std::size_t i = 0; i < parameters_.size(); ++i) {
         const Node& parameter = *parameters_[i];
         if (is_frozen(parameter) || small != (parameter.value.numel() <= most_probed)) continue;
-        RecordedNode& entry = recording[parameter];
-        entry.step = &steps_[i];
-        steps_[i] = preview_step(optimizer_, i, /*probe=*/false);
-        if (!steps_[i].grad.defined()) continue;
+        const RecordedNode& entry = recording[parameter];
+        StepPreview& step =
+            *(steps_[recording.place_of(parameter)] = std::make_unique<StepPreview>());
+        step = preview_step(optimizer_, i, /*probe=*/false);
+        if (!step.grad.defined()) continue;
         JsonList steps;
-        steps.add(store_step(entry.identifier, steps_[i], /*probe=*/false, record));
-        if (probes_ && (probed[steps_[i].torch_options]++ == 0 || small)) {
+        steps.add(store_step(entry.identifier, step, /*probe=*/false, record));
+        if (probes_ && (probed[step.torch_options]++ == 0 || small)) {
           StepPreview probe = preview_step(optimizer_, i, /*probe=*/true);
           steps.add(store_step(entry.identifier, probe, /*probe=*/true, record));
         }
-        record.set_steps(entry, steps.array());
+        record.fields_of(entry).add("steps", steps.array());
       }
     }
   }
 
   [[gnu::cold]] void write_lines(const Recording& recording, StepWriter& script) const override {
     Tally groups;  // parameters with the same options make one
-    for (const RecordedNode& first : recording.nodes()) {
-      if (first.step == nullptr || groups[first.step->torch_options]++ > 0) continue;
-      const auto belongs = [&](const RecordedNode& entry) {
-        return entry.step != nullptr && entry.step->torch_options == first.step->torch_options;
+    const std::vector<RecordedNode>& nodes = recording.nodes();
+    for (const std::unique_ptr<StepPreview>& first : steps_) {
+      if (!first || groups[first->torch_options]++ > 0) continue;
+      const auto belongs = [&](std::size_t place) {
+        return steps_[place] && steps_[place]->torch_options == first->torch_options;
       };
       std::string members;
-      for (const RecordedNode& entry : recording.nodes()) {
-        if (belongs(entry)) members += text(members.empty() ? "" : ", ", entry.identifier);
+      for (std::size_t place = 0; place < nodes.size(); ++place) {
+        if (belongs(place)) members += text(members.empty() ? "" : ", ", nodes[place].identifier);
       }
       script.section(groups.size() == 1 ? "5. The optimizer's step"
                                         : "Parameters with other options");
-      script.line("optimizer = @([@], @)",
-                  {first.step->torch_class, members, first.step->torch_options});
+      script.line("optimizer = @([@], @)", {first->torch_class, members, first->torch_options});
       script.line("record.restore(optimizer)  # its state, and the gradients as they stood");
       script.line("optimizer.step()");
-      for (const RecordedNode& entry : recording.nodes()) {
-        if (belongs(entry) && entry.step->grad.defined()) write_asserts(entry, script);
+      for (std::size_t place = 0; place < nodes.size(); ++place) {
+        if (!belongs(place) || !steps_[place]->grad.defined()) continue;
+        write_asserts(nodes[place].identifier, *steps_[place], script);
       }
     }
   }
@@ -81,8 +81,8 @@ class OptimizerSteps final : public OptimizerPart {
   }
 
   /// Returns the step's JSON, and lets go of its results.
-  TINYTENSOR_COLD static std::string store_step(const std::string& name, StepPreview& step,
-                                                bool probe, RecordFile& record) {
+  [[gnu::cold]] static std::string store_step(const std::string& name, StepPreview& step,
+                                              bool probe, RecordFile& record) {
     const std::string prefix = text(name, probe ? ".step_probe" : ".step");
     JsonList json;
     json.add("count", text(step.steps_taken));
@@ -96,10 +96,9 @@ class OptimizerSteps final : public OptimizerPart {
     return json.object();
   }
 
-  static void write_asserts(const RecordedNode& entry, StepWriter& script) {
-    const std::string& name = entry.identifier;
+  static void write_asserts(const std::string& name, const StepPreview& step, StepWriter& script) {
     script.line(R"(assert close(@, record.stepped("@")))", {name, name});
-    for (const auto& state : entry.step->new_state) {
+    for (const auto& state : step.new_state) {
       script.line(R"(assert close(optimizer.state[@]["@"], record.stepped("@", "@")))",
                   {name, state.first, name, state.first});
     }
@@ -116,8 +115,9 @@ class OptimizerSteps final : public OptimizerPart {
   const optim::OptimizerBase& optimizer_;
   bool probes_;
   std::vector<NodePtr> parameters_;
-  /// For each parameter. Once stored, a step keeps only what the script says of it.
-  std::vector<StepPreview> steps_;
+  /// By place in the recording; null for a node that is not stepped. Once stored, a step keeps only
+  /// what the script says of it.
+  std::vector<std::unique_ptr<StepPreview>> steps_;
 };
 
 }  // namespace tinytensor::detail::codegen

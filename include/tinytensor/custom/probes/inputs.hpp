@@ -11,9 +11,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "tinytensor/custom/meaning.hpp"
-#include "tinytensor/custom/node_base.hpp"
-#include "tinytensor/custom/patterns.hpp"
+#include "tinytensor/custom/custom_node.hpp"
+#include "tinytensor/custom/probes/meaning.hpp"
+#include "tinytensor/custom/probes/patterns.hpp"
 
 namespace tinytensor::detail::probing {
 
@@ -34,7 +34,7 @@ enum class Role : std::uint8_t {
 struct Input {
   const Node* node;
   /// Where it stands among the operands; the same Variable may be passed twice.
-  List<std::size_t> operands;
+  std::vector<std::size_t> operands;
   /// Empty for bool.
   Values recorded;
   Survey survey;
@@ -61,18 +61,20 @@ struct Input {
   }
 };
 
+/// The significant bits of the numbers that a kernel of this precision takes without rounding.
 constexpr int bits_of(Precision precision, DType dtype) {
-  if (precision == Precision::full) return dtype == DType::float32 ? 24 : 53;
-  return precision == Precision::bfloat16 ? 8 : 11;
+  const int own = info_of(dtype).digits;
+  if (precision == Precision::full) return own;
+  return std::min(own, precision == Precision::bfloat16 ? 8 : 11);
 }
 
 /// A call of a custom op, and what is known of it.
 class Call {
  public:
-  explicit Call(const CustomNodeBase& called)
+  explicit Call(const CustomNode& called)
       : node(called),
-        declared(called.declaration()),
-        meaning(called.op_name(), called.torch(), called.preamble()) {
+        declared(called.declared()),
+        meaning(declared.name, declared.torch, declared.preamble) {
     for (const Edge& edge : node.inputs) add_operand(*edge.node);
     for (Input& input : inputs) {
       if (!is_floating(input.node->value.dtype) || input.recorded.size() == 0) continue;
@@ -118,12 +120,12 @@ class Call {
                     ".to(torch.int", ".to(torch.uint", ".to(torch.bool", ".view(torch."});
   }
 
-  const CustomNodeBase& node;
-  const Declaration declared;
+  const CustomNode& node;
+  const Declaration& declared;
   const Meaning meaning;
   std::vector<Input> inputs;
   /// Which of `inputs` each operand is.
-  List<std::size_t> places;
+  std::vector<std::size_t> places;
 
  private:
   void add_operand(const Node& operand) {
@@ -144,8 +146,8 @@ class Call {
     // Values that are exact in a narrow format may well be stored in it.
     if (survey.bits <= 11) domain.bits = std::min(domain.bits, survey.bits <= 8 ? 8 : 11);
     for (const std::size_t operand : input.operands) {
-      domain.low = std::max(domain.low, declared.range_of(operand).low);
-      domain.high = std::max(domain.low, std::min(domain.high, declared.range_of(operand).high));
+      domain.low = std::max(domain.low, range_of(declared, operand).low);
+      domain.high = std::max(domain.low, std::min(domain.high, range_of(declared, operand).high));
     }
     if (survey.least >= 0 && domain.high > 0) {
       domain.low = std::max(domain.low, 0.0);

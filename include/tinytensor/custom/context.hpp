@@ -1,0 +1,69 @@
+// Context: the tensors that a custom op's kernels read and save.
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "tinytensor/custom/kernels.hpp"
+#include "tinytensor/tensor/tensor.hpp"
+
+namespace tinytensor {
+
+namespace detail {
+template <Floating T>
+class TypedOp;
+}
+
+/// What a custom op's kernels may read. Inputs and the output are contiguous and row-major.
+template <Floating T>
+class Context {
+ public:
+  /// The number of inputs.
+  [[nodiscard]] std::size_t input_count() const { return tensors_.inputs.size(); }
+
+  /// An input; name its type unless that is `T`, as in `input<std::int64_t>(1)`.
+  template <Element U = T>
+  [[nodiscard]] Tensor<U> input(std::size_t index) const {
+    return pick<U>(tensors_.inputs, "input ", index);
+  }
+
+  /// Keeps a tensor for the backward kernel.
+  template <Element U>
+  void save(const Tensor<U>& tensor) {
+    detail::check(tensor.defined(), tensors_.op, ": cannot save an undefined tensor");
+    tensors_.saved.push_back(detail::raw(tensor));
+  }
+
+  /// What the forward kernel saved, in the order that it did.
+  template <Element U = T>
+  [[nodiscard]] Tensor<U> saved(std::size_t index) const {
+    return pick<U>(tensors_.saved, "saved tensor ", index);
+  }
+
+  /// The forward kernel's result.
+  [[nodiscard]] Tensor<T> output() const {
+    detail::check(tensors_.output.defined(), tensors_.op,
+                  ": there is no output until forward has returned");
+    return detail::typed<T>(tensors_.output);
+  }
+
+ private:
+  friend detail::TypedOp<T>;
+  explicit Context(detail::KernelTensors tensors) : tensors_(std::move(tensors)) {}
+
+  template <class U>
+  [[nodiscard]] Tensor<U> pick(const std::vector<detail::RawTensor>& list, std::string_view what,
+                               std::size_t index) const {
+    detail::check(index < list.size(), tensors_.op, ": there is no ", what, index, ", only ",
+                  list.size());
+    detail::check(list[index].dtype == detail::dtype_of<U>, tensors_.op, ": ", what, index,
+                  " holds ", list[index].dtype, ", not ", detail::dtype_of<U>);
+    return detail::typed<U>(list[index]);
+  }
+
+  detail::KernelTensors tensors_;
+};
+
+}  // namespace tinytensor

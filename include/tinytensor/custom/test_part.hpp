@@ -1,0 +1,172 @@
+// Puts custom ops into a test: their declarations, preambles, probes and calls outside the graph.
+#pragma once
+
+#include <cstddef>
+#include <exception>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "tinytensor/codegen/test_part.hpp"
+#include "tinytensor/custom/declaration_json.hpp"
+#include "tinytensor/custom/outside_calls.hpp"
+#include "tinytensor/custom/probes/prober.hpp"
+#include "tinytensor/custom/python_source.hpp"
+#include "tinytensor/record/probes.hpp"
+
+namespace tinytensor::detail::codegen {
+
+class CustomOpPart final : public TestPart {
+ public:
+  CustomOpPart(OutsideCalls::Batch outside, bool probes)
+      : outside_(std::move(outside)), probes_(probes) {}
+
+  [[gnu::cold]] static std::unique_ptr<TestPart> make(const NodePtr& root, std::string_view stem,
+                                                      bool probes) {
+    return std::make_unique<CustomOpPart>(OutsideCalls::take(root, stem), probes);
+  }
+
+  /// Each call outside the graph becomes a node beside the graph.
+  [[gnu::cold]] void add_roots(std::vector<NodePtr>& roots) override {
+    for (const Shared<OutsideCall>& call : outside_.calls) {
+      NodePtr node;
+      try {
+        node = call->node();
+        roots.push_back(node);
+      } catch (const std::exception& error) {
+        lost_.push_back(
+            {call->declared.name, text("it ran outside the graph, on tensors too large to keep, "
+                                       "and could not run again: ",
+                                       error.what())});
+      }
+      outside_nodes_.push_back(node);
+    }
+    for (const std::string& op : outside_.missed) {
+      lost_.push_back(
+          {op, "it ran outside the graph, after too many other calls to be remembered"});
+    }
+  }
+
+  [[gnu::cold]] void store(Recording& recording, RecordFile& record) override {
+    std::vector<RecordedNode>& nodes = recording.nodes();
+    Tally calls;  // by op
+    for (RecordedNode& entry : nodes) {
+      const CustomNode* node = CustomNode::of(*entry.node);
+      if (node == nullptr) continue;
+      ++calls[node->declared().name];
+      spell(*node, entry, record.fields_of(entry));
+      add_declaration(record.fields_of(entry), node->declared(), recording, entry);
+    }
+    store_probes(recording, record, calls);
+    // A lost call makes its op unchecked only if the script has no other call of it.
+    JsonList unchecked;
+    for (const auto& [op, reason] : lost_) {
+      if (calls[op]++ == 0) unchecked.add(pair_json("op", op, "reason", reason));
+    }
+    record.graph_fields().add("unchecked_ops", unchecked.array());
+  }
+
+ private:
+  struct LostCall {
+    std::string op;
+    std::string reason;
+  };
+
+  // Limits, for each op's name, that keep a record within a few times the size of the graph.
+  static constexpr std::size_t most_with_all_probes = 6;
+  static constexpr std::size_t most_with_basic_probes = 32;
+
+  [[gnu::cold]] static std::string pair_json(std::string_view key, std::string_view value,
+                                             std::string_view other_key, std::string_view other) {
+    JsonList item;
+    item.add(key, json_string(value));
+    item.add(other_key, json_string(other));
+    return item.object();
+  }
+
+  /// Completes the node's line of the script. The first op that has a preamble defines it.
+  [[gnu::cold]] void spell(const CustomNode& node, RecordedNode& entry, JsonList& fields) {
+    entry.remark = text(", custom op ", json_string(node.op_name()));
+    if (!PlainExpression::accepts(entry.python)) {
+      entry.python = text("eval(", json_string(entry.python), ')');
+    }
+    const std::string& preamble = node.declared().preamble;
+    if (preamble.empty()) return;
+    std::size_t& number = preamble_numbers_[preamble];
+    if (number == 0) {
+      preamble_names_.push_back(preamble_namer_.claim(default_name(node), false));
+      number = preamble_names_.size();
+      entry.setup =
+          text("record.define(\"", preamble_names_.back(), "\", ", block_literal(preamble), ')');
+    }
+    fields.add_string("preamble", preamble_names_[number - 1]);
+  }
+
+  /// `runnable` comes with the number of calls of each op.
+  [[gnu::cold]] void store_probes(Recording& recording, RecordFile& record, Tally runnable) {
+    std::vector<char> op_is_gone(recording.nodes().size());
+    for (std::size_t i = 0; i < outside_nodes_.size(); ++i) {
+      if (!outside_nodes_[i]) continue;
+      recording[*outside_nodes_[i]].remark += ", called outside the graph";
+      if (outside_.calls[i]->can_run()) continue;
+      op_is_gone[recording.place_of(*outside_nodes_[i])] = 1;
+      --runnable[outside_.calls[i]->declared.name];
+    }
+    const GradModeGuard gradients(true);
+    for (const RecordedNode& entry : recording.nodes()) {
+      const CustomNode* node = CustomNode::of(*entry.node);
+      if (node == nullptr) continue;
+      JsonList refused;
+      const auto take = [&](const record::Probe& probe) {
+        if (probe.value) return record.add_probe(entry, probe);
+        refused.add(pair_json("kind", probe.kind, "error", probe.error));
+      };
+      if (op_is_gone[recording.place_of(*node)] == 0) {
+        if (probes_ && node->value.numel() > 0) probing::Prober::run(*node, choose(*node), take);
+      } else if (runnable[node->declared().name]++ == 0) {
+        // It is said once, and only if no other call of the op can be probed in this one's place.
+        take(
+            {.kind = "all", .error = "its CustomOp no longer exists; keep it until generate_test"});
+      }
+      record.fields_of(entry).add("refused_probes", refused.array());
+    }
+  }
+
+  /// The first call of an op gets all the probes, and so does one that is twice as large as those
+  /// before it. Calls of other shapes get the basic ones, and another expression at least one.
+  [[gnu::cold]] probing::ProbeSet choose(const CustomNode& node) {
+    using probing::ProbeSet;
+    const auto variant = [&](bool by_shape) {
+      return text(record::variant_of(node, by_shape), ' ', node.declared().preamble);
+    };
+    if (calls_by_shape_[variant(true)]++ > 0) return ProbeSet::none;
+    std::size_t& largest = largest_call_[variant(false)];
+    const auto size = static_cast<std::size_t>(record::elements_of_call(node));
+    const bool first = largest == 0;
+    const bool grown = size >= 2 * largest;
+    if (grown) largest = size;
+    const std::string& op = node.declared().name;
+    if (grown && with_all_probes_[op]++ < most_with_all_probes) return ProbeSet::all;
+    if (with_basic_probes_[op]++ < most_with_basic_probes || (grown && !first)) {
+      return ProbeSet::basic;
+    }
+    return first ? ProbeSet::one : ProbeSet::none;
+  }
+
+  OutsideCalls::Batch outside_;
+  bool probes_;
+  /// For each of those calls; null if it could not be run again.
+  std::vector<NodePtr> outside_nodes_;
+  std::vector<LostCall> lost_;
+
+  Namer preamble_namer_;
+  std::vector<std::string> preamble_names_;
+  /// By a preamble's text, its position among the names, counted from 1.
+  Tally preamble_numbers_;
+
+  Tally calls_by_shape_, largest_call_, with_all_probes_, with_basic_probes_;
+};
+
+}  // namespace tinytensor::detail::codegen

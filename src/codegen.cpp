@@ -1,0 +1,2 @@
+// The part of tinytensor::compiled that comes from codegen/ and record/.
+#include "tinytensor/codegen/generate_test.ipp"
