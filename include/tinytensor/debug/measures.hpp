@@ -3,8 +3,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
 
-#include "tinytensor/autograd/node.hpp"
+#include "tinytensor/autograd/value_stream.hpp"
 #include "tinytensor/tensor/tensor.hpp"
 
 namespace tinytensor::detail {
@@ -29,34 +32,49 @@ double distance(const RawTensor& a, const RawTensor& b = {}) {
   return largest * std::sqrt(sum);
 }
 
-/// 2 if the value holds a NaN, else 1 if it holds an infinity, else 0.
-template <class T>
-int badness(const RawTensor& value) {
-  int worst = 0;
-  for (const T element : typed<T>(value).to_vector()) {
-    worst = std::max(worst, std::isnan(element) ? 2 : std::isinf(element) ? 1 : 0);
-  }
-  return worst;
+/// In the order in which they are blamed.
+enum class Finiteness : std::uint8_t { finite, has_infinity, has_nan };
+
+inline Finiteness finiteness_of(const RawTensor& value) {
+  if (!is_floating(value.dtype)) return Finiteness::finite;
+  const RawTensor host = on_host(value);
+  return visit_floating(host.dtype, [&]<class T>() {
+    Finiteness worst = Finiteness::finite;
+    const T* const elements = static_cast<const T*>(host.data());
+    for (Index i = 0, count = host.numel(); i < count; ++i) {
+      if (std::isnan(elements[i])) return Finiteness::has_nan;
+      if (std::isinf(elements[i])) worst = Finiteness::has_infinity;
+    }
+    return worst;
+  });
 }
 
 /// Follows non-finite values back from `root` to where they arose. NaNs are followed first, and
 /// finite nodes never, so that the -inf of an attention mask is not blamed.
-template <class GraphNode>
-const GraphNode& source_of_non_finite(const GraphNode& root) {
-  for (const GraphNode* node = &root;;) {
-    const GraphNode* worst_input = nullptr;
-    int worst = 0;
-    for (const auto& edge : node->inputs) {
-      const RawTensor& value = edge.node->value;
-      if (!is_floating(value.dtype)) continue;
-      const int bad =
-          value.dtype == DType::float32 ? badness<float>(value) : badness<double>(value);
-      if (bad > worst) worst_input = edge.node.get();
-      worst = std::max(worst, bad);
+inline const Node& source_of_non_finite(const NodePtr& root) {
+  struct Blame {
+    Finiteness finiteness = Finiteness::finite;
+    const Node* source = nullptr;
+  };
+  const Walk walk({&root, 1}, Walk::Follow::everything);
+  ValueStream values(walk);
+  const auto blames = std::make_unique<Blame[]>(walk.size());
+  for (std::size_t i = walk.size(); i-- > 0;) {
+    const Node& node = *walk.node(walk.order()[i]);
+    Blame& blame = blames[walk.order()[i]] = {Finiteness::finite, &node};
+    for (const Edge& edge : node.inputs) {
+      const Blame& input = blames[walk.id(*edge.node)];
+      if (input.finiteness > blame.finiteness) blame = input;
     }
-    if (worst_input == nullptr) return *node;
-    node = worst_input;
+    try {
+      values.visit(node);
+      blame.finiteness = finiteness_of(node.value);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+      // The value is dropped, and an input has been overwritten since. It counts as its worst
+      // input.
+    }
   }
+  return *blames[walk.id(*root)].source;
 }
 
 /// Whether two shapes agree in all but their first size.

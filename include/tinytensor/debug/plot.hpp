@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tinytensor/debug/history.hpp"
+#include "tinytensor/debug/tables.hpp"
 #include "tinytensor/io/json_string.hpp"
 
 namespace tinytensor::detail {
@@ -29,12 +29,11 @@ inline std::string xml_text(std::string_view bytes) {
   return out;
 }
 
-/// Three panels over the steps, with a dashed line at each finding. This is a template only so
-/// that programs without a monitor do not compile it.
-template <class Step = debug::StepRecord>
+/// Three panels over the steps, with a dashed line at each finding.
 class HistoryPlot {
  public:
-  HistoryPlot(const std::vector<Step>& history, const std::vector<debug::Finding>& findings)
+  HistoryPlot(const std::vector<debug::StepRecord>& history,
+              const std::vector<debug::Finding>& findings)
       : history_(history), findings_(findings) {}
 
   [[nodiscard]] std::string svg() const {
@@ -154,7 +153,7 @@ class HistoryPlot {
     return moves;
   }
 
-  const std::vector<Step>& history_;
+  const std::vector<debug::StepRecord>& history_;
   const std::vector<debug::Finding>& findings_;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <unordered_map>
 #include <utility>
@@ -238,7 +239,7 @@ class AveragerOf final : public Averager {
   }
 
   Job& job_ = Job::get();
-  std::uint64_t held_since_ = next_ticket();
+  std::uint64_t held_since_ = next_timestamp();
   Index bucket_elements_;
   Device device_;
   std::vector<Slot> slots_;

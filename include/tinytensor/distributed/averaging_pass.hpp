@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "tinytensor/autograd/engine.hpp"
+#include "tinytensor/core/locks.hpp"
+#include "tinytensor/core/timing.hpp"
 #include "tinytensor/distributed/averager.hpp"
 
 namespace tinytensor::detail {
@@ -29,7 +31,7 @@ class AveragingPass final : public GradientObserver {
 
   /// Calls `carry_gradients`, then stores every gradient on every rank, or throws on all.
   template <class Carry>
-  void run(const Walk& walk, std::uint64_t writer, const Carry& carry_gradients) {
+  void run(const Walk& walk, std::uint64_t root_serial, const Carry& carry_gradients) {
     for (Averager* averager : averagers_) averager->begin(walk);
     std::exception_ptr error;
     try {
@@ -49,8 +51,8 @@ class AveragingPass final : public GradientObserver {
       if (!error) throw;
     }
     if (error) std::rethrow_exception(error);
-    others_.store(writer);
-    // These have no writer, so generate_test does not take them for the local graph's gradients.
+    others_.store(root_serial);
+    // These name no root, so generate_test does not take them for the local graph's gradients.
     for (auto& [leaf, average] : averages) leaf->set_grad(std::move(average));
   }
 
@@ -74,7 +76,8 @@ class AveragingPass final : public GradientObserver {
 };
 
 /// The engine's `BackwardHook`.
-inline bool averaging_backward(const NodePtr& root, const RawTensor& seed, std::uint64_t writer) {
+inline bool averaging_backward(const NodePtr& root, const RawTensor& seed,
+                               std::uint64_t root_serial) {
   std::unique_lock lock(mutex_of(Lock::averagers));
   if (Averagers::get().all.empty()) return false;
   const Walk walk({&root, 1}, Walk::Follow::gradients);
@@ -86,7 +89,7 @@ inline bool averaging_backward(const NodePtr& root, const RawTensor& seed, std::
   if (joining.empty()) return false;
   const NodePtr seed_node = make_leaf(seed);
   AveragingPass pass(std::move(joining));
-  pass.run(walk, writer, [&] { propagate(walk, {&root, 1}, {&seed_node, 1}, pass); });
+  pass.run(walk, root_serial, [&] { propagate(walk, {&root, 1}, {&seed_node, 1}, pass); });
   return true;
 }
 

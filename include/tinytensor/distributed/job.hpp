@@ -43,6 +43,7 @@ class Job {
 
   /// Starts to sum floats or doubles over the ranks, in place. They must live until `finish`.
   void start_sum(void* data, Index count, DType dtype) {
+    check(dtype == DType::float32 || dtype == DType::float64, "MPI cannot sum ", dtype, " values");
     MPI_Datatype type = dtype == DType::float32 ? MPI_FLOAT : MPI_DOUBLE;
     in_pieces(data, count, size_of(dtype), [&](void* piece, int length, MPI_Request* request) {
       return MPI_Iallreduce(MPI_IN_PLACE, piece, length, type, MPI_SUM, ranks_, request);

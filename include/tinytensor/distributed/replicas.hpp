@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tinytensor/autograd/node.hpp"
+#include "tinytensor/backend/launch.hpp"
 #include "tinytensor/distributed/job.hpp"
 #include "tinytensor/tensor/tensor.hpp"
 
@@ -59,12 +60,7 @@ inline RawTensor value_on_first_rank(Job& job, const RawTensor& own, const char*
 
 inline void overwrite_replica(const RawTensor& own, const RawTensor& host) {
   const RawTensor source = to_device(host, own.device());
-  const Copy copy = Copy::between(own, source);
-  if (own.device().is_cpu()) {
-    copy.copy_part();
-  } else {
-    launch_through_table(own.device(), copy);
-  }
+  launch(own.device(), Copy::between(own, source));
 }
 
 inline void copy_from_first_rank(Job& job, const std::vector<Replicated>& members) {
