@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tinytensor/io/atomic_file.hpp"
 #include "tinytensor/io/safetensors_writer.hpp"
 #include "tinytensor/record/hashes.hpp"
 #include "tinytensor/record/json_list.hpp"
