@@ -1,42 +1,46 @@
 // Tells a module's member from a local copy of it, though one copy constructor makes both.
 //
-// `fc.weight = w` must change the module, and `auto v = fc.weight; v = w;` must not. So whatever is
-// registered has one `Slot`, each copy of the module has a `Seat` at that slot, and only the
-// Variable or submodule that holds a seat reads and writes the slot. There are two ways to get one:
+//   fc.weight = w;        // must change the module, and every copy of the module
+//   auto v = fc.weight;
+//   v = w;                // must change only v
 //
-// - When a module is copied or moved, its base goes first and offers new seats. The members follow,
-//   and each takes the seat that was offered for its original.
-// - When a holder is destroyed and its module lives on, its latest copy inherits the seat. That is
-//   how a seat gets from `register_parameter` into a vector, and survives the vector's growth.
+// So each registered parameter, buffer or submodule has one `Slot`, which all copies of its module
+// share, and each copy has its own `Binding` to that slot. One C++ object holds the binding: the
+// member. Only it reads and writes the slot. A binding gets to its member in one of two ways:
 //
-// A member behind a `shared_ptr` is not copied with its module, so the copy's seat stays empty.
-// When the original is destroyed or assigned to, the empty seat adopts the member's, which keeps
-// that open.
+// 1. Inheritance. `register_parameter` returns a temporary that holds the binding. When a holder is
+//    destroyed, its latest copy inherits the binding. That takes it into the member, also one in a
+//    vector, and from element to element when the vector grows. `v` inherits nothing, because
+//    `fc.weight` lives on.
+// 2. An offer. When a module is copied or moved, C++ copies its base class first, which makes new
+//    bindings and offers them. The members are copied next, and each takes the binding that was
+//    offered for its original.
 //
-// After `register_module("fc", fc);` nobody can tell whether `fc` is a member or a local. It gets a
-// doubtful seat, which gives no access to the slot and only notes that `fc` has another value.
+// nn/module_handle.hpp has the module's side of this, and the cases that need more.
 #pragma once
 
 #include <atomic>
-#include <cstddef>
 #include <cstdint>
 #include <utility>
+#include <vector>
 
 #include "tinytensor/autograd/node.hpp"
 
 namespace tinytensor::detail {
 
 class Membership;
-class ModuleBase;
+class ModuleHandle;
 class ModuleState;
 
 /// The place of one parameter, buffer or submodule, shared by all the copies of its module.
+/// `ModuleSlot` is the only kind.
 class Slot : public Counted {
  public:
   /// Throws, and changes nothing, if `value` cannot be this parameter or buffer.
   virtual void assign(const NodePtr& value) = 0;
-  /// Called when it is read while `function_layer()` is set.
-  virtual void note_use() const = 0;
+  /// Called when it is read while `sequential_in_function()` is set. Throws if this parameter is
+  /// not part of that model, and so would never learn.
+  virtual void check_use_in_function() const = 0;
 
   /// Null once the module is gone.
   ModuleState* owner = nullptr;
@@ -45,211 +49,120 @@ class Slot : public Counted {
   bool is_parameter = false;
 };
 
-struct Seat final : Counted {
-  Seat(Shared<Slot> place, bool in_doubt) : slot(std::move(place)), doubtful(in_doubt) {}
+/// Ties one member of one copy of a module to its slot.
+struct Binding final : Counted {
+  Binding(Shared<Slot> place, bool only_watches)
+      : slot(std::move(place)), watch_only(only_watches) {}
 
   const Shared<Slot> slot;
-  /// Whether it is for the argument of a registration, and not for the result.
-  const bool doubtful;
-  /// Whether the holder of a doubtful seat has been assigned something else than the slot has.
-  std::atomic<bool> strayed{false};
-  /// The copy of the module whose seat this is, if it is a copy's.
-  std::atomic<const ModuleBase*> module{nullptr};
-  /// False once its copy of the module is destroyed, or assigned to, unless it is adopted.
+  /// The copy of the module that it belongs to; null until that is first copied.
+  std::atomic<const ModuleHandle*> module{nullptr};
+  /// False once that copy is destroyed or assigned to. The holder is then an ordinary local.
   std::atomic<bool> open{true};
+  /// The member, or the temporary that is on its way to become the member.
   std::atomic<const Membership*> holder{nullptr};
-  /// The holder's latest copy, while that lives.
-  std::atomic<const Membership*> heir{nullptr};
-  /// Until a member takes this seat of a copy, the member of the original that it was made for.
-  std::atomic<const Membership*> awaited{nullptr};
-  /// That member's seat, once the original is gone.
-  Shared<Seat> adopted;
-  /// Whether this seat has been adopted.
-  std::atomic<bool> orphan{false};
+  /// The holder's latest copy, while that lives. It inherits the binding.
+  std::atomic<const Membership*> latest_copy{nullptr};
+
+  // After `register_module("fc", fc);` nobody can tell whether `fc` is a member or a local.
+  /// Whether the holder is such an argument. It gets no access to the slot.
+  const bool watch_only;
+  /// Whether that argument has since been assigned something else than the slot has.
+  std::atomic<bool> reassigned{false};
+
+  // A member behind a `shared_ptr` is not copied with its module, so nobody takes the copy's
+  // binding.
+  /// Until a member takes this binding, the original module's member that it was made for.
+  std::atomic<const Membership*> made_for{nullptr};
+  /// That member's own binding, which this one keeps open once the original module is gone.
+  Shared<Binding> kept_open;
+  /// Whether another binding keeps this one open.
+  std::atomic<bool> outlives_module{false};
 };
 
-/// A seat for a member of a module that is being copied or moved.
-struct Offer {
-  Shared<Seat> original;
-  Shared<Seat> fresh;
+/// A new binding for a member of a module that is being copied or moved.
+struct BindingOffer {
+  Shared<Binding> original;
+  Shared<Binding> fresh;
   /// From the original module's address to the new one's.
   std::uintptr_t distance = 0;
-  /// The thread's count of nodes when the offer was made.
+  /// The thread's `last_serial()` when the offer was made. It is stale once a node has been made.
   std::uint64_t time = 0;
-  /// A module that is moved takes the original seats along, and leaves the fresh ones behind.
+  /// A module that is moved takes the original bindings along, and leaves the fresh ones behind.
   bool moving = false;
 };
 
-TINYTENSOR_EXPORT inline List<Offer>& open_offers() {
-  static thread_local List<Offer> offers;
+TINYTENSOR_EXPORT inline std::vector<BindingOffer>& binding_offers() {
+  static thread_local std::vector<BindingOffer> offers;
   return offers;
 }
 
 /// The `Sequential` that is running a plain function as a layer on this thread, or null.
-TINYTENSOR_EXPORT inline const ModuleState*& function_layer() {
+TINYTENSOR_EXPORT inline const ModuleState*& sequential_in_function() {
   static thread_local const ModuleState* running = nullptr;
   return running;
 }
 
-/// The base of a Variable's insides and of a module: its seat, or its claim to inherit one.
+/// The part of a Variable or a module that holds a binding, or may inherit one.
 class Membership {
  public:
   Membership() = default;
   Membership(const Membership&) = delete;
   Membership& operator=(const Membership&) = delete;
-  ~Membership() { leave(); }
+  ~Membership() { unbind(); }
 
   /// Null unless this is a member.
-  [[nodiscard]] Slot* slot() const { return seat_ ? held_slot() : nullptr; }
-
-  TINYTENSOR_COLD void take(Shared<Seat> seat) const noexcept {
-    leave();
-    seat->holder = this;
-    seat->awaited = nullptr;
-    seat_ = std::move(seat);
+  [[nodiscard]] Slot* slot() const {
+    return binding_ && holds_binding() && !binding_->watch_only ? binding_->slot.get() : nullptr;
   }
 
-  /// This is being registered, so it no longer stands for what it was registered as before.
-  void forget_doubt() const noexcept {
-    if (seat_ && seat_->doubtful) leave_seat();
+  /// Makes this the holder of `binding`.
+  void bind(Shared<Binding> binding) const noexcept;
+
+  /// This is being registered again, so it no longer stands for what it was registered as before.
+  void stop_watching() const noexcept {
+    if (binding_ && binding_->watch_only) unbind();
   }
 
  protected:
-  [[nodiscard]] bool knows_a_seat() const { return seat_ != nullptr; }
+  /// False for nearly every Variable, which then needs none of the rest.
+  [[nodiscard]] bool has_binding() const { return binding_ != nullptr; }
 
-  /// This is no member, and has just become a copy of `source`.
-  void follow(const Membership& source, bool moving) noexcept {
-    leave();
-    if (source.seat_) follow_seated(source, moving);
+  /// This is no member, and has just become a copy of `source`. It may take an offer, or become
+  /// the one that inherits.
+  void note_copied_from(const Membership& source, bool moving) noexcept {
+    unbind();
+    if (source.binding_) follow_bound(source, moving);
   }
 
-  /// This is no member, and is being assigned `source`. `differs(slot)` compares the two.
-  template <class Differs>
-  void follow_assigned(const Membership& source, bool moving, const Differs& differs) noexcept {
-    if (!seat_ || !seat_->doubtful || !holds_seat()) return follow(source, moving);
-    // In `fc = register_module("fc", fc)`, the argument goes on to become the member.
-    if (source.seat_ && !source.seat_->doubtful) {
-      const Shared<Slot>& place = source.seat_->slot;
-      if (place == seat_->slot || (moving && place->owner == seat_->slot->owner)) {
-        return follow(source, moving);
-      }
-    }
-    seat_->strayed = differs(*seat_->slot);
-    disinherit();
+  /// The slot that this watches as the argument of a registration; otherwise null.
+  [[nodiscard]] const Slot* watched_slot() const {
+    return binding_ && binding_->watch_only && holds_binding() ? binding_->slot.get() : nullptr;
   }
+
+  /// This watches a slot, and is being assigned `source`, which `differs` from the slot or not.
+  void note_watcher_assigned(const Membership& source, bool moving, bool differs) noexcept;
 
   /// This member has a new value, so its earlier copies no longer stand for it.
-  void disinherit() noexcept { seat_->heir = nullptr; }
+  void forget_copies() noexcept { binding_->latest_copy = nullptr; }
 
  private:
-  [[nodiscard]] bool holds_seat() const { return seat_->holder == this && seat_->open; }
+  [[nodiscard]] bool holds_binding() const { return binding_->holder == this && binding_->open; }
 
-  [[nodiscard]] Slot* held_slot() const {
-    return holds_seat() && !seat_->doubtful ? seat_->slot.get() : nullptr;
+  void unbind() const noexcept {
+    if (binding_) pass_binding_on();
   }
 
-  void leave() const noexcept {
-    if (seat_) leave_seat();
-  }
+  void pass_binding_on() const noexcept;
+  void follow_bound(const Membership& source, bool moving) noexcept;
+  bool take_offer(const Membership& source) noexcept;
 
-  TINYTENSOR_COLD void leave_seat() const noexcept {
-    const Membership* self = this;
-    seat_->heir.compare_exchange_strong(self, nullptr);
-    if (seat_->holder == this) {
-      seat_->holder = seat_->heir.exchange(nullptr);
-      if (seat_->holder == nullptr) seat_->strayed = false;
-    }
-    seat_ = nullptr;
-  }
-
-  TINYTENSOR_COLD void follow_seated(const Membership& source, bool moving) noexcept {
-    const bool member = source.holds_seat();
-    if (member && !source.seat_->orphan && accept_offer(source)) return;
-    if (source.seat_->doubtful && !moving) return;
-    if (!member && !(moving && source.seat_->heir == &source)) return;
-    seat_ = source.seat_;
-    seat_->heir = this;
-  }
-
-  bool accept_offer(const Membership& source) noexcept {
-    const std::uintptr_t distance =
-        reinterpret_cast<std::uintptr_t>(this) - reinterpret_cast<std::uintptr_t>(&source);
-    List<Offer>& offers = open_offers();
-    for (std::size_t i = offers.size(); i-- > 0;) {
-      Offer& offer = offers[i];
-      if (offer.original != source.seat_ || !offer.fresh->open) continue;
-      // A member that lies in the module itself is known by its address. One in a container is
-      // known by being copied at once; when a container is moved, its elements stay as they are.
-      const bool at_once = !offer.moving && offer.time == nodes_created();
-      if (offer.distance != distance && !at_once) continue;
-      take(offer.moving ? offer.original : offer.fresh);
-      if (!offer.moving) seat_->strayed = offer.original->strayed.load();
-      if (offer.moving) source.take(offer.fresh);
-      offer = std::move(offers.back());
-      offers.pop_back();
-      return true;
-    }
-    return false;
-  }
-
-  // A const member of a module that is moved changes seats too.
-  mutable Shared<Seat> seat_;
-};
-
-/// What a Variable holds: a node of its own or, for a module's member, whatever is in its slot.
-class NodeHandle : public Membership {
- public:
-  NodeHandle() = default;
-  explicit NodeHandle(NodePtr node) : node_(std::move(node)) {}
-  TINYTENSOR_NOINLINE NodeHandle(const NodeHandle& other) noexcept : node_(other.peek()) {
-    follow(other, false);
-  }
-  TINYTENSOR_NOINLINE NodeHandle(NodeHandle&& other) noexcept : node_(other.give()) {
-    follow(other, true);
-  }
-  TINYTENSOR_NOINLINE NodeHandle& operator=(const NodeHandle& other) {
-    if (this != &other) assign(other.peek(), other, false);
-    return *this;
-  }
-  // NOLINTNEXTLINE(performance-noexcept-move-constructor): a module may refuse the value
-  TINYTENSOR_NOINLINE NodeHandle& operator=(NodeHandle&& other) {
-    if (this != &other) assign(slot() != nullptr ? other.peek() : other.give(), other, true);
-    return *this;
-  }
-  TINYTENSOR_NOINLINE ~NodeHandle() = default;
-
-  [[nodiscard]] const NodePtr& node() const { return knows_a_seat() ? seated_node() : node_; }
-
- private:
-  [[nodiscard]] TINYTENSOR_NOINLINE const NodePtr& seated_node() const {
-    const Slot* const place = slot();
-    if (place == nullptr) return node_;
-    if (function_layer() != nullptr) place->note_use();
-    return place->node;
-  }
-
-  [[nodiscard]] const NodePtr& peek() const noexcept {
-    const Slot* const place = slot();
-    return place != nullptr ? place->node : node_;
-  }
-
-  /// A member that is moved from stays whole.
-  NodePtr give() noexcept {
-    if (const Slot* const place = slot()) return place->node;
-    return std::move(node_);
-  }
-
-  TINYTENSOR_NOINLINE void assign(NodePtr value, const NodeHandle& source, bool moving) {
-    if (Slot* const place = slot()) {
-      place->assign(value);
-      disinherit();
-    } else {
-      follow_assigned(source, moving, [&](const Slot& other) { return other.node != value; });
-    }
-    node_ = std::move(value);
-  }
-
-  NodePtr node_;
+  // A const member of a module that is moved changes bindings too.
+  mutable Shared<Binding> binding_;
 };
 
 }  // namespace tinytensor::detail
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/autograd/membership.ipp"
+#endif

@@ -126,7 +126,7 @@ class Registration : public Counted {
 
   /// Adds at least one path, the oldest first. A `Sequential` that has not run since its thread's
   /// `last_serial()` was `since` is passed over, unless it is part of another module.
-  virtual void list_paths(List<Path>& paths, std::uint64_t since) const = 0;
+  virtual void list_paths(std::vector<Path>& paths, std::uint64_t since) const = 0;
 
   /// The `next_timestamp()` at which an assignment last put it out of a module, or 0.
   std::uint64_t replaced_at = 0;

@@ -154,7 +154,7 @@ TINYTENSOR_DEFINE_COLD void Node::release_input_values() noexcept {
 
 TINYTENSOR_DEFINE_COLD std::string Node::title() const {
   if (!name.empty() || !registration) return name;
-  List<Registration::Path> paths;
+  std::vector<Registration::Path> paths;
   registration->list_paths(paths, 0);
   return paths[0].name;
 }

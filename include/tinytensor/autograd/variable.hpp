@@ -10,7 +10,7 @@
 
 #include "tinytensor/autograd/backward.hpp"
 #include "tinytensor/autograd/grad_mode.hpp"
-#include "tinytensor/autograd/membership.hpp"
+#include "tinytensor/autograd/node_handle.hpp"
 #include "tinytensor/tensor/factories.hpp"
 #include "tinytensor/tensor/print.hpp"
 

@@ -72,7 +72,7 @@ class Namer {
     if (!entry.node->is_leaf()) first_op = std::min(first_op, entry.node->serial);
   }
   const auto paths_of = [&](const Node& node) {
-    List<Registration::Path> paths;
+    std::vector<Registration::Path> paths;
     if (node.registration) node.registration->list_paths(paths, first_op);
     return paths;
   };

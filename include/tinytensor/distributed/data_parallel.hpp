@@ -13,6 +13,7 @@
 #include "tinytensor/distributed/averaging_pass.hpp"
 #include "tinytensor/distributed/world.hpp"
 #include "tinytensor/nn/module.hpp"
+#include "tinytensor/nn/registry.hpp"
 
 namespace tinytensor::distributed {
 
@@ -45,10 +46,9 @@ class DataParallel {
   [[nodiscard]] DataParallel(const World& /*world*/, const nn::Module<T>& model,
                              const DataParallelOptions& options = {})
       : model_(detail::Shared<detail::ModuleState>::again(detail::state_of(model))) {
-    model_->for_each_member([&](const std::string& path, const auto& member) {
-      if (member.is_parameter)
-        add(parameters_, detail::text("parameter \"", path, '"'), member.node);
-    });
+    for (const auto& [path, slot] : model_->parameters()) {
+      add(parameters_, detail::text("parameter \"", path, '"'), slot->node);
+    }
     start(options);
   }
 
@@ -117,9 +117,9 @@ class DataParallel {
   [[nodiscard]] Members buffers() const {
     Members found;
     if (!model_) return found;
-    model_->for_each_member([&](const std::string& path, const auto& member) {
-      if (!member.is_parameter) add(found, detail::text("buffer \"", path, '"'), member.node);
-    });
+    for (const auto& [path, slot] : model_->members()) {
+      if (!slot->is_parameter) add(found, detail::text("buffer \"", path, '"'), slot->node);
+    }
     return found;
   }
 

@@ -1,7 +1,6 @@
 // Modules that hold other modules: Sequential and ModuleList.
 #pragma once
 
-#include <atomic>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -19,31 +18,35 @@ concept LayerOn = requires(Layer layer, const Input& input) {
   { layer(input) } -> std::convertible_to<Variable<T>>;
 };
 
+/// Notes that a `Sequential` is new, or has just run. A script names a parameter by its path in
+/// those that made the graph.
+void note_not_run(const nn::ModuleBase& sequential);
+void note_run(const nn::ModuleBase& sequential);
+
 /// While it lives, a module that runs must be part of the same model as `sequential`.
 class FunctionLayerScope {
  public:
-  explicit FunctionLayerScope(const ModuleState& sequential)
-      : before_(std::exchange(function_layer(), &sequential)) {}
+  explicit FunctionLayerScope(const nn::ModuleBase& sequential);
   FunctionLayerScope(const FunctionLayerScope&) = delete;
   FunctionLayerScope& operator=(const FunctionLayerScope&) = delete;
-  ~FunctionLayerScope() { function_layer() = before_; }
+  ~FunctionLayerScope();
 
  private:
   const ModuleState* before_;
 };
 
-/// A layer of any class. Plainer than `std::function`, and quicker to compile.
+/// A layer of any class: a module, or a function.
 template <class Input, class T>
 struct AnyLayer : Counted {
-  virtual Variable<T> operator()(const Input& input, const ModuleState& sequential) = 0;
+  virtual Variable<T> operator()(const Input& input, const nn::ModuleBase& sequential) = 0;
 };
 
 template <class Layer, class Input, class T>
 struct LayerOf final : AnyLayer<Input, T> {
   explicit LayerOf(Layer held) : layer(std::move(held)) {}
   Variable<T> operator()(const Input& input,
-                         [[maybe_unused]] const ModuleState& sequential) override {
-    if constexpr (AnyModule<Layer>) {
+                         [[maybe_unused]] const nn::ModuleBase& sequential) override {
+    if constexpr (std::derived_from<Layer, nn::ModuleBase>) {
       return layer(input);
     } else {
       const FunctionLayerScope scope(sequential);
@@ -64,7 +67,7 @@ template <Floating T = float>
 class Sequential : public Module<T> {
  public:
   /// An empty one, which passes its input on.
-  Sequential() { detail::state_of(*this).last_run = 0; }
+  Sequential();
   /// A copy shares the layers. There is no move, so a Sequential that is moved from stays whole.
   Sequential(const Sequential&) = default;
   /// Shares the other's layers.
@@ -95,10 +98,11 @@ class Sequential : public Module<T> {
                     "a layer must map a Variable to a Variable");
       detail::check(size() == 0, "Sequential: only the first layer can take indices");
     }
-    if constexpr (detail::AnyModule<Layer>) detail::ModuleAccess::add_child(*this, name, layer);
+    if constexpr (std::derived_from<Layer, ModuleBase>) {
+      detail::ModuleAccess::handle(*this).add_child(name, detail::ModuleAccess::handle(layer));
+    }
     if constexpr (takes_values) {
-      layers_->on_values.push_back(
-          Step<Variable<T>>(new detail::LayerOf<Layer, Variable<T>, T>(std::move(layer))));
+      add(Step<Variable<T>>(new detail::LayerOf<Layer, Variable<T>, T>(std::move(layer))));
     } else {
       layers_->on_indices = Step<Indices>(new detail::LayerOf<Layer, Indices, T>(std::move(layer)));
     }
@@ -110,17 +114,10 @@ class Sequential : public Module<T> {
   }
 
   /// Passes `x` through the layers. With no layers it returns `x`.
-  Variable<T> operator()(const Variable<T>& x) const {
-    detail::check(!layers_->on_indices, "Sequential: the first layer takes int64 indices");
-    return apply(x);
-  }
+  Variable<T> operator()(const Variable<T>& x) const;
 
   /// The same, where the first layer takes indices.
-  Variable<T> operator()(const Tensor<std::int64_t>& indices) const {
-    detail::check(layers_->on_indices != nullptr,
-                  "Sequential: the first layer does not take int64 indices");
-    return apply((*layers_->on_indices)(indices, detail::state_of(*this)));
-  }
+  Variable<T> operator()(const Tensor<std::int64_t>& indices) const;
 
  private:
   using Indices = Tensor<std::int64_t>;
@@ -128,22 +125,17 @@ class Sequential : public Module<T> {
   using Step = detail::Shared<detail::AnyLayer<Input, T>>;
   struct Layers final : detail::Counted {
     Step<Indices> on_indices;
-    detail::List<Step<Variable<T>>> on_values;
+    std::vector<Step<Variable<T>>> on_values;
   };
 
-  [[nodiscard]] Variable<T> apply(Variable<T> x) const {
-    detail::ModuleState& state = detail::state_of(*this);
-    for (const auto& layer : layers_->on_values) x = (*layer)(x, state);
-    const std::uint64_t now = detail::nodes_created();
-    if (state.last_run < now) state.last_run.store(now, std::memory_order_relaxed);
-    return x;
-  }
+  void add(Step<Variable<T>> layer);
+  [[nodiscard]] Variable<T> apply(Variable<T> x) const;
 
-  detail::Shared<Layers> layers_{new Layers};
+  detail::Shared<Layers> layers_;
 };
 
 /// Modules of one class, named by their positions, such as the blocks of a transformer.
-template <detail::AnyModule Item>
+template <std::derived_from<ModuleBase> Item>
 class ModuleList : public Module<typename Item::value_type> {
  public:
   ModuleList() = default;
@@ -155,7 +147,7 @@ class ModuleList : public Module<typename Item::value_type> {
 
   /// Every item would share a module given here. Make each anew, and `push_back` it.
   template <class... Arguments>
-  requires(detail::AnyModule<Arguments> || ...)  //
+  requires(std::derived_from<Arguments, ModuleBase> || ...)  //
       explicit ModuleList(std::int64_t count, const Arguments&... arguments) = delete;
 
   /// Holds `count` modules, each made anew as `Item(arguments...)`.
@@ -167,9 +159,7 @@ class ModuleList : public Module<typename Item::value_type> {
 
   /// Adds and registers a module.
   void push_back(Item item) {
-    using detail::ModuleAccess;
-    ModuleAccess::seat(item, ModuleAccess::add_child(*this, detail::text(size()), item),
-                       items_->seats);
+    detail::ModuleAccess::add_member(*this, detail::text(size()), item, items_->bindings);
     items_->all.push_back(std::move(item));
   }
 
@@ -188,10 +178,10 @@ class ModuleList : public Module<typename Item::value_type> {
   }
 
  private:
-  // All copies of the list have the same items, so their seats are kept here.
+  // All copies of the list have the same items, so their bindings are kept here.
   struct Items final : detail::Counted {
     std::vector<Item> all;
-    detail::Seats seats;
+    detail::Bindings bindings;
   };
 
   detail::Shared<Items> items_{new Items};
@@ -199,3 +189,7 @@ class ModuleList : public Module<typename Item::value_type> {
 
 }  // namespace nn
 }  // namespace tinytensor
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/nn/containers.ipp"
+#endif

@@ -4,48 +4,29 @@
 #include <cstdint>
 #include <string_view>
 
-#include "tinytensor/nn/init.hpp"
 #include "tinytensor/nn/module.hpp"
 #include "tinytensor/ops/ops.hpp"
 
-namespace tinytensor {
-namespace detail {
+namespace tinytensor::nn {
 
-/// The parameters of any convolution.
+/// What the convolution layers have in common.
 template <Floating T>
-class ConvolutionLayer : public nn::Module<T> {
+class ConvBase : public Module<T> {
  public:
   /// `bias` is undefined if the layer has none.
   Variable<T> weight, bias;
 
  protected:
+  /// Registers the parameters. `name` is the class's, for errors. `Options` is one of those below.
   template <class Options>
-  TINYTENSOR_NOINLINE ConvolutionLayer(std::string_view name, Index in, Index out,
-                                       const Shape& kernel, const Options& options,
-                                       bool transposed = false) {
-    const Index groups = options.groups;
-    check(groups > 0 && in % groups == 0 && out % groups == 0, name, ": ", groups,
-          " groups do not divide ", in, " input and ", out, " output channels");
-    const Shape shape =
-        joined(transposed ? Shape{in, out / groups} : Shape{out, in / groups}, kernel);
-    check_shape(name, shape);
-    const Index fan_in = shape[1] * kernel.numel();
-    weight = this->register_parameter("weight", default_weights<T>(shape, fan_in));
-    bias = this->register_parameter("bias",
-                                    options.bias ? default_weights<T>({out}, fan_in) : Tensor<T>());
-    this->set_description(text(in, ", ", out, ", kernel_size=", kernel, ", stride=", options.stride,
-                               ", padding=", options.padding, no_bias(bias)));
-  }
+  ConvBase(std::string_view name, std::int64_t in_channels, std::int64_t out_channels,
+           const Shape& kernel, const Options& options, bool transposed = false);
 };
-
-}  // namespace detail
-
-namespace nn {
 
 /// The options of `Conv1d`.
 struct Conv1dOptions {
   /// The other fields are given by name.
-  detail::ByName by_name{};
+  ByName by_name{};
   /// How far the window moves from one result to the next.
   std::int64_t stride = 1;
   /// A number, "valid" or "same".
@@ -60,22 +41,14 @@ struct Conv1dOptions {
 
 /// A convolution over [batch, channels, length].
 template <Floating T = float>
-class Conv1d : public detail::ConvolutionLayer<T> {
+class Conv1d : public ConvBase<T> {
  public:
   /// The weight is [out_channels, in_channels / groups, kernel_size], and starts as in PyTorch.
   Conv1d(std::int64_t in_channels, std::int64_t out_channels, std::int64_t kernel_size,
-         const Conv1dOptions& options = {})
-      : detail::ConvolutionLayer<T>("Conv1d", in_channels, out_channels, {kernel_size}, options),
-        options_(options) {}
+         const Conv1dOptions& options = {});
 
   /// Applies `conv1d` with the layer's parameters and options.
-  Variable<T> operator()(const Variable<T>& x) const {
-    return conv1d(x, this->weight, this->bias,
-                  {.stride = options_.stride,
-                   .padding = options_.padding,
-                   .dilation = options_.dilation,
-                   .groups = options_.groups});
-  }
+  Variable<T> operator()(const Variable<T>& x) const;
 
  private:
   Conv1dOptions options_;
@@ -84,7 +57,7 @@ class Conv1d : public detail::ConvolutionLayer<T> {
 /// The options of `Conv2d`.
 struct Conv2dOptions {
   /// The other fields are given by name.
-  detail::ByName by_name{};
+  ByName by_name{};
   /// How far the window moves from one result to the next.
   Pair stride = 1;
   /// Sizes, "valid" or "same".
@@ -99,23 +72,14 @@ struct Conv2dOptions {
 
 /// A convolution over [batch, channels, height, width].
 template <Floating T = float>
-class Conv2d : public detail::ConvolutionLayer<T> {
+class Conv2d : public ConvBase<T> {
  public:
   /// The weight is [out_channels, in_channels / groups, height, width], and starts as in PyTorch.
   Conv2d(std::int64_t in_channels, std::int64_t out_channels, Pair kernel_size,
-         const Conv2dOptions& options = {})
-      : detail::ConvolutionLayer<T>("Conv2d", in_channels, out_channels,
-                                    {kernel_size.height, kernel_size.width}, options),
-        options_(options) {}
+         const Conv2dOptions& options = {});
 
   /// Applies `conv2d` with the layer's parameters and options.
-  Variable<T> operator()(const Variable<T>& x) const {
-    return conv2d(x, this->weight, this->bias,
-                  {.stride = options_.stride,
-                   .padding = options_.padding,
-                   .dilation = options_.dilation,
-                   .groups = options_.groups});
-  }
+  Variable<T> operator()(const Variable<T>& x) const;
 
  private:
   Conv2dOptions options_;
@@ -124,7 +88,7 @@ class Conv2d : public detail::ConvolutionLayer<T> {
 /// The options of `ConvTranspose2d`.
 struct ConvTranspose2dOptions {
   /// The other fields are given by name.
-  detail::ByName by_name{};
+  ByName by_name{};
   /// How far apart neighbouring input elements land in the result.
   Pair stride = 1;
   /// Rows and columns taken off each side of the result.
@@ -141,28 +105,21 @@ struct ConvTranspose2dOptions {
 
 /// The transpose of Conv2d, which enlarges an image by its stride.
 template <Floating T = float>
-class ConvTranspose2d : public detail::ConvolutionLayer<T> {
+class ConvTranspose2d : public ConvBase<T> {
  public:
   /// The weight is [in_channels, out_channels / groups, height, width], and starts as in PyTorch.
   ConvTranspose2d(std::int64_t in_channels, std::int64_t out_channels, Pair kernel_size,
-                  const ConvTranspose2dOptions& options = {})
-      : detail::ConvolutionLayer<T>("ConvTranspose2d", in_channels, out_channels,
-                                    {kernel_size.height, kernel_size.width}, options, true),
-        options_(options) {}
+                  const ConvTranspose2dOptions& options = {});
 
   /// Applies `conv_transpose2d` with the layer's parameters and options.
-  Variable<T> operator()(const Variable<T>& x) const {
-    return conv_transpose2d(x, this->weight, this->bias,
-                            {.stride = options_.stride,
-                             .padding = options_.padding,
-                             .output_padding = options_.output_padding,
-                             .groups = options_.groups,
-                             .dilation = options_.dilation});
-  }
+  Variable<T> operator()(const Variable<T>& x) const;
 
  private:
   ConvTranspose2dOptions options_;
 };
 
-}  // namespace nn
-}  // namespace tinytensor
+}  // namespace tinytensor::nn
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/nn/convolution.ipp"
+#endif

@@ -6,6 +6,7 @@
 #include "tinytensor/nn/clip.hpp"
 #include "tinytensor/nn/containers.hpp"
 #include "tinytensor/nn/convolution.hpp"
+#include "tinytensor/nn/init.hpp"
 #include "tinytensor/nn/linear.hpp"
 #include "tinytensor/nn/normalization.hpp"
 #include "tinytensor/nn/recurrent.hpp"

@@ -3,39 +3,11 @@
 
 #include <concepts>
 #include <cstdint>
-#include <vector>
 
 #include "tinytensor/nn/module.hpp"
 #include "tinytensor/ops/ops.hpp"
 
-namespace tinytensor {
-namespace detail {
-
-template <Floating T>
-class PadLayer : public nn::Module<T> {
- public:
-  /// Pads the last two dimensions.
-  Variable<T> operator()(const Variable<T>& x) const {
-    return pad(x, std::vector<Index>(amounts_.begin(), amounts_.end()), {.mode = mode_});
-  }
-
- protected:
-  PadLayer(const Dims& padding, const char* mode)
-      : amounts_(padding.rank() == 1 ? detail::filled(4, padding[0]) : Shape(padding)),
-        mode_(mode) {
-    check(amounts_.rank() == 4, "padding ", padding,
-          " must be one number, or left, right, top and bottom");
-    this->set_description(to_string(padding));
-  }
-
- private:
-  Shape amounts_;
-  const char* mode_;
-};
-
-}  // namespace detail
-
-namespace nn {
+namespace tinytensor::nn {
 
 /// Merges dimensions; by default, all but the batch.
 template <Floating T = float>
@@ -103,26 +75,45 @@ class AdaptiveAvgPool2d : public Module<T> {
   Pair size_;
 };
 
+/// What the padding layers have in common.
+template <Floating T>
+class Pad2dBase : public Module<T> {
+ public:
+  /// Pads the last two dimensions.
+  Variable<T> operator()(const Variable<T>& x) const;
+
+ protected:
+  /// `mode` is that of `pad`, as a literal.
+  Pad2dBase(const Dims& padding, const char* mode);
+
+ private:
+  Shape amounts_;
+  const char* mode_;
+};
+
 /// Pads images with zeros: one amount for all sides, or left, right, top and bottom.
 template <Floating T = float>
-struct ZeroPad2d : detail::PadLayer<T> {
+struct ZeroPad2d : Pad2dBase<T> {
   /// `padding` is one amount, or {left, right, top, bottom}.
-  explicit ZeroPad2d(const Dims& padding) : detail::PadLayer<T>(padding, "constant") {}
+  explicit ZeroPad2d(const Dims& padding) : Pad2dBase<T>(padding, "constant") {}
 };
 
 /// As ZeroPad2d, with the image's mirror image.
 template <Floating T = float>
-struct ReflectionPad2d : detail::PadLayer<T> {
+struct ReflectionPad2d : Pad2dBase<T> {
   /// The edge is not repeated, so each amount must be less than the image's size.
-  explicit ReflectionPad2d(const Dims& padding) : detail::PadLayer<T>(padding, "reflect") {}
+  explicit ReflectionPad2d(const Dims& padding) : Pad2dBase<T>(padding, "reflect") {}
 };
 
 /// As ZeroPad2d, with copies of the image's edge.
 template <Floating T = float>
-struct ReplicationPad2d : detail::PadLayer<T> {
+struct ReplicationPad2d : Pad2dBase<T> {
   /// `padding` is one amount, or {left, right, top, bottom}.
-  explicit ReplicationPad2d(const Dims& padding) : detail::PadLayer<T>(padding, "replicate") {}
+  explicit ReplicationPad2d(const Dims& padding) : Pad2dBase<T>(padding, "replicate") {}
 };
 
-}  // namespace nn
-}  // namespace tinytensor
+}  // namespace tinytensor::nn
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/nn/shaping.ipp"
+#endif

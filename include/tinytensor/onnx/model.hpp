@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "tinytensor/nn/module.hpp"
+#include "tinytensor/nn/registry.hpp"
 #include "tinytensor/onnx/fuse.hpp"
 #include "tinytensor/onnx/program.hpp"
 #include "tinytensor/onnx/reader.hpp"

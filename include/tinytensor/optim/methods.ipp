@@ -88,7 +88,7 @@ requires std::same_as<Options, optim::AdamOptions> || std::same_as<Options, opti
 template <class T, class Options>
 void launch_updates(std::span<const RawUpdate> updates, const Options& options) {
   using Kernel = kernel::Update<T, decltype(rule_for<T>(options, 1))>;
-  List<typename Kernel::Item> items(updates.size());
+  PooledVector<typename Kernel::Item> items(updates.size());
   for (std::size_t i = 0; i < updates.size(); ++i) {
     const RawUpdate& update = updates[i];
     items[i] = {rule_for<T>(options, update.step),
@@ -100,14 +100,14 @@ void launch_updates(std::span<const RawUpdate> updates, const Options& options) 
       items[i].state[k] = static_cast<T*>(update.state[k].mutable_data());
     }
   }
-  launch(updates[0].value.device(), Kernel{{items.data(), items.size()}});
+  launch(updates[0].value.device(), Kernel{items});
 }
 
 template <class T, class Options>
 void launch_update(const optim::Update<T>& one, const Options& options) {
-  List<RawTensor> state;
+  std::vector<RawTensor> state;
   for (const Tensor<T>& tensor : one.state) state.push_back(raw(tensor));
-  const RawUpdate update{raw(one.value), raw(one.grad), {state.data(), state.size()}, one.step};
+  const RawUpdate update{raw(one.value), raw(one.grad), state, one.step};
   launch_updates<T>({&update, 1}, options);
 }
 

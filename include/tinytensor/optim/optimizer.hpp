@@ -108,12 +108,12 @@ struct detail::OptimizerAccess {
   static const Shared<OptimizerState>& state(const optim::OptimizerBase& optimizer);
 
   /// The parameters of all groups. Throws if one has since been replaced in its module.
-  static List<NodePtr> parameters(const optim::OptimizerBase& optimizer);
+  static std::vector<NodePtr> parameters(const optim::OptimizerBase& optimizer);
 
   static GroupOptions& options(const optim::OptimizerBase& optimizer, std::size_t group);
 
   /// A null parameter stands for an undefined Variable.
-  static void add_group(optim::OptimizerBase& optimizer, const List<NodePtr>& parameters,
+  static void add_group(optim::OptimizerBase& optimizer, const std::vector<NodePtr>& parameters,
                         const Shared<GroupOptions>& options);
 
   static void update_all(const optim::OptimizerBase& optimizer, std::span<const RawUpdate> updates,
@@ -188,10 +188,9 @@ class OptimizerWith : public Optimizer<T> {
 
 template <Floating T>
 std::vector<Variable<T>> Optimizer<T>::parameters() const {
-  std::vector<Variable<T>> all;
-  for (const detail::NodePtr& node : detail::OptimizerAccess::parameters(*this)) {
-    all.push_back(detail::variable<T>(node));
-  }
+  const std::vector<detail::NodePtr> nodes = detail::OptimizerAccess::parameters(*this);
+  std::vector<Variable<T>> all(nodes.size());
+  for (std::size_t i = 0; i < all.size(); ++i) all[i] = detail::variable<T>(nodes[i]);
   return all;
 }
 
@@ -204,8 +203,8 @@ OptimizerWith<T, GroupOptions>::OptimizerWith(const std::vector<Variable<T>>& pa
 template <Floating T, OptimizerOptions GroupOptions>
 void OptimizerWith<T, GroupOptions>::add_param_group(const std::vector<Variable<T>>& parameters,
                                                      const Options& options) {
-  detail::List<detail::NodePtr> nodes;
-  for (const Variable<T>& parameter : parameters) nodes.push_back(detail::node_of(parameter));
+  std::vector<detail::NodePtr> nodes(parameters.size());
+  for (std::size_t i = 0; i < nodes.size(); ++i) nodes[i] = detail::node_of(parameters[i]);
   detail::OptimizerAccess::add_group(*this, nodes,
                                      detail::Shared<detail::GroupOptions>(new Held(options)));
 }
@@ -216,12 +215,9 @@ void OptimizerWith<T, GroupOptions>::update_all(std::span<const detail::RawUpdat
   const Options& typed_options = static_cast<const Held&>(options).options;
   if (update_in_one_launch(updates, typed_options)) return;
   for (const detail::RawUpdate& one : updates) {
-    detail::List<Tensor<T>> state;
-    for (const detail::RawTensor& tensor : one.state) state.push_back(detail::typed<T>(tensor));
-    update({detail::typed<T>(one.value),
-            detail::typed<T>(one.grad),
-            {state.data(), state.size()},
-            one.step},
+    std::vector<Tensor<T>> state(one.state.size());
+    for (std::size_t i = 0; i < state.size(); ++i) state[i] = detail::typed<T>(one.state[i]);
+    update({detail::typed<T>(one.value), detail::typed<T>(one.grad), state, one.step},
            typed_options);
   }
 }

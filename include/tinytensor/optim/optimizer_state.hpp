@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "tinytensor/autograd/node.hpp"
 #include "tinytensor/optim/description.hpp"
@@ -25,8 +26,8 @@ inline optim::Description description_of(GroupOptions& options) {
 }
 
 /// The values of the listed options, in their order.
-inline List<double> option_values(const optim::Description& description) {
-  List<double> values;
+inline std::vector<double> option_values(const optim::Description& description) {
+  std::vector<double> values;
   for (const OptionField& field : DescriptionAccess::options(description)) {
     values.push_back(field.get());
   }
@@ -37,10 +38,10 @@ struct OptimizedParameter {
   NodePtr node;
   std::int64_t steps = 0;
   /// A tensor for each of the description's state fields. It is undefined until a step needs it.
-  List<RawTensor> state;
+  std::vector<RawTensor> state;
   /// As in PyTorch, a tensor is kept while the option that uses it is switched off. It waits here,
   /// at the same position, where the rule does not see it.
-  List<RawTensor> paused;
+  std::vector<RawTensor> paused;
   /// An assignment after this time, in the parameter's module, makes the optimizer out of date.
   std::uint64_t held_since = 0;
 
@@ -58,7 +59,7 @@ struct ParameterGroup {
   // A program that resumes sets the options that it started with again. Those that it changed
   // during training would be lost, so these two find out whether they must be saved.
   /// The values of the listed options at the first step or load; empty before.
-  List<double> first_values;
+  std::vector<double> first_values;
   /// Whether any step, or the last load, had other values.
   bool changed = false;
 
@@ -75,8 +76,8 @@ struct ParameterGroup {
 struct OptimizerState final : Counted {
   /// Follows the optimizer when that is moved. Null once it is destroyed or assigned to.
   optim::OptimizerBase* owner = nullptr;
-  List<ParameterGroup> groups;
-  List<OptimizedParameter> parameters;
+  std::vector<ParameterGroup> groups;
+  std::vector<OptimizedParameter> parameters;
   /// What the first group's description said, and every later one must say.
   std::string_view name;
   std::size_t option_count = 0;

@@ -20,7 +20,7 @@
 
 namespace tinytensor::detail::parameter_order {
 
-using Parameters = List<OptimizedParameter>;
+using Parameters = std::vector<OptimizedParameter>;
 using Digests = std::vector<std::string>;
 
 inline constexpr const char* names_key = "name_digests";
@@ -45,7 +45,7 @@ inline std::string digest(const RawTensor& tensor) {
     all = mixed(all, static_cast<std::uint64_t>(size));
     corner.push_back(size < edge ? size : edge);
   }
-  const RawTensor host = on_host(read_as(tensor.view(corner, tensor.strides), DType::float32));
+  const RawTensor host = on_host(converted(tensor.view(corner, tensor.strides), DType::float32));
   for (Index i = 0; i < host.numel(); ++i) {
     all = mixed(all, std::bit_cast<std::uint32_t>(static_cast<const float*>(host.data())[i]));
   }

@@ -18,7 +18,7 @@ inline std::string python_value(const OptionField& option) {
 
 /// Such as "lr=0.01, betas=(0.9, 0.999), amsgrad=False".
 inline std::string python_keywords(double lr, const optim::Description& description) {
-  const List<OptionField>& options = DescriptionAccess::options(description);
+  const PooledVector<OptionField>& options = DescriptionAccess::options(description);
   const auto is_named = [&](std::size_t i, std::string_view name) {
     return i < options.size() && options[i].name == name;
   };
@@ -77,7 +77,7 @@ inline std::string make_probe(GroupOptions& options) {
 
 inline StepPreview::State state_in_use(const OptimizedParameter& parameter,
                                        const optim::Description& description) {
-  const List<StateField>& fields = DescriptionAccess::state(description);
+  const PooledVector<StateField>& fields = DescriptionAccess::state(description);
   StepPreview::State state;
   for (std::size_t i = 0; parameter.steps > 0 && i < fields.size(); ++i) {
     if (fields[i].used && parameter.state[i].defined()) {
@@ -88,10 +88,10 @@ inline StepPreview::State state_in_use(const OptimizedParameter& parameter,
 }
 
 TINYTENSOR_DEFINE_COLD std::vector<NodePtr> parameter_nodes(const optim::OptimizerBase& optimizer) {
-  const List<NodePtr> nodes = OptimizerAccess::parameters(optimizer);
+  std::vector<NodePtr> nodes = OptimizerAccess::parameters(optimizer);
   const OptimizerState& held = *OptimizerAccess::state(optimizer);
   for (const ParameterGroup& group : held.groups) check_options(held, *group.options);
-  return {nodes.begin(), nodes.end()};
+  return nodes;
 }
 
 TINYTENSOR_DEFINE_COLD void require_torch_spelling(const optim::OptimizerBase& optimizer,

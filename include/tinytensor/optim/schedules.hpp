@@ -2,6 +2,7 @@
 #pragma once
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -71,13 +72,13 @@ class LRSchedulerBase {
 
   LRSchedulerBase(OptimizerBase& optimizer, detail::Shared<detail::RateRule> rule);
 
-  [[nodiscard]] detail::List<double> initial_rates() const;
+  [[nodiscard]] std::vector<double> initial_rates() const;
   void move_to(std::int64_t step);
   void plan_load(detail::Loading& loading);
 
   detail::OptimizerLink optimizer_;
   detail::Shared<detail::RateRule> rule_;
-  detail::List<double> initial_;
+  std::vector<double> initial_;
   std::int64_t steps_ = 0;
 };
 
@@ -119,7 +120,8 @@ struct detail::ScheduleAccess {
   static Schedule step(optim::OptimizerBase& optimizer, optim::StepLROptions options);
   static Schedule cosine(optim::OptimizerBase& optimizer, optim::CosineAnnealingLROptions options);
   static Schedule linear(optim::OptimizerBase& optimizer, optim::LinearLROptions options);
-  static Schedule sequential(optim::OptimizerBase& optimizer, const List<const Schedule*>& parts,
+  static Schedule sequential(optim::OptimizerBase& optimizer,
+                             const std::vector<const Schedule*>& parts,
                              const std::vector<std::int64_t>& milestones);
 };
 
@@ -199,10 +201,9 @@ class SequentialLR : public LRScheduler<T> {
             detail::ScheduleAccess::sequential(optimizer, untyped(schedules), milestones)) {}
 
  private:
-  static detail::List<const LRSchedulerBase*> untyped(
-      const std::vector<LRScheduler<T>>& schedules) {
-    detail::List<const LRSchedulerBase*> parts;
-    for (const LRScheduler<T>& part : schedules) parts.push_back(&part);
+  static std::vector<const LRSchedulerBase*> untyped(const std::vector<LRScheduler<T>>& schedules) {
+    std::vector<const LRSchedulerBase*> parts(schedules.size());
+    for (std::size_t i = 0; i < parts.size(); ++i) parts[i] = &schedules[i];
     return parts;
   }
 };

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "tinytensor/optim/optimizer.hpp"
 #include "tinytensor/optim/optimizer_state.hpp"
@@ -23,14 +24,13 @@ inline RawTensor allocate_like(const RawTensor& model) {
 }
 
 inline RawTensor zeros_like_parameter(const RawTensor& value) {
-  return value.dtype == DType::float32 ? raw(zeros_like(typed<float>(value)))
-                                       : raw(zeros_like(typed<double>(value)));
+  return visit_floating(value.dtype, [&]<class T>() { return raw(zeros_like(typed<T>(value))); });
 }
 
 /// Makes the state that the options use, sets aside the rest, and moves it to the parameter's
 /// device.
 inline void prepare_state(OptimizedParameter& parameter, const optim::Description& description) {
-  const List<StateField>& fields = DescriptionAccess::state(description);
+  const PooledVector<StateField>& fields = DescriptionAccess::state(description);
   const RawTensor& value = parameter.node->value;
   bool had_state = false;
   bool has_state = false;
@@ -87,15 +87,16 @@ inline void update_one(const optim::OptimizerBase& optimizer, const GroupOptions
 /// each goes alone, so that at most one reordered copy of a gradient exists at a time.
 inline void update_group(const optim::OptimizerBase& optimizer, const GroupOptions& options,
                          std::span<OptimizedParameter> parameters) {
-  List<RawUpdate> waiting;
-  List<OptimizedParameter*> their_parameters;
+  std::vector<RawUpdate> waiting;
+  std::vector<std::size_t> their_places;
   const auto update_waiting = [&] {
-    OptimizerAccess::update_all(optimizer, {waiting.data(), waiting.size()}, options);
-    for (OptimizedParameter* parameter : their_parameters) ++parameter->steps;
+    OptimizerAccess::update_all(optimizer, waiting, options);
+    for (const std::size_t place : their_places) ++parameters[place].steps;
     waiting.clear();
-    their_parameters.clear();
+    their_places.clear();
   };
-  for (OptimizedParameter& parameter : parameters) {
+  for (std::size_t place = 0; place < parameters.size(); ++place) {
+    OptimizedParameter& parameter = parameters[place];
     if (!parameter.has_grad()) continue;
     const RawTensor& value = parameter.node->value;
     if (!value.is_dense()) {
@@ -107,7 +108,7 @@ inline void update_group(const optim::OptimizerBase& optimizer, const GroupOptio
     } else {
       if (!waiting.empty() && waiting.back().value.device() != value.device()) update_waiting();
       waiting.push_back(next_update(parameter, value));
-      their_parameters.push_back(&parameter);
+      their_places.push_back(place);
     }
   }
   if (!waiting.empty()) update_waiting();

@@ -4,14 +4,13 @@
 #include <cstdint>
 #include <cstring>
 
+#include "tinytensor/backend/launch.hpp"
 #include "tinytensor/state/loading.hpp"
 
 namespace tinytensor::detail {
 
 TINYTENSOR_DEFINE void overwrite(const RawTensor& target, const RawTensor& source) {
-  const Copy copy = Copy::between(target, source);
-  if (target.device().is_cuda()) return launch_through_table(target.device(), copy);
-  copy.copy_part();
+  launch(target.device(), copy_between(target, source));
 }
 
 /// The same for two tensors exactly if they have the same storage.
@@ -47,7 +46,7 @@ TINYTENSOR_DEFINE_COLD RawTensor Loading::take(const std::string& name, DType dt
            text("is ", found.dtype, ' ', found.shape, ", but ", dtype, ' ', shape, " is needed"));
     return {};
   }
-  return read_as(found, dtype);
+  return converted(found, dtype);
 }
 
 TINYTENSOR_DEFINE_COLD Index Loading::take_count(const std::string& name) {

@@ -20,17 +20,15 @@ struct NamedTensor {
   RawTensor tensor;
 };
 
-/// Whether a stored tensor may be read as another type: only float and double stand for each other.
+/// Whether a stored tensor may be read as another type: only floating types stand for each other.
 constexpr bool readable_as(DType stored, DType wanted) {
   return stored == wanted || (is_floating(stored) && is_floating(wanted));
 }
 
-/// `source` must be readable as `wanted`. It is shared if it has that type already.
-RawTensor read_as(const RawTensor& source, DType wanted);
-
+/// `source` must be readable as `T`. It is shared if it holds `T` already.
 template <Element T>
 Tensor<T> read_as(const RawTensor& source) {
-  return typed<T>(read_as(source, dtype_of<T>));
+  return typed<T>(converted(source, dtype_of<T>));
 }
 
 }  // namespace detail

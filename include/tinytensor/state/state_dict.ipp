@@ -4,27 +4,6 @@
 #include "tinytensor/state/state_dict.hpp"
 
 namespace tinytensor {
-namespace detail {
-
-template <class To, class From>
-void convert_elements(const RawTensor& target, const RawTensor& source) {
-  auto* const out = static_cast<To*>(target.mutable_data());
-  const auto* const in = static_cast<const From*>(source.data());
-  for (Index i = 0, count = source.numel(); i < count; ++i) out[i] = static_cast<To>(in[i]);
-}
-
-TINYTENSOR_DEFINE RawTensor read_as(const RawTensor& source, DType wanted) {
-  if (source.dtype == wanted) return source;
-  const RawTensor out = RawTensor::allocate(wanted, source.shape, Device::cpu());
-  if (wanted == DType::float32) {
-    convert_elements<float, double>(out, on_host(source));
-  } else {
-    convert_elements<double, float>(out, on_host(source));
-  }
-  return to_device(out, source.device());
-}
-
-}  // namespace detail
 
 TINYTENSOR_DEFINE_COLD StateDict::StateDict(std::initializer_list<Entry> tensors) {
   for (const Entry& entry : tensors) {
@@ -84,7 +63,7 @@ TINYTENSOR_DEFINE_COLD detail::RawTensor StateDict::find_as(const std::string& n
   const detail::RawTensor& tensor = find(name);
   detail::check(detail::readable_as(tensor.dtype, wanted), "StateDict: \"", name, "\" holds ",
                 tensor.dtype, ", which cannot be read as ", wanted);
-  return detail::read_as(tensor, wanted);
+  return detail::converted(tensor, wanted);
 }
 
 TINYTENSOR_DEFINE_COLD void StateDict::put(const std::string& name, detail::RawTensor tensor) {

@@ -1,0 +1,174 @@
+// Defines what recurrent.hpp declares.
+#pragma once
+
+#include <vector>
+
+#include "tinytensor/nn/init.hpp"
+#include "tinytensor/nn/recurrent.hpp"
+#include "tinytensor/ops/ops.hpp"
+
+namespace tinytensor {
+namespace detail {
+
+/// Block `i` of `count` along the last dimension.
+template <class T>
+Variable<T> gate(const Variable<T>& all, Index i, Index count) {
+  const Index width = all.size(-1) / count;
+  return narrow(all, -1, i * width, width);
+}
+
+template <class T>
+std::array<Variable<T>, 2> lstm_cell(const Variable<T>& input, const Variable<T>& hidden,
+                                     const std::array<Variable<T>, 2>& state) {
+  const Variable<T> gates = input + hidden;
+  const Variable<T> admit = sigmoid(gate(gates, 0, 4));
+  const Variable<T> keep = sigmoid(gate(gates, 1, 4));
+  const Variable<T> candidate = tanh(gate(gates, 2, 4));
+  const Variable<T> show = sigmoid(gate(gates, 3, 4));
+  const Variable<T> memory = keep * state[1] + admit * candidate;
+  return {show * tanh(memory), memory};
+}
+
+template <class T>
+std::array<Variable<T>, 2> gru_cell(const Variable<T>& input, const Variable<T>& hidden,
+                                    const std::array<Variable<T>, 2>& state) {
+  const Variable<T> reset = sigmoid(gate(input, 0, 3) + gate(hidden, 0, 3));
+  const Variable<T> keep = sigmoid(gate(input, 1, 3) + gate(hidden, 1, 3));
+  const Variable<T> candidate = tanh(gate(input, 2, 3) + reset * gate(hidden, 2, 3));
+  return {candidate + keep * (state[0] - candidate), {}};
+}
+
+/// Adds each step of `x` to `steps`. A slice's gradient can be as large as what it was cut from.
+/// Halving makes their total grow as n log n in the number of steps, where selecting each from the
+/// whole would make it n^2.
+template <class T>
+void split_into_steps(const Variable<T>& x, int dim, std::vector<Variable<T>>& steps) {
+  const Index count = x.size(dim);
+  if (count > 4) {
+    split_into_steps(narrow(x, dim, 0, count / 2), dim, steps);
+    return split_into_steps(narrow(x, dim, count / 2, count - count / 2), dim, steps);
+  }
+  for (Index i = 0; i < count; ++i) steps.push_back(select(x, dim, i));
+}
+
+}  // namespace detail
+
+namespace nn {
+
+/// Of one direction of one layer.
+template <Floating T>
+struct RNNBase<T>::Weights {
+  Variable<T> input, hidden, input_bias, hidden_bias;
+};
+
+/// All copies of the layer have the same weights, so their bindings are kept here.
+template <Floating T>
+struct RNNBase<T>::AllWeights final : detail::Counted {
+  std::vector<Weights> all;
+  detail::Bindings bindings;
+};
+
+template <Floating T>
+RNNBase<T>::RNNBase(const Cell& cell, std::int64_t input_size, std::int64_t hidden_size,
+                    const RecurrentOptions& options)
+    : cell_(cell),
+      input_size_(input_size),
+      hidden_size_(hidden_size),
+      options_(options),
+      weights_(new AllWeights) {
+  detail::check(input_size > 0 && hidden_size > 0 && options.num_layers > 0, cell.name,
+                ": input_size, hidden_size and num_layers must be positive");
+  detail::check_drop_rate(cell.name, options.dropout);
+  const std::int64_t rows = cell.gates * hidden_size;
+  for (std::int64_t i = 0; i < options.num_layers * directions(); ++i) {
+    const std::int64_t layer = i / directions();
+    const auto parameter = [&](const char* stem, const Shape& shape) {
+      Variable<T> leaf(detail::default_weights<T>(shape, hidden_size), true);
+      detail::ModuleAccess::handle(*this).add_leaf(
+          detail::text(stem, layer, i % directions() == 1 ? "_reverse" : ""),
+          detail::Access::inside(leaf), true, weights_->bindings);
+      return leaf;
+    };
+    Weights& weights = weights_->all.emplace_back();
+    weights.input =
+        parameter("weight_ih_l", {rows, layer == 0 ? input_size : directions() * hidden_size});
+    weights.hidden = parameter("weight_hh_l", {rows, hidden_size});
+    if (!options.bias) continue;
+    weights.input_bias = parameter("bias_ih_l", {rows});
+    weights.hidden_bias = parameter("bias_hh_l", {rows});
+  }
+  this->set_description(detail::text(input_size, ", ", hidden_size,
+                                     ", num_layers=", options.num_layers,
+                                     options.bidirectional ? ", bidirectional=true" : ""));
+}
+
+template <Floating T>
+auto RNNBase<T>::run(Variable<T> x, CellState start) const -> std::pair<Variable<T>, CellState> {
+  const int time = x.dim() == 3 && options_.batch_first ? 1 : 0;
+  detail::check((x.dim() == 2 || x.dim() == 3) && x.size(-1) == input_size_ && x.size(time) > 0,
+                cell_.name, ": input ", x.shape(), " needs 2 or 3 dimensions, ", input_size_,
+                " features and at least one step");
+  const Shape state_shape =
+      detail::joined({options_.num_layers * directions()},
+                     detail::replaced(detail::erased(x.shape(), time), -1, hidden_size_));
+  for (std::size_t part = 0; part < cell_.parts; ++part) {
+    if (!start[part].defined()) start[part] = zeros<T>(state_shape, x.device());
+    detail::check(start[part].shape() == state_shape, cell_.name, ": the state is ",
+                  start[part].shape(), ", but input ", x.shape(), " needs ", state_shape);
+  }
+  std::array<std::vector<Variable<T>>, 2> ends;
+  for (std::int64_t layer = 0; layer < options_.num_layers; ++layer) {
+    if (layer > 0 && this->is_training()) x = dropout(x, options_.dropout);
+    std::vector<Variable<T>> outputs;
+    for (std::int64_t i = layer * directions(); i < (layer + 1) * directions(); ++i) {
+      CellState state;
+      for (std::size_t part = 0; part < cell_.parts; ++part)
+        state[part] = select(start[part], 0, i);
+      outputs.push_back(scan(i, x, time, state));
+      for (std::size_t part = 0; part < cell_.parts; ++part) ends[part].push_back(state[part]);
+    }
+    x = outputs.size() == 1 ? outputs[0] : cat(outputs, -1);
+  }
+  CellState end;
+  for (std::size_t part = 0; part < cell_.parts; ++part) end[part] = stack(ends[part], 0);
+  return {x, end};
+}
+
+template <Floating T>
+Variable<T> RNNBase<T>::scan(std::int64_t which, const Variable<T>& x, int time,
+                             CellState& state) const {
+  const Weights& weights = weights_->all[static_cast<std::size_t>(which)];
+  std::vector<Variable<T>> steps;
+  detail::split_into_steps(linear(x, weights.input, weights.input_bias), time, steps);
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    Variable<T>& step = steps[which % directions() == 1 ? steps.size() - 1 - i : i];
+    state = cell_.next(step, linear(state[0], weights.hidden, weights.hidden_bias), state);
+    step = state[0];
+  }
+  return stack(steps, time);
+}
+
+template <Floating T>
+LSTM<T>::LSTM(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options)
+    : RNNBase<T>({.name = "LSTM", .gates = 4, .parts = 2, .next = detail::lstm_cell<T>}, input_size,
+                 hidden_size, options) {}
+
+template <Floating T>
+auto LSTM<T>::operator()(const Variable<T>& x, const State& state) const -> Result {
+  const auto [output, end] = this->run(x, {state.h, state.c});
+  return {output, {end[0], end[1]}};
+}
+
+template <Floating T>
+GRU<T>::GRU(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options)
+    : RNNBase<T>({.name = "GRU", .gates = 3, .parts = 1, .next = detail::gru_cell<T>}, input_size,
+                 hidden_size, options) {}
+
+template <Floating T>
+auto GRU<T>::operator()(const Variable<T>& x, const Variable<T>& state) const -> Result {
+  const auto [output, end] = this->run(x, {state, {}});
+  return {output, end[0]};
+}
+
+}  // namespace nn
+}  // namespace tinytensor

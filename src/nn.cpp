@@ -1,0 +1,20 @@
+// The part of tinytensor::compiled that comes from nn/: modules and containers.
+#include "tinytensor/nn/containers.ipp"
+#include "tinytensor/nn/init.ipp"
+#include "tinytensor/nn/module.ipp"
+#include "tinytensor/nn/module_handle.ipp"
+#include "tinytensor/nn/registry.ipp"
+#include "tinytensor/nn/summary.ipp"
+
+namespace tinytensor {
+
+#define TINYTENSOR_INSTANTIATE(T, ...)                                  \
+  template class nn::Module<T>;                                         \
+  template class nn::Sequential<T>;                                     \
+  template Tensor<T> detail::default_weights<T>(const Shape&, Index);   \
+  template void nn::init::constant_(const Variable<T>&, double);        \
+  template void nn::init::uniform_(const Variable<T>&, double, double); \
+  template void nn::init::normal_(const Variable<T>&, double, double);
+TINYTENSOR_FLOATING_TYPES(TINYTENSOR_INSTANTIATE)
+
+}  // namespace tinytensor
