@@ -36,7 +36,7 @@ TINYTENSOR_INLINE T exponentiate_scores(T* row, Index keys, Index seen, T shift)
   P total = 0;
   for (Index i = 0; i < seen; i += P::width) {
     const P exponential =
-        exp(P::load(row + i, keys - i, -std::numeric_limits<T>::infinity()) - shift);
+        exp_of_nonpositive(P::load(row + i, keys - i, -std::numeric_limits<T>::infinity()) - shift);
     total = total + exponential;
     exponential.store(row + i, keys - i);
   }

@@ -106,6 +106,19 @@ TINYTENSOR_INLINE Pack<T, Bytes> exp(const Pack<T, Bytes>& x) {
   }
 }
 
+/// The same bits as `exp` in fewer steps, for lanes that are at most 0, or NaN.
+template <class T, int Bytes>
+TINYTENSOR_INLINE Pack<T, Bytes> exp_of_nonpositive(const Pack<T, Bytes>& x) {
+  using P = Pack<T, Bytes>;
+  if constexpr (std::same_as<T, float>) {
+    const SplitExponential<P> split(where(x < -104, 0, x));
+    // The power of two is made 2^64 too large, since it may be subnormal.
+    return (split.fraction + 1) * split.two_to(split.whole + 64) * where(x < -104, 0, P(0x1p-64F));
+  } else {
+    return exp(x);
+  }
+}
+
 template <class T, int Bytes>
 TINYTENSOR_INLINE Pack<T, Bytes> log(const Pack<T, Bytes>& x) {
   using P = Pack<T, Bytes>;

@@ -234,7 +234,43 @@ void run(const RowNormGradient<T>& job) {
   add_blocks(job.for_bias, for_bias, blocks);
 }
 
-/// Measures each block about its own mean, and then adds the spread between the blocks.
+/// Writes each column's statistics from its blocks'. For each block, `partial` has a row of means
+/// and a row of summed squared distances from them. The spread between the blocks is added to
+/// those.
+template <class T>
+void combine_blocks(const ColumnNorm<T>& job, const RowBlocks& blocks, const T* partial) {
+  const Index columns = job.columns;
+  const auto rows = static_cast<double>(job.rows);
+  const Scratch<double> totals(2 * columns);
+  double* const means = totals.data();
+  double* const squares = means + columns;
+  std::fill_n(means, 2 * columns, 0.0);
+  // Columns are innermost, so that no addition waits for the one before.
+  for (Index block = 0; block < blocks.count; ++block) {
+    const auto height = static_cast<double>(blocks.rows_in(block));
+    const T* const own = partial + 2 * block * columns;
+    for (Index c = 0; c < columns; ++c) means[c] += height * own[c];
+  }
+  for (Index c = 0; c < columns; ++c) means[c] /= rows;
+  for (Index block = 0; block < blocks.count; ++block) {
+    const auto height = static_cast<double>(blocks.rows_in(block));
+    const T* const own = partial + 2 * block * columns;
+    for (Index c = 0; c < columns; ++c) {
+      const double distance = own[c] - means[c];
+      squares[c] += own[columns + c] + height * distance * distance;
+    }
+  }
+  for (Index c = 0; c < columns; ++c) {
+    const Spread spread = std::isfinite(squares[c])
+                              ? Spread::of(means[c], squares[c] / rows, job.eps)
+                              : measure_huge(job.in + c, job.rows, columns, true, job.eps);
+    job.mean[c] = static_cast<T>(spread.mean);
+    job.variance[c] = static_cast<T>(spread.variance * job.variance_factor);
+    job.scale[c] = static_cast<T>(spread.scale);
+  }
+}
+
+/// Measures each block about its own mean, while it is in the cache.
 template <class T>
 void measure_columns(const ColumnNorm<T>& job, const RowBlocks& blocks) {
   const Index columns = job.columns;
@@ -256,26 +292,7 @@ void measure_columns(const ColumnNorm<T>& job, const RowBlocks& blocks) {
                           });
     });
   });
-  for (Index c = 0; c < columns; ++c) {
-    const T* const column = partial.data() + c;
-    double sum = 0;
-    for (Index block = 0; block < blocks.count; ++block) {
-      sum += static_cast<double>(blocks.rows_in(block)) * column[2 * block * columns];
-    }
-    const double mean = sum / static_cast<double>(job.rows);
-    double squares = 0;
-    for (Index block = 0; block < blocks.count; ++block) {
-      const double distance = column[2 * block * columns] - mean;
-      squares += column[(2 * block + 1) * columns] +
-                 static_cast<double>(blocks.rows_in(block)) * distance * distance;
-    }
-    const Spread spread = std::isfinite(squares)
-                              ? Spread::of(mean, squares / static_cast<double>(job.rows), job.eps)
-                              : measure_huge(job.in + c, job.rows, columns, true, job.eps);
-    job.mean[c] = static_cast<T>(spread.mean);
-    job.variance[c] = static_cast<T>(spread.variance * job.variance_factor);
-    job.scale[c] = static_cast<T>(spread.scale);
-  }
+  combine_blocks(job, blocks, partial.data());
 }
 
 template <class T>

@@ -15,9 +15,11 @@ namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
 template <class P, class T>
 TINYTENSOR_INLINE void softmax_row(T* out, const T* in, Index count, bool logarithm) {
   const P lowest = -std::numeric_limits<T>::infinity();
+  // This passes over NaN, which still reaches every result through the sum.
   P largest = lowest;
   for (Index i = 0; i < count; i += P::width) {
-    largest = maximum(P::load(in + i, count - i, lowest), largest);
+    const P value = P::load(in + i, count - i, lowest);
+    largest = where(value > largest, value, largest);
   }
   // With the largest element subtracted, no exponential overflows and their sum is at least 1.
   const P shift = max_lanes(largest);
@@ -25,13 +27,14 @@ TINYTENSOR_INLINE void softmax_row(T* out, const T* in, Index count, bool logari
   P rest = 0;
   for (Index i = 0; i < count; i += P::width) {
     const P shifted = P::load(in + i, count - i, lowest) - shift;
-    const P exponential = exp(shifted);
+    const P exponential = exp_of_nonpositive(shifted);
     total = total + exponential;
-    if (logarithm) rest = rest + where(shifted < 0, exponential, 0);
+    rest = rest + where(shifted < 0, exponential, 0);
     (logarithm ? shifted : exponential).store(out + i, count - i);
   }
   const T sum = sum_lanes(total);
-  // Beside the largest element's 1, a rest of 3e-8 is rounded away. The logarithm gets it back.
+  // In float, 1 + 3e-8 is 1, whose logarithm is 0 and not 3e-8. So where the largest element has
+  // nearly all of the sum, the logarithm is corrected by what rounding took from the rest.
   const T lost = logarithm && sum < T{1.125} ? (sum_lanes(rest) - (sum - 1)) / sum : T{0};
   const P factor = logarithm ? T{1} : 1 / sum;
   const P offset = logarithm ? -(std::log(sum) + lost) : T{0};
@@ -133,7 +136,7 @@ void label_loss_gradient_row(const LabelLossGradient<T>& job, Index row, T all_w
     const T mass = on_label + on_each * all_weights;
     vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
       for (Index c = 0; c < classes; c += P::width) {
-        (exp(P::load(scores + c, classes - c)) * mass).store(out + c, classes - c);
+        (exp_of_nonpositive(P::load(scores + c, classes - c)) * mass).store(out + c, classes - c);
       }
     });
   } else {

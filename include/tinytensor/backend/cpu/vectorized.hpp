@@ -6,21 +6,24 @@
 
 namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
 
-// The body is taken by value, so that the compiler knows that no store changes its captures.
+// Each runs a copy of the body, so that the compiler knows that no store changes its captures.
 template <class T, class Body>
-TINYTENSOR_NOINLINE void run_portable(Body body) {
-  body.template operator()<math::Pack<T, 16>>();
+void run_portable(const Body& body) {
+  const Body copy = body;
+  copy.template operator()<math::Pack<T, 16>>();
 }
 
 #ifdef TINYTENSOR_X86
 template <class T, class Body>
-TINYTENSOR_AVX2 TINYTENSOR_NOINLINE void run_avx2(Body body) {
-  body.template operator()<math::Pack<T, 32>>();
+TINYTENSOR_AVX2 void run_avx2(const Body& body) {
+  const Body copy = body;
+  copy.template operator()<math::Pack<T, 32>>();
 }
 
 template <class T, class Body>
-TINYTENSOR_AVX512 TINYTENSOR_NOINLINE void run_avx512(Body body) {
-  body.template operator()<math::Pack<T, 64>>();
+TINYTENSOR_AVX512 void run_avx512(const Body& body) {
+  const Body copy = body;
+  copy.template operator()<math::Pack<T, 64>>();
 }
 #endif
 
@@ -29,11 +32,13 @@ TINYTENSOR_AVX512 TINYTENSOR_NOINLINE void run_avx512(Body body) {
 template <class T, class Body>
 void vectorized(const Body& body) {
 #ifdef TINYTENSOR_X86
-  const Isa isa = active_isa().load(std::memory_order_relaxed);
-  if (isa == Isa::avx512) return run_avx512<T>(body);
-  if (isa == Isa::avx2) return run_avx2<T>(body);
-#endif
+  // In the order of `Isa`.
+  static constexpr void (*versions[])(const Body&) = {&run_portable<T, Body>, &run_avx2<T, Body>,
+                                                      &run_avx512<T, Body>};
+  versions[static_cast<int>(active_isa().load(std::memory_order_relaxed))](body);
+#else
   run_portable<T>(body);
+#endif
 }
 
 }  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET
