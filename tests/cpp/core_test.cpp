@@ -10,6 +10,7 @@
 #include <numeric>
 #include <sstream>
 #include <string>
+#include <tinytensor/backend/cpu/parallel.hpp>
 #include <utility>
 
 #include "expect.hpp"

@@ -13,6 +13,8 @@
 #include <string>
 #include <thread>
 #include <tinytensor.hpp>
+#include <tinytensor/backend/cpu/cores.hpp>
+#include <tinytensor/backend/cpu/parallel.hpp>
 
 #include "expect.hpp"
 #include "scratch_folder.hpp"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tinytensor.hpp>
+#include <tinytensor/backend/cpu/isa.hpp>
 
 /// Puts the instruction set and the thread count back when a test ends.
 struct Settings {

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <iostream>
 #include <string>
+#include <tinytensor/backend/cpu/isa.hpp>
 #include <vector>
 
 #include "op_cases_basic.hpp"
