@@ -1,4 +1,4 @@
-// Writes a test script for each op case or random graph.
+// Writes a test script for each op case or random graph, and checks what each op case keeps.
 // Usage: op_cases ops|graphs float|double FOLDER [cpu|cuda [NAME_PREFIX]]
 #include <cstdint>
 #include <filesystem>
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "op_cases_basic.hpp"
+#include "op_cases_graph.hpp"
 #include "op_cases_layers.hpp"
 #include "random_graph.hpp"
 
@@ -31,6 +32,7 @@ void write_ops(const Request& request) {
     ++seed;
     if (!entry.name.starts_with(request.prefix)) continue;
     for (const bool strided : {false, true}) {
+      op_cases::check_what_is_kept<T>(entry, seed, strided, request.device);
       op_cases::Inputs<T> inputs(seed, strided, request.device);
       const auto path = request.folder / (entry.non_finite ? "non_finite" : "finite") /
                         (entry.name + (strided ? "-strided.py" : ".py"));

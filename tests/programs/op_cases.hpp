@@ -2,9 +2,11 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <limits>
+#include <optional>
 #include <string>
 #include <tinytensor.hpp>
 #include <utility>
@@ -18,8 +20,10 @@ namespace tt = tinytensor;
 template <class T>
 class Inputs {
  public:
-  Inputs(std::uint64_t seed, bool strided, tt::Device device)
-      : generator_(seed), strided_(strided), device_(device) {}
+  /// With `only_learning`, all leaves but the one of that number are frozen.
+  Inputs(std::uint64_t seed, bool strided, tt::Device device,
+         std::optional<std::size_t> only_learning = {})
+      : generator_(seed), strided_(strided), device_(device), only_learning_(only_learning) {}
 
   tt::Variable<T> normal(const tt::Shape& shape) { return leaf(tt::randn<T>(shape, generator_)); }
 
@@ -53,7 +57,13 @@ class Inputs {
     return placed(tt::rand(shape, generator_) > 0.4);
   }
 
-  tt::Variable<T> leaf(const tt::Tensor<T>& values) const { return {placed(values), true}; }
+  tt::Variable<T> leaf(const tt::Tensor<T>& values) {
+    const bool learns = only_learning_.value_or(leaves_.size()) == leaves_.size();
+    return leaves_.emplace_back(placed(values), learns);
+  }
+
+  /// Those made so far, in order.
+  [[nodiscard]] const std::vector<tt::Variable<T>>& leaves() const { return leaves_; }
 
   /// On the device; if strided, also with an offset, with gaps and in reversed dimension order.
   template <class U>
@@ -72,6 +82,8 @@ class Inputs {
   tt::Generator generator_;
   bool strided_;
   tt::Device device_;
+  std::optional<std::size_t> only_learning_;
+  std::vector<tt::Variable<T>> leaves_;
 };
 
 template <class T>

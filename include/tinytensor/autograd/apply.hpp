@@ -1,136 +1,145 @@
-// Runs an op on Tensors or Variables, and records it in the graph.
+// Runs an op on Tensors or Variables. docs/adding-an-op.md walks through writing one.
 //
 // An op is a struct that holds its attributes, and has:
-//   type       its OpType
-//   torch      its PyTorch expression, with {0}, {1} for the operands: a constant or a function
-//   forward    Tensors in, one Tensor out; it checks shapes, and may save things in the struct
-//   backward   takes a Backward<T>&; needed if the result is floating-point
-//   reads      takes a Reads&, and lists what backward reads: see autograd/reads.hpp
-//   required   optional: how many operands must be defined; later ones are otherwise spelled None
-//   effects    optional: see Node::effects
+//   type         its OpType
+//   torch        its PyTorch expression, with {0}, {1} for the operands: a constant or a function
+//   forward<T>   Tensors in, one Tensor out. The constraint on T says which element types it takes
+//   backward<T>  gives the operands their gradients (autograd/rule.hpp); needed if the result can
+//                be floating-point
+//   reads        lists what `backward` reads (autograd/reads.hpp); needed with `backward`
+//   required     optional: how many operands must be defined; later ones are otherwise spelled None
+//   traits       optional: what `generate_test` should know of it (autograd/op_traits.hpp)
+//   effects      optional: see Node::effects
+//   header_only  optional: marks an op that tinytensor::compiled does not hold. Its header includes
+//                autograd/op_code.hpp
 #pragma once
 
-#include <cstddef>
-#include <limits>
+#include <concepts>
 #include <span>
 #include <string>
+#include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
-#include "tinytensor/autograd/op_node.hpp"
+#include "tinytensor/autograd/op_traits.hpp"
+#include "tinytensor/autograd/variable.hpp"
 #include "tinytensor/core/operand.hpp"
 
 namespace tinytensor::detail {
+
+class Reads;
+template <class T>
+class Backward;
+
+/// Refers to a Tensor or a Variable of any element type, so that what takes it is no template.
+class AnyOperand {
+ public:
+  template <class T>
+  AnyOperand(const Tensor<T>& tensor) : tensor_(&raw(tensor)) {}
+  template <class T>
+  AnyOperand(const Variable<T>& variable) : node_(&node_of(variable)) {}
+
+  [[nodiscard]] bool defined() const {
+    return tensor_ != nullptr ? tensor_->defined() : *node_ != nullptr;
+  }
+  /// The operand must be defined, or else a Tensor.
+  [[nodiscard]] const RawTensor& value() const {
+    return tensor_ != nullptr ? *tensor_ : (*node_)->value;
+  }
+  [[nodiscard]] const Shape& shape() const { return value().shape; }
+  /// Null for a Tensor.
+  [[nodiscard]] const Node* node() const { return node_ != nullptr ? node_->get() : nullptr; }
+  /// A Variable's node, a new leaf for a Tensor, or null if it is undefined.
+  [[nodiscard]] NodePtr as_node() const;
+  /// For an error message: `role`, such as "weight", and the user's name for it if it has one.
+  [[nodiscard]] std::string label(std::string_view role) const;
+
+ private:
+  const RawTensor* tensor_ = nullptr;
+  const NodePtr* node_ = nullptr;
+};
 
 template <class T>
 const Tensor<T>& value_of(const Tensor<T>& tensor) {
   return tensor;
 }
 
+/// As `value()`, but an undefined Variable gives an undefined Tensor.
 template <class T>
-TINYTENSOR_NOINLINE Tensor<T> value_of(const Variable<T>& operand) {
+Tensor<T> value_of(const Variable<T>& operand) {
   return operand.defined() ? operand.value() : Tensor<T>();
 }
 
-template <class T>
-TINYTENSOR_NOINLINE NodePtr as_node(const Tensor<T>& constant) {
-  return constant.defined() ? make_leaf(raw(constant)) : nullptr;
-}
-
-template <class T>
-TINYTENSOR_NOINLINE NodePtr as_node(const Variable<T>& operand) {
-  return node_of(operand);
-}
-
-template <class Op>
-constexpr std::size_t required_by() {
-  if constexpr (requires { Op::required; }) return Op::required;
-  return std::numeric_limits<std::size_t>::max();
-}
-
-/// The node of an op whose `forward` takes `Arguments`: Tensors, or one vector of them.
-template <class Op, class... Arguments>
-class NodeOf final : public OpNode {
- public:
-  using Result = ElementOf<decltype(std::declval<Op&>().forward(std::declval<Arguments>()...))>;
-
-  explicit NodeOf(const Op& op)
-      : OpNode(op.type, required_by<Op>(), adder_for<Result>()), op_(op) {}
-
-  void backward([[maybe_unused]] const Node& self, [[maybe_unused]] const NodePtr& gradient,
-                [[maybe_unused]] std::span<GradientSlot> slots) const override {
-    if constexpr (Floating<Result>) {
-      Backward<Result> rule(self, gradient, slots, omitted());
-      op_.backward(rule);
-    }
-  }
-
- private:
-  void forward(std::span<const NodePtr> operands) override {
-    if constexpr ((IsTensor<Arguments> && ...)) {
-      forward(operands.data(), std::index_sequence_for<Arguments...>{});
-    } else {
-      std::vector<Tensor<Result>> list;
-      list.reserve(operands.size());
-      for (const NodePtr& operand : operands) list.push_back(tensor<Result>(operand));
-      value = raw(op_.forward(list));
-    }
-  }
-
-  template <std::size_t... I>
-  void forward(const NodePtr* operands, std::index_sequence<I...> /*positions*/) {
-    value = raw(op_.forward(tensor<ElementOf<Arguments>>(operands[I])...));
-  }
-
-  void declare_reads([[maybe_unused]] Reads& reads) override {
-    if constexpr (requires { op_.reads(reads); }) {
-      op_.reads(reads);
-    } else {
-      reads.all_inputs();
-      reads.output();
-    }
-  }
-
-  [[nodiscard]] TINYTENSOR_COLD std::string expression() const override { return spelling_of(op_); }
-  [[nodiscard]] TINYTENSOR_COLD OpNode* copy() const override { return new NodeOf(op_); }
-
-  void list_effects([[maybe_unused]] List<Effect>& found) const override {
-    if constexpr (requires { op_.effects(); }) found = op_.effects();
-  }
-
-  Op op_;
+/// An op's code for element type `T`, defined in op_code.hpp. `compute` gives the result alone, and
+/// `record` a node of the graph.
+template <class Op, class T>
+struct OpForType {
+  static RawTensor compute(Op& op, std::span<const AnyOperand> operands);
+  static NodePtr record(const Op& op, std::span<const AnyOperand> operands);
 };
 
-/// Returns a Tensor if every operand is one, and otherwise a Variable.
-template <class Op, Operand... Xs>
-TINYTENSOR_NOINLINE auto apply(Op op, const Xs&... operands) {
-  if constexpr ((IsTensor<Xs> && ...)) {
-    const Timed timed(to_string(op.type), "forward");
-    OperandCheck operand_check(op.type, required_by<Op>());
-    (operand_check.next(&raw(operands)), ...);
-    return op.forward(operands...);
+/// The same for every element type that the op takes. TINYTENSOR_COMPILE_OP defines it in the
+/// library, so a program that links tinytensor::compiled only calls it.
+template <class Op>
+struct CompiledOp {
+  static RawTensor compute(Op& op, std::span<const AnyOperand> operands, DType dtype);
+  static NodePtr record(const Op& op, std::span<const AnyOperand> operands, DType dtype);
+};
+
+template <class Op>
+constexpr bool is_in_library() {
+#ifdef TINYTENSOR_COMPILED
+  return !requires { Op::header_only; };
+#else
+  return false;
+#endif
+}
+
+/// Runs `op` for element type `T`. `Out` is the Tensor or the Variable that it gives.
+template <class Out, class T, class Op>
+Out run_op(Op& op, std::span<const AnyOperand> operands) {
+  using Result = ElementOf<Out>;
+  if constexpr (is_in_library<Op>() && IsTensor<Out>) {
+    return typed<Result>(CompiledOp<Op>::compute(op, operands, dtype_of<T>));
+  } else if constexpr (is_in_library<Op>()) {
+    return variable<Result>(CompiledOp<Op>::record(op, operands, dtype_of<T>));
+  } else if constexpr (IsTensor<Out>) {
+    return typed<Result>(OpForType<Op, T>::compute(op, operands));
   } else {
-    using Made = NodeOf<Op, Tensor<ElementOf<Xs>>...>;
-    const NodePtr nodes[] = {as_node(operands)...};
-    return variable<typename Made::Result>(OpNode::run(new Made(op), nodes));
+    return variable<Result>(OpForType<Op, T>::record(op, operands));
   }
+}
+
+/// The types of a call of `apply`. It does not compile unless `forward` takes the operands.
+template <class Given, class Op, class First, class... Others>
+struct CallTypes {
+  using T = std::conditional_t<std::is_void_v<Given>, ElementOf<First>, Given>;
+  using Value = decltype(std::declval<Op&>().template forward<T>(
+      std::declval<const Tensor<ElementOf<First>>&>(),
+      std::declval<const Tensor<ElementOf<Others>>&>()...));
+  using Out = std::conditional_t<(IsTensor<First> && ... && IsTensor<Others>), Value,
+                                 Variable<ElementOf<Value>>>;
+};
+
+/// Returns a Tensor if every operand is one, and otherwise a Variable. `T` is the argument of the
+/// op's `forward<T>`, and by default the first operand's element type.
+template <class T = void, class Op, Operand... Xs>
+typename CallTypes<T, Op, Xs...>::Out apply(Op op, const Xs&... operands) {
+  using Call = CallTypes<T, Op, Xs...>;
+  const AnyOperand all[] = {operands...};
+  return run_op<typename Call::Out, typename Call::T>(op, all);
 }
 
 /// As `apply`, for an op whose `forward` takes a vector of tensors.
 template <class Op, Operand X>
 X apply_to_list(Op op, const std::vector<X>& operands) {
-  if constexpr (IsTensor<X>) {
-    const Timed timed(to_string(op.type), "forward");
-    OperandCheck operand_check(op.type, operands.size());
-    for (const X& operand : operands) operand_check.next(&raw(operand));
-    return op.forward(operands);
-  } else {
-    using T = ElementOf<X>;
-    List<NodePtr> nodes;
-    nodes.reserve(operands.size());
-    for (const X& operand : operands) nodes.push_back(node_of(operand));
-    return variable<T>(OpNode::run(new NodeOf<Op, std::vector<Tensor<T>>>(op), nodes));
-  }
+  return run_op<X, ElementOf<X>>(op, std::vector<AnyOperand>(operands.begin(), operands.end()));
 }
 
 }  // namespace tinytensor::detail
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/autograd/apply.ipp"
+#include "tinytensor/autograd/op_code.hpp"
+#endif

@@ -13,8 +13,9 @@ struct Relu {
   static constexpr OpType type = OpType::relu;
   static constexpr bool piecewise_linear = true;
   static constexpr std::string_view torch = "torch.relu({0})";
+  static constexpr bool from_result() { return true; }
   TINYTENSOR_INLINE static auto forward(const auto& x) { return where(x < 0, 0, x); }
-  TINYTENSOR_INLINE static auto backward_from_result(const auto& grad, const auto& y) {
+  TINYTENSOR_INLINE static auto backward(const auto& grad, const auto& y) {
     return where(y <= 0, 0, grad);
   }
 };
@@ -22,8 +23,9 @@ struct Relu {
 struct Tanh {
   static constexpr OpType type = OpType::tanh;
   static constexpr std::string_view torch = "torch.tanh({0})";
+  static constexpr bool from_result() { return true; }
   TINYTENSOR_INLINE static auto forward(const auto& x) { return tanh(x); }
-  TINYTENSOR_INLINE static auto backward_from_result(const auto& grad, const auto& y) {
+  TINYTENSOR_INLINE static auto backward(const auto& grad, const auto& y) {
     return grad * (1 - y * y);
   }
 };
@@ -31,8 +33,9 @@ struct Tanh {
 struct Sigmoid {
   static constexpr OpType type = OpType::sigmoid;
   static constexpr std::string_view torch = "torch.sigmoid({0})";
+  static constexpr bool from_result() { return true; }
   TINYTENSOR_INLINE static auto forward(const auto& x) { return sigmoid(x); }
-  TINYTENSOR_INLINE static auto backward_from_result(const auto& grad, const auto& y) {
+  TINYTENSOR_INLINE static auto backward(const auto& grad, const auto& y) {
     return grad * (1 - y) * y;
   }
 };
@@ -84,6 +87,8 @@ struct LeakyRelu {
   [[nodiscard]] std::string torch() const {
     return text("F.leaky_relu({0}, ", literal(slope), ')');
   }
+  // `backward` needs only the sign, which a positive slope keeps.
+  [[nodiscard]] bool from_result() const { return slope > 0; }
   TINYTENSOR_INLINE auto forward(const auto& x) const { return where(x > 0, x, x * slope); }
   TINYTENSOR_INLINE auto backward(const auto& grad, const auto& x) const {
     return where(x > 0, grad, grad * slope);

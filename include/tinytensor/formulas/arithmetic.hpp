@@ -18,6 +18,9 @@ struct Neg {
 struct Add {
   static constexpr OpType type = OpType::add;
   static constexpr std::string_view torch = "{0} + {1}";
+  static constexpr bool exact_on_integers = true;
+  static constexpr SidesRead left_reads{};
+  static constexpr SidesRead right_reads{};
   TINYTENSOR_INLINE static auto forward(const auto& a, const auto& b) { return a + b; }
   static auto left(const auto& grad, const auto& /*at*/) { return grad; }
   static auto right(const auto& grad, const auto& /*at*/) { return grad; }
@@ -26,6 +29,9 @@ struct Add {
 struct Sub {
   static constexpr OpType type = OpType::sub;
   static constexpr std::string_view torch = "{0} - {1}";
+  static constexpr bool exact_on_integers = true;
+  static constexpr SidesRead left_reads{};
+  static constexpr SidesRead right_reads{};
   TINYTENSOR_INLINE static auto forward(const auto& a, const auto& b) { return a - b; }
   static auto left(const auto& grad, const auto& /*at*/) { return grad; }
   static auto right(const auto& grad, const auto& /*at*/) { return grad * -1; }
@@ -34,6 +40,9 @@ struct Sub {
 struct Mul {
   static constexpr OpType type = OpType::mul;
   static constexpr std::string_view torch = "{0} * {1}";
+  static constexpr bool exact_on_integers = true;
+  static constexpr SidesRead left_reads{.b = true};
+  static constexpr SidesRead right_reads{.a = true};
   TINYTENSOR_INLINE static auto forward(const auto& a, const auto& b) { return a * b; }
   static auto left(const auto& grad, const auto& at) { return grad * at.b(); }
   static auto right(const auto& grad, const auto& at) { return grad * at.a(); }
@@ -42,6 +51,8 @@ struct Mul {
 struct Div {
   static constexpr OpType type = OpType::div;
   static constexpr std::string_view torch = "{0} / {1}";
+  static constexpr SidesRead left_reads{.b = true};
+  static constexpr SidesRead right_reads{.a = true, .b = true};
   TINYTENSOR_INLINE static auto forward(const auto& a, const auto& b) { return a / b; }
   static auto left(const auto& grad, const auto& at) { return grad / at.b(); }
   // Dividing twice cannot overflow where b * b would.
@@ -52,6 +63,8 @@ struct Div {
 struct Pow {
   static constexpr OpType type = OpType::pow;
   static constexpr std::string_view torch = "torch.pow({0}, {1})";
+  static constexpr SidesRead left_reads{.a = true, .b = true};
+  static constexpr SidesRead right_reads{.a = true, .b = true, .result = true};
   TINYTENSOR_INLINE static auto forward(const auto& a, const auto& b) { return pow(a, b); }
   static auto left(const auto& grad, const auto& at) {
     return where(at.b() == 0, 0, grad * (at.b() * pow(at.a(), at.b() - 1)));
@@ -81,6 +94,8 @@ struct PowNumber {
 struct Maximum {
   static constexpr OpType type = OpType::maximum;
   static constexpr std::string_view torch = "torch.maximum({0}, {1})";
+  static constexpr SidesRead left_reads{.a = true, .b = true};
+  static constexpr SidesRead right_reads{.a = true, .b = true};
   TINYTENSOR_INLINE static auto forward(const auto& a, const auto& b) { return maximum(a, b); }
   static auto share(const auto& grad, const auto& mine, const auto& other) {
     return where(mine < other, 0, where(mine == other, grad / 2, grad));
@@ -92,6 +107,8 @@ struct Maximum {
 struct Minimum {
   static constexpr OpType type = OpType::minimum;
   static constexpr std::string_view torch = "torch.minimum({0}, {1})";
+  static constexpr SidesRead left_reads{.a = true, .b = true};
+  static constexpr SidesRead right_reads{.a = true, .b = true};
   TINYTENSOR_INLINE static auto forward(const auto& a, const auto& b) { return minimum(a, b); }
   static auto left(const auto& grad, const auto& at) { return Maximum::right(grad, at); }
   static auto right(const auto& grad, const auto& at) { return Maximum::left(grad, at); }

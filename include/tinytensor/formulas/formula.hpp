@@ -18,12 +18,9 @@ struct ForwardOf {
   TINYTENSOR_INLINE auto operator()(const auto&... x) const { return formula.forward(x...); }
 };
 
-/// A unary formula gives its gradient as `backward(grad, x)` or `backward_from_result(grad, y)`.
-template <class Formula, class X>
-concept FromResult = requires(const Formula& formula, const X& x) {
-  formula.backward_from_result(x, x);
-};
-
+/// A formula of one input gives its gradient as `backward(grad, x)`. If its `from_result()` is
+/// true, it gets the result in place of `x`. That saves memory, since the next op tends to keep it
+/// anyway.
 template <class Formula>
 struct BackwardOf {
   Formula formula;
@@ -31,13 +28,22 @@ struct BackwardOf {
   // The saved value comes first, so that the gradient takes its memory order.
   template <class X>
   TINYTENSOR_INLINE X operator()(const X& saved, const X& grad) const {
-    if constexpr (FromResult<Formula, X>) {
-      return formula.backward_from_result(grad, saved);
-    } else {
-      return formula.backward(grad, saved);
-    }
+    return formula.backward(grad, saved);
   }
 };
+
+/// A formula of two inputs gives their gradients as `left(grad, at)` and `right(grad, at)`. Its
+/// `left_reads` and `right_reads` say which of `at.a()`, `at.b()` and `at.result()` each one calls.
+struct SidesRead {
+  bool a = false;
+  bool b = false;
+  bool result = false;
+};
+
+/// Such a formula and its gradients do not round small whole numbers, so `generate_test` can check
+/// the sums over a broadcast exactly.
+template <class Formula>
+concept ExactOnIntegers = Formula::exact_on_integers;
 
 /// A linear formula is its own backward rule, and reads nothing but the gradient.
 template <class Formula>

@@ -3,7 +3,6 @@
 
 #include <numbers>
 #include <optional>
-#include <string>
 #include <string_view>
 
 #include "tinytensor/formulas/formula.hpp"
@@ -13,10 +12,9 @@ namespace tinytensor::detail {
 struct Exp {
   static constexpr OpType type = OpType::exp;
   static constexpr std::string_view torch = "torch.exp({0})";
+  static constexpr bool from_result() { return true; }
   TINYTENSOR_INLINE static auto forward(const auto& x) { return exp(x); }
-  TINYTENSOR_INLINE static auto backward_from_result(const auto& grad, const auto& y) {
-    return grad * y;
-  }
+  TINYTENSOR_INLINE static auto backward(const auto& grad, const auto& y) { return grad * y; }
 };
 
 struct Log {
@@ -36,17 +34,17 @@ struct Log1p {
 struct Sqrt {
   static constexpr OpType type = OpType::sqrt;
   static constexpr std::string_view torch = "torch.sqrt({0})";
+  static constexpr bool from_result() { return true; }
   TINYTENSOR_INLINE static auto forward(const auto& x) { return sqrt(x); }
-  TINYTENSOR_INLINE static auto backward_from_result(const auto& grad, const auto& y) {
-    return grad / (2 * y);
-  }
+  TINYTENSOR_INLINE static auto backward(const auto& grad, const auto& y) { return grad / (2 * y); }
 };
 
 struct Rsqrt {
   static constexpr OpType type = OpType::rsqrt;
   static constexpr std::string_view torch = "torch.rsqrt({0})";
+  static constexpr bool from_result() { return true; }
   TINYTENSOR_INLINE static auto forward(const auto& x) { return 1 / sqrt(x); }
-  TINYTENSOR_INLINE static auto backward_from_result(const auto& grad, const auto& y) {
+  TINYTENSOR_INLINE static auto backward(const auto& grad, const auto& y) {
     return -0.5 * grad * (y * y * y);
   }
 };
@@ -92,10 +90,6 @@ struct Clamp {
   std::optional<T> low;
   std::optional<T> high;
 
-  [[nodiscard]] std::string torch() const {
-    return text("torch.clamp({0}, ", low ? exact_literal(*low) : "None", ", ",
-                high ? exact_literal(*high) : "None", ')');
-  }
   TINYTENSOR_INLINE auto forward(auto x) const {
     if (low) x = maximum(x, *low);
     if (high) x = minimum(x, *high);

@@ -6,6 +6,7 @@
 
 #include "tinytensor/onnx/indexing.hpp"
 #include "tinytensor/onnx/shapes.hpp"
+#include "tinytensor/ops/support/window.hpp"
 
 namespace tinytensor::detail::onnx {
 

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "tinytensor/autograd/op_code.hpp"
 #include "tinytensor/onnx/call.hpp"
 #include "tinytensor/onnx/element_types.hpp"
 
@@ -48,6 +49,7 @@ inline AnyVariable wrapped(const AnyVariable& value, Index type_number) {
 /// half precision would turn a small one into zero.
 struct RoundTo {
   static constexpr OpType type = OpType::cast;
+  static constexpr bool header_only = true;
   std::string_view torch_type;
   /// Significant bits, and the exponent of the largest numbers.
   int digits;
@@ -70,6 +72,8 @@ struct RoundTo {
   Tensor<T> forward(const Tensor<T>& x) const {
     return each(x, [this](T one) { return static_cast<T>(nearest(one)); });
   }
+
+  static void reads(Reads& /*op*/) {}
 
   template <class T>
   static void backward(Backward<T>& op) {

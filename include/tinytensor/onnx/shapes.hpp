@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tinytensor/onnx/call.hpp"
+#include "tinytensor/ops/support/window.hpp"
 
 namespace tinytensor::detail::onnx {
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tinytensor/onnx/indexing.hpp"
+#include "tinytensor/ops/support/window.hpp"
 
 namespace tinytensor::detail::onnx {
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "tinytensor/formulas/activation.hpp"
-#include "tinytensor/ops/formula.hpp"
+#include "tinytensor/ops/elementwise.hpp"
 
 namespace tinytensor {
 

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "tinytensor/formulas/arithmetic.hpp"
-#include "tinytensor/ops/formula.hpp"
+#include "tinytensor/ops/elementwise.hpp"
+#include "tinytensor/ops/operands.hpp"
 
 namespace tinytensor {
 
@@ -14,30 +15,30 @@ X neg(const X& input) {
 
 /// `a + b`.
 template <class A, class B>
-requires detail::NumericPair<A, B>
+requires NumericPair<A, B>
 auto add(const A& a, const B& b) { return detail::binary<detail::Add>(a, b); }
 
 /// `a - b`.
 template <class A, class B>
-requires detail::NumericPair<A, B>
+requires NumericPair<A, B>
 auto sub(const A& a, const B& b) { return detail::binary<detail::Sub>(a, b); }
 
 /// `a * b`, element by element.
 template <class A, class B>
-requires detail::NumericPair<A, B>
+requires NumericPair<A, B>
 auto mul(const A& a, const B& b) { return detail::binary<detail::Mul>(a, b); }
 
 /// `a / b`. Cast integers first.
 template <class A, class B>
-requires detail::FloatingPair<A, B>
+requires FloatingPair<A, B>
 auto div(const A& a, const B& b) { return detail::binary<detail::Div>(a, b); }
 
 /// `base` to the power of `exponent`.
 template <class A, class B>
-requires detail::FloatingPair<A, B>
+requires FloatingPair<A, B>
 auto pow(const A& base, const B& exponent) {
   if constexpr (Scalar<B>) {
-    const auto rounded = static_cast<detail::ElementOf<A>>(exponent);
+    const auto rounded = static_cast<ElementOf<A>>(exponent);
     return detail::unary(detail::PowNumber{rounded}, base);
   } else {
     return detail::binary<detail::Pow>(base, exponent);
@@ -64,22 +65,22 @@ X operator-(const X& input) {
 
 /// `add(a, b)`.
 template <class A, class B>
-requires detail::NumericPair<A, B>
+requires NumericPair<A, B>
 auto operator+(const A& a, const B& b) { return add(a, b); }
 
 /// `sub(a, b)`.
 template <class A, class B>
-requires detail::NumericPair<A, B>
+requires NumericPair<A, B>
 auto operator-(const A& a, const B& b) { return sub(a, b); }
 
 /// `mul(a, b)`.
 template <class A, class B>
-requires detail::NumericPair<A, B>
+requires NumericPair<A, B>
 auto operator*(const A& a, const B& b) { return mul(a, b); }
 
 /// `div(a, b)`.
 template <class A, class B>
-requires detail::FloatingPair<A, B>
+requires FloatingPair<A, B>
 auto operator/(const A& a, const B& b) { return div(a, b); }
 
 }  // namespace tinytensor

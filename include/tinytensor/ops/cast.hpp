@@ -3,28 +3,21 @@
 
 #include <string>
 
-#include "tinytensor/ops/map.hpp"
+#include "tinytensor/autograd/apply.hpp"
 
 namespace tinytensor {
 namespace detail {
 
-template <class To, class From>
+template <Element To>
 struct Cast {
   static constexpr OpType type = OpType::cast;
 
-  static std::string torch() { return text("{0}.to(torch.", dtype_of<To>, ')'); }
-
-  static Tensor<To> forward(const Tensor<From>& x) {
-    const Tensor<From> in = dense(x);
-    Tensor<To> out =
-        empty_strided<To>(x.shape(), dense_strides_like(x.shape(), x.strides()), x.device());
-    launch(x.device(), kernel::Cast<To, From>{out.mutable_data(), in.data(), x.numel()});
-    return out;
-  }
-
-  static void backward([[maybe_unused]] Backward<To>& op) {
-    if constexpr (Floating<From>) op.give(0, detail::apply(Cast<From, To>{}, op.grad));
-  }
+  static std::string torch();
+  template <Element From>
+  static Tensor<To> forward(const Tensor<From>& x);
+  static void reads(Reads& /*op*/) {}
+  template <Element From>
+  static void backward(Backward<To>& op);
 };
 
 }  // namespace detail
@@ -36,8 +29,12 @@ auto cast(const X& input) {
   if constexpr (OperandOf<X, To>) {
     return input;
   } else {
-    return detail::apply(detail::Cast<To, detail::ElementOf<X>>{}, input);
+    return detail::apply(detail::Cast<To>{}, input);
   }
 }
 
 }  // namespace tinytensor
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/ops/cast.ipp"
+#endif

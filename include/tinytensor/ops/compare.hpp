@@ -2,7 +2,8 @@
 #pragma once
 
 #include "tinytensor/formulas/compare.hpp"
-#include "tinytensor/ops/formula.hpp"
+#include "tinytensor/ops/elementwise.hpp"
+#include "tinytensor/ops/operands.hpp"
 
 namespace tinytensor {
 
@@ -10,10 +11,10 @@ namespace tinytensor {
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define TINYTENSOR_COMPARISON(Formula, name, symbol)                                  \
   template <class A, class B>                                                         \
-  requires detail::Combinable<A, B>                                                   \
+  requires Combinable<A, B>                                                           \
   auto name(const A& a, const B& b) { return detail::binary<detail::Formula>(a, b); } \
   template <class A, class B>                                                         \
-  requires detail::Combinable<A, B>                                                   \
+  requires Combinable<A, B>                                                           \
   auto operator symbol(const A& a, const B& b) { return name(a, b); }
 // NOLINTEND(bugprone-macro-parentheses)
 

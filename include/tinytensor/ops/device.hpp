@@ -14,15 +14,11 @@ struct Move {
   static constexpr std::string_view torch = R"({0}.to("cpu"))";
   Device device;
 
-  template <class T>
-  Tensor<T> forward(const Tensor<T>& x) const {
-    return x.to(device);
-  }
-
-  template <class T>
-  static void backward(Backward<T>& op) {
-    op.give(0, detail::apply(Move{op.device(0)}, op.grad));
-  }
+  template <Element T>
+  Tensor<T> forward(const Tensor<T>& x) const;
+  static void reads(Reads& /*op*/) {}
+  template <Floating T>
+  static void backward(Backward<T>& op);
 };
 
 }  // namespace detail
@@ -35,3 +31,7 @@ X to(const X& input, Device device) {
 }
 
 }  // namespace tinytensor
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/ops/device.ipp"
+#endif

@@ -4,44 +4,28 @@
 #include <string>
 #include <string_view>
 
-#include "tinytensor/backend/cpu/bernoulli.hpp"
-#include "tinytensor/formulas/functions.hpp"
-#include "tinytensor/ops/map.hpp"
+#include "tinytensor/autograd/apply.hpp"
 #include "tinytensor/tensor/random.hpp"
 
 namespace tinytensor {
 namespace detail {
 
-inline void check_drop_rate(std::string_view op, double p) {
-  check(p >= 0 && p <= 1, op, ": the dropout probability ", p, " must be between 0 and 1");
-}
+void check_drop_rate(std::string_view op, double p);
 
 /// A row-major mask in which each element is false with probability `p`.
-template <class Kernel = kernel::Bernoulli>
-Tensor<bool> draw_kept(const Shape& shape, double p, Device device, Generator& generator) {
-  Tensor<bool> kept = empty<bool>(shape, device);
-  launch(device, Kernel{kept.mutable_data(), kept.numel(), draw(generator, kept.numel()), p});
-  return kept;
-}
+Tensor<bool> draw_kept(const Shape& shape, double p, Device device, Generator& generator);
 
 struct Dropout {
   static constexpr OpType type = OpType::dropout;
   double p;
 
   [[nodiscard]] double gain() const { return p == 1 ? 0 : 1 / (1 - p); }
-  [[nodiscard]] std::string torch() const { return "{0} * {1} * " + literal(gain()); }
-
-  template <class T>
-  Tensor<T> forward(const Tensor<T>& x, const Tensor<bool>& kept) const {
-    check(x.shape() == kept.shape(), "dropout: mask ", raw(kept).shape, " does not fit input ",
-          raw(x).shape);
-    return map("dropout", ScaleKept{gain()}, x, kept);
-  }
-
-  template <class T>
-  void backward(Backward<T>& op) const {
-    op.give(0, detail::apply(*this, op.grad, op.mask(1)));
-  }
+  [[nodiscard]] std::string torch() const;
+  template <Floating T>
+  Tensor<T> forward(const Tensor<T>& x, const Tensor<bool>& kept) const;
+  static void reads(Reads& op);
+  template <Floating T>
+  void backward(Backward<T>& op) const;
 };
 
 }  // namespace detail
@@ -59,7 +43,7 @@ X dropout(const X& input, double p = 0.5, Flag training = true,
 
 /// This would be a `p` of 0, and not the default.
 template <FloatingOperand X>
-void dropout(const X& input, detail::EmptyBraces p, Flag training = true,
+void dropout(const X& input, EmptyBraces p, Flag training = true,
              Generator& generator = default_generator()) = delete;
 
 /// The options of `dropout`.
@@ -78,3 +62,7 @@ X dropout(const X& input, const DropoutOptions& options,
 }
 
 }  // namespace tinytensor
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/ops/dropout.ipp"
+#endif

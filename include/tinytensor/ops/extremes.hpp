@@ -2,25 +2,16 @@
 #pragma once
 
 #include <concepts>
-#include <cstdint>
 #include <optional>
 #include <string>
-#include <type_traits>
+#include <string_view>
 
-#include "tinytensor/ops/gather.hpp"
-#include "tinytensor/ops/reduce.hpp"
-#include "tinytensor/ops/where.hpp"
+#include "tinytensor/autograd/apply.hpp"
+#include "tinytensor/backend/reduce.hpp"
+#include "tinytensor/ops/reduction.hpp"
+#include "tinytensor/ops/values_and_indices.hpp"
 
 namespace tinytensor {
-
-/// What `max`, `min` and `topk` return along a dimension.
-template <Operand X>
-struct ValuesAndIndices {
-  /// The chosen elements. Their gradient goes to the positions that they came from.
-  X values;
-  /// The position of each along the dimension, in the shape of `values`.
-  std::conditional_t<detail::IsTensor<X>, Tensor<std::int64_t>, Variable<std::int64_t>> indices;
-};
 
 namespace detail {
 
@@ -29,9 +20,7 @@ constexpr OpType by_order(OpType largest, OpType smallest) {
   return std::same_as<Order, kernel::Largest> ? largest : smallest;
 }
 
-inline void check_not_empty(std::string_view op, const Reduction& over, const Shape& shape) {
-  check(over.count(op, shape) > 0, op, ": shape ", shape, " has no element to choose");
-}
+void check_not_empty(std::string_view op, const Reduction& over, const AnyOperand& x);
 
 /// `amax` and `amin`, and `max` and `min` of a whole tensor. Ties share the gradient equally.
 template <class Order>
@@ -39,27 +28,12 @@ struct Extreme {
   OpType type;
   Reduction over;
 
-  [[nodiscard]] std::string torch() const { return over.spell(to_string(type)); }
-
-  template <class T>
-  Tensor<T> forward(const Tensor<T>& x) const {
-    check_not_empty(to_string(type), over, x.shape());
-    return over.run<Order>(to_string(type), x);
-  }
-
-  template <class T>
-  void backward(Backward<T>& op) const {
-    const Tensor<T> x = op.input(0).value();
-    const Tensor<T> best = over.kept(op.output().value(), x.shape());
-    const Variable<T> grad = over.kept(op.grad, x.shape());
-    if (type == OpType::amax || type == OpType::amin) {
-      const Tensor<T> ties = cast<T>(x == best);
-      return op.give(0, grad / sum(ties, over.dims, true) * ties);
-    }
-    // Over a whole tensor, PyTorch counts the NaNs as ties.
-    const Tensor<bool> tied = where(ne(x, x), true, x == best);
-    op.give(0, where(tied, grad / sum(cast<T>(tied)), 0));
-  }
+  [[nodiscard]] std::string torch() const;
+  template <Numeric T>
+  Tensor<T> forward(const Tensor<T>& x) const;
+  static void reads(Reads& op);
+  template <Floating T>
+  void backward(Backward<T>& op) const;
 };
 
 /// `argmax` and `argmin`. With no dimension, the position is in the flattened tensor.
@@ -69,23 +43,9 @@ struct BestIndex {
   std::optional<Index> dim;
   bool keepdim;
 
-  [[nodiscard]] std::string torch() const {
-    return text("torch.", to_string(type), "({0}", dim ? text(", dim=", *dim) : "",
-                keyword("keepdim", keepdim, false), ')');
-  }
-
-  template <class T>
-  Tensor<Index> forward(const Tensor<T>& x) const {
-    constexpr std::string_view name = to_string(type);
-    const Shape shape = x.shape();
-    const Reduction over{dim ? Shape{*dim} : Shape{}, keepdim};
-    check_not_empty(name, over, shape);
-    const auto extent = dim ? kernel::Extent::around(shape, wrap_dim(name, *dim, shape))
-                            : kernel::Extent{1, x.numel(), 1};
-    Tensor<Index> out = empty<Index>(over.result_shape(name, shape, keepdim), x.device());
-    launch(x.device(), kernel::FindBest<T, Order>{out.mutable_data(), row_major(x).data(), extent});
-    return out;
-  }
+  [[nodiscard]] std::string torch() const;
+  template <Numeric T>
+  Tensor<Index> forward(const Tensor<T>& x) const;
 };
 
 /// The values of `max` and `min` along a dimension. The first of a tie takes the whole gradient.
@@ -94,27 +54,27 @@ struct BestAlong {
   static constexpr OpType type = by_order<Order>(OpType::max, OpType::min);
   Index dim;
   bool keepdim;
+  /// Where the values are, if the caller has found that already. `forward` takes it, so that a
+  /// replay on another input searches anew.
+  RawTensor found{};
+  RawTensor winners{};
 
   [[nodiscard]] Reduction over() const { return {{dim}, keepdim}; }
-  [[nodiscard]] std::string torch() const { return over().spell(to_string(type)) + ".values"; }
-
-  template <class T>
-  Tensor<T> forward(const Tensor<T>& x) const {
-    return Extreme<Order>{type, over()}.forward(x);
-  }
-
-  template <class T>
-  void backward(Backward<T>& op) const {
-    const Tensor<T> x = op.input(0).value();
-    const Tensor<Index> winners = BestIndex<Order>{dim, true}.forward(x);
-    op.give(0, scatter_add(zeros_like(x), dim, winners, over().kept(op.grad, x.shape())));
-  }
+  [[nodiscard]] std::string torch() const;
+  template <Numeric T>
+  Tensor<T> forward(const Tensor<T>& x);
+  void reads(Reads& op);
+  template <Floating T>
+  void backward(Backward<T>& op) const;
 };
 
 template <class Order, class X>
 ValuesAndIndices<X> best_along(const X& x, Index dim, bool keepdim) {
-  return {detail::apply(BestAlong<Order>{dim, keepdim}, x),
-          detail::apply(BestIndex<Order>{dim, keepdim}, x)};
+  BestAlong<Order> op{dim, keepdim};
+  check_not_empty(to_string(op.type), op.over(), x);
+  const auto indices = detail::apply(BestIndex<Order>{dim, keepdim}, x);
+  op.found = raw(value_of(indices));
+  return {detail::apply(op, x), indices};
 }
 
 }  // namespace detail
@@ -175,3 +135,7 @@ auto argmin(const X& input, std::optional<Integer> dim = {}, Flag keepdim = fals
 }
 
 }  // namespace tinytensor
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/ops/extremes.ipp"
+#endif

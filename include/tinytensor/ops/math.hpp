@@ -2,26 +2,33 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
+#include "tinytensor/autograd/apply.hpp"
 #include "tinytensor/formulas/math.hpp"
-#include "tinytensor/ops/formula.hpp"
+#include "tinytensor/ops/elementwise.hpp"
+#include "tinytensor/ops/maybe_number.hpp"
+#include "tinytensor/ops/operands.hpp"
 
 namespace tinytensor {
 namespace detail {
 
-/// One side of `clamp`: nothing, or a number that can stand beside `T` without being truncated.
-template <class T>
-struct ClampBound {
-  std::optional<T> number;
+/// `clamp` between numbers.
+struct ClampToNumbers {
+  static constexpr OpType type = OpType::clamp;
+  MaybeNumber low;
+  MaybeNumber high;
 
-  ClampBound() = default;
-  ClampBound(std::nullopt_t /*open*/) {}
-  template <NumberFor<Tensor<T>> Number>
-  ClampBound(Number given) : number(as_element<T>("clamp", given)) {}
-  template <NumberFor<Tensor<T>> Number>
-  ClampBound(std::optional<Number> given) {
-    if (given) number = as_element<T>("clamp", *given);
-  }
+  [[nodiscard]] std::string torch() const;
+  template <Numeric T>
+  Tensor<T> forward(const Tensor<T>& x) const;
+  static void reads(Reads& op);
+  template <Floating T>
+  void backward(Backward<T>& op) const;
+
+ private:
+  template <class T>
+  Clamp<T> formula() const;
 };
 
 }  // namespace detail
@@ -80,13 +87,35 @@ X erf(const X& input) {
   return detail::unary(detail::Erf{}, input);
 }
 
+/// One side of `clamp`: nothing, or a number that can stand beside `T` without being truncated.
+template <Element T>
+struct ClampBound {
+  /// An open side.
+  ClampBound() = default;
+  /// An open side.
+  ClampBound(std::nullopt_t /*open*/) {}
+  /// From a number.
+  template <NumberFor<Tensor<T>> Number>
+  ClampBound(Number given) : number(detail::as_element<T>("clamp", given)) {}
+  /// From a number, or open if there is none.
+  template <NumberFor<Tensor<T>> Number>
+  ClampBound(std::optional<Number> given) {
+    if (given) number = detail::as_element<T>("clamp", *given);
+  }
+
+  /// Empty if the side is open.
+  std::optional<T> number;
+};
+
 /// Holds each element between two numbers; `{}` leaves a side open. Integers take whole numbers
 /// only: `cast` them to float for any other bound.
 template <NumericOperand X>
-X clamp(const X& input, detail::ClampBound<detail::ElementOf<X>> min,
-        detail::ClampBound<detail::ElementOf<X>> max = {}) {
-  detail::check(min.number || max.number, "clamp: at least one of min and max must be given");
-  return detail::unary(detail::Clamp<detail::ElementOf<X>>{min.number, max.number}, input);
+X clamp(const X& input, ClampBound<ElementOf<X>> min, ClampBound<ElementOf<X>> max = {}) {
+  return detail::apply(detail::ClampToNumbers{min.number, max.number}, input);
 }
 
 }  // namespace tinytensor
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/ops/math.ipp"
+#endif

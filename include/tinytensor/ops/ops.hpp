@@ -1,4 +1,4 @@
-// Every op. Backward rules use ops of other families, so programs include this and not a part.
+// Every op.
 #pragma once
 
 #include "tinytensor/ops/activation.hpp"
@@ -24,7 +24,6 @@
 #include "tinytensor/ops/math.hpp"
 #include "tinytensor/ops/matmul.hpp"
 #include "tinytensor/ops/max_pool.hpp"
-#include "tinytensor/ops/max_pool_indices.hpp"
 #include "tinytensor/ops/multinomial.hpp"
 #include "tinytensor/ops/order.hpp"
 #include "tinytensor/ops/pad.hpp"

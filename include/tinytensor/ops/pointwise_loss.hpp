@@ -1,54 +1,14 @@
 // Losses that compare each element with its target.
 #pragma once
 
-#include <cstdint>
 #include <string>
-#include <string_view>
 
+#include "tinytensor/autograd/apply.hpp"
 #include "tinytensor/formulas/losses.hpp"
-#include "tinytensor/ops/reduce.hpp"
-#include "tinytensor/ops/squares.hpp"
+#include "tinytensor/ops/loss_reduction.hpp"
 
 namespace tinytensor {
 namespace detail {
-
-/// How a loss's terms become its result.
-class LossReduction {
- public:
-  LossReduction(std::string_view op, std::string_view name)
-      : none_(name == "none"), mean_(name == "mean") {
-    check(none_ || mean_ || name == "sum", op, ": reduction is \"", name,
-          R"(", but must be "none", "mean" or "sum")");
-  }
-
-  [[nodiscard]] bool is_none() const { return none_; }
-  [[nodiscard]] bool is_mean() const { return mean_; }
-  [[nodiscard]] std::string spell() const {
-    return keyword<std::string_view>("reduction", none_ ? "none" : mean_ ? "mean" : "sum", "mean");
-  }
-
-  template <FloatingOperand X>
-  X reduce(const X& terms) const {
-    return none_ ? terms : mean_ ? mean(terms) : sum(terms);
-  }
-
-  /// The gradient of each of `count` terms, shaped to broadcast against them.
-  template <class T>
-  Variable<T> per_term(const Variable<T>& grad, Index count) const {
-    return mean_ ? grad / count : grad;
-  }
-
- private:
-  bool none_;
-  bool mean_;
-};
-
-/// PyTorch broadcasts a target of another shape, with a warning. That is nearly always a mistake,
-/// such as [N, 1] against [N], and here it is an error.
-inline void check_target_shape(std::string_view op, const Shape& input, const Shape& target) {
-  check(input == target, op, ": input ", input, " and target ", target,
-        " must have the same shape; use reshape or expand if that is what you mean");
-}
 
 /// A loss of `input - target`. Its formula has `forward(difference)`, `slope(difference)`, and
 /// `attributes()`, which spells its keyword arguments.
@@ -58,29 +18,12 @@ struct DifferenceLoss {
   Formula formula;
   LossReduction reduction;
 
-  [[nodiscard]] std::string torch() const {
-    return text("F.", to_string(type), "({0}, {1}", reduction.spell(), formula.attributes(), ')');
-  }
-
-  template <class T>
-  Tensor<T> forward(const Tensor<T>& input, const Tensor<T>& target) const {
-    check_target_shape(to_string(type), input.shape(), target.shape());
-    const auto loss = [this](const Tensor<T>& difference) {
-      return reduction.reduce(map(to_string(type), ForwardOf<Formula>{formula}, difference));
-    };
-    if constexpr (type == OpType::mse_loss) {
-      if (reduction.is_mean()) return measure_squares(input - target, Squares::summed, loss);
-    }
-    return loss(input - target);
-  }
-
-  template <class T>
-  void backward(Backward<T>& op) const {
-    const Variable<T> gradient =
-        formula.slope(op.input(0) - op.input(1)) * reduction.per_term(op.grad, op.shape(0).numel());
-    if (op.needs(0)) op.give(0, gradient);
-    if (op.needs(1)) op.give(1, -gradient);
-  }
+  [[nodiscard]] std::string torch() const;
+  template <Floating T>
+  Tensor<T> forward(const Tensor<T>& input, const Tensor<T>& target) const;
+  static void reads(Reads& op);
+  template <Floating T>
+  void backward(Backward<T>& op) const;
 };
 
 }  // namespace detail
@@ -126,3 +69,7 @@ auto huber_loss(const X& input, const Target& target, const HuberLossOptions& op
 }
 
 }  // namespace tinytensor
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/ops/pointwise_loss.ipp"
+#endif

@@ -5,7 +5,7 @@
 #include <concepts>
 #include <limits>
 
-#include "tinytensor/ops/where.hpp"
+#include "tinytensor/tensor/factories.hpp"
 
 namespace tinytensor::detail {
 

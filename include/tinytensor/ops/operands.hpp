@@ -1,15 +1,12 @@
-// What the public element-wise functions need: which operands combine, and how a formula is
-// applied.
+// The concepts that say which operands and numbers an op can combine.
 #pragma once
 
 #include <concepts>
 #include <type_traits>
 
 #include "tinytensor/core/operand.hpp"
-#include "tinytensor/formulas/formula.hpp"
-#include "tinytensor/formulas/functions.hpp"
 
-namespace tinytensor::detail {
+namespace tinytensor {
 
 /// A number that can stand beside operand `X` without being truncated.
 template <class Number, class X>
@@ -21,19 +18,16 @@ concept NumberFor = Operand<X> && Scalar<Number> &&
 template <class A, class B>
 concept Combinable = (Operand<A> && OperandLike<B, A>) || NumberFor<B, A> || NumberFor<A, B>;
 
+/// The element type of a `Combinable` pair.
 template <class A, class B>
 using CommonElement = ElementOf<std::conditional_t<Scalar<A>, B, A>>;
 
+/// A `Combinable` pair of any type but bool.
 template <class A, class B>
-concept NumericPair = Combinable<A, B> && !std::same_as<CommonElement<A, B>, bool>;
+concept NumericPair = Combinable<A, B> && Numeric<CommonElement<A, B>>;
 
+/// A `Combinable` pair of a floating-point type.
 template <class A, class B>
 concept FloatingPair = Combinable<A, B> && Floating<CommonElement<A, B>>;
 
-template <class Formula, Operand X>
-X unary(const Formula& formula, const X& x);
-
-template <class Formula, class A, class B>
-auto binary(const A& a, const B& b);
-
-}  // namespace tinytensor::detail
+}  // namespace tinytensor

@@ -1,22 +1,22 @@
-// What the normalising ops share: the calls of their kernels, and their rule written with ops.
+// What the normalising ops share: their kernels' arguments, and their rule written with ops.
 #pragma once
 
 #include <cstddef>
 #include <string_view>
 
-#include "tinytensor/backend/cpu/norm.hpp"
-#include "tinytensor/ops/math.hpp"
-#include "tinytensor/ops/matmul.hpp"
-#include "tinytensor/ops/reduce.hpp"
+#include "tinytensor/autograd/rule.hpp"
+#include "tinytensor/backend/norm.hpp"
+#include "tinytensor/ops/norm_statistics.hpp"
+#include "tinytensor/ops/reduction.hpp"
+#include "tinytensor/ops/support/broadcast.hpp"
+#include "tinytensor/ops/support/layout.hpp"
+#include "tinytensor/tensor/factories.hpp"
 
 namespace tinytensor::detail {
 
 /// Refuses a tensor that is present and has another shape.
-inline void check_optional(std::string_view op, std::string_view name, const RawTensor& tensor,
-                           const Shape& expected, const Shape& input) {
-  check(!tensor.defined() || tensor.shape == expected, op, ": input ", input, " needs a ", name,
-        " of shape ", expected, ", not ", tensor.shape);
-}
+void check_optional(std::string_view op, std::string_view name, const RawTensor& tensor,
+                    const Shape& expected, const Shape& input);
 
 /// The gradients of a norm's operands; those that nobody needs are undefined.
 template <class T>
@@ -26,43 +26,38 @@ struct NormGradients {
   Tensor<T> bias;
 };
 
-/// What a norm's forward kernel leaves for the backward one. The matrices are dense.
+/// The forward kernels' arguments. The matrices are dense.
 template <class T>
-struct NormStatistics {
-  Index rows = 0;
-  Index columns = 0;
-  Tensor<T> mean{};
-  Tensor<T> scale{};
+kernel::Norm<T> norm_job(const NormStatistics& statistics, const Tensor<T>& out,
+                         const Tensor<T>& in, const Tensor<T>& weight, const Tensor<T>& bias,
+                         double eps) {
+  return {statistics.rows,
+          statistics.columns,
+          out.mutable_data(),
+          in.data(),
+          weight.data(),
+          bias.data(),
+          static_cast<T*>(statistics.mean.mutable_data()),
+          static_cast<T*>(statistics.scale.mutable_data()),
+          eps};
+}
 
-  [[nodiscard]] kernel::Norm<T> forward(const Tensor<T>& out, const Tensor<T>& in,
-                                        const Tensor<T>& weight, const Tensor<T>& bias,
-                                        double eps) const {
-    return {rows,
-            columns,
-            out.mutable_data(),
-            in.data(),
-            weight.data(),
-            bias.data(),
-            mean.mutable_data(),
-            scale.mutable_data(),
-            eps};
-  }
-
-  [[nodiscard]] kernel::NormGradient<T> backward(const NormGradients<T>& out,
-                                                 const Tensor<T>& upstream, const Tensor<T>& in,
-                                                 const Tensor<T>& weight) const {
-    return {rows,
-            columns,
-            out.input.mutable_data(),
-            out.weight.mutable_data(),
-            out.bias.mutable_data(),
-            upstream.data(),
-            in.data(),
-            weight.data(),
-            mean.data(),
-            scale.data()};
-  }
-};
+/// The gradient kernels' arguments. The matrices are dense.
+template <class T>
+kernel::NormGradient<T> norm_gradient_job(const NormStatistics& statistics,
+                                          const NormGradients<T>& out, const Tensor<T>& upstream,
+                                          const Tensor<T>& in, const Tensor<T>& weight) {
+  return {statistics.rows,
+          statistics.columns,
+          out.input.mutable_data(),
+          out.weight.mutable_data(),
+          out.bias.mutable_data(),
+          upstream.data(),
+          in.data(),
+          weight.data(),
+          elements<T>(statistics.mean),
+          elements<T>(statistics.scale)};
+}
 
 /// A norm's backward rule. Its input is operand 0, and its bias follows its weight.
 template <class T>
@@ -75,14 +70,14 @@ struct NormRule {
   Dims dims;
   Shape affine;
 
-  /// Room for the gradients that are needed. The input's is `spare`, unless that is null.
+  /// Room for the gradients that are needed. The input's is `reusable`, unless that is null.
   [[nodiscard]] NormGradients<T> allocate(const Tensor<T>& in,
-                                          const RawTensor* spare = nullptr) const {
+                                          const RawTensor* reusable = nullptr) const {
     const auto room = [&](std::size_t operand) {
       return op.needs(operand) ? empty<T>(op.shape(operand), in.device()) : Tensor<T>();
     };
     Tensor<T> for_input;
-    if (op.needs(0)) for_input = spare != nullptr ? typed<T>(*spare) : empty_like(in);
+    if (op.needs(0)) for_input = reusable != nullptr ? typed<T>(*reusable) : empty_like(in);
     return {for_input, room(weight), room(weight + 1)};
   }
 
@@ -104,11 +99,12 @@ struct NormRule {
 
   /// The whole rule, for when its result is to be differentiated. The distances are first
   /// multiplied by the forward pass's scales, as constants, so that their squares cannot overflow.
-  void give_with_ops(const Tensor<T>& scales, double eps, bool centered) const {
+  void give_with_ops(const RawTensor& scales, double eps, bool centered) const {
     const auto center = [&](const Variable<T>& x) {
       return centered ? x - mean(x, dims, true) : x;
     };
-    const Tensor<T> unit = reshaped(scales, Reduction{dims}.result_shape({}, shape, true));
+    const Tensor<T> unit =
+        reshaped(typed<T>(scales), Reduction{dims}.result_shape({}, shape, true));
     const Variable<T> distance = center(in_shape(op.input(0), shape)) * unit;
     const Variable<T> near_one = rsqrt(mean(distance * distance, dims, true) + unit * eps * unit);
     const Variable<T> scale = near_one * unit;
@@ -120,3 +116,7 @@ struct NormRule {
 };
 
 }  // namespace tinytensor::detail
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/ops/support/norm.ipp"
+#endif

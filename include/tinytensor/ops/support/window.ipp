@@ -1,50 +1,29 @@
-// The shape rules that convolution and pooling share.
+// Defines what window.hpp declares.
 #pragma once
 
 #include <algorithm>
 #include <string_view>
 
-#include "tinytensor/backend/window.hpp"
-#include "tinytensor/ops/view.hpp"
+#include "tinytensor/ops/support/window.hpp"
 
 namespace tinytensor::detail {
 
-/// An image's shape with a batch dimension, which is 1 if it had none.
-inline Shape batched_shape(std::string_view op, const Shape& shape) {
+TINYTENSOR_DEFINE Shape batched_shape(std::string_view op, const Shape& shape) {
   check(shape.rank() == 3 || shape.rank() == 4, op, ": input ", shape,
         " must be [batch, channels, height, width] or [channels, height, width]");
   return shape.rank() == 4 ? shape : inserted(shape, 0, 1);
 }
 
-template <class T>
-Tensor<T> batched(std::string_view op, const Tensor<T>& images) {
-  return images.dim() == 4 ? images : reshaped(images, batched_shape(op, images.shape()));
-}
-
-/// Drops the batch dimension again if `rank` is 3.
-template <class T>
-Tensor<T> with_rank(int rank, const Tensor<T>& images) {
-  return rank == 4 ? images : reshaped(images, erased(images.shape(), 0));
-}
-
-template <class T>
-Tensor<T> empty_images(Index batch, Index channels, Pair size, Device device) {
-  const Shape shape{batch, channels, size.height, size.width};
-  check_shape("images", shape);
-  return empty_strided<T>(shape, channels_last_strides(shape), device);
-}
-
-inline void check_range(std::string_view op, std::string_view name, Pair value, Index least) {
+TINYTENSOR_DEFINE void check_range(std::string_view op, std::string_view name, Pair value,
+                                   Index least) {
   // The upper limit keeps products of these numbers from overflowing.
   constexpr Index most = Index{1} << 24U;
   check(std::min(value.height, value.width) >= least && std::max(value.height, value.width) <= most,
         op, ": ", name, ' ', value, " must be between ", least, " and ", most);
 }
 
-/// Places a window on an [N, C, H, W] shape. With `ceil_mode` the last window may overhang the
-/// padding, as long as it starts inside the image.
-inline kernel::Window slide(std::string_view op, const Shape& input, Pair size, Pair stride,
-                            Pair padding, Pair dilation, bool ceil_mode = false) {
+TINYTENSOR_DEFINE kernel::Window slide(std::string_view op, const Shape& input, Pair size,
+                                       Pair stride, Pair padding, Pair dilation, bool ceil_mode) {
   check_range(op, "kernel size", size, 1);
   check_range(op, "stride", stride, 1);
   check_range(op, "padding", padding, 0);
@@ -63,9 +42,9 @@ inline kernel::Window slide(std::string_view op, const Shape& input, Pair size, 
           padding,  dilation};
 }
 
-/// As `slide`, with the further rules of pooling.
-inline kernel::Window slide_pool(std::string_view op, const Shape& input, Pair size, Pair stride,
-                                 Pair padding, Pair dilation, bool ceil_mode) {
+TINYTENSOR_DEFINE kernel::Window slide_pool(std::string_view op, const Shape& input, Pair size,
+                                            Pair stride, Pair padding, Pair dilation,
+                                            bool ceil_mode) {
   check(input[1] > 0 && input[2] > 0 && input[3] > 0, op, ": only the batch of input ", input,
         " may be empty");
   const kernel::Window window = slide(op, input, size, stride, padding, dilation, ceil_mode);

@@ -1,0 +1,52 @@
+// Runs an element-wise function on Tensors, with broadcasting.
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <initializer_list>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+#include "tinytensor/backend/launch.hpp"
+#include "tinytensor/tensor/tensor.hpp"
+
+namespace tinytensor::detail {
+
+/// The result of a map, and how its kernel is to read the inputs. The result keeps the memory order
+/// of the first input that is not broadcast, so channels-last data stays channels-last.
+struct MapPlan {
+  RawTensor out;
+  std::array<kernel::MapInput, kernel::max_map_inputs> inputs;
+  kernel::MapData data;
+
+  MapPlan(std::string_view op, DType dtype, const RawTensor* reusable,
+          std::initializer_list<const RawTensor*> operands);
+};
+
+/// As `map`. The result takes the place of the operand `reusable`, unless that is null or lies
+/// differently.
+template <class Result = void, class Function, class T, class... Others>
+auto map_over(const RawTensor* reusable, std::string_view op, const Function& function,
+              const Tensor<T>& first, const Tensor<Others>&... others) {
+  static_assert(((std::same_as<Others, T> || std::same_as<Others, bool>)&&...));
+  using Out = std::conditional_t<std::is_void_v<Result>, T, Result>;
+  using Lane = std::conditional_t<std::same_as<T, bool>, float, T>;
+  MapPlan plan(op, dtype_of<Out>, reusable, {&raw(first), &raw(others)...});
+  launch(first.device(), kernel::Map<Lane, Function, 1 + sizeof...(Others)>{function, plan.data});
+  return typed<Out>(std::move(plan.out));
+}
+
+/// `function` of each set of matching elements, with broadcasting. It is given packs of the first
+/// operand's type; the others have that type or are bool, and are then 0 or 1. The result has that
+/// type too, unless `Result` is bool.
+template <class Result = void, class Function, class... Elements>
+auto map(std::string_view op, const Function& function, const Tensor<Elements>&... operands) {
+  return map_over<Result>(nullptr, op, function, operands...);
+}
+
+}  // namespace tinytensor::detail
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/ops/support/map.ipp"
+#endif

@@ -1,0 +1,20 @@
+// The result of the ops that choose elements along a dimension.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "tinytensor/core/operand.hpp"
+
+namespace tinytensor {
+
+/// What `max`, `min` and `topk` return along a dimension.
+template <Operand X>
+struct ValuesAndIndices {
+  /// The chosen elements. Their gradient goes to the positions that they came from.
+  X values;
+  /// The position of each along the dimension, in the shape of `values`.
+  std::conditional_t<detail::IsTensor<X>, Tensor<std::int64_t>, Variable<std::int64_t>> indices;
+};
+
+}  // namespace tinytensor

@@ -1,0 +1,12 @@
+// The part of tinytensor::compiled that all ops share.
+#include "tinytensor/autograd/apply.ipp"
+#include "tinytensor/autograd/op_code.ipp"
+#include "tinytensor/ops/loss_reduction.ipp"
+#include "tinytensor/ops/maybe_number.ipp"
+#include "tinytensor/ops/reduction.ipp"
+#include "tinytensor/ops/support/dimensions.ipp"
+#include "tinytensor/ops/support/indexing.ipp"
+#include "tinytensor/ops/support/layout.ipp"
+#include "tinytensor/ops/support/map.ipp"
+#include "tinytensor/ops/support/norm.ipp"
+#include "tinytensor/ops/support/window.ipp"

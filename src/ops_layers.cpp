@@ -1,0 +1,11 @@
+// Products, convolutions, pooling, norms and attention, for tinytensor::compiled.
+#include "tinytensor/ops/attention.ipp"
+#include "tinytensor/ops/avg_pool.ipp"
+#include "tinytensor/ops/batch_norm.ipp"
+#include "tinytensor/ops/convolution.ipp"
+#include "tinytensor/ops/convolution_forms.ipp"
+#include "tinytensor/ops/dropout.ipp"
+#include "tinytensor/ops/layer_norm.ipp"
+#include "tinytensor/ops/matmul.ipp"
+#include "tinytensor/ops/max_pool.ipp"
+#include "tinytensor/ops/softmax.ipp"
