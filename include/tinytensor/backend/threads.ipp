@@ -1,9 +1,7 @@
 // Defines what threads.hpp declares.
 #pragma once
 
-#include <algorithm>
 #include <atomic>
-#include <cstdlib>
 
 #include "tinytensor/backend/cpu/cores.hpp"
 #include "tinytensor/backend/threads.hpp"
@@ -13,17 +11,8 @@
 namespace tinytensor {
 namespace detail {
 
-inline constexpr int most_threads = 1024;
-
 /// 0 until it is first set or asked for.
 TINYTENSOR_EXPORT inline constinit std::atomic<int> thread_count{0};
-
-TINYTENSOR_DEFINE_COLD int starting_thread_count() {
-  const char* wanted = std::getenv("OMP_NUM_THREADS");  // NOLINT(concurrency-mt-unsafe)
-  const long asked = wanted == nullptr ? 0 : std::strtol(wanted, nullptr, 10);
-  const long count = asked > 0 ? asked : usable_cores();
-  return static_cast<int>(std::clamp<long>(count, 1, most_threads));
-}
 
 }  // namespace detail
 

@@ -17,6 +17,11 @@ long quota(std::string_view root = "");
 /// The cores on which this thread may run, or its quota if that is less.
 long usable_cores();
 
+inline constexpr int most_threads = 1024;
+
+/// OMP_NUM_THREADS if it is set, and otherwise the usable cores.
+int starting_thread_count();
+
 }  // namespace tinytensor::detail
 
 #ifndef TINYTENSOR_COMPILED

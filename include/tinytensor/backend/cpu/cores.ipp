@@ -110,4 +110,11 @@ TINYTENSOR_DEFINE_COLD long usable_cores() {
   return sysconf(_SC_NPROCESSORS_ONLN);
 }
 
+TINYTENSOR_DEFINE_COLD int starting_thread_count() {
+  const char* wanted = std::getenv("OMP_NUM_THREADS");  // NOLINT(concurrency-mt-unsafe)
+  const long asked = wanted == nullptr ? 0 : std::strtol(wanted, nullptr, 10);
+  const long count = asked > 0 ? asked : usable_cores();
+  return static_cast<int>(std::clamp<long>(count, 1, most_threads));
+}
+
 }  // namespace tinytensor::detail
