@@ -17,7 +17,7 @@ const T* elements(const RawTensor& saved) {
 /// Writes `source`, broadcast, into `target`. They are on one device and do not overlap.
 template <class T>
 void copy_into(const Tensor<T>& target, const Tensor<T>& source) {
-  launch(target.device(), Copy::between(raw(target), raw(source)));
+  launch(target.device(), copy_between(raw(target), raw(source)));
 }
 
 /// Throws if several of the target's elements are one in memory.

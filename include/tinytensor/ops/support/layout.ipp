@@ -17,7 +17,7 @@ TINYTENSOR_DEFINE void check_writable(std::string_view op, const RawTensor& targ
 }
 
 TINYTENSOR_DEFINE void write_in_place(const RawTensor& target, const RawTensor& source) {
-  Copy copy = Copy::between(target, source);
+  kernel::Copy copy = copy_between(target, source);
   copy.in_place = true;
   launch(target.device(), copy);
 }
