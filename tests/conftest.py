@@ -1,6 +1,7 @@
 """Fixtures that let the tests find and run the built programs."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -60,5 +61,25 @@ def run_program(tmp_path_factory, missing):
         if check and result.returncode != 0:
             pytest.fail(f"{name} ended with {result.returncode}\n{result.stdout}\n{result.stderr}")
         return result
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def gcc(tmp_path_factory, missing):
+    """gcc(root, arguments...) runs g++ in a source tree, with its include/ and with Eigen."""
+    for tool in ("g++", "cmake"):
+        if not shutil.which(tool):
+            missing(f"{tool} is not installed")
+    probe = tmp_path_factory.mktemp("probe")
+    subprocess.run(
+        ["cmake", "-S", SOURCE / "cmake/probe", "-B", probe], check=True, capture_output=True
+    )
+    eigen = (probe / "eigen.txt").read_text().strip()
+    command = ["g++", "-std=c++20", "-Wall", "-Wextra", "-Werror", "-Iinclude", "-isystem", eigen]
+
+    def run(root, *arguments):
+        done = subprocess.run([*command, *arguments], cwd=root, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
 
     return run

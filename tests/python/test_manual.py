@@ -8,9 +8,6 @@ import pytest
 # The blocks that no context in tests/samples takes from the page, and what covers them.
 ELSEWHERE = {
     ("README", "int main()"): "it is examples/two_layer.cpp, which test_plain_gcc_command runs",
-    ("ops", "struct Softsign"): "library code; test_op_cases.py runs the ops of this form",
-    ("ops", "X(softsign"): "a row of the library's list of ops, which every program compiles",
-    ("ops", "table.unary"): "a row of the table that test_op_cases.py runs",
 }
 
 
@@ -18,7 +15,9 @@ def test_every_sample_has_a_place():
     places = list(ELSEWHERE)
     for context in manual.CONTEXTS.glob("*.in"):
         places += manual.PLACE.findall(context.read_text())
-    assert {manual.find(*place) for place in places} == set(manual.blocks())
+    # test_adding_an_op.py puts that page's blocks into a copy of the library.
+    blocks = {block for block in manual.blocks() if block.page.stem != "adding-an-op"}
+    assert {manual.find(*place) for place in places} == blocks
 
 
 def test_readme_shows_the_example():

@@ -41,8 +41,8 @@ TINYTENSOR_DEFINE Shape attention_shape(const Shape& query, const Shape& key, co
   return joined(scores, {query[-2], key[-2]});
 }
 
-/// Room with dense rows, and with its other dimensions in the memory order of `model`. Heads that
-/// were split from one tensor then join again without a copy.
+/// Room with dense rows, and with its other dimensions in the memory order of `model`. The
+/// gradients of heads that were split from one tensor then join in long runs.
 template <class T>
 Tensor<T> rows_ordered_like(const Shape& shape, const Tensor<T>& model) {
   if (model.dim() != shape.rank()) return empty<T>(shape, model.device());
@@ -126,7 +126,7 @@ Tensor<T> Attention::forward(const Tensor<T>& query, const Tensor<T>& key, const
       result_shape(query.shape(), key.shape(), value.shape(), has_bias ? raw(bias) : raw(allowed));
   statistics = {};
   if (shape.numel() == 0 || key.size(-2) == 0) return zeros<T>(shape, query.device());
-  Tensor<T> out = rows_ordered_like(shape, query);
+  Tensor<T> out = empty<T>(shape, query.device());
   const Tensor<T> notes = empty<T>(replaced(shape, -1, 2), query.device());
   launch(query.device(),
          kernel::Attention<T>{operands(shape, query, key, value, bias, allowed, kept),

@@ -1,6 +1,7 @@
 // The result of the ops that choose elements along a dimension.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <type_traits>
 
@@ -14,7 +15,9 @@ struct ValuesAndIndices {
   /// The chosen elements. Their gradient goes to the positions that they came from.
   X values;
   /// The position of each along the dimension, in the shape of `values`.
-  std::conditional_t<detail::IsTensor<X>, Tensor<std::int64_t>, Variable<std::int64_t>> indices;
+  std::conditional_t<std::same_as<X, Tensor<ElementOf<X>>>, Tensor<std::int64_t>,
+                     Variable<std::int64_t>>
+      indices;
 };
 
 }  // namespace tinytensor
