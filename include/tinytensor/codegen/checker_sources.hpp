@@ -6918,6 +6918,7 @@ from .._judge.finding import Evidence
 from .._judge.findings import Findings
 from .._results import Failure
 from .._rounding.expected import unchecked_elements
+from .._rounding.own_update import OwnUpdate
 from .._rounding.update import Update
 from .._sources.script.program import Expression
 
@@ -7019,6 +7020,8 @@ def _text(failure: Failure, evidence: Evidence) -> str | None:
         names, body, preamble = function.names, [f"return {function.source}"], function.preamble
     elif isinstance(function, Update):
         names, body = ("weight", "grad", *function.state_names), _step(function)
+    elif isinstance(function, OwnUpdate):
+        names, body = function.argument_names, function.body()
     elif failure.phase in ("accumulate", "stored-grad"):
         names, body = ("*shares",), ["return sum(shares)"]
     else:
@@ -9146,6 +9149,109 @@ def sampled(
 
     return {target: expected(target) for target in results}
 )embedded"},
+{"_rounding/own_update.py", R"embedded("""The step of a user's optimizer as a function of tensors, from which the step's bound follows."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class OwnUpdate:
+    """One step as a function of (param, grad, *state). It changes the state in place."""
+
+    kind: str  # the optimizer's name
+    statements: str  # they change or assign to `param` and the state
+    options: dict[str, Any]  # the statements read these by name
+    step: int  # 1 for the first
+    state_names: tuple[str, ...]
+
+    @property
+    def argument_names(self) -> tuple[str, ...]:
+        return ("param", "grad", *self.state_names)
+
+    def body(self) -> list[str]:
+        """The function's lines, which a repro script shows too."""
+        return [
+            f"param, grad, step = param.clone(), grad.clone(), {self.step}",
+            *(f"{name} = {_literal(value)}" for name, value in self.options.items()),
+            *(f"{name}__given = {name}" for name in self.state_names),
+            *textwrap.dedent(self.statements).strip().splitlines(),
+            *(f"{name}__given.copy_({name})" for name in self.state_names),
+            "return param",
+        ]
+
+    @cached_property
+    def _function(self) -> Callable[..., Tensor]:
+        lines = [f"def one_step({', '.join(self.argument_names)}):", *self.body()]
+        namespace: dict[str, Any] = {"torch": torch, "F": torch.nn.functional, "math": math}
+        exec(compile("\n    ".join(lines), f"<step of {self.kind}>", "exec"), namespace)
+        function: Callable[..., Tensor] = namespace["one_step"]
+        return function
+
+    def __call__(self, param: Tensor, grad: Tensor, *state: Tensor) -> Tensor:
+        return self._function(param, grad, *state)
+
+
+def _literal(value: Any) -> str:
+    is_special = isinstance(value, float) and not math.isfinite(value)
+    return f'float("{value}")' if is_special else repr(value)
+
+
+def step_of_torch_class(
+    kind: str, options: dict[str, Any], step: int, state_names: tuple[str, ...]
+) -> OwnUpdate:
+    """The step of any class of torch.optim. `options` are its keyword arguments."""
+    keywords = ", ".join(f"{name}={_literal(value)}" for name, value in options.items())
+    lines = ["param.grad = grad", f"optimizer = torch.optim.{kind}([param], {keywords})"]
+    if step > 1:  # otherwise the optimizer makes its own
+        state = "".join(f"{name}={name}, " for name in state_names)
+        lines.append(f"optimizer.state[param] = dict({state}step=torch.tensor(step - 1.0))")
+    lines.append("optimizer.step()")
+    lines += [f'{name} = optimizer.state[param]["{name}"]' for name in state_names]
+    return OwnUpdate(kind, "\n".join(lines), {}, step, state_names)
+
+
+class OwnOptimizer(torch.optim.Optimizer):
+    """What `record.optimizer(...)` in a script stands for: an optimizer whose step is statements."""
+
+    def __init__(
+        self,
+        parameters: list[Tensor],
+        options: dict[str, Any],
+        *,
+        name: str,
+        state: list[str],
+        step: str,
+    ) -> None:
+        super().__init__(parameters, options)
+        self._update = name, step, tuple(options), tuple(state)
+
+    def update(self, step: int) -> OwnUpdate:
+        """Step number `step`, with the first group's options."""
+        name, statements, option_names, state_names = self._update
+        options = {option: self.param_groups[0][option] for option in option_names}
+        return OwnUpdate(name, statements, options, step, state_names)
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for param in self.param_groups[0]["params"]:
+            if param.grad is None:
+                continue
+            state = self.state[param]
+            state["step"] = state.get("step", torch.tensor(0.0)) + 1
+            update = self.update(int(state["step"]))
+            tensors = [state.setdefault(n, torch.zeros_like(param)) for n in update.state_names]
+            param.copy_(update(param, param.grad, *tensors))
+)embedded"},
 {"_rounding/pieces.py", R"embedded("""Cuts a huge call into small ones that give the same references and bounds between them.
 
 A bound takes up to twenty float64 tensors of the op's size to work out. No piece ever holds only
@@ -10182,6 +10288,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+# The classes of torch.optim whose formulas are here.
+KNOWN_KINDS = ("SGD", "Adam", "AdamW")
+
 
 @dataclass(frozen=True)
 class Update:
@@ -10228,7 +10337,7 @@ def state_names(kind: str, options: dict[str, Any]) -> tuple[str, ...]:
     """The keys of what torch.optim keeps for each parameter."""
     if kind == "SGD":
         return ("momentum_buffer",) if options["momentum"] else ()
-    if kind not in ("Adam", "AdamW"):
+    if kind not in KNOWN_KINDS:
         raise ValueError("only SGD, Adam and AdamW can be checked")
     return ("exp_avg", "exp_avg_sq", *(["max_exp_avg_sq"] if options["amsgrad"] else []))
 )embedded"},
@@ -10870,10 +10979,11 @@ class OpCheck:
             return None
         return f"has type {type_name(got)}, but PyTorch gives {type_name(wanted)}"
 )embedded"},
-{"_sources/script/optimizer.py", R"embedded("""Checks an optimizer's step: values from torch.optim, bounds from the documented formula."""
+{"_sources/script/optimizer.py", R"embedded("""Checks an optimizer's step: values from the script's optimizer, bounds from its formula."""
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -10886,18 +10996,19 @@ from ..._judge.compare import mismatch
 from ..._judge.finding import Judge
 from ..._judge.findings import Findings
 from ..._rounding.case import VALUE, Case, Target, reference_settings
+from ..._rounding.own_update import OwnOptimizer, OwnUpdate, step_of_torch_class
 from ..._rounding.precision import precision_of
-from ..._rounding.update import Update, state_names
+from ..._rounding.update import KNOWN_KINDS, Update, state_names
 from .program import OptimizerLine, Program
 from .record import Node, Step
 
-# The update is element-wise, so a large parameter is checked a few rows at a time.
+# A known update is element-wise, so a large parameter is checked a few rows at a time.
 CHUNK_ELEMENTS = 2**18
 
 
 def _torch_step(
     line: OptimizerLine, step: Step, weight: Tensor, gradient: Tensor, state: dict[str, Tensor]
-) -> tuple[Update, dict[str, Tensor]]:
+) -> tuple[Update | OwnUpdate, dict[str, Tensor]]:
     """The script's optimizer, run in float64. The new weight is under the name ""."""
     parameter = weight.to(torch.float64, copy=True).requires_grad_()
     optimizer = line.build([parameter])
@@ -10905,20 +11016,27 @@ def _torch_step(
     group.update(step.overrides)
     if line.restored:
         parameter.grad = gradient.to(torch.float64, copy=True)
-        if state:
+        if state or isinstance(optimizer, OwnOptimizer):
             restored = {name: each.to(torch.float64, copy=True) for name, each in state.items()}
             optimizer.state[parameter] = restored | {"step": torch.tensor(float(step.count))}
     for _ in range(line.steps):
         optimizer.step()
+    references = {"": parameter.detach(), **optimizer.state[parameter]}
+    if isinstance(optimizer, OwnOptimizer):
+        return optimizer.update(step.count + 1), references
     kind = type(optimizer).__name__
     options = {name: value for name, value in group.items() if name != "params"}
-    count = step.count + 1 if state or kind != "SGD" else 1
-    update = Update(kind, options, count, state_names(kind, options))
-    return update, {"": parameter.detach(), **optimizer.state[parameter]}
+    if kind in KNOWN_KINDS:
+        count = step.count + 1 if state or kind != "SGD" else 1
+        return Update(kind, options, count, state_names(kind, options)), references
+    keywords = inspect.signature(type(optimizer)).parameters
+    options = {name: value for name, value in options.items() if name in keywords}
+    names = tuple(name for name in step.new_state if name in references)
+    return step_of_torch_class(kind, options, step.count + 1, names), references
 
 
-def _row_ranges(weight: Tensor) -> Iterator[Any]:
-    if weight.numel() <= CHUNK_ELEMENTS:
+def _row_ranges(weight: Tensor, line: OptimizerLine) -> Iterator[Any]:
+    if weight.numel() <= CHUNK_ELEMENTS or line.maker not in KNOWN_KINDS:
         yield ...
         return
     rows = max(1, CHUNK_ELEMENTS * len(weight) // weight.numel())
@@ -10944,7 +11062,7 @@ def check_step(program: Program, findings: Findings, node: Node, step: Step) -> 
             problem = mismatch(f"has shape {list(record.layout(key)[0])}, not {list(weight.shape)}")
             findings.add(node.site, "optimizer", key, problem)
             return
-    for rows in _row_ranges(weight):
+    for rows in _row_ranges(weight, program.optimizers[name]):
         _check_rows(program, findings, node, step, outputs, rows)
     findings.verdict.counts.probes += bool(step.overrides)
 
@@ -11008,6 +11126,7 @@ import torch
 from ..._errors import CannotCheckError, describe
 from ..._judge.compare import agree
 from ..._rounding.case import reference_settings
+from ..._rounding.own_update import OwnOptimizer
 from .record import Record
 
 Namespace = dict[str, Any]
@@ -11036,8 +11155,12 @@ class Expression:
 
 @dataclass
 class OptimizerLine:
-    """`name = torch.optim.X([parameters], options)`, ready to be built on other parameters."""
+    """`name = torch.optim.X([parameters], options)`, ready to be built on other parameters.
 
+    An optimizer that torch.optim lacks has `record.optimizer` in the place of `torch.optim.X`.
+    """
+
+    maker: str  # "X", or "optimizer"
     parameters: list[str]
     build: Callable[[list[torch.Tensor]], torch.optim.Optimizer]
     restored: bool = False
@@ -11139,9 +11262,11 @@ class Program:
             case ast.Call(ast.Name("eval"), [ast.Constant(str(text))], []):
                 value = self._parse_quoted(name, text, value)
             case ast.Call(
-                ast.Attribute(ast.Attribute(ast.Name("torch"), "optim")), [ast.List(), *_]
+                ast.Attribute(ast.Attribute(ast.Name("torch"), "optim"), maker)
+                | ast.Attribute(ast.Name("record"), "optimizer" as maker),
+                [ast.List(), *_],
             ):
-                return self._read_optimizer(name, value)
+                return self._read_optimizer(name, maker, value)
         # A line may be split in two, or a node set twice: the node is what all its lines make.
         earlier = {name: self.definitions[name]} if name in self.definitions else {}
         if earlier or self._temporaries:
@@ -11170,14 +11295,17 @@ class Program:
             ) from error
         return ast.increment_lineno(tree, place.lineno - 1)
 
-    def _read_optimizer(self, name: str, call: ast.Call) -> None:
+    def _read_optimizer(self, name: str, maker: str, call: ast.Call) -> None:
         general = copy.copy(call)
+        if maker == "optimizer":
+            general.func = ast.copy_location(ast.Name("__own", ast.Load()), call)
         placeholder = ast.copy_location(ast.Name("__parameters", ast.Load()), call)
         general.args = [placeholder, *call.args[1:]]
         code = self.compile(_Substitute(self._temporaries).visit(general))
         line = OptimizerLine(
+            maker,
             names_in(call.args[0]),
-            lambda given: eval(code, self.namespace | {"__parameters": given}),
+            lambda given: eval(code, self.namespace | {"__parameters": given, "__own": OwnOptimizer}),
         )
         self._optimizer_names[name] = line
         self.optimizers.update(dict.fromkeys(line.parameters, line))

@@ -11,6 +11,13 @@
 namespace tinytensor {
 namespace detail {
 
+/// `value` everywhere, as the result of an op. A graph keeps every leaf, but frees a mask that is
+/// computed from this.
+template <class T>
+Variable<T> expanded_number(T value, const Shape& shape, Device device) {
+  return expand(Variable<T>(full<T>({}, value, device)), shape);
+}
+
 /// `sum` may be undefined.
 template <class T>
 void add_term(Variable<T>& sum, const std::type_identity_t<Variable<T>>& term) {
@@ -24,8 +31,8 @@ namespace nn {
 template <Floating T>
 AttentionMask<T>::AttentionMask(const Tensor<bool>& forbidden) {
   if (!forbidden.defined()) return;
-  term = masked_fill(zeros<T>(forbidden.shape(), forbidden.device()), forbidden,
-                     -std::numeric_limits<T>::infinity());
+  term = masked_fill(detail::expanded_number<T>(0, forbidden.shape(), forbidden.device()),
+                     forbidden, -std::numeric_limits<T>::infinity());
 }
 
 template <Floating T>
@@ -146,7 +153,8 @@ auto MultiheadAttention<T>::attend(const Variable<T>& q, const Variable<T>& k, c
   }
   if (arguments.is_causal) {
     const T forbidden = -std::numeric_limits<T>::infinity();
-    detail::add_term(mask, triu(full<T>(detail::part(scores, 2, 4), forbidden, q.device()), 1));
+    detail::add_term(
+        mask, triu(detail::expanded_number(forbidden, detail::part(scores, 2, 4), q.device()), 1));
   }
   if (!arguments.need_weights) {
     return {scaled_dot_product_attention(q, k, v, mask, {.dropout_p = drop}), {}};

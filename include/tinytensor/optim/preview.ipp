@@ -35,13 +35,14 @@ inline std::string python_keywords(double lr, const optim::Description& descript
   return keywords;
 }
 
-inline std::string in_triple_quotes(std::string_view statements) {
-  std::string quoted = R"(""")";
-  for (const char letter : statements) {
+/// `quotes` is one quotation mark, or three.
+inline std::string python_string(std::string_view content, const char* quotes) {
+  std::string quoted = quotes;
+  for (const char letter : content) {
     if (letter == '\\' || letter == '"') quoted += '\\';
     quoted += letter;
   }
-  return quoted + R"(""")";
+  return quoted + quotes;
 }
 
 inline void spell_for_torch(StepPreview& preview, double lr,
@@ -56,8 +57,8 @@ inline void spell_for_torch(StepPreview& preview, double lr,
     }
     preview.torch_class = "record.optimizer";
     preview.torch_options = text("dict(", python_keywords(lr, description), "), state=[", state,
-                                 "], name=", in_triple_quotes(description.name),
-                                 ", step=", in_triple_quotes(description.torch_step));
+                                 "], name=", python_string(description.name, "\""),
+                                 ", step=", python_string(description.torch_step, R"(""")"));
   }
 }
 
@@ -130,7 +131,8 @@ TINYTENSOR_DEFINE_COLD StepPreview preview_step(const optim::OptimizerBase& opti
     if (tensor.defined()) tensor = clone(tensor);
   }
   const NoGradGuard no_grad;
-  update_one(optimizer, *options, parameter, preview.new_value);
+  // The gradient is copied too, in case a user's rule writes to it.
+  update_one(optimizer, *options, parameter, preview.new_value, clone(preview.grad));
   preview.new_state = state_in_use(parameter, description);
   return preview;
 }

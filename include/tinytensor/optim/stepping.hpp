@@ -56,9 +56,10 @@ inline RawTensor laid_out_like(const RawTensor& tensor, const RawTensor& model) 
              : copy_with_strides(moved, model.strides);
 }
 
-/// The arguments of a prepared parameter's next update. `value` is the parameter's elements, or a
-/// copy of them, and is dense.
-inline RawUpdate next_update(OptimizedParameter& parameter, const RawTensor& value) {
+/// The arguments of a prepared parameter's next update. `value` and `grad` are the parameter's, or
+/// copies of them, and `value` is dense.
+inline RawUpdate next_update(OptimizedParameter& parameter, const RawTensor& value,
+                             const RawTensor& grad) {
   std::size_t used = 0;
   for (std::size_t i = 0; i < parameter.state.size(); ++i) {
     RawTensor& tensor = parameter.state[i];
@@ -66,17 +67,17 @@ inline RawUpdate next_update(OptimizedParameter& parameter, const RawTensor& val
     if (tensor.strides != value.strides) tensor = laid_out_like(tensor, value);
     used = i + 1;
   }
-  const RawTensor& grad = parameter.node->leaf->value;
   return {value,
           grad.strides == value.strides ? grad : laid_out_like(grad, value),
           {parameter.state.data(), used},
           parameter.steps + 1};
 }
 
-/// Applies the rule to one prepared parameter, with `value` as in `next_update`.
+/// Applies the rule to one prepared parameter, with the arguments of `next_update`.
 inline void update_one(const optim::OptimizerBase& optimizer, const GroupOptions& options,
-                       OptimizedParameter& parameter, const RawTensor& value) {
-  const RawUpdate update = next_update(parameter, value);
+                       OptimizedParameter& parameter, const RawTensor& value,
+                       const RawTensor& grad) {
+  const RawUpdate update = next_update(parameter, value, grad);
   OptimizerAccess::update_all(optimizer, {&update, 1}, options);
   ++parameter.steps;
 }
@@ -99,15 +100,16 @@ inline void update_group(const optim::OptimizerBase& optimizer, const GroupOptio
     OptimizedParameter& parameter = parameters[place];
     if (!parameter.has_grad()) continue;
     const RawTensor& value = parameter.node->value;
+    const RawTensor& grad = parameter.node->leaf->value;
     if (!value.is_dense()) {
       const RawTensor dense = clone(value);
-      update_one(optimizer, options, parameter, dense);
+      update_one(optimizer, options, parameter, dense, grad);
       overwrite(value, dense);
     } else if (value.device().is_cpu()) {
-      update_one(optimizer, options, parameter, value);
+      update_one(optimizer, options, parameter, value, grad);
     } else {
       if (!waiting.empty() && waiting.back().value.device() != value.device()) update_waiting();
-      waiting.push_back(next_update(parameter, value));
+      waiting.push_back(next_update(parameter, value, grad));
       their_places.push_back(place);
     }
   }

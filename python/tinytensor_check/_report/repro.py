@@ -13,6 +13,7 @@ from .._judge.finding import Evidence
 from .._judge.findings import Findings
 from .._results import Failure
 from .._rounding.expected import unchecked_elements
+from .._rounding.own_update import OwnUpdate
 from .._rounding.update import Update
 from .._sources.script.program import Expression
 
@@ -114,6 +115,8 @@ def _text(failure: Failure, evidence: Evidence) -> str | None:
         names, body, preamble = function.names, [f"return {function.source}"], function.preamble
     elif isinstance(function, Update):
         names, body = ("weight", "grad", *function.state_names), _step(function)
+    elif isinstance(function, OwnUpdate):
+        names, body = function.argument_names, function.body()
     elif failure.phase in ("accumulate", "stored-grad"):
         names, body = ("*shares",), ["return sum(shares)"]
     else:

@@ -8,6 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+# The classes of torch.optim whose formulas are here.
+KNOWN_KINDS = ("SGD", "Adam", "AdamW")
+
 
 @dataclass(frozen=True)
 class Update:
@@ -54,6 +57,6 @@ def state_names(kind: str, options: dict[str, Any]) -> tuple[str, ...]:
     """The keys of what torch.optim keeps for each parameter."""
     if kind == "SGD":
         return ("momentum_buffer",) if options["momentum"] else ()
-    if kind not in ("Adam", "AdamW"):
+    if kind not in KNOWN_KINDS:
         raise ValueError("only SGD, Adam and AdamW can be checked")
     return ("exp_avg", "exp_avg_sq", *(["max_exp_avg_sq"] if options["amsgrad"] else []))

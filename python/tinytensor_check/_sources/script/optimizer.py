@@ -1,7 +1,8 @@
-"""Checks an optimizer's step: values from torch.optim, bounds from the documented formula."""
+"""Checks an optimizer's step: values from the script's optimizer, bounds from its formula."""
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -14,18 +15,19 @@ from ..._judge.compare import mismatch
 from ..._judge.finding import Judge
 from ..._judge.findings import Findings
 from ..._rounding.case import VALUE, Case, Target, reference_settings
+from ..._rounding.own_update import OwnOptimizer, OwnUpdate, step_of_torch_class
 from ..._rounding.precision import precision_of
-from ..._rounding.update import Update, state_names
+from ..._rounding.update import KNOWN_KINDS, Update, state_names
 from .program import OptimizerLine, Program
 from .record import Node, Step
 
-# The update is element-wise, so a large parameter is checked a few rows at a time.
+# A known update is element-wise, so a large parameter is checked a few rows at a time.
 CHUNK_ELEMENTS = 2**18
 
 
 def _torch_step(
     line: OptimizerLine, step: Step, weight: Tensor, gradient: Tensor, state: dict[str, Tensor]
-) -> tuple[Update, dict[str, Tensor]]:
+) -> tuple[Update | OwnUpdate, dict[str, Tensor]]:
     """The script's optimizer, run in float64. The new weight is under the name ""."""
     parameter = weight.to(torch.float64, copy=True).requires_grad_()
     optimizer = line.build([parameter])
@@ -33,20 +35,27 @@ def _torch_step(
     group.update(step.overrides)
     if line.restored:
         parameter.grad = gradient.to(torch.float64, copy=True)
-        if state:
+        if state or isinstance(optimizer, OwnOptimizer):
             restored = {name: each.to(torch.float64, copy=True) for name, each in state.items()}
             optimizer.state[parameter] = restored | {"step": torch.tensor(float(step.count))}
     for _ in range(line.steps):
         optimizer.step()
+    references = {"": parameter.detach(), **optimizer.state[parameter]}
+    if isinstance(optimizer, OwnOptimizer):
+        return optimizer.update(step.count + 1), references
     kind = type(optimizer).__name__
     options = {name: value for name, value in group.items() if name != "params"}
-    count = step.count + 1 if state or kind != "SGD" else 1
-    update = Update(kind, options, count, state_names(kind, options))
-    return update, {"": parameter.detach(), **optimizer.state[parameter]}
+    if kind in KNOWN_KINDS:
+        count = step.count + 1 if state or kind != "SGD" else 1
+        return Update(kind, options, count, state_names(kind, options)), references
+    keywords = inspect.signature(type(optimizer)).parameters
+    options = {name: value for name, value in options.items() if name in keywords}
+    names = tuple(name for name in step.new_state if name in references)
+    return step_of_torch_class(kind, options, step.count + 1, names), references
 
 
-def _row_ranges(weight: Tensor) -> Iterator[Any]:
-    if weight.numel() <= CHUNK_ELEMENTS:
+def _row_ranges(weight: Tensor, line: OptimizerLine) -> Iterator[Any]:
+    if weight.numel() <= CHUNK_ELEMENTS or line.maker not in KNOWN_KINDS:
         yield ...
         return
     rows = max(1, CHUNK_ELEMENTS * len(weight) // weight.numel())
@@ -72,7 +81,7 @@ def check_step(program: Program, findings: Findings, node: Node, step: Step) -> 
             problem = mismatch(f"has shape {list(record.layout(key)[0])}, not {list(weight.shape)}")
             findings.add(node.site, "optimizer", key, problem)
             return
-    for rows in _row_ranges(weight):
+    for rows in _row_ranges(weight, program.optimizers[name]):
         _check_rows(program, findings, node, step, outputs, rows)
     findings.verdict.counts.probes += bool(step.overrides)
 

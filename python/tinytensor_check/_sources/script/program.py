@@ -18,6 +18,7 @@ import torch
 from ..._errors import CannotCheckError, describe
 from ..._judge.compare import agree
 from ..._rounding.case import reference_settings
+from ..._rounding.own_update import OwnOptimizer
 from .record import Record
 
 Namespace = dict[str, Any]
@@ -46,8 +47,12 @@ class Expression:
 
 @dataclass
 class OptimizerLine:
-    """`name = torch.optim.X([parameters], options)`, ready to be built on other parameters."""
+    """`name = torch.optim.X([parameters], options)`, ready to be built on other parameters.
 
+    An optimizer that torch.optim lacks has `record.optimizer` in the place of `torch.optim.X`.
+    """
+
+    maker: str  # "X", or "optimizer"
     parameters: list[str]
     build: Callable[[list[torch.Tensor]], torch.optim.Optimizer]
     restored: bool = False
@@ -149,9 +154,11 @@ class Program:
             case ast.Call(ast.Name("eval"), [ast.Constant(str(text))], []):
                 value = self._parse_quoted(name, text, value)
             case ast.Call(
-                ast.Attribute(ast.Attribute(ast.Name("torch"), "optim")), [ast.List(), *_]
+                ast.Attribute(ast.Attribute(ast.Name("torch"), "optim"), maker)
+                | ast.Attribute(ast.Name("record"), "optimizer" as maker),
+                [ast.List(), *_],
             ):
-                return self._read_optimizer(name, value)
+                return self._read_optimizer(name, maker, value)
         # A line may be split in two, or a node set twice: the node is what all its lines make.
         earlier = {name: self.definitions[name]} if name in self.definitions else {}
         if earlier or self._temporaries:
@@ -180,14 +187,17 @@ class Program:
             ) from error
         return ast.increment_lineno(tree, place.lineno - 1)
 
-    def _read_optimizer(self, name: str, call: ast.Call) -> None:
+    def _read_optimizer(self, name: str, maker: str, call: ast.Call) -> None:
         general = copy.copy(call)
+        if maker == "optimizer":
+            general.func = ast.copy_location(ast.Name("__own", ast.Load()), call)
         placeholder = ast.copy_location(ast.Name("__parameters", ast.Load()), call)
         general.args = [placeholder, *call.args[1:]]
         code = self.compile(_Substitute(self._temporaries).visit(general))
         line = OptimizerLine(
+            maker,
             names_in(call.args[0]),
-            lambda given: eval(code, self.namespace | {"__parameters": given}),
+            lambda given: eval(code, self.namespace | {"__parameters": given, "__own": OwnOptimizer}),
         )
         self._optimizer_names[name] = line
         self.optimizers.update(dict.fromkeys(line.parameters, line))
