@@ -7,6 +7,7 @@
 #include <sstream>
 #include <string>
 #include <tinytensor.hpp>
+#include <tinytensor/optim/preview.hpp>
 #include <vector>
 
 #include "scratch_folder.hpp"

@@ -9,6 +9,7 @@
 #include <sstream>
 #include <string>
 #include <tinytensor.hpp>
+#include <tinytensor/io/json_string.hpp>
 #include <utility>
 #include <vector>
 

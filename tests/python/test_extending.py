@@ -21,7 +21,8 @@ def folder(run_program, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "words", ["struct RMSpropOptions", "struct LionOptions", "struct ExponentialLR", "class LowRank"]
+    "words",
+    ["struct RMSpropOptions", "struct LionOptions", "struct ExponentialLR", "class LowRank"],
 )
 def test_the_page_shows_the_code_that_is_tested(source_dir, words):
     code = manual.find("extending", words).code
@@ -132,7 +133,9 @@ def test_a_step_fails_against_another_formula(folder, script, old, new):
 def test_a_faulty_step_fails_and_can_be_reproduced(folder, script, op):
     failures = check_script(folder / f"{script}.py").failures
     assert {(failure.op, failure.phase) for failure in failures} == {(op, "optimizer")}
-    alone = subprocess.run([sys.executable, "-I", failures[0].repro], capture_output=True, text=True)
+    alone = subprocess.run(
+        [sys.executable, "-I", failures[0].repro], capture_output=True, text=True
+    )
     assert (alone.returncode, alone.stderr) == (1, "")
     assert "elements are outside the bound" in alone.stdout
 

@@ -9221,7 +9221,7 @@ def step_of_torch_class(
 
 
 class OwnOptimizer(torch.optim.Optimizer):
-    """What `record.optimizer(...)` in a script stands for: an optimizer whose step is statements."""
+    """What `record.optimizer(...)` stands for in a script: a step given as statements."""
 
     def __init__(
         self,
@@ -11305,7 +11305,9 @@ class Program:
         line = OptimizerLine(
             maker,
             names_in(call.args[0]),
-            lambda given: eval(code, self.namespace | {"__parameters": given, "__own": OwnOptimizer}),
+            lambda given: eval(
+                code, self.namespace | {"__parameters": given, "__own": OwnOptimizer}
+            ),
         )
         self._optimizer_names[name] = line
         self.optimizers.update(dict.fromkeys(line.parameters, line))

@@ -70,7 +70,7 @@ def step_of_torch_class(
 
 
 class OwnOptimizer(torch.optim.Optimizer):
-    """What `record.optimizer(...)` in a script stands for: an optimizer whose step is statements."""
+    """What `record.optimizer(...)` stands for in a script: a step given as statements."""
 
     def __init__(
         self,

@@ -197,7 +197,9 @@ class Program:
         line = OptimizerLine(
             maker,
             names_in(call.args[0]),
-            lambda given: eval(code, self.namespace | {"__parameters": given, "__own": OwnOptimizer}),
+            lambda given: eval(
+                code, self.namespace | {"__parameters": given, "__own": OwnOptimizer}
+            ),
         )
         self._optimizer_names[name] = line
         self.optimizers.update(dict.fromkeys(line.parameters, line))
