@@ -68,6 +68,11 @@ class BufferCache {
     return idle_bytes_;
   }
 
+  [[nodiscard]] std::size_t lent_bytes() const {
+    const std::lock_guard lock(mutex_of(Lock::buffer_cache));
+    return lent_bytes_;
+  }
+
  private:
   static constexpr std::size_t classes_per_doubling = 8;
 

@@ -60,7 +60,7 @@ inline RawTensor value_on_first_rank(Job& job, const RawTensor& own, const char*
 
 inline void overwrite_replica(const RawTensor& own, const RawTensor& host) {
   const RawTensor source = to_device(host, own.device());
-  launch(own.device(), Copy::between(own, source));
+  launch(own.device(), copy_between(own, source));
 }
 
 inline void copy_from_first_rank(Job& job, const std::vector<Replicated>& members) {
