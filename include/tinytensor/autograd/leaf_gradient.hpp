@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "tinytensor/autograd/stamp.hpp"
 
@@ -19,7 +20,6 @@ struct Clipping final : Counted {
   std::size_t gradients = 0;
   /// The `next_timestamp()` of the call.
   std::uint64_t time = 0;
-  std::uint64_t& ticket = time;
 };
 
 /// Made when a leaf first gets a gradient.
@@ -29,9 +29,8 @@ struct LeafGradient final : Counted {
   /// The serial of the root whose plain `backward()` wrote `value`. It is 0 if `value` is a sum of
   /// several passes, or came from anywhere else.
   std::uint64_t root_serial = 0;
-  std::uint64_t& writer = root_serial;
   /// The calls that have clipped it since, and its contents after the last of them.
-  List<Shared<Clipping>> clippings;
+  std::vector<Shared<Clipping>> clippings;
   Stamp written;
   /// How often `zero_grad()` was called.
   std::uint64_t times_cleared = 0;

@@ -16,11 +16,10 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <utility>
+#include <vector>
 
 #include "tinytensor/autograd/leaf_gradient.hpp"
 #include "tinytensor/autograd/op_traits.hpp"
-#include "tinytensor/core/list.hpp"
 #include "tinytensor/core/op_settings.hpp"
 #include "tinytensor/core/op_type.hpp"
 #include "tinytensor/core/small_blocks.hpp"
@@ -141,7 +140,6 @@ TINYTENSOR_EXPORT inline std::uint64_t& last_serial() {
   static thread_local std::uint64_t serial = 0;
   return serial;
 }
-inline std::uint64_t& nodes_created() { return last_serial(); }
 
 /// A positive number that no earlier call gave, on any thread. On each thread it grows with time.
 TINYTENSOR_EXPORT inline std::uint64_t next_serial() {
@@ -158,7 +156,6 @@ TINYTENSOR_EXPORT inline std::uint64_t next_timestamp() {
   static std::atomic<std::uint64_t> issued{0};
   return ++issued;
 }
-inline std::uint64_t next_ticket() { return next_timestamp(); }
 
 /// The base class is a leaf. Nodes do not depend on the element type, so a graph can mix types.
 class Node : public Counted {
@@ -180,7 +177,7 @@ class Node : public Counted {
   /// The op as a Python expression over `torch`, `F` and `math`; `{0}`, `{1}` are the inputs.
   [[nodiscard]] virtual std::string torch() const { return {}; }
   [[nodiscard]] virtual OpTraits traits() const { return {}; }
-  [[nodiscard]] virtual List<Effect> effects() const { return {}; }
+  [[nodiscard]] virtual std::vector<Effect> effects() const { return {}; }
 
   /// Fills the needed slots, one for each input. `self` is the node in the graph, which is this
   /// one unless this is a result of `recompute`.
@@ -245,13 +242,10 @@ class Node : public Counted {
   Shared<Registration> registration;
   /// Identifies the node for good, as its address would not, and orders the nodes of one thread.
   const std::uint64_t serial = next_serial();
-  const std::uint64_t& age_rank = serial;
-  std::uint64_t ticket = serial;
   /// Identifies the innermost call of `checkpoint` that covers the op; 0 if none does.
   std::uint64_t checkpoint = 0;
   /// As they were when the op ran.
   OpSettings settings;
-  const bool& tf32_was_allowed = settings.allow_tf32;
   OpType type;
   /// Whether it is a value that has left training, or was computed from one with no gradient.
   bool detached = false;
@@ -301,7 +295,6 @@ NodePtr make_leaf(const RawTensor& value);
 /// storage, and nothing but the caller's `handles` can see them. Otherwise null. Writing there is
 /// faster than to new memory, since these elements are already in the processor's cache.
 const RawTensor* reusable(const NodePtr& gradient, long handles = 1);
-inline const RawTensor* spare(const NodePtr& gradient) { return reusable(gradient); }
 
 }  // namespace tinytensor::detail
 

@@ -50,17 +50,12 @@ class OpNode : public Node {
   [[nodiscard]] std::string torch() const final;
   [[nodiscard]] NodePtr replay(std::span<const NodePtr> others) const final;
   [[nodiscard]] NodePtr recompute(std::span<const NodePtr> same_inputs) const final;
-  [[nodiscard]] List<Effect> effects() const final;
+  [[nodiscard]] std::vector<Effect> effects() const final;
 
  protected:
   OpNode(OpType op, std::size_t required, Adder adder);
 
   [[nodiscard]] OmittedOperands omitted() const { return omitted_; }
-
-  template <class T>
-  TINYTENSOR_NOINLINE static Tensor<T> tensor(const NodePtr& operand) {
-    return operand ? typed<T>(operand->value) : Tensor<T>();
-  }
 
  private:
   /// Sets `value`.
@@ -70,7 +65,7 @@ class OpNode : public Node {
   [[nodiscard]] virtual std::string expression() const = 0;
   /// A new node of the same op, not yet run.
   [[nodiscard]] virtual OpNode* copy() const = 0;
-  virtual void list_effects(List<Effect>& /*found*/) const {}
+  virtual void list_effects(std::vector<Effect>& /*found*/) const {}
 
   void keep_what_backward_reads();
   [[nodiscard]] std::size_t operand_count() const;

@@ -11,8 +11,6 @@
 
 namespace tinytensor::detail {
 
-TINYTENSOR_EXPORT inline bool drops_values = true;
-
 /// While one lives, this thread's kernels use the given settings.
 class SettingsOverride {
  public:
@@ -109,7 +107,7 @@ inline void OpNode::keep_what_backward_reads() {
     if (keeps && inputs[i].read) hold_input(i);
   }
   if (checkpointed) scope->cover(*this);
-  if (drops_values && !(keeps && reads_output)) allow_dropping();
+  if (!keeps || !reads_output) allow_dropping();
 }
 
 TINYTENSOR_DEFINE_COLD std::size_t OpNode::operand_count() const {
@@ -150,8 +148,8 @@ TINYTENSOR_DEFINE_COLD NodePtr OpNode::recompute(std::span<const NodePtr> same_i
   return owner;
 }
 
-TINYTENSOR_DEFINE_COLD List<Effect> OpNode::effects() const {
-  List<Effect> found;
+TINYTENSOR_DEFINE_COLD std::vector<Effect> OpNode::effects() const {
+  std::vector<Effect> found;
   list_effects(found);
   for (Effect& effect : found) effect.input = omitted_.edge_of(effect.input);
   return found;

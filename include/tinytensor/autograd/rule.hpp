@@ -37,8 +37,6 @@ class BackwardBase {
   [[nodiscard]] const RawTensor* reusable_grad() const {
     return grad_mode() ? nullptr : reusable(gradient_, 2);
   }
-  [[nodiscard]] const RawTensor* spare_grad() const { return reusable_grad(); }
-  [[nodiscard]] const RawTensor* total(std::size_t i) const { return gradient_so_far(i); }
   /// Null, or the other consumers' sum, to which the rule may add in place of giving a gradient.
   [[nodiscard]] const RawTensor* gradient_so_far(std::size_t operand) const {
     const GradientSlot& slot = slots_[omitted_.edge_of(operand)];

@@ -30,8 +30,4 @@ struct VariableList {
 template <class T>
 using Variables = std::type_identity_t<VariableList<T>>;
 
-namespace detail {
-using tinytensor::Variables;
-}
-
 }  // namespace tinytensor

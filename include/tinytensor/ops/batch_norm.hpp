@@ -34,7 +34,7 @@ struct BatchNorm {
   RawTensor variance_after{};
 
   [[nodiscard]] std::string torch() const;
-  [[nodiscard]] List<Effect> effects() const;
+  [[nodiscard]] std::vector<Effect> effects() const;
   template <Floating T>
   Tensor<T> forward(const Tensor<T>& x, const Tensor<T>& mean, const Tensor<T>& variance,
                     const Tensor<T>& weight, const Tensor<T>& bias);
