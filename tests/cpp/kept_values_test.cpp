@@ -220,20 +220,18 @@ TEST_CASE("generate_test names the ops if a rebuilt value does not lead to the k
 TEST_CASE("a value is rebuilt with the thread count that its op had") {
   const Settings settings;
   tt::Generator generator(1);
-  const Variable x(tt::randn({1 << 20}, generator), true);
-  const auto total_on = [&](int threads) {
+  const Tensor images = tt::randn({6, 8, 16, 16}, generator);
+  const Variable weight(tt::randn({8, 8, 3, 3}, generator), true);
+  // Each thread sums a weight's gradient over its own images, so the rounding depends on the count.
+  const auto gradient_on = [&](int threads) {
     tt::set_num_threads(threads);
-    return tt::sum(x).item();
+    const Variable loss = tt::sum(tt::tanh(tt::conv2d(images, weight) / 10));
+    return tt::grad(loss, weight, {.create_graph = true})[0];
   };
-  // The test needs a thread count at which the sum rounds otherwise.
-  const float alone = total_on(1);
-  int threads = 2;
-  while (threads < 8 && total_on(threads) == alone) ++threads;
-  if (threads == 8) SKIP("the sum does not depend on the number of threads");
-  const float first = tt::sum(x).item();
-  const Variable loss = tt::sum(x) + 0;
-  tt::set_num_threads(1);
-  CHECK(handle_on_input(loss).item() == first);
+  const Variable after_dropped = gradient_on(3) + 0;
+  REQUIRE(gradient_on(1).to_vector() != after_dropped.to_vector());
+  REQUIRE_FALSE(input_of(after_dropped).has_value());
+  CHECK(handle_on_input(after_dropped).to_vector() == after_dropped.to_vector());
   CHECK(tt::get_num_threads() == 1);
 }
 
