@@ -34,12 +34,20 @@ def templates_by_header(root: Path, flags: list[str]) -> Templates:
     return {path.relative_to(folder).as_posix(): each for path, each in found.items()}
 
 
-def headers_of_mode(graph: Graph, compiled: bool) -> list[str]:
-    """In compiled mode, only those that a user sees. The rest are compiled with src/."""
-    headers = [name for name in graph if name.startswith("tinytensor") and name.endswith(".hpp")]
+def headers_of_mode(root: Path, compiled: bool) -> list[str]:
+    """Both modes for a header that users see in both, and one for an internal header.
+
+    That one is header-only, unless the header then includes an .ipp file that needs it in turn.
+    """
+    header_only, graph = includes(False, root), includes(True, root)
     entries = entry_headers(graph)
     seen = set(entries).union(*(reached_from(entry, graph) for entry in entries))
-    return [header for header in headers if header in seen or not compiled]
+    return [
+        name
+        for name in graph
+        if name.startswith("tinytensor") and name.endswith(".hpp")
+        if name in seen or compiled == (name in reached_from(name, header_only))
+    ]
 
 
 def choose_bases(headers: list[str], graph: Graph) -> dict[str, str]:
@@ -74,7 +82,7 @@ def failures_alone(
 ) -> dict[str, str]:
     """The compiler's errors for each header that does not compile alone."""
     graph = includes(compiled, root)
-    headers = [name for name in headers_of_mode(graph, compiled) if name in only or not only]
+    headers = [name for name in headers_of_mode(root, compiled) if name in only or not only]
     bases = choose_bases(headers, graph)
     clang = ["clang++", "-std=c++20", "-Wall", "-Wextra", "-Werror", "-ferror-limit=3", *flags]
     clang += [COMPILED] * compiled

@@ -19,9 +19,10 @@ LAYERS = [
     "record",
     "codegen",
     "custom",
+    "data",
 ]
 # These stand on all the layers, and none includes another.
-EXTENSIONS = ["debug", "data", "onnx", "distributed"]
+EXTENSIONS = ["debug", "onnx", "distributed"]
 
 CPU = "tinytensor/backend/cpu/"
 # What must stay where it is, and the files that may include it.
@@ -84,7 +85,7 @@ def test_includes_point_one_way(graph):
     [
         ("tinytensor/core/a.hpp", "#include <tinytensor/ops/b.hpp>", "tinytensor/ops/b.hpp"),
         ("tinytensor/nn/a.ipp", '#include "../optim/b.hpp"', "tinytensor/optim/b.hpp"),
-        ("tinytensor/data/a.hpp", '#include "tinytensor/onnx/b.hpp"', "tinytensor/onnx/b.hpp"),
+        ("tinytensor/debug/a.hpp", '#include "tinytensor/onnx/b.hpp"', "tinytensor/onnx/b.hpp"),
         ("tinytensor/io/a.hpp", '#include "tinytensor.hpp"', "tinytensor.hpp"),
         ("cuda/a.cu", '#include "tinytensor/tensor/b.hpp"', "tinytensor/tensor/b.hpp"),
         (
