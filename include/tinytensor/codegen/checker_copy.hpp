@@ -1,11 +1,10 @@
 // Writes the embedded Python checker beside a script, so that it needs no installing.
 #pragma once
 
-#include <filesystem>
+#include <cstdio>
 #include <iterator>
 #include <string>
 #include <string_view>
-#include <system_error>
 
 #include "tinytensor/codegen/checker_sources.hpp"
 #include "tinytensor/codegen/own_files.hpp"
@@ -17,8 +16,7 @@ namespace tinytensor::detail::codegen {
 /// Files that are already right are not touched. Nor is a link to a checker that lives elsewhere.
 [[gnu::cold]] inline void write_checker(std::string_view folder) {
   const std::string package = text(folder, "tinytensor_check");
-  std::error_code ignored;
-  if (std::filesystem::is_symlink(package, ignored)) return;
+  if (is_link(package)) return;
   for (const auto* piece = std::begin(checker_sources); piece != std::end(checker_sources);) {
     const std::string_view name = piece->file;
     std::string content;
@@ -26,9 +24,9 @@ namespace tinytensor::detail::codegen {
       content += piece->text;
     }
     const std::string path = text(package, '/', name);
-    // Python would import a package that another release left in place of this module.
+    // Another release may have left a package NAME/, which Python would prefer to NAME.py.
     if (name.ends_with(".py")) {
-      std::filesystem::remove(text(path.substr(0, path.size() - 3), "/__init__.py"), ignored);
+      std::remove(text(path.substr(0, path.size() - 3), "/__init__.py").c_str());
     }
     if (start_of_file(path, content.size() + 1) == content) continue;
     AtomicFile file(path);

@@ -30,23 +30,18 @@ class Namer {
       expression.remove_prefix(word.empty() ? 1 : word.size());
       const bool keyword_argument = expression.starts_with('=') && !expression.starts_with("==");
       const bool variable = before != '.' && before != '"' && before != '\'' && !keyword_argument;
-      if (!word.empty() && variable) taken_[std::string(word)];
+      if (!word.empty() && variable) ++taken_[word];
       before = first;
     }
   }
 
   /// `wanted` itself if it is free and not `numbered`, else with the next free number after it.
   [[gnu::cold]] std::string claim(const std::string& wanted, bool numbered) {
-    std::string name = wanted;
-    if (!numbered && !is_reserved(wanted) && !taken_.contains(wanted)) {
-      taken_[name];
-      return name;
+    if (!numbered && !is_reserved(wanted) && taken_[wanted]++ == 0) return wanted;
+    while (true) {
+      std::string name = text(wanted, '_', ++last_number_[wanted]);
+      if (taken_[name]++ == 0) return name;
     }
-    do {
-      name = text(wanted, '_', ++last_number_[wanted]);
-    } while (taken_.contains(name));
-    taken_[name];
-    return name;
   }
 
  private:

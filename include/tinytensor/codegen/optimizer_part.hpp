@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,7 +14,10 @@ namespace tinytensor::detail::codegen {
 class OptimizerPart final : public TestPart {
  public:
   OptimizerPart(const optim::OptimizerBase& optimizer, bool probes)
-      : optimizer_(optimizer), probes_(probes), parameters_(parameter_nodes(optimizer)) {
+      : optimizer_(optimizer),
+        probes_(probes),
+        parameters_(parameter_nodes(optimizer)),
+        steps_(parameters_.size()) {
     require_torch_spelling(optimizer);
   }
 
@@ -29,15 +31,13 @@ class OptimizerPart final : public TestPart {
   [[gnu::cold]] void store(Recording& recording, RecordFile& record) override {
     // The update is element-wise, so probing it on large parameters would show nothing more.
     constexpr Index most_probed = Index{1} << 16U;
-    steps_.resize(recording.nodes().size());
     Tally probed;  // by options
     for (const bool small : {true, false}) {
       for (std::size_t i = 0; i < parameters_.size(); ++i) {
         const Node& parameter = *parameters_[i];
         if (is_frozen(parameter) || small != (parameter.value.numel() <= most_probed)) continue;
         const RecordedNode& entry = recording[parameter];
-        StepPreview& step =
-            *(steps_[recording.place_of(parameter)] = std::make_unique<StepPreview>());
+        StepPreview& step = steps_[i];
         step = preview_step(optimizer_, i, /*probe=*/false);
         if (!step.grad.defined()) continue;
         JsonList steps;
@@ -52,25 +52,29 @@ class OptimizerPart final : public TestPart {
   }
 
   [[gnu::cold]] void write_lines(const Recording& recording, StepWriter& script) const override {
+    // The script lists parameters in the order of the graph, not in the optimizer's.
+    std::vector<std::size_t> by_place(recording.nodes().size(), steps_.size());
+    for (std::size_t i = 0; i < steps_.size(); ++i) {
+      if (!is_frozen(*parameters_[i])) by_place[recording.place_of(*parameters_[i])] = i;
+    }
+    std::erase(by_place, steps_.size());
     Tally groups;  // parameters with the same options make one
-    const std::vector<RecordedNode>& nodes = recording.nodes();
-    for (const std::unique_ptr<StepPreview>& first : steps_) {
-      if (!first || groups[first->torch_options]++ > 0) continue;
-      const auto belongs = [&](std::size_t place) {
-        return steps_[place] && steps_[place]->torch_options == first->torch_options;
-      };
+    for (const std::size_t first : by_place) {
+      const std::string& options = steps_[first].torch_options;
+      if (groups[options]++ > 0) continue;
       std::string members;
-      for (std::size_t place = 0; place < nodes.size(); ++place) {
-        if (belongs(place)) members += text(members.empty() ? "" : ", ", nodes[place].identifier);
+      for (const std::size_t i : by_place) {
+        if (steps_[i].torch_options != options) continue;
+        members += text(members.empty() ? "" : ", ", recording[*parameters_[i]].identifier);
       }
       script.section(groups.size() == 1 ? "5. The optimizer's step"
                                         : "Parameters with other options");
-      script.line("optimizer = @([@], @)", {first->torch_class, members, first->torch_options});
+      script.line("optimizer = @([@], @)", {steps_[first].torch_class, members, options});
       script.line("record.restore(optimizer)  # its state, and the gradients as they stood");
       script.line("optimizer.step()");
-      for (std::size_t place = 0; place < nodes.size(); ++place) {
-        if (!belongs(place) || !steps_[place]->grad.defined()) continue;
-        write_asserts(nodes[place].identifier, *steps_[place], script);
+      for (const std::size_t i : by_place) {
+        if (steps_[i].torch_options != options || !steps_[i].grad.defined()) continue;
+        write_asserts(recording[*parameters_[i]].identifier, steps_[i], script);
       }
     }
   }
@@ -115,9 +119,8 @@ class OptimizerPart final : public TestPart {
   const optim::OptimizerBase& optimizer_;
   bool probes_;
   std::vector<NodePtr> parameters_;
-  /// By place in the recording; null for a node that is not stepped. Once stored, a step keeps only
-  /// what the script says of it.
-  std::vector<std::unique_ptr<StepPreview>> steps_;
+  /// For each parameter. Once stored, a step keeps only what the script says of it.
+  std::vector<StepPreview> steps_;
 };
 
 }  // namespace tinytensor::detail::codegen

@@ -1,22 +1,29 @@
 // Tells the files that generate_test wrote from a user's own, which it must never replace.
 #pragma once
 
+#include <dirent.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <cstddef>
 #include <cstdio>
-#include <filesystem>
 #include <string>
 #include <string_view>
-#include <system_error>
 
 #include "tinytensor/codegen/script.hpp"
 #include "tinytensor/io/atomic_file.hpp"
 
 namespace tinytensor::detail::codegen {
 
-/// Empty if it is no regular file.
+inline bool is_link(const std::string& path) {
+  struct stat found {};
+  return ::lstat(path.c_str(), &found) == 0 && S_ISLNK(found.st_mode);
+}
+
+/// Up to `most` bytes. Empty if it is no regular file.
 [[gnu::cold]] inline std::string start_of_file(const std::string& path, std::size_t most = 65536) {
-  std::error_code ignored;
-  if (!std::filesystem::is_regular_file(path, ignored)) return {};
+  struct stat found {};
+  if (::stat(path.c_str(), &found) != 0 || !S_ISREG(found.st_mode)) return {};
   std::FILE* file = std::fopen(path.c_str(), "rb");
   if (file == nullptr) return "unreadable";
   std::string start(most, '\0');
@@ -35,19 +42,21 @@ namespace tinytensor::detail::codegen {
 
 /// Whether the checker may be copied into this folder. A link to a checker elsewhere is left alone.
 [[gnu::cold]] inline bool is_own_package(const std::string& folder) {
-  namespace fs = std::filesystem;
-  std::error_code error;
-  if (fs::is_symlink(folder, error) || !fs::exists(folder, error)) return true;
-  if (!fs::is_directory(folder, error)) return false;
+  if (is_link(folder) || ::access(folder.c_str(), F_OK) != 0) return true;
+  DIR* const listing = ::opendir(folder.c_str());
+  if (listing == nullptr) return false;
   bool empty = true;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+  while (const dirent* entry = ::readdir(listing)) {
+    const std::string_view name = entry->d_name;
     // Another rank may be writing the first file right now.
-    empty = empty && entry.path().native().ends_with(".partial");
+    empty = empty && (name == "." || name == ".." || name.ends_with(".partial"));
   }
+  ::closedir(listing);
   return empty ||
-         start_of_file(folder + "/__init__.py")
+         start_of_file(text(folder, "/__init__.py"))
              .starts_with(R"("""Checks a graph recorded by tinytensor)") ||
-         start_of_file(folder + "/script.py").starts_with(R"("""What a generated script imports)");
+         start_of_file(text(folder, "/script.py"))
+             .starts_with(R"("""What a generated script imports)");
 }
 
 /// Throws unless each file that a test at `stem` consists of is absent, empty or ours.
@@ -56,20 +65,20 @@ namespace tinytensor::detail::codegen {
     check(own, "generate_test: \"", path,
           "\" is in the way, and generate_test did not write it; move it, or choose another .path");
   };
-  const std::string script = start_of_file(stem + ".py");
-  require(script.empty() || is_own_script(script), stem + ".py");
-  const std::string record = start_of_file(stem + ".safetensors");
+  const std::string script = start_of_file(text(stem, ".py"));
+  require(script.empty() || is_own_script(script), text(stem, ".py"));
+  const std::string record = start_of_file(text(stem, ".safetensors"));
   require(record.empty() || record.find(R"("format":"tinytensor-record")") != std::string::npos,
-          stem + ".safetensors");
-  const std::string picture = start_of_file(stem + ".dot");
-  require(picture.empty() || picture.starts_with("digraph tinytensor {"), stem + ".dot");
-  const std::string package = stem.substr(0, stem.rfind('/') + 1) + "tinytensor_check";
+          text(stem, ".safetensors"));
+  const std::string picture = start_of_file(text(stem, ".dot"));
+  require(picture.empty() || picture.starts_with("digraph tinytensor {"), text(stem, ".dot"));
+  const std::string package = text(stem.substr(0, stem.rfind('/') + 1), "tinytensor_check");
   require(is_own_package(package), package);
 }
 
 /// If an earlier script lies at `stem`, puts one in its place that exits with 2 and gives `reason`.
 [[gnu::cold]] inline void retire_script(const std::string& stem, std::string_view reason) {
-  const std::string path = stem + ".py";
+  const std::string path = text(stem, ".py");
   if (!is_own_script(start_of_file(path))) return;
   const std::string content = unfinished_script_text(reason);
   try {
@@ -82,7 +91,7 @@ namespace tinytensor::detail::codegen {
     if (file == nullptr) throw;
     const bool written = std::fwrite(content.data(), 1, content.size(), file) == content.size();
     if (std::fclose(file) != 0 || !written) throw;
-    std::filesystem::resize_file(path, content.size());
+    if (::truncate(path.c_str(), static_cast<off_t>(content.size())) != 0) throw;
   }
 }
 

@@ -28,7 +28,7 @@ namespace tinytensor::detail::codegen {
     }
     bytes.remove_prefix(std::max<std::size_t>(length, 1));
   }
-  return bytes.empty() ? out : out + "...";
+  return bytes.empty() ? out : text(out, "...");
 }
 
 /// Parameters are blue, constants grey, users' own ops orange.
@@ -49,7 +49,7 @@ namespace tinytensor::detail::codegen {
           text("  \"", recording.input(entry, i).identifier, "\" -> \"", entry.identifier, "\";\n");
     }
   }
-  return out + "}\n";
+  return text(out, "}\n");
 }
 
 }  // namespace tinytensor::detail::codegen

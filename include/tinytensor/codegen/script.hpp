@@ -47,7 +47,7 @@ class StepWriter {
     if (!entry.name.empty() && entry.name != entry.identifier) {
       out += text(", ", json_string(entry.name));
     }
-    return out + entry.remark;
+    return text(out, entry.remark);
   }
 
   [[gnu::cold]] void leaves() {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <atomic>
-#include <memory>
 #include <string_view>
 #include <vector>
 
@@ -16,13 +15,8 @@ using record::RecordFile;
 
 /// A part of a test that only some programs have. `generate_test` knows it only through this class,
 /// so the other programs do not compile it. The functions are called in this order.
-class TestPart {
+class TestPart : public Counted {
  public:
-  TestPart() = default;
-  TestPart(const TestPart&) = delete;
-  TestPart& operator=(const TestPart&) = delete;
-  virtual ~TestPart() = default;
-
   /// Adds nodes to record that the loss, which is the first root, may not depend on.
   virtual void add_roots(std::vector<NodePtr>& roots) = 0;
   /// Adds its tensors and fields to the record, which has the graph's values and gradients by now.
@@ -32,8 +26,8 @@ class TestPart {
 };
 
 /// Makes the custom ops' part of the test of `root` at `stem`. Null until a `CustomOp` is called.
-using MakeCustomOpPart = std::unique_ptr<TestPart> (*)(const NodePtr& root, std::string_view stem,
-                                                       bool probes);
+using MakeCustomOpPart = Shared<TestPart> (*)(const NodePtr& root, std::string_view stem,
+                                              bool probes);
 TINYTENSOR_EXPORT inline constinit std::atomic<MakeCustomOpPart> make_custom_op_part = nullptr;
 
 }  // namespace tinytensor::detail::codegen

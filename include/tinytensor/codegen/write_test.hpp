@@ -1,7 +1,6 @@
 // Records a graph, and writes the files of its test.
 #pragma once
 
-#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -51,7 +50,7 @@ struct TestFiles {
   check(root != nullptr, "generate_test: the Variable is undefined");
   const GeneratorGuard generator;
   const MakeCustomOpPart make = make_custom_op_part;
-  const std::unique_ptr<TestPart> custom_ops = make != nullptr ? make(root, stem, probes) : nullptr;
+  const Shared<TestPart> custom_ops = make != nullptr ? make(root, stem, probes) : nullptr;
   check(
       !root->is_leaf(), "generate_test: ", root->label(),
       " is the result of no op, so there is nothing to check; was it computed under a "

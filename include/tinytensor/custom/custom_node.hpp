@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
+#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
@@ -111,16 +111,16 @@ class CustomNode final : public Node {
         kernels_(kernels.copy()),
         tensors_(std::move(tensors)),
         adder_(adder) {
-    for (const RawTensor& saved : tensors_.saved) saved_stamps_.push_back(Stamp::of(saved));
+    for (const RawTensor& saved : tensors_.saved) saved_versions_.push_back(saved.version());
   }
 
   [[nodiscard]] std::vector<RawTensor> run_backward(const RawTensor& grad) const {
     ReadOnlyWatch watch = watch_inputs(op_name(), tensors_);
     watch.watch("its output", value);
     watch.watch("the gradient that it was given", grad);
-    for (std::size_t i = 0; i < saved_stamps_.size(); ++i) {
+    for (std::size_t i = 0; i < saved_versions_.size(); ++i) {
       const RawTensor& saved = tensors_.saved[i];
-      check(saved_stamps_[i] == Stamp::of(saved), op_name(), ": saved tensor ", i,
+      check(saved_versions_[i] == saved.version(), op_name(), ": saved tensor ", i,
             " changed after forward returned");
       if (saved.is_contiguous()) watch.watch(text("saved tensor ", i), saved);
     }
@@ -131,9 +131,9 @@ class CustomNode final : public Node {
   }
 
   Declaration declared_;
-  std::unique_ptr<Kernels> kernels_;
+  Shared<Kernels> kernels_;
   KernelTensors tensors_;
-  std::vector<Stamp> saved_stamps_;
+  std::vector<std::uint64_t> saved_versions_;
   Adder adder_;
 };
 

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "tinytensor/autograd/op_node.hpp"
+#include "tinytensor/autograd/variable.hpp"
 #include "tinytensor/core/operand.hpp"
 #include "tinytensor/custom/context.hpp"
 
@@ -74,7 +74,7 @@ struct CustomOp {
     const detail::NodePtr operands[] = {
         detail::node_of(Variable<detail::ElementOf<Xs>>(inputs))...};
     auto result = detail::variable<T>(
-        detail::call_custom_op(detail::TypedOp<T>(*this), operands, detail::adder_for<T>()));
+        detail::call_custom_op(detail::TypedOp<T>(*this), operands, &detail::add_gradients<T>));
     if constexpr (tensors_only) {
       return result.value();
     } else {
@@ -89,6 +89,7 @@ namespace detail {
 template <Floating T>
 class TypedOp final : public UntypedOp {
  public:
+  /// Points at the op, or owns it.
   explicit TypedOp(const CustomOp<T>& op) : op_(op) {}
   explicit TypedOp(std::unique_ptr<CustomOp<T>> op) : op_(*op), owned_(std::move(op)) {}
 
@@ -110,8 +111,8 @@ class TypedOp final : public UntypedOp {
     return gradients;
   }
 
-  [[nodiscard]] std::unique_ptr<Kernels> copy() const override {
-    return std::make_unique<TypedOp>(std::make_unique<CustomOp<T>>(op_));
+  [[nodiscard]] Shared<Kernels> copy() const override {
+    return Shared<Kernels>(new TypedOp(std::make_unique<CustomOp<T>>(op_)));
   }
 
   [[nodiscard]] Declaration declaration() const override {
@@ -121,8 +122,8 @@ class TypedOp final : public UntypedOp {
 
   [[nodiscard]] const Lifetime& lifetime() const override { return op_.forward.lifetime_; }
 
-  [[nodiscard]] std::unique_ptr<UntypedOp> pointer() const override {
-    return std::make_unique<TypedOp>(op_);
+  [[nodiscard]] Shared<UntypedOp> pointer() const override {
+    return Shared<UntypedOp>(new TypedOp(op_));
   }
 
  private:

@@ -8,6 +8,7 @@
 #include "tinytensor/custom/custom_op.hpp"
 #include "tinytensor/custom/outside_calls.hpp"
 #include "tinytensor/custom/test_part.hpp"
+#include "tinytensor/ops/elementwise.hpp"  // defines add_gradients
 
 namespace tinytensor::detail {
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
 #include <string>
 #include <vector>
 
@@ -33,19 +32,14 @@ struct KernelTensors {
 };
 
 /// A forward and a backward kernel.
-class Kernels {
+class Kernels : public Counted {
  public:
-  Kernels() = default;
-  Kernels(const Kernels&) = delete;
-  Kernels& operator=(const Kernels&) = delete;
-  virtual ~Kernels() = default;
-
   /// Returns the result, and may add to `tensors.saved`.
   virtual RawTensor forward(KernelTensors& tensors) const = 0;
   [[nodiscard]] virtual std::vector<RawTensor> backward(const KernelTensors& tensors,
                                                         const RawTensor& grad) const = 0;
   /// The same kernels for a node to own, since the graph may outlive the user's `CustomOp`.
-  [[nodiscard]] virtual std::unique_ptr<Kernels> copy() const = 0;
+  [[nodiscard]] virtual Shared<Kernels> copy() const = 0;
 };
 
 /// The kernels of a `CustomOp` object, with the rest of that object.
@@ -54,7 +48,7 @@ class UntypedOp : public Kernels {
   [[nodiscard]] virtual Declaration declaration() const = 0;
   [[nodiscard]] virtual const Lifetime& lifetime() const = 0;
   /// Another pointer to the same object, which is valid only while its `lifetime` lasts.
-  [[nodiscard]] virtual std::unique_ptr<UntypedOp> pointer() const = 0;
+  [[nodiscard]] virtual Shared<UntypedOp> pointer() const = 0;
 };
 
 }  // namespace tinytensor::detail

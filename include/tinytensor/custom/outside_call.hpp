@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -79,8 +78,8 @@ class OutsideCall final : public Counted {
       fail(tensors.op, ": a call outside the graph has no gradient");
     }
 
-    [[nodiscard]] std::unique_ptr<Kernels> copy() const override {
-      return std::make_unique<GuardedKernels>(*call_);
+    [[nodiscard]] Shared<Kernels> copy() const override {
+      return Shared<Kernels>(new GuardedKernels(*call_));
     }
 
    private:
@@ -118,7 +117,7 @@ class OutsideCall final : public Counted {
     return now.name == declared.name && now.torch == declared.torch;
   }
 
-  std::unique_ptr<UntypedOp> op_;
+  Shared<UntypedOp> op_;
   std::vector<RawTensor> inputs_;
 };
 

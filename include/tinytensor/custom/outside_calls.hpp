@@ -34,7 +34,7 @@ class OutsideCalls {
     OutsideCalls& all = instance();
     if (!all.is_news(declared, op.lifetime(), tensors.inputs)) return;
     if (all.pending_.calls.size() < most_calls) {
-      all.pending_.calls.emplace_back(new OutsideCall(op, declared, tensors, all.room_));
+      all.pending_.calls.push_back(Shared(new OutsideCall(op, declared, tensors, all.room_)));
     } else {
       all.note_missed(declared.name);
     }

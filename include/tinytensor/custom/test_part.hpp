@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <exception>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -23,29 +22,24 @@ class CustomOpPart final : public TestPart {
   CustomOpPart(OutsideCalls::Batch outside, bool probes)
       : outside_(std::move(outside)), probes_(probes) {}
 
-  [[gnu::cold]] static std::unique_ptr<TestPart> make(const NodePtr& root, std::string_view stem,
-                                                      bool probes) {
-    return std::make_unique<CustomOpPart>(OutsideCalls::take(root, stem), probes);
+  [[gnu::cold]] static Shared<TestPart> make(const NodePtr& root, std::string_view stem,
+                                             bool probes) {
+    return Shared<TestPart>(new CustomOpPart(OutsideCalls::take(root, stem), probes));
   }
 
   /// Each call outside the graph becomes a node beside the graph.
   [[gnu::cold]] void add_roots(std::vector<NodePtr>& roots) override {
     for (const Shared<OutsideCall>& call : outside_.calls) {
       NodePtr node;
+      std::string failure;
       try {
         node = call->node();
         roots.push_back(node);
       } catch (const std::exception& error) {
-        lost_.push_back(
-            {call->declared.name, text("it ran outside the graph, on tensors too large to keep, "
-                                       "and could not run again: ",
-                                       error.what())});
+        failure = error.what();
       }
       outside_nodes_.push_back(node);
-    }
-    for (const std::string& op : outside_.missed) {
-      lost_.push_back(
-          {op, "it ran outside the graph, after too many other calls to be remembered"});
+      failures_.push_back(failure);
     }
   }
 
@@ -60,30 +54,32 @@ class CustomOpPart final : public TestPart {
       add_declaration(record.fields_of(entry), node->declared(), recording, entry);
     }
     store_probes(recording, record, calls);
-    // A lost call makes its op unchecked only if the script has no other call of it.
-    JsonList unchecked;
-    for (const auto& [op, reason] : lost_) {
-      if (calls[op]++ == 0) unchecked.add(pair_json("op", op, "reason", reason));
-    }
-    record.graph_fields().add("unchecked_ops", unchecked.array());
+    record.graph_fields().add("unchecked_ops", unchecked_ops(calls));
   }
 
  private:
-  struct LostCall {
-    std::string op;
-    std::string reason;
-  };
-
   // Limits, for each op's name, that keep a record within a few times the size of the graph.
   static constexpr std::size_t most_with_all_probes = 6;
   static constexpr std::size_t most_with_basic_probes = 32;
 
-  [[gnu::cold]] static std::string pair_json(std::string_view key, std::string_view value,
-                                             std::string_view other_key, std::string_view other) {
-    JsonList item;
-    item.add(key, json_string(value));
-    item.add(other_key, json_string(other));
-    return item.object();
+  /// As JSON, the ops that ran outside the graph and of which the script has no call at all.
+  [[nodiscard, gnu::cold]] std::string unchecked_ops(Tally& calls) const {
+    JsonList unchecked;
+    const auto add = [&](const std::string& op, std::string_view reason) {
+      if (calls[op]++ > 0) return;
+      JsonList item;
+      item.add_string("op", op);
+      item.add_string("reason", text("it ran outside the graph, ", reason));
+      unchecked.add(item.object());
+    };
+    for (std::size_t i = 0; i < outside_nodes_.size(); ++i) {
+      if (outside_nodes_[i]) continue;
+      add(outside_.calls[i]->declared.name,
+          text("on tensors too large to keep, and could not run again: ", failures_[i]));
+    }
+    for (const std::string& op : outside_.missed)
+      add(op, "after too many other calls to be remembered");
+    return unchecked.array();
   }
 
   /// Completes the node's line of the script. The first op that has a preamble defines it.
@@ -104,33 +100,30 @@ class CustomOpPart final : public TestPart {
     fields.add_string("preamble", preamble_names_[number - 1]);
   }
 
-  /// `runnable` comes with the number of calls of each op.
-  [[gnu::cold]] void store_probes(Recording& recording, RecordFile& record, Tally runnable) {
-    std::vector<char> op_is_gone(recording.nodes().size());
+  [[gnu::cold]] void store_probes(Recording& recording, RecordFile& record, Tally& calls) {
+    Tally gone;  // by op, the calls whose CustomOp no longer exists
+    std::vector<std::size_t> op_is_gone(recording.nodes().size());
     for (std::size_t i = 0; i < outside_nodes_.size(); ++i) {
       if (!outside_nodes_[i]) continue;
       recording[*outside_nodes_[i]].remark += ", called outside the graph";
       if (outside_.calls[i]->can_run()) continue;
       op_is_gone[recording.place_of(*outside_nodes_[i])] = 1;
-      --runnable[outside_.calls[i]->declared.name];
+      ++gone[outside_.calls[i]->declared.name];
     }
     const GradModeGuard gradients(true);
     for (const RecordedNode& entry : recording.nodes()) {
       const CustomNode* node = CustomNode::of(*entry.node);
       if (node == nullptr) continue;
-      JsonList refused;
-      const auto take = [&](const record::Probe& probe) {
-        if (probe.value) return record.add_probe(entry, probe);
-        refused.add(pair_json("kind", probe.kind, "error", probe.error));
-      };
+      const std::string& op = node->declared().name;
+      probing::ProbeLog log(record, entry);
       if (op_is_gone[recording.place_of(*node)] == 0) {
-        if (probes_ && node->value.numel() > 0) probing::Prober::run(*node, choose(*node), take);
-      } else if (runnable[node->declared().name]++ == 0) {
-        // It is said once, and only if no other call of the op can be probed in this one's place.
-        take(
-            {.kind = "all", .error = "its CustomOp no longer exists; keep it until generate_test"});
+        if (probes_ && node->value.numel() > 0) probing::Prober::run(*node, choose(*node), log);
+      } else if (gone[op] == calls[op]) {
+        // No other call of the op can be probed in this one's place. That is said only once.
+        gone[op] = 0;
+        log.refuse("all", "its CustomOp no longer exists; keep it until generate_test");
       }
-      record.fields_of(entry).add("refused_probes", refused.array());
+      log.finish();
     }
   }
 
@@ -157,9 +150,9 @@ class CustomOpPart final : public TestPart {
 
   OutsideCalls::Batch outside_;
   bool probes_;
-  /// For each of those calls; null if it could not be run again.
+  /// For each of those calls; null if it could not be run again, and then why not.
   std::vector<NodePtr> outside_nodes_;
-  std::vector<LostCall> lost_;
+  std::vector<std::string> failures_;
 
   Namer preamble_namer_;
   std::vector<std::string> preamble_names_;

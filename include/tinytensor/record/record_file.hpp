@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tinytensor/autograd/engine.hpp"
+#include "tinytensor/record/recording.hpp"
 #include "tinytensor/record/tensor_store.hpp"
 
 namespace tinytensor::detail::record {

@@ -2,17 +2,14 @@
 #pragma once
 
 #include <cstddef>
-#include <map>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "tinytensor/autograd/walk.hpp"
+#include "tinytensor/record/tally.hpp"
 
 namespace tinytensor::detail::record {
-
-/// A count for each of some strings.
-using Tally = std::map<std::string, std::size_t>;
 
 /// One node of the graph. Its value and gradients are not kept here: they go straight to the file.
 struct RecordedNode {

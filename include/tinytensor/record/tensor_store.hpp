@@ -8,11 +8,12 @@
 #include <string_view>
 #include <vector>
 
+#include "tinytensor/autograd/node.hpp"
 #include "tinytensor/io/atomic_file.hpp"
 #include "tinytensor/io/safetensors_writer.hpp"
 #include "tinytensor/record/hashes.hpp"
 #include "tinytensor/record/json_list.hpp"
-#include "tinytensor/record/recording.hpp"
+#include "tinytensor/record/tally.hpp"
 
 namespace tinytensor::detail::record {
 
@@ -37,19 +38,21 @@ class TensorStore {
   /// `memory` is the same for a value and its views, and for nothing else.
   [[gnu::cold]] void store_value(const std::string& key, const RawTensor& value,
                                  const void* memory) {
-    std::size_t& known = bases_by_memory_[text(reinterpret_cast<std::uintptr_t>(memory))];
-    const bool is_view = known != 0 && covers(bases_[known - 1], value);
-    if (is_view && is_large(value)) {
-      const Base& base = bases_[known - 1];
-      return add_view(key, base.place, value.shape, value.strides, value.offset - base.offset);
-    }
+    const std::string address = text(reinterpret_cast<std::uintptr_t>(memory));
+    std::size_t& base = bases_[address];
+    std::size_t& base_offset = base_offsets_[address];
+    const Index offset = value.offset - static_cast<Index>(base_offset);
+    const bool is_view = base != 0 && covers(entries_[base - 1], value, offset);
+    if (is_view && is_large(value))
+      return add_view(key, base - 1, value.shape, value.strides, offset);
     const RawTensor host = on_host(value);
     const std::size_t place = is_large(value) ? find_or_write(key, host, true) : write(key, host);
-    if (entries_[place].key != key)
+    if (entries_[place].key != key) {
       add_view(key, place, value.shape, row_major_strides(value.shape), 0);
+    }
     if (is_view || !value.is_contiguous()) return;
-    bases_.push_back({place, value.offset});
-    known = bases_.size();
+    base = place + 1;
+    base_offset = static_cast<std::size_t>(value.offset);
   }
 
   /// Defines `key` as a tensor of `shape` that holds the stored tensor `content` in `part`, and
@@ -98,21 +101,15 @@ class TensorStore {
     std::size_t start;  // in bytes from the first tensor
   };
 
-  /// A row-major value, of which later ones may be views.
-  struct Base {
-    std::size_t place;
-    Index offset;  // in its storage
-  };
-
   static constexpr std::size_t most_room = std::size_t{16} << 20U;
   static constexpr std::size_t chunk = std::size_t{256} << 10U;
 
   /// For a smaller tensor, a view would save little, and make the file harder to read by hand.
   static bool is_large(const RawTensor& tensor) { return tensor.byte_count() >= 4096; }
 
-  [[nodiscard]] bool covers(const Base& base, const RawTensor& value) const {
-    const Entry& entry = entries_[base.place];
-    Index last = value.offset - base.offset;
+  /// Whether all of `value` lies inside `entry`, if its first element is at `offset` there.
+  static bool covers(const Entry& entry, const RawTensor& value, Index offset) {
+    Index last = offset;
     bool forwards = last >= 0 && entry.dtype == value.dtype;
     for (int d = 0; d < value.shape.rank(); ++d) {
       forwards = forwards && value.strides[d] >= 0;
@@ -193,9 +190,11 @@ class TensorStore {
   std::size_t size_ = 0;
   std::uint64_t hash_ = 0;
   std::vector<Entry> entries_;
-  std::vector<Base> bases_;
-  // Positions in those two lists, counted from 1; 0 stands for none.
-  Tally entries_by_hash_, bases_by_memory_;
+  /// Positions in `entries_`, counted from 1; 0 stands for none.
+  Tally entries_by_hash_;
+  /// By memory, the position of the last row-major value stored from it, and where that begins in
+  /// the memory. Later values may be views of it.
+  Tally bases_, base_offsets_;
   JsonList views_, parts_;
 };
 

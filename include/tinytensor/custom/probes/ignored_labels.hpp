@@ -12,7 +12,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -42,8 +41,9 @@ class IgnoredLabels {
   IgnoredLabels(const Call& call, Runner& runner, const Draw& base, const NodePtr& grad)
       : call_(call), runner_(runner), base_(base), grad_(grad), labels_(labels_of(call)) {}
 
-  /// `usual` is how long the op takes on one probe.
-  std::optional<Probe> run(std::chrono::milliseconds usual) {
+  /// `usual` is how long the op takes on one probe. The result has no `kind` if the op gets no
+  /// such probe.
+  Probe run(std::chrono::milliseconds usual) {
     if (labels_ == nullptr || labels_->recorded.size() < 2 || !find_label()) return {};
     const Index count = labels_->recorded.size();
     const Draw draw = ignoring([&](Index i) { return i % 3 == 2 || i == count - 1; });

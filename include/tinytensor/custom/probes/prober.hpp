@@ -6,12 +6,12 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <string>
 #include <utility>
 
 #include "tinytensor/core/random_stream.hpp"
 #include "tinytensor/custom/probes/ignored_labels.hpp"
+#include "tinytensor/custom/probes/probe_log.hpp"
 #include "tinytensor/custom/probes/special_values.hpp"
 #include "tinytensor/custom/probes/traits.hpp"
 
@@ -22,11 +22,8 @@ enum class ProbeSet : std::uint8_t { none, one, basic, all };
 
 class Prober {
  public:
-  /// Takes each probe as soon as it has run, so that only one is in memory.
-  using Take = std::function<void(const Probe&)>;
-
-  [[gnu::cold]] static void run(const CustomNode& node, ProbeSet set, const Take& take) {
-    if (set != ProbeSet::none) Prober(node, take).run(set);
+  [[gnu::cold]] static void run(const CustomNode& node, ProbeSet set, ProbeLog& log) {
+    if (set != ProbeSet::none) Prober(node, log).run(set);
   }
 
  private:
@@ -34,14 +31,13 @@ class Prober {
   static constexpr int assured_probes = 5;
   static constexpr Index most_elements = Index{1} << 25U;
 
-  Prober(const CustomNode& node, const Take& take)
-      : call_(node), meaning_(call_.meaning), runner_(call_), take_(take), main_(call_.main) {}
+  Prober(const CustomNode& node, ProbeLog& log)
+      : call_(node), meaning_(call_.meaning), runner_(call_), log_(log), main_(call_.main) {}
 
   void run(ProbeSet set) {
     if (call_.count(Role::kept) == call_.inputs.size()) {
-      return take_(
-          {.kind = "all",
-           .error = "no input can be varied: they all look like integers, masks or tables"});
+      return log_.refuse("all",
+                         "no input can be varied: they all look like integers, masks or tables");
     }
     grad_ = gradient([](Values&) {});
     base_ = scaled(1);
@@ -55,10 +51,9 @@ class Prober {
     if (set == ProbeSet::all || !has_data) other_settings();
     if (set == ProbeSet::all && has_data) {
       infinities();
-      if (auto ignored = IgnoredLabels(call_, runner_, base_, grad_)
-                             .run(std::chrono::duration_cast<std::chrono::milliseconds>(usual))) {
-        take_(*ignored);
-      }
+      const Probe ignored = IgnoredLabels(call_, runner_, base_, grad_)
+                                .run(std::chrono::duration_cast<std::chrono::milliseconds>(usual));
+      if (!ignored.kind.empty()) log_.add(ignored);
       zero_rows();
       offsets();
       equal_values();
@@ -120,7 +115,7 @@ class Prober {
       if (draw[i] && (probes_ == 1 || draw[i] != base_[i])) stored_ += input.value.numel();
       if (grad && input.requires_grad()) stored_ += input.value.numel();
     }
-    take_(runner_.run(std::move(kind), draw, grad));
+    log_.add(runner_.run(std::move(kind), draw, grad));
   }
 
   /// Random values of up to 3 times `scale`.
@@ -347,7 +342,7 @@ class Prober {
   const CallWithTraits call_;
   const Meaning& meaning_;
   Runner runner_;
-  const Take& take_;
+  ProbeLog& log_;
   std::size_t main_;
   /// The first probe's inputs and gradient. Most others change only a part, and share the rest.
   Draw base_;

@@ -16,19 +16,19 @@ constexpr Index long_axis = 128;
 /// axis.
 template <class Change>
 bool change_ends(Values& values, const Change& change) {
-  std::vector<char> at_end(static_cast<std::size_t>(values.size()));
+  Values at_end(values.shape());
   bool any = false;
   Index stride = 1;
   for (int d = values.shape().rank(); d-- > 0; stride *= values.shape()[d]) {
     const Index length = values.shape()[d];
     for (Index first = 0; length >= long_axis && first < values.size(); first += stride * length) {
-      std::fill_n(at_end.begin() + first, stride, 1);
-      std::fill_n(at_end.begin() + first + stride * (length - 1), stride, 1);
+      std::fill_n(at_end.begin() + first, stride, 1.0);
+      std::fill_n(at_end.begin() + first + stride * (length - 1), stride, 1.0);
       any = true;
     }
   }
   for (Index i = 0; i < values.size(); ++i) {
-    if (at_end.begin()[i] != 0) values[i] = change(values[i]);
+    if (at_end[i] != 0) values[i] = change(values[i]);
   }
   return any;
 }
@@ -90,18 +90,20 @@ inline bool mask_out(Values& values, Part part, double masked, const Input* labe
 /// Moves equal values of a row apart, as far as the input's format has room for that.
 inline void break_ties(Values& values, const Input& input) {
   const double step = std::ldexp(1.0, 1 - std::min(input.domain.bits, 20));
-  std::vector<double*> order(static_cast<std::size_t>(values.width()));
+  std::vector<Index> order;
   for (Index r = 0; r < values.rows(); ++r) {
+    double* const row = values.row(r);
     order.clear();
     for (Index i = 0; i < values.width(); ++i) {
-      if (!input.is_pinned(input.recorded.row(r)[i])) order.push_back(values.row(r) + i);
+      if (!input.is_pinned(input.recorded.row(r)[i])) order.push_back(i);
     }
     std::sort(order.begin(), order.end(),
-              [](const double* a, const double* b) { return *a < *b || (*a == *b && a < b); });
+              [&](Index a, Index b) { return row[a] < row[b] || (row[a] == row[b] && a < b); });
     // Downwards from the largest, since those are the ones that a ranking keeps.
     for (std::size_t i = order.size(); i-- > 1;) {
-      const double below = *order[i] - std::max(std::abs(*order[i]) * step, 0x1p-30);
-      if (*order[i - 1] > below) *order[i - 1] = input.domain.nearest(below);
+      const double x = row[order[i]];
+      const double below = x - std::max(std::abs(x) * step, 0x1p-30);
+      if (row[order[i - 1]] > below) row[order[i - 1]] = input.domain.nearest(below);
     }
   }
 }
