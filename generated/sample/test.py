@@ -25,7 +25,7 @@ except ImportError as error:
         sys.exit(2)
     # Otherwise main() says what to install.
 
-RECORD_ID = "fb9e46e6a2e9c02c"  # of the .safetensors file with this script's name
+RECORD_ID = "82dadf17e222658c"  # of the .safetensors file with this script's name
 
 
 def step(record):
