@@ -1,7 +1,6 @@
 // The part of tinytensor::compiled that comes from debug/.
 #include "tinytensor/debug/divergence.ipp"
 #include "tinytensor/debug/monitor.ipp"
-#include "tinytensor/debug/profiler.ipp"
 
 namespace tinytensor::debug {
 

@@ -17,6 +17,14 @@ NodePtr hold(const Node& node);
 /// so that each op runs once more, and not once for each rule.
 class Rebuilder {
  public:
+  Rebuilder() = default;
+  Rebuilder(const Rebuilder&) = delete;
+  Rebuilder& operator=(const Rebuilder&) = delete;
+  ~Rebuilder();
+
+  /// Brings back one dropped value outside any pass, and keeps nothing else.
+  static NodePtr rebuild_alone(const Node& node);
+
   /// Brings back all that the rule of `op` reads. Returns the node on which to call `backward`:
   /// `op`, or a copy of it that has the tensors which it saved.
   const Node& prepare_rule(const Node& op);
@@ -27,23 +35,20 @@ class Rebuilder {
   }
 
  private:
-  friend NodePtr hold(const Node& node);
-
   /// What is kept until the pass has gone beyond the node `serial`.
   struct Kept {
     std::uint64_t serial = 0;
     NodePtr value;
     /// The result of `recompute`, if the node's rule needs the tensors saved in it.
     NodePtr with_saved;
-
-    friend bool operator<(const Kept& a, const Kept& b) { return a.serial < b.serial; }
   };
 
+  /// Brings back `target` for the rule of `reader`.
   NodePtr rebuild(const Node& target, const Node& reader);
   void keep(Kept kept);
   void release_after(std::uint64_t serial);
 
-  /// A heap, with the youngest node on top.
+  /// In the order of the serials.
   std::vector<Kept> kept_;
 };
 

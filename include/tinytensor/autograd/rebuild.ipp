@@ -1,7 +1,6 @@
 // Defines what rebuild.hpp declares.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <span>
 #include <utility>
@@ -13,7 +12,7 @@ namespace tinytensor::detail {
 
 TINYTENSOR_DEFINE NodePtr hold(const Node& node) {
   if (NodePtr kept = node.if_kept()) return kept;
-  return Rebuilder().rebuild(node, node);
+  return Rebuilder::rebuild_alone(node);
 }
 
 /// `op.recompute(inputs)`, unless that would give another value than the op first did.
@@ -28,8 +27,9 @@ TINYTENSOR_DEFINE_COLD NodePtr recompute_unchanged(const Node& op,
 }
 
 TINYTENSOR_DEFINE_COLD const Node& Rebuilder::prepare_rule(const Node& op) {
-  const bool has_saved = !kept_.empty() && kept_[0].serial == op.serial && kept_[0].with_saved;
-  const Node* rule = has_saved ? kept_[0].with_saved.get() : &op;
+  const bool has_saved =
+      !kept_.empty() && kept_.back().serial == op.serial && kept_.back().with_saved;
+  const Node* rule = has_saved ? kept_.back().with_saved.get() : &op;
   const bool runs_again = (op.saved_is_freed && !has_saved) || (op.reads_output && !op.has_value());
   std::vector<NodePtr> inputs;
   for (const Edge& edge : op.inputs) {
@@ -44,6 +44,12 @@ TINYTENSOR_DEFINE_COLD const Node& Rebuilder::prepare_rule(const Node& op) {
   }
   return *rule;
 }
+
+TINYTENSOR_DEFINE_COLD NodePtr Rebuilder::rebuild_alone(const Node& node) {
+  return Rebuilder().rebuild(node, node);
+}
+
+TINYTENSOR_DEFINE Rebuilder::~Rebuilder() = default;
 
 // A depth-first search with a stack of its own, since a chain of dropped values may be very long.
 TINYTENSOR_DEFINE_COLD NodePtr Rebuilder::rebuild(const Node& target, const Node& reader) {
@@ -93,14 +99,14 @@ TINYTENSOR_DEFINE_COLD NodePtr Rebuilder::rebuild(const Node& target, const Node
 
 TINYTENSOR_DEFINE_COLD void Rebuilder::keep(Kept kept) {
   kept_.push_back(std::move(kept));
-  std::push_heap(kept_.begin(), kept_.end());
+  // Values come back in nearly the order in which they were made, so this seldom goes far.
+  for (std::size_t i = kept_.size() - 1; i > 0 && kept_[i].serial < kept_[i - 1].serial; --i) {
+    std::swap(kept_[i], kept_[i - 1]);
+  }
 }
 
 TINYTENSOR_DEFINE_COLD void Rebuilder::release_after(std::uint64_t serial) {
-  while (!kept_.empty() && kept_[0].serial > serial) {
-    std::pop_heap(kept_.begin(), kept_.end());
-    kept_.pop_back();
-  }
+  while (!kept_.empty() && kept_.back().serial > serial) kept_.pop_back();
 }
 
 }  // namespace tinytensor::detail

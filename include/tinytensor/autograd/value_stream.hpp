@@ -13,7 +13,8 @@ namespace tinytensor::detail {
 /// value is rebuilt from its inputs when it is visited, and dropped again after its last consumer.
 class ValueStream {
  public:
-  explicit ValueStream(const Walk& walk) : walk_(walk), held_(walk.size()), uses_(walk.size()) {
+  TINYTENSOR_COLD explicit ValueStream(const Walk& walk)
+      : walk_(walk), held_(walk.size()), uses_(walk.size()) {
     for (std::size_t id = 0; id < walk.size(); ++id) {
       for (const Edge& edge : walk.node(id)->inputs) ++uses_[walk.id(*edge.node)];
     }
@@ -21,7 +22,7 @@ class ValueStream {
 
   /// Until the next visit, `node` and its inputs have their values. Returns whether the node's had
   /// to be rebuilt. If that throws, later nodes can still be visited.
-  bool visit(const Node& node) {
+  TINYTENSOR_COLD bool visit(const Node& node) {
     if (previous_ != nullptr) {
       for (const Edge& edge : previous_->inputs) {
         const std::size_t input = walk_.id(*edge.node);

@@ -8,7 +8,7 @@
 #include <memory>
 
 #include "tinytensor/autograd/value_stream.hpp"
-#include "tinytensor/tensor/tensor.hpp"
+#include "tinytensor/autograd/variable.hpp"
 
 namespace tinytensor::detail {
 
@@ -49,9 +49,11 @@ inline Finiteness finiteness_of(const RawTensor& value) {
   });
 }
 
-/// Follows non-finite values back from `root` to where they arose. NaNs are followed first, and
+/// Follows non-finite values back from `loss` to where they arose. NaNs are followed first, and
 /// finite nodes never, so that the -inf of an attention mask is not blamed.
-inline const Node& source_of_non_finite(const NodePtr& root) {
+template <class T>
+const Node& source_of_non_finite(const Variable<T>& loss) {
+  const NodePtr& root = node_of(loss);
   struct Blame {
     Finiteness finiteness = Finiteness::finite;
     const Node* source = nullptr;

@@ -62,12 +62,12 @@ void Monitor<T>::step(const Variable<T>& loss, const std::vector<Variable<T>>& o
 
 template <Floating T>
 void Monitor<T>::write_csv(const std::filesystem::path& path) const {
-  detail::write_whole_file(path, detail::history_csv(history_));
+  detail::write_whole_file(path, detail::history_csv(*this));
 }
 
 template <Floating T>
 void Monitor<T>::write_svg(const std::filesystem::path& path) const {
-  detail::write_whole_file(path, detail::HistoryPlot(history_, findings_).svg());
+  detail::write_whole_file(path, detail::HistoryPlot<T>(*this).svg());
 }
 
 template <Floating T>
@@ -112,7 +112,7 @@ void Monitor<T>::watch_finite(const Variable<T>& loss,
     report(Kind::non_finite, now(), name, "the first non-finite value is in " + place);
   };
   if (!std::isfinite(loss.item())) {
-    const detail::Node& source = detail::source_of_non_finite(detail::node_of(loss));
+    const detail::Node& source = detail::source_of_non_finite(loss);
     const std::string op(source.op_name());
     const std::string name = source.title().empty() ? op : source.title();
     first_in(name, source.is_leaf()
@@ -230,7 +230,7 @@ void Monitor<T>::report_shape(const std::string& name, const Shape& before, cons
 
 template <Floating T>
 std::string Monitor<T>::summary() const {
-  std::string out = history_.empty() ? "" : detail::step_table(history_.back());
+  std::string out = history_.empty() ? "" : detail::step_table(*this);
   for (const Finding& finding : findings_) out += detail::finding_line(finding);
   return findings_.empty() ? out + "no findings\n" : out;
 }

@@ -30,11 +30,11 @@ inline std::string xml_text(std::string_view bytes) {
 }
 
 /// Three panels over the steps, with a dashed line at each finding.
+template <class T>
 class HistoryPlot {
  public:
-  HistoryPlot(const std::vector<debug::StepRecord>& history,
-              const std::vector<debug::Finding>& findings)
-      : history_(history), findings_(findings) {}
+  explicit HistoryPlot(const debug::Monitor<T>& monitor)
+      : history_(monitor.history()), findings_(monitor.findings()) {}
 
   [[nodiscard]] std::string svg() const {
     const std::size_t count = history_.empty() ? 0 : history_.back().parameters.size();

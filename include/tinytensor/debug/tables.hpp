@@ -9,8 +9,14 @@
 #include <string_view>
 #include <vector>
 
+#include "tinytensor/core/dtype.hpp"
 #include "tinytensor/core/error.hpp"
 #include "tinytensor/debug/history.hpp"
+
+namespace tinytensor::debug {
+template <Floating T>
+class Monitor;
+}
 
 namespace tinytensor::detail {
 
@@ -22,7 +28,10 @@ inline std::string rounded(double value) {
           std::to_chars(first, first + digits.size(), value, std::chars_format::general, 3).ptr};
 }
 
-inline std::string step_table(const debug::StepRecord& step) {
+/// The latest step, which must exist.
+template <class T>
+std::string step_table(const debug::Monitor<T>& monitor) {
+  const debug::StepRecord& step = monitor.history().back();
   std::size_t width = std::string_view("parameter").size();
   for (const auto& record : step.parameters) width = std::max(width, record.name.size());
   std::string table = text("step ", step.step, ", loss ", rounded(step.loss), '\n');
@@ -51,10 +60,11 @@ inline std::string csv_text(std::string_view name) {
   return out + '"';
 }
 
-inline std::string history_csv(const std::vector<debug::StepRecord>& history) {
+template <class T>
+std::string history_csv(const debug::Monitor<T>& monitor) {
   std::string csv =
       "step,loss,parameter,weight_norm,grad_norm,update_norm,grad_ratio,update_ratio\n";
-  for (const debug::StepRecord& step : history) {
+  for (const debug::StepRecord& step : monitor.history()) {
     for (const debug::ParameterRecord& record : step.parameters) {
       csv += text(step.step, ',', step.loss, ',', csv_text(record.name));
       for (const double cell : {record.weight_norm, record.grad_norm, record.update_norm,
