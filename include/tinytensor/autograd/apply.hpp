@@ -24,6 +24,7 @@
 
 #include "tinytensor/autograd/op_traits.hpp"
 #include "tinytensor/autograd/variable.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/core/operand.hpp"
 
 namespace tinytensor::detail {
@@ -134,7 +135,7 @@ typename CallTypes<T, Op, Xs...>::Out apply(Op op, const Xs&... operands) {
 /// As `apply`, for an op whose `forward` takes a vector of tensors.
 template <class Op, Operand X>
 X apply_to_list(Op op, const std::vector<X>& operands) {
-  return run_op<X, ElementOf<X>>(op, std::vector<AnyOperand>(operands.begin(), operands.end()));
+  return run_op<X, ElementOf<X>>(op, List<AnyOperand>(operands.begin(), operands.end()));
 }
 
 }  // namespace tinytensor::detail

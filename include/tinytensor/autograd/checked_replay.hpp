@@ -4,9 +4,9 @@
 #include <cstddef>
 #include <cstring>
 #include <string>
-#include <vector>
 
 #include "tinytensor/autograd/value_stream.hpp"
+#include "tinytensor/core/list.hpp"
 
 namespace tinytensor::detail {
 
@@ -25,7 +25,7 @@ class CheckedReplay {
       return;
     }
     bool follows_rebuilt = false;
-    std::vector<NodePtr> inputs;
+    List<NodePtr> inputs;
     for (const Edge& edge : node.inputs) {
       follows_rebuilt = follows_rebuilt || rebuilt_[walk_.id(*edge.node)] != 0;
       inputs.push_back(hold(*edge.node));
@@ -47,7 +47,7 @@ class CheckedReplay {
   /// Names the rebuilt ops that lead to `kept`, in the order in which they ran.
   [[noreturn]] TINYTENSOR_COLD void refuse(const Node& kept) const {
     constexpr std::size_t most_named = 12;
-    std::vector<std::size_t> leads_here(walk_.size());
+    List<std::size_t> leads_here(walk_.size());
     std::string ops(kept.op_name());
     std::size_t count = 0;
     for (const std::size_t id : walk_.order()) {
@@ -65,7 +65,7 @@ class CheckedReplay {
   const Walk& walk_;
   ValueStream stream_;
   /// By id, 1 for the values that were rebuilt.
-  std::vector<std::size_t> rebuilt_;
+  List<std::size_t> rebuilt_;
   std::size_t rebuilt_count_ = 0;
 };
 

@@ -3,9 +3,9 @@
 
 #include <cstdint>
 #include <utility>
-#include <vector>
 
 #include "tinytensor/autograd/node.hpp"
+#include "tinytensor/core/list.hpp"
 
 namespace tinytensor {
 namespace detail {
@@ -38,7 +38,7 @@ class CheckpointScope {
   // The outermost scope alone uses these two.
   bool any_needs_gradient_ = false;
   /// The ops that hold a value from outside.
-  std::vector<Shared<Node>> entrances_;
+  List<Shared<Node>> entrances_;
 };
 
 }  // namespace detail

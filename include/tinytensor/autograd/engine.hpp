@@ -7,6 +7,7 @@
 
 #include "tinytensor/autograd/grad_mode.hpp"
 #include "tinytensor/autograd/walk.hpp"
+#include "tinytensor/core/list.hpp"
 
 namespace tinytensor::detail {
 
@@ -52,7 +53,7 @@ class LeafAccumulator final : public GradientObserver {
     bool first;
   };
 
-  PooledVector<Arrival> arrivals_;
+  List<Arrival> arrivals_;
 };
 
 /// May run a `backward()` in the engine's place, with an observer that sees each leaf's gradient as

@@ -6,6 +6,7 @@
 
 #include "tinytensor/autograd/engine.hpp"
 #include "tinytensor/autograd/rebuild.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/core/locks.hpp"
 #include "tinytensor/core/timing.hpp"
 
@@ -53,7 +54,7 @@ class BackwardPass {
   /// One slot for each input, or none if no input needs a gradient.
   std::span<GradientSlot> slots_for(const Node& node) {
     const std::size_t count = node.inputs.size();
-    if (slots_.size() < count) slots_ = PooledVector<GradientSlot>(count + 4);
+    if (slots_.size() < count) slots_ = List<GradientSlot>(count + 4);
     bool any_needed = false;
     for (std::size_t i = 0; i < count; ++i) {
       const Node& input = *node.inputs[i].node;
@@ -98,8 +99,8 @@ class BackwardPass {
 
   const Walk& walk_;
   GradientObserver& observer_;
-  PooledVector<Awaited> awaited_;
-  PooledVector<GradientSlot> slots_;
+  List<Awaited> awaited_;
+  List<GradientSlot> slots_;
   Rebuilder rebuilder_;
 };
 

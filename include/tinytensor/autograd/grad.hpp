@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tinytensor/autograd/variable_list.hpp"
+#include "tinytensor/core/list.hpp"
 
 namespace tinytensor {
 
@@ -26,9 +27,9 @@ namespace detail {
 
 /// The arguments of `grad`, without their element type. An undefined Variable is null.
 struct GradRequest {
-  std::vector<NodePtr> outputs;
-  std::vector<NodePtr> inputs;
-  std::vector<NodePtr> grad_outputs;
+  List<NodePtr> outputs;
+  List<NodePtr> inputs;
+  List<NodePtr> grad_outputs;
   bool create_graph;
   bool allow_unused;
   /// Makes the gradient of an output that was given none.
@@ -36,11 +37,11 @@ struct GradRequest {
 };
 
 /// One gradient for each input; null for one that is unused.
-std::vector<NodePtr> gradients_of(const GradRequest& request);
+List<NodePtr> gradients_of(const GradRequest& request);
 
 template <class T>
-std::vector<NodePtr> nodes_of(const VariableList<T>& list) {
-  std::vector<NodePtr> nodes;
+List<NodePtr> nodes_of(const VariableList<T>& list) {
+  List<NodePtr> nodes;
   nodes.reserve(list.items.size());
   for (const Variable<T>& item : list.items) nodes.push_back(node_of(item));
   return nodes;

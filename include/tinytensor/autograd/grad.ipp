@@ -6,6 +6,7 @@
 
 #include "tinytensor/autograd/engine.hpp"
 #include "tinytensor/autograd/grad.hpp"
+#include "tinytensor/core/list.hpp"
 
 namespace tinytensor::detail {
 
@@ -44,8 +45,8 @@ class GradientCollector final : public GradientObserver {
 
   const Walk& walk_;
   /// By id: one of the two above, or 0 for a node from which no gradient reaches an input.
-  std::vector<std::size_t> roles_;
-  std::vector<NodePtr> gradients_;
+  List<std::size_t> roles_;
+  List<NodePtr> gradients_;
 };
 
 inline void check_differentiable(std::string_view role, std::span<const NodePtr> nodes) {
@@ -72,21 +73,21 @@ inline NodePtr seed_for(const GradRequest& request, std::size_t position) {
   return request.grad_outputs[position];
 }
 
-TINYTENSOR_DEFINE std::vector<NodePtr> gradients_of(const GradRequest& request) {
-  const std::vector<NodePtr>& outputs = request.outputs;
+TINYTENSOR_DEFINE List<NodePtr> gradients_of(const GradRequest& request) {
+  const List<NodePtr>& outputs = request.outputs;
   check_differentiable("output", outputs);
   check_differentiable("input", request.inputs);
   check(request.grad_outputs.empty() || request.grad_outputs.size() == outputs.size(),
         "grad: there are ", request.grad_outputs.size(), " grad_outputs for ", outputs.size(),
         " outputs");
-  std::vector<NodePtr> seeds(outputs.size());
+  List<NodePtr> seeds(outputs.size());
   for (std::size_t i = 0; i < seeds.size(); ++i) seeds[i] = seed_for(request, i);
 
   const Walk walk(outputs, Walk::Follow::gradients);
   GradientCollector collector(walk, request.inputs);
   propagate(walk, outputs, seeds, collector, request.create_graph);
 
-  std::vector<NodePtr> gradients(request.inputs.size());
+  List<NodePtr> gradients(request.inputs.size());
   for (std::size_t i = 0; i < gradients.size(); ++i) {
     NodePtr& gradient = gradients[i];
     gradient = collector.gradient_of(*request.inputs[i]);

@@ -3,9 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <vector>
 
 #include "tinytensor/autograd/stamp.hpp"
+#include "tinytensor/core/list.hpp"
 
 namespace tinytensor::detail {
 
@@ -30,7 +30,7 @@ struct LeafGradient final : Counted {
   /// several passes, or came from anywhere else.
   std::uint64_t root_serial = 0;
   /// The calls that have clipped it since, and its contents after the last of them.
-  std::vector<Shared<Clipping>> clippings;
+  List<Shared<Clipping>> clippings;
   Stamp written;
   /// How often `zero_grad()` was called.
   std::uint64_t times_cleared = 0;

@@ -22,9 +22,9 @@
 #include <atomic>
 #include <cstdint>
 #include <utility>
-#include <vector>
 
 #include "tinytensor/autograd/node.hpp"
+#include "tinytensor/core/list.hpp"
 
 namespace tinytensor::detail {
 
@@ -92,8 +92,8 @@ struct BindingOffer {
   bool moving = false;
 };
 
-TINYTENSOR_EXPORT inline std::vector<BindingOffer>& binding_offers() {
-  static thread_local std::vector<BindingOffer> offers;
+TINYTENSOR_EXPORT inline List<BindingOffer>& binding_offers() {
+  static thread_local List<BindingOffer> offers;
   return offers;
 }
 

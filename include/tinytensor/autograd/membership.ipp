@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "tinytensor/autograd/membership.hpp"
+#include "tinytensor/core/list.hpp"
 
 namespace tinytensor::detail {
 
@@ -53,7 +54,7 @@ TINYTENSOR_DEFINE_COLD void Membership::follow_bound(const Membership& source,
 TINYTENSOR_DEFINE_COLD bool Membership::take_offer(const Membership& source) noexcept {
   const std::uintptr_t distance =
       reinterpret_cast<std::uintptr_t>(this) - reinterpret_cast<std::uintptr_t>(&source);
-  std::vector<BindingOffer>& offers = binding_offers();
+  List<BindingOffer>& offers = binding_offers();
   for (std::size_t i = offers.size(); i-- > 0;) {
     BindingOffer& offer = offers[i];
     if (offer.original != source.binding_ || !offer.fresh->open) continue;

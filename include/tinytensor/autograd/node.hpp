@@ -16,13 +16,12 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "tinytensor/autograd/leaf_gradient.hpp"
 #include "tinytensor/autograd/op_traits.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/core/op_settings.hpp"
 #include "tinytensor/core/op_type.hpp"
-#include "tinytensor/core/small_blocks.hpp"
 
 namespace tinytensor::detail {
 
@@ -125,7 +124,7 @@ class Registration : public Counted {
 
   /// Adds at least one path, the oldest first. A `Sequential` that has not run since its thread's
   /// `last_serial()` was `since` is passed over, unless it is part of another module.
-  virtual void list_paths(std::vector<Path>& paths, std::uint64_t since) const = 0;
+  virtual void list_paths(List<Path>& paths, std::uint64_t since) const = 0;
 
   /// The `next_timestamp()` at which an assignment last put it out of a module, or 0.
   std::uint64_t replaced_at = 0;
@@ -177,7 +176,7 @@ class Node : public Counted {
   /// The op as a Python expression over `torch`, `F` and `math`; `{0}`, `{1}` are the inputs.
   [[nodiscard]] virtual std::string torch() const { return {}; }
   [[nodiscard]] virtual OpTraits traits() const { return {}; }
-  [[nodiscard]] virtual std::vector<Effect> effects() const { return {}; }
+  [[nodiscard]] virtual List<Effect> effects() const { return {}; }
 
   /// Fills the needed slots, one for each input. `self` is the node in the graph, which is this
   /// one unless this is a result of `recompute`.
@@ -233,7 +232,7 @@ class Node : public Counted {
 
   /// While it is dropped it has no storage, but still its shape, strides and element type.
   RawTensor value;
-  PooledVector<Edge> inputs;
+  List<Edge> inputs;
   /// The user's name, or empty.
   std::string name;
   /// Null unless the node needs a gradient.

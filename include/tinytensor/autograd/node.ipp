@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "tinytensor/autograd/node.hpp"
+#include "tinytensor/core/list.hpp"
 
 namespace tinytensor::detail {
 
@@ -154,7 +155,7 @@ TINYTENSOR_DEFINE_COLD void Node::release_input_values() noexcept {
 
 TINYTENSOR_DEFINE_COLD std::string Node::title() const {
   if (!name.empty() || !registration) return name;
-  std::vector<Registration::Path> paths;
+  List<Registration::Path> paths;
   registration->list_paths(paths, 0);
   return paths[0].name;
 }

@@ -10,6 +10,7 @@
 
 #include "tinytensor/autograd/apply.hpp"
 #include "tinytensor/autograd/op_node.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/core/spelling.hpp"
 #include "tinytensor/core/timing.hpp"
 
@@ -148,7 +149,7 @@ class NodeOf final : public OpNode {
   [[nodiscard, gnu::cold]] std::string expression() const override { return spelling_of(op_); }
   [[nodiscard, gnu::cold]] OpNode* copy() const override { return new NodeOf(op_); }
 
-  void list_effects([[maybe_unused]] std::vector<Effect>& found) const override {
+  void list_effects([[maybe_unused]] List<Effect>& found) const override {
     if constexpr (requires { op_.effects(); }) found = op_.effects();
   }
 

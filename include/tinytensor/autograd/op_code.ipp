@@ -5,9 +5,9 @@
 #include <cstddef>
 #include <memory>
 #include <span>
-#include <vector>
 
 #include "tinytensor/autograd/op_code.hpp"
+#include "tinytensor/core/list.hpp"
 
 namespace tinytensor::detail {
 
@@ -22,7 +22,7 @@ TINYTENSOR_DEFINE NodePtr run_node(OpNode* fresh, std::span<const AnyOperand> op
   std::unique_ptr<OpNode> owner(fresh);
   // Nearly every op has few operands, and then needs no allocation for the list.
   std::array<NodePtr, 3> few;
-  std::vector<NodePtr> many;
+  List<NodePtr> many;
   NodePtr* nodes = few.data();
   if (operands.size() > few.size()) {
     many.resize(operands.size());

@@ -4,9 +4,9 @@
 #include <cstddef>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "tinytensor/autograd/rule.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/core/spelling.hpp"
 #include "tinytensor/core/timing.hpp"
 
@@ -50,7 +50,7 @@ class OpNode : public Node {
   [[nodiscard]] std::string torch() const final;
   [[nodiscard]] NodePtr replay(std::span<const NodePtr> others) const final;
   [[nodiscard]] NodePtr recompute(std::span<const NodePtr> same_inputs) const final;
-  [[nodiscard]] std::vector<Effect> effects() const final;
+  [[nodiscard]] List<Effect> effects() const final;
 
  protected:
   OpNode(OpType op, std::size_t required, Adder adder);
@@ -65,12 +65,12 @@ class OpNode : public Node {
   [[nodiscard]] virtual std::string expression() const = 0;
   /// A new node of the same op, not yet run.
   [[nodiscard]] virtual OpNode* copy() const = 0;
-  virtual void list_effects(std::vector<Effect>& /*found*/) const {}
+  virtual void list_effects(List<Effect>& /*found*/) const {}
 
   void keep_what_backward_reads();
   [[nodiscard]] std::size_t operand_count() const;
   /// `present`, which has an entry for each edge, with a null for each omitted operand.
-  [[nodiscard]] std::vector<NodePtr> as_operands(std::span<const NodePtr> present) const;
+  [[nodiscard]] List<NodePtr> as_operands(std::span<const NodePtr> present) const;
 
   std::size_t required_;
   Adder adder_;

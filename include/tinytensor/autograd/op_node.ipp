@@ -8,6 +8,7 @@
 #include "tinytensor/autograd/checkpoint.hpp"
 #include "tinytensor/autograd/op_node.hpp"
 #include "tinytensor/backend/threads.hpp"
+#include "tinytensor/core/list.hpp"
 
 namespace tinytensor::detail {
 
@@ -114,9 +115,8 @@ TINYTENSOR_DEFINE_COLD std::size_t OpNode::operand_count() const {
   return inputs.size() + static_cast<std::size_t>(std::popcount(omitted_.bits));
 }
 
-TINYTENSOR_DEFINE_COLD std::vector<NodePtr> OpNode::as_operands(
-    std::span<const NodePtr> present) const {
-  std::vector<NodePtr> operands(operand_count());
+TINYTENSOR_DEFINE_COLD List<NodePtr> OpNode::as_operands(std::span<const NodePtr> present) const {
+  List<NodePtr> operands(operand_count());
   for (std::size_t i = 0; i < operands.size(); ++i) {
     if (!omitted_.contains(i)) operands[i] = present[omitted_.edge_of(i)];
   }
@@ -133,7 +133,7 @@ TINYTENSOR_DEFINE_COLD std::string OpNode::torch() const {
 }
 
 TINYTENSOR_DEFINE_COLD NodePtr OpNode::replay(std::span<const NodePtr> others) const {
-  const std::vector<NodePtr> operands = as_operands(others);
+  const List<NodePtr> operands = as_operands(others);
   return run(copy(), operands);
 }
 
@@ -148,8 +148,8 @@ TINYTENSOR_DEFINE_COLD NodePtr OpNode::recompute(std::span<const NodePtr> same_i
   return owner;
 }
 
-TINYTENSOR_DEFINE_COLD std::vector<Effect> OpNode::effects() const {
-  std::vector<Effect> found;
+TINYTENSOR_DEFINE_COLD List<Effect> OpNode::effects() const {
+  List<Effect> found;
   list_effects(found);
   for (Effect& effect : found) effect.input = omitted_.edge_of(effect.input);
   return found;

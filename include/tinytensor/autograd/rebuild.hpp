@@ -2,9 +2,9 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
 #include "tinytensor/autograd/node.hpp"
+#include "tinytensor/core/list.hpp"
 
 namespace tinytensor::detail {
 
@@ -49,7 +49,7 @@ class Rebuilder {
   void release_after(std::uint64_t serial);
 
   /// In the order of the serials.
-  std::vector<Kept> kept_;
+  List<Kept> kept_;
 };
 
 }  // namespace tinytensor::detail

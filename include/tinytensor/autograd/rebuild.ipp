@@ -4,9 +4,9 @@
 #include <cstddef>
 #include <span>
 #include <utility>
-#include <vector>
 
 #include "tinytensor/autograd/rebuild.hpp"
+#include "tinytensor/core/list.hpp"
 
 namespace tinytensor::detail {
 
@@ -31,7 +31,7 @@ TINYTENSOR_DEFINE_COLD const Node& Rebuilder::prepare_rule(const Node& op) {
       !kept_.empty() && kept_.back().serial == op.serial && kept_.back().with_saved;
   const Node* rule = has_saved ? kept_.back().with_saved.get() : &op;
   const bool runs_again = (op.saved_is_freed && !has_saved) || (op.reads_output && !op.has_value());
-  std::vector<NodePtr> inputs;
+  List<NodePtr> inputs;
   for (const Edge& edge : op.inputs) {
     if (!edge.read && !runs_again) continue;
     NodePtr input = edge.node->if_kept();
@@ -55,11 +55,11 @@ TINYTENSOR_DEFINE Rebuilder::~Rebuilder() = default;
 TINYTENSOR_DEFINE_COLD NodePtr Rebuilder::rebuild(const Node& target, const Node& reader) {
   // The dropped nodes on the way down from `target`, and the inputs that they have so far. Those of
   // `waiting[i]` begin at `ready[first_input[i]]`.
-  std::vector<const Node*> waiting{&target};
-  std::vector<std::size_t> first_input{0};
-  std::vector<NodePtr> ready;
+  List<const Node*> waiting{&target};
+  List<std::size_t> first_input{0};
+  List<NodePtr> ready;
   // Values with several consumers, which would otherwise be rebuilt for each.
-  std::vector<NodePtr> forks;
+  List<NodePtr> forks;
   while (!waiting.empty()) {
     const Node& node = *waiting.back();
     const std::size_t first = first_input.back();

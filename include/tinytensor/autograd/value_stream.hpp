@@ -2,10 +2,10 @@
 #pragma once
 
 #include <cstddef>
-#include <vector>
 
 #include "tinytensor/autograd/rebuild.hpp"
 #include "tinytensor/autograd/walk.hpp"
+#include "tinytensor/core/list.hpp"
 
 namespace tinytensor::detail {
 
@@ -39,9 +39,9 @@ class ValueStream {
 
  private:
   const Walk& walk_;
-  std::vector<NodePtr> held_;
+  List<NodePtr> held_;
   /// By id, the edges that lead to the node from consumers whose visits are not over.
-  std::vector<std::size_t> uses_;
+  List<std::size_t> uses_;
   const Node* previous_ = nullptr;
 };
 

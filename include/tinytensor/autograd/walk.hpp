@@ -7,6 +7,7 @@
 #include <span>
 
 #include "tinytensor/autograd/node.hpp"
+#include "tinytensor/core/list.hpp"
 
 namespace tinytensor::detail {
 
@@ -32,7 +33,7 @@ class Walk {
   [[nodiscard]] std::size_t id(const Node& node) const { return table_[slot_of(&node)]; }
 
  private:
-  using Ids = PooledVector<std::size_t>;
+  using Ids = List<std::size_t>;
 
   [[nodiscard]] bool follows(const Edge& edge) const {
     return follow_ == Follow::everything || edge.needs_gradient();
@@ -46,7 +47,7 @@ class Walk {
   [[nodiscard]] std::size_t slot_of(const Node* wanted) const;
 
   Follow follow_;
-  PooledVector<const Node*> nodes_;
+  List<const Node*> nodes_;
   /// By id, the edges that lead to the node from consumers that are not yet in `order_`.
   Ids uses_;
   /// A hash table from addresses to ids. std::unordered_map would allocate once for every node.

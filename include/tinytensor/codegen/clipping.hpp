@@ -5,9 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
-#include <vector>
 
 #include "tinytensor/codegen/naming.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/record/elements.hpp"
 
 namespace tinytensor::detail::codegen {
@@ -33,8 +33,8 @@ namespace tinytensor::detail::codegen {
 }
 
 /// One line for each clipping, in the order in which the program made them.
-[[gnu::cold]] inline std::vector<std::string> clipping_calls(const Recording& recording) {
-  std::vector<std::string> calls;
+[[gnu::cold]] inline List<std::string> clipping_calls(const Recording& recording) {
+  List<std::string> calls;
   for (std::uint64_t done = 0;;) {
     const Clipping* next = nullptr;
     std::string names;

@@ -7,9 +7,9 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "tinytensor/codegen/python_text.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/record/recording.hpp"
 
 namespace tinytensor::detail::codegen {
@@ -61,13 +61,13 @@ class Namer {
 
 /// Sets each node's `name`. A parameter that is part of several models goes by its path in the one
 /// that holds most of this graph's parameters. If two hold as many, the one it joined first wins.
-[[gnu::cold]] inline void find_names(std::vector<RecordedNode>& nodes) {
+[[gnu::cold]] inline void find_names(List<RecordedNode>& nodes) {
   std::uint64_t first_op = last_serial();
   for (const RecordedNode& entry : nodes) {
     if (!entry.node->is_leaf()) first_op = std::min(first_op, entry.node->serial);
   }
   const auto paths_of = [&](const Node& node) {
-    std::vector<Registration::Path> paths;
+    List<Registration::Path> paths;
     if (node.registration) node.registration->list_paths(paths, first_op);
     return paths;
   };
@@ -115,7 +115,7 @@ class Namer {
 /// Sets each node's `name`, `identifier` and `python`.
 [[gnu::cold]] inline void name_nodes(Recording& recording) {
   Namer namer;
-  std::vector<RecordedNode>& nodes = recording.nodes();
+  List<RecordedNode>& nodes = recording.nodes();
   find_names(nodes);
   for (const RecordedNode& entry : nodes) namer.reserve_words_of(entry.node->torch());
   // The user's names go first, so that none has to give way to a made-up one.

@@ -4,9 +4,9 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "tinytensor/codegen/test_part.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/optim/preview.hpp"
 
 namespace tinytensor::detail::codegen {
@@ -21,7 +21,7 @@ class OptimizerPart final : public TestPart {
     require_torch_spelling(optimizer);
   }
 
-  [[gnu::cold]] void add_roots(std::vector<NodePtr>& roots) override {
+  [[gnu::cold]] void add_roots(List<NodePtr>& roots) override {
     for (const NodePtr& parameter : parameters_) {
       if (!is_frozen(*parameter)) roots.push_back(parameter);
     }
@@ -53,17 +53,20 @@ class OptimizerPart final : public TestPart {
 
   [[gnu::cold]] void write_lines(const Recording& recording, StepWriter& script) const override {
     // The script lists parameters in the order of the graph, not in the optimizer's.
-    std::vector<std::size_t> by_place(recording.nodes().size(), steps_.size());
+    List<std::size_t> by_place(recording.nodes().size(), steps_.size());
     for (std::size_t i = 0; i < steps_.size(); ++i) {
       if (!is_frozen(*parameters_[i])) by_place[recording.place_of(*parameters_[i])] = i;
     }
-    std::erase(by_place, steps_.size());
+    List<std::size_t> in_order;
+    for (const std::size_t i : by_place) {
+      if (i < steps_.size()) in_order.push_back(i);
+    }
     Tally groups;  // parameters with the same options make one
-    for (const std::size_t first : by_place) {
+    for (const std::size_t first : in_order) {
       const std::string& options = steps_[first].torch_options;
       if (groups[options]++ > 0) continue;
       std::string members;
-      for (const std::size_t i : by_place) {
+      for (const std::size_t i : in_order) {
         if (steps_[i].torch_options != options) continue;
         members += text(members.empty() ? "" : ", ", recording[*parameters_[i]].identifier);
       }
@@ -118,9 +121,9 @@ class OptimizerPart final : public TestPart {
 
   const optim::OptimizerBase& optimizer_;
   bool probes_;
-  std::vector<NodePtr> parameters_;
+  List<NodePtr> parameters_;
   /// For each parameter. Once stored, a step keeps only what the script says of it.
-  std::vector<StepPreview> steps_;
+  List<StepPreview> steps_;
 };
 
 }  // namespace tinytensor::detail::codegen

@@ -3,9 +3,9 @@
 
 #include <atomic>
 #include <string_view>
-#include <vector>
 
 #include "tinytensor/codegen/script.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/record/record_file.hpp"
 
 namespace tinytensor::detail::codegen {
@@ -18,7 +18,7 @@ using record::RecordFile;
 class TestPart : public Counted {
  public:
   /// Adds nodes to record that the loss, which is the first root, may not depend on.
-  virtual void add_roots(std::vector<NodePtr>& roots) = 0;
+  virtual void add_roots(List<NodePtr>& roots) = 0;
   /// Adds its tensors and fields to the record, which has the graph's values and gradients by now.
   virtual void store(Recording& recording, RecordFile& record) = 0;
   /// Adds lines to the end of the script.

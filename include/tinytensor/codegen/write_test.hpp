@@ -3,11 +3,11 @@
 
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "tinytensor/codegen/checker_copy.hpp"
 #include "tinytensor/codegen/picture.hpp"
 #include "tinytensor/codegen/test_part.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/record/probes.hpp"
 #include "tinytensor/record/values.hpp"
 #include "tinytensor/tensor/random.hpp"
@@ -55,7 +55,7 @@ struct TestFiles {
       !root->is_leaf(), "generate_test: ", root->label(),
       " is the result of no op, so there is nothing to check; was it computed under a "
       "NoGradGuard, or from plain Tensors or detached values? Variable(x.value()) starts a graph");
-  std::vector<NodePtr> roots;
+  List<NodePtr> roots;
   roots.push_back(root);
   if (optimizer != nullptr) optimizer->add_roots(roots);
   if (custom_ops) custom_ops->add_roots(roots);

@@ -1,104 +1,118 @@
-// A growing array for the library's own bookkeeping.
+// A growing array for the library's own bookkeeping. Public signatures use std::vector.
 //
-// Each element type costs some sixty functions to instantiate in a std::vector, and a small program
-// meets twenty such types here: that was much of its compile time. Users never see a List.
+// It exists for the sake of header-only programs. The library keeps lists of about sixty element
+// types, and a std::vector instantiates some sixty functions for each, where a List has a handful.
+// Its memory comes from SmallBlocks, which also spares a small model's step its calls to malloc.
 #pragma once
 
 #include <cstddef>
+#include <initializer_list>
 #include <new>
-#include <utility>
 
 #include "tinytensor/core/small_blocks.hpp"
 
 namespace tinytensor::detail {
 
-/// Has the meanings of `std::vector`. Moving an element, or making an empty one, must not throw.
+/// The part of a List that does not depend on the element type.
+class ListMemory {
+ public:
+  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] bool empty() const { return size_ == 0; }
+
+ protected:
+  void swap_memory(ListMemory& other) noexcept {
+    const ListMemory mine = *this;
+    *this = other;
+    other = mine;
+  }
+
+  void* items_ = nullptr;
+  std::size_t size_ = 0;
+  std::size_t capacity_ = 0;
+};
+
+/// Its members mean what those of `std::vector` do. Moving an element must not throw.
 template <class T>
-class List {
+class List : public ListMemory {
  public:
   using value_type = T;
 
   List() = default;
-  TINYTENSOR_NOINLINE explicit List(std::size_t count) : items_(room_for(count)), capacity_(count) {
-    for (; size_ < count; ++size_) new (items_ + size_) T();
+  explicit List(std::size_t count) : List() { resize(count); }
+  List(std::size_t count, const T& item) : List() {
+    reserve(count);
+    T* const items = data();
+    for (std::size_t i = 0; i < count; size_ = ++i) new (items + i) T(item);
   }
-  TINYTENSOR_NOINLINE List(const List& other) : List() {
-    reserve(other.size_);
-    for (; size_ < other.size_; ++size_) new (items_ + size_) T(other.items_[size_]);
+  List(std::initializer_list<T> items) : List(items.begin(), items.end()) {}
+  template <class Iterator>
+  TINYTENSOR_NOINLINE List(Iterator first, Iterator last) : List() {
+    reserve(static_cast<std::size_t>(last - first));
+    for (; first != last; ++first, ++size_) new (end()) T(*first);
   }
-  List(List&& other) noexcept { swap(other); }
+  List(const List& other) : List(other.begin(), other.end()) {}
+  List(List&& other) noexcept { swap_memory(other); }
   List& operator=(List other) noexcept {
-    swap(other);
+    swap_memory(other);
     return *this;
   }
   TINYTENSOR_NOINLINE ~List() {
+    if (items_ == nullptr) return;
     clear();
-    give_back();
+    SmallBlocks::give_back(items_, capacity_ * sizeof(T));
   }
 
-  [[nodiscard]] std::size_t size() const { return size_; }
-  [[nodiscard]] bool empty() const { return size_ == 0; }
-  [[nodiscard]] T* data() { return items_; }
-  [[nodiscard]] const T* data() const { return items_; }
-  [[nodiscard]] T* begin() { return items_; }
-  [[nodiscard]] const T* begin() const { return items_; }
-  [[nodiscard]] T* end() { return items_ + size_; }
-  [[nodiscard]] const T* end() const { return items_ + size_; }
-  [[nodiscard]] T& back() { return items_[size_ - 1]; }
-  T& operator[](std::size_t index) { return items_[index]; }
-  const T& operator[](std::size_t index) const { return items_[index]; }
+  [[nodiscard]] T* data() { return static_cast<T*>(items_); }
+  [[nodiscard]] const T* data() const { return static_cast<const T*>(items_); }
+  [[nodiscard]] T* begin() { return static_cast<T*>(items_); }
+  [[nodiscard]] const T* begin() const { return static_cast<const T*>(items_); }
+  [[nodiscard]] T* end() { return static_cast<T*>(items_) + size_; }
+  [[nodiscard]] const T* end() const { return static_cast<const T*>(items_) + size_; }
+  [[nodiscard]] T& back() { return static_cast<T*>(items_)[size_ - 1]; }
+  [[nodiscard]] const T& back() const { return static_cast<const T*>(items_)[size_ - 1]; }
+  T& operator[](std::size_t index) { return static_cast<T*>(items_)[index]; }
+  const T& operator[](std::size_t index) const { return static_cast<const T*>(items_)[index]; }
 
+  /// The item is taken by value, so it may be one of this list's own.
   TINYTENSOR_NOINLINE void push_back(T item) {
-    if (size_ == capacity_) reserve(2 * capacity_ + 8);
-    new (items_ + size_++) T(static_cast<T&&>(item));
+    if (size_ == capacity_) reserve(2 * capacity_ + 4);
+    new (static_cast<T*>(items_) + size_++) T(static_cast<T&&>(item));
   }
 
-  void pop_back() { items_[--size_].~T(); }
+  void swap(List& other) noexcept { swap_memory(other); }
+
+  void pop_back() { static_cast<T*>(items_)[--size_].~T(); }
 
   void clear() {
-    while (size_ > 0) items_[--size_].~T();
+    while (size_ > 0) static_cast<T*>(items_)[--size_].~T();
   }
 
   TINYTENSOR_NOINLINE void resize(std::size_t count) {
-    reserve(count);
-    while (size_ > count) items_[--size_].~T();
-    for (T *item = end(), *last = items_ + count; item != last; ++item) new (item) T();
-    size_ = count;
+    if (count > capacity_) reserve(count > 2 * capacity_ ? count : 2 * capacity_);
+    T* const items = static_cast<T*>(items_);
+    while (size_ > count) items[--size_].~T();
+    for (std::size_t i = size_; i < count; size_ = ++i) new (items + i) T();
   }
 
   TINYTENSOR_NOINLINE void reserve(std::size_t count) {
+    static_assert(alignof(T) <= alignof(std::max_align_t));
     if (count <= capacity_) return;
-    T* const larger = room_for(count);
+    T* const old = static_cast<T*>(items_);
+    T* const larger = static_cast<T*>(new_block(count * sizeof(T)));
     for (std::size_t i = 0; i < size_; ++i) {
-      new (larger + i) T(static_cast<T&&>(items_[i]));
-      items_[i].~T();
+      new (larger + i) T(static_cast<T&&>(old[i]));
+      old[i].~T();
     }
-    give_back();
+    if (old != nullptr) SmallBlocks::give_back(old, capacity_ * sizeof(T));
     items_ = larger;
     capacity_ = count;
   }
 
-  void swap(List& other) noexcept {
-    std::swap(items_, other.items_);
-    std::swap(size_, other.size_);
-    std::swap(capacity_, other.capacity_);
+  friend bool operator==(const List& a, const List& b) {
+    bool equal = a.size() == b.size();
+    for (std::size_t i = 0; equal && i < a.size(); ++i) equal = a[i] == b[i];
+    return equal;
   }
-
- private:
-  // NOLINTNEXTLINE(bugprone-sizeof-expression): an element may well be a pointer.
-  static std::size_t bytes_for(std::size_t count) { return count * sizeof(T); }
-
-  static T* room_for(std::size_t count) {
-    return count == 0 ? nullptr : static_cast<T*>(new_block(bytes_for(count)));
-  }
-
-  void give_back() {
-    if (items_ != nullptr) SmallBlocks::give_back(items_, bytes_for(capacity_));
-  }
-
-  T* items_ = nullptr;
-  std::size_t size_ = 0;
-  std::size_t capacity_ = 0;
 };
 
 }  // namespace tinytensor::detail

@@ -6,7 +6,6 @@
 #include <cstdint>
 
 #include "tinytensor/core/device.hpp"
-#include "tinytensor/core/list.hpp"
 #include "tinytensor/core/shared.hpp"
 
 namespace tinytensor::detail {

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <string_view>
 #include <utility>
-#include <vector>
 
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/custom/kernels.hpp"
 #include "tinytensor/tensor/tensor.hpp"
 
@@ -54,7 +54,7 @@ class Context {
   explicit Context(detail::KernelTensors tensors) : tensors_(std::move(tensors)) {}
 
   template <class U>
-  [[nodiscard]] Tensor<U> pick(const std::vector<detail::RawTensor>& list, std::string_view what,
+  [[nodiscard]] Tensor<U> pick(const detail::List<detail::RawTensor>& list, std::string_view what,
                                std::size_t index) const {
     detail::check(index < list.size(), tensors_.op, ": there is no ", what, index, ", only ",
                   list.size());

@@ -7,9 +7,9 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "tinytensor/autograd/op_node.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/core/timing.hpp"
 #include "tinytensor/custom/kernel_guards.hpp"
 #include "tinytensor/custom/validation.hpp"
@@ -79,7 +79,7 @@ class CustomNode final : public Node {
   void backward(const Node& self, const NodePtr& gradient,
                 std::span<GradientSlot> slots) const override {
     Rule rule(self, gradient, slots);
-    const std::vector<RawTensor> gradients = run_backward(contiguous(gradient->value));
+    const List<RawTensor> gradients = run_backward(contiguous(gradient->value));
     std::size_t floating = 0;
     for (const RawTensor& input : tensors_.inputs) floating += is_floating(input.dtype) ? 1 : 0;
     check(gradients.size() == floating, op_name(), ": backward returned ", gradients.size(),
@@ -114,7 +114,7 @@ class CustomNode final : public Node {
     for (const RawTensor& saved : tensors_.saved) saved_versions_.push_back(saved.version());
   }
 
-  [[nodiscard]] std::vector<RawTensor> run_backward(const RawTensor& grad) const {
+  [[nodiscard]] List<RawTensor> run_backward(const RawTensor& grad) const {
     ReadOnlyWatch watch = watch_inputs(op_name(), tensors_);
     watch.watch("its output", value);
     watch.watch("the gradient that it was given", grad);
@@ -125,7 +125,7 @@ class CustomNode final : public Node {
       if (saved.is_contiguous()) watch.watch(text("saved tensor ", i), saved);
     }
     const KernelScope scope;
-    std::vector<RawTensor> gradients = kernels_->backward(tensors_, grad);
+    List<RawTensor> gradients = kernels_->backward(tensors_, grad);
     watch.verify();
     return gradients;
   }
@@ -133,7 +133,7 @@ class CustomNode final : public Node {
   Declaration declared_;
   Shared<Kernels> kernels_;
   KernelTensors tensors_;
-  std::vector<std::uint64_t> saved_versions_;
+  List<std::uint64_t> saved_versions_;
   Adder adder_;
 };
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tinytensor/autograd/variable.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/core/operand.hpp"
 #include "tinytensor/custom/context.hpp"
 
@@ -100,11 +101,11 @@ class TypedOp final : public UntypedOp {
     return raw(result);
   }
 
-  [[nodiscard]] std::vector<RawTensor> backward(const KernelTensors& tensors,
-                                                const RawTensor& grad) const override {
+  [[nodiscard]] List<RawTensor> backward(const KernelTensors& tensors,
+                                         const RawTensor& grad) const override {
     check(op_.backward != nullptr, op_.name,
           ": an input needs a gradient, but there is no .backward");
-    std::vector<RawTensor> gradients;
+    List<RawTensor> gradients;
     for (const Tensor<T>& gradient : op_.backward(Context<T>(tensors), typed<T>(grad))) {
       gradients.push_back(raw(gradient));
     }

@@ -7,9 +7,9 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "tinytensor/autograd/grad_mode.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/tensor/raw_tensor.hpp"
 
 namespace tinytensor::detail {
@@ -70,7 +70,7 @@ class ReadOnlyWatch {
   };
 
   std::string_view op_;
-  std::vector<Watched> watched_;
+  List<Watched> watched_;
 };
 
 }  // namespace tinytensor::detail

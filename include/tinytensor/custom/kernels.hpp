@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/custom/declaration.hpp"
 #include "tinytensor/custom/lifetime.hpp"
 #include "tinytensor/tensor/raw_tensor.hpp"
@@ -26,8 +27,8 @@ struct Declaration {
 /// What a `Context` holds.
 struct KernelTensors {
   std::string op;
-  std::vector<RawTensor> inputs;
-  std::vector<RawTensor> saved;
+  List<RawTensor> inputs;
+  List<RawTensor> saved;
   RawTensor output;
 };
 
@@ -36,8 +37,8 @@ class Kernels : public Counted {
  public:
   /// Returns the result, and may add to `tensors.saved`.
   virtual RawTensor forward(KernelTensors& tensors) const = 0;
-  [[nodiscard]] virtual std::vector<RawTensor> backward(const KernelTensors& tensors,
-                                                        const RawTensor& grad) const = 0;
+  [[nodiscard]] virtual List<RawTensor> backward(const KernelTensors& tensors,
+                                                 const RawTensor& grad) const = 0;
   /// The same kernels for a node to own, since the graph may outlive the user's `CustomOp`.
   [[nodiscard]] virtual Shared<Kernels> copy() const = 0;
 };

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <mutex>
 #include <utility>
-#include <vector>
 
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/custom/custom_node.hpp"
 #include "tinytensor/custom/lifetime_state.hpp"
 
@@ -38,7 +38,7 @@ class OutsideCall final : public Counted {
   /// again, and this throws if it cannot.
   [[nodiscard, gnu::cold]] NodePtr node() {
     KernelTensors tensors{declared.name, {}, {}, result};
-    std::vector<NodePtr> operands;
+    List<NodePtr> operands;
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       tensors.inputs.push_back(repeated(inputs_[i], shapes[i]));
       operands.push_back(make_leaf(tensors.inputs.back()));
@@ -56,7 +56,7 @@ class OutsideCall final : public Counted {
 
   const Declaration declared;
   const Shared<Lifetime::State> life;
-  std::vector<Shape> shapes;
+  List<Shape> shapes;
   /// Where the result lay, and a copy of it if there was room.
   const void* const result_address;
   RawTensor result;
@@ -73,8 +73,8 @@ class OutsideCall final : public Counted {
       return call_->op_->forward(tensors);
     }
 
-    [[nodiscard]] std::vector<RawTensor> backward(const KernelTensors& tensors,
-                                                  const RawTensor& /*grad*/) const override {
+    [[nodiscard]] List<RawTensor> backward(const KernelTensors& tensors,
+                                           const RawTensor& /*grad*/) const override {
       fail(tensors.op, ": a call outside the graph has no gradient");
     }
 
@@ -118,7 +118,7 @@ class OutsideCall final : public Counted {
   }
 
   Shared<UntypedOp> op_;
-  std::vector<RawTensor> inputs_;
+  List<RawTensor> inputs_;
 };
 
 }  // namespace tinytensor::detail

@@ -10,9 +10,9 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "tinytensor/autograd/walk.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/core/locks.hpp"
 #include "tinytensor/custom/outside_call.hpp"
 #include "tinytensor/record/hashes.hpp"
@@ -24,8 +24,8 @@ class OutsideCalls {
  public:
   /// Some calls, and the names of the ops for which there was no room.
   struct Batch {
-    std::vector<Shared<OutsideCall>> calls;
-    std::vector<std::string> missed;
+    List<Shared<OutsideCall>> calls;
+    List<std::string> missed;
   };
 
   /// Remembers a call, if it would show something that the remembered ones do not.
@@ -73,7 +73,7 @@ class OutsideCalls {
   }
 
   [[nodiscard]] bool is_news(const Declaration& declared, const Lifetime& lifetime,
-                             const std::vector<RawTensor>& inputs) const {
+                             const List<RawTensor>& inputs) const {
     Index elements = 0;
     for (const RawTensor& input : inputs) elements += input.numel();
     int same_op = 0;
@@ -110,9 +110,9 @@ class OutsideCalls {
 
   /// A call of the last test is checked again if this test has the same root, has the call's result
   /// as a leaf, or replaces the last one's script, which may never have been run.
-  [[nodiscard, gnu::cold]] std::vector<Shared<OutsideCall>> calls_to_check_again(
+  [[nodiscard, gnu::cold]] List<Shared<OutsideCall>> calls_to_check_again(
       const NodePtr& root, std::string_view stem) const {
-    std::vector<Shared<OutsideCall>> again;
+    List<Shared<OutsideCall>> again;
     if (last_calls_.empty()) return again;
     const Walk walk({&root, 1}, Walk::Follow::everything);
     for (const Shared<OutsideCall>& call : last_calls_) {
@@ -150,7 +150,7 @@ class OutsideCalls {
   Batch pending_;
   std::size_t room_ = most_bytes;
   /// What the last test checked, its root's serial number, and its script's path.
-  std::vector<Shared<OutsideCall>> last_calls_;
+  List<Shared<OutsideCall>> last_calls_;
   std::uint64_t last_root_ = 0;
   std::string last_stem_;
 };

@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "tinytensor/codegen/test_part.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/custom/declaration_json.hpp"
 #include "tinytensor/custom/outside_calls.hpp"
 #include "tinytensor/custom/probes/prober.hpp"
@@ -28,7 +28,7 @@ class CustomOpPart final : public TestPart {
   }
 
   /// Each call outside the graph becomes a node beside the graph.
-  [[gnu::cold]] void add_roots(std::vector<NodePtr>& roots) override {
+  [[gnu::cold]] void add_roots(List<NodePtr>& roots) override {
     for (const Shared<OutsideCall>& call : outside_.calls) {
       NodePtr node;
       std::string failure;
@@ -44,7 +44,7 @@ class CustomOpPart final : public TestPart {
   }
 
   [[gnu::cold]] void store(Recording& recording, RecordFile& record) override {
-    std::vector<RecordedNode>& nodes = recording.nodes();
+    List<RecordedNode>& nodes = recording.nodes();
     Tally calls;  // by op
     for (RecordedNode& entry : nodes) {
       const CustomNode* node = CustomNode::of(*entry.node);
@@ -102,7 +102,7 @@ class CustomOpPart final : public TestPart {
 
   [[gnu::cold]] void store_probes(Recording& recording, RecordFile& record, Tally& calls) {
     Tally gone;  // by op, the calls whose CustomOp no longer exists
-    std::vector<std::size_t> op_is_gone(recording.nodes().size());
+    List<std::size_t> op_is_gone(recording.nodes().size());
     for (std::size_t i = 0; i < outside_nodes_.size(); ++i) {
       if (!outside_nodes_[i]) continue;
       recording[*outside_nodes_[i]].remark += ", called outside the graph";
@@ -151,11 +151,11 @@ class CustomOpPart final : public TestPart {
   OutsideCalls::Batch outside_;
   bool probes_;
   /// For each of those calls; null if it could not be run again, and then why not.
-  std::vector<NodePtr> outside_nodes_;
-  std::vector<std::string> failures_;
+  List<NodePtr> outside_nodes_;
+  List<std::string> failures_;
 
   Namer preamble_namer_;
-  std::vector<std::string> preamble_names_;
+  List<std::string> preamble_names_;
   /// By a preamble's text, its position among the names, counted from 1.
   Tally preamble_numbers_;
 

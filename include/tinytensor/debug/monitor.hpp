@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/debug/divergence.hpp"
 #include "tinytensor/debug/history.hpp"
 #include "tinytensor/optim/link.hpp"
@@ -80,11 +81,11 @@ class Monitor {
   [[nodiscard]] std::string summary() const;
   [[nodiscard]] bool found(Kind kind, const std::string* name = nullptr) const;
   void report(Kind kind, std::int64_t step, const std::string& name, std::string message);
-  void record(const Variable<T>& loss, const std::vector<detail::StepPreview>& previews);
-  void watch_finite(const Variable<T>& loss, const std::vector<detail::StepPreview>& previews);
+  void record(const Variable<T>& loss, const detail::List<detail::StepPreview>& previews);
+  void watch_finite(const Variable<T>& loss, const detail::List<detail::StepPreview>& previews);
   void watch_loss();
   void watch_parameter(std::size_t i, const detail::Node& node);
-  void watch_zeroing(const std::vector<detail::StepPreview>& previews);
+  void watch_zeroing(const detail::List<detail::StepPreview>& previews);
   void watch_update();
   void watch_outputs(const std::vector<Variable<T>>& outputs, bool only_loss);
   void report_shape(const std::string& name, const Shape& before, const Shape& after);

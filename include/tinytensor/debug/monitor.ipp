@@ -6,6 +6,7 @@
 #include <cstdio>
 
 #include "tinytensor/codegen/generate_test.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/debug/measures.hpp"
 #include "tinytensor/debug/monitor.hpp"
 #include "tinytensor/debug/plot.hpp"
@@ -45,7 +46,7 @@ void Monitor<T>::step(const Variable<T>& loss, const std::vector<Variable<T>>& o
   for (const Variable<T>& output : outputs) {
     detail::check(output.defined(), "Monitor: an output is undefined");
   }
-  const std::vector<detail::StepPreview> previews = detail::preview_step(*optimizer_);
+  const detail::List<detail::StepPreview> previews = detail::preview_step(*optimizer_);
   const std::size_t known = findings_.size();
   record(loss, previews);
   watch_finite(loss, previews);
@@ -87,7 +88,8 @@ void Monitor<T>::report(Kind kind, std::int64_t step, const std::string& name,
 }
 
 template <Floating T>
-void Monitor<T>::record(const Variable<T>& loss, const std::vector<detail::StepPreview>& previews) {
+void Monitor<T>::record(const Variable<T>& loss,
+                        const detail::List<detail::StepPreview>& previews) {
   StepRecord step{static_cast<std::int64_t>(history_.size()) + 1, loss.item(), {}};
   for (const detail::StepPreview& preview : previews) {
     const detail::Node& node = *preview.parameter;
@@ -105,7 +107,7 @@ void Monitor<T>::record(const Variable<T>& loss, const std::vector<detail::StepP
 
 template <Floating T>
 void Monitor<T>::watch_finite(const Variable<T>& loss,
-                              const std::vector<detail::StepPreview>& previews) {
+                              const detail::List<detail::StepPreview>& previews) {
   if (found(Kind::non_finite)) return;
   const auto first_in = [&](const std::string& name, const std::string& place) {
     if (found(Kind::non_finite)) return;
@@ -164,7 +166,7 @@ void Monitor<T>::watch_parameter(std::size_t i, const detail::Node& node) {
 
 // Summing several batches between two steps is fine; carrying a sum past a step is not.
 template <Floating T>
-void Monitor<T>::watch_zeroing(const std::vector<detail::StepPreview>& previews) {
+void Monitor<T>::watch_zeroing(const detail::List<detail::StepPreview>& previews) {
   for (std::size_t i = 0; i < previews.size(); ++i) {
     Watched& watched = watched_[i];
     const auto& leaf = previews[i].parameter->leaf;

@@ -9,6 +9,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/core/operand.hpp"
 #include "tinytensor/io/safetensors.hpp"
 #include "tinytensor/state/loading.hpp"
@@ -44,7 +45,7 @@ class PartNames {
   std::string next(std::string_view kind);
 
  private:
-  std::vector<std::string> kinds_so_far_;
+  List<std::string> kinds_so_far_;
 };
 
 template <class Number>

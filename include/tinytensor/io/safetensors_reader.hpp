@@ -12,8 +12,8 @@
 #include <string>
 #include <string_view>
 #include <system_error>
-#include <vector>
 
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/io/header_limits.hpp"
 #include "tinytensor/io/json_reader.hpp"
 #include "tinytensor/io/stored_types.hpp"
@@ -56,7 +56,7 @@ class SafetensorsReader {
       name == "__metadata__" ? read_metadata(json) : read_entry(json, name);
     });
     json.end();
-    const std::vector<Entry*> in_file_order = check_offsets(size_ - 8 - header_bytes);
+    const List<Entry*> in_file_order = check_offsets(size_ - 8 - header_bytes);
     for (Entry* entry : in_file_order) read_tensor(*entry);
     for (const Entry& entry : entries_) {
       check(!result_.contains(entry.name), "it lists \"", entry.name, "\" twice");
@@ -113,7 +113,8 @@ class SafetensorsReader {
   void read_entry(JsonReader& json, const std::string& name) {
     check(entries_.size() < max_header_entries, "it has more than ", max_header_entries,
           " tensors");
-    Entry& entry = entries_.emplace_back();
+    entries_.push_back({});
+    Entry& entry = entries_.back();
     entry.name = name;
     try {
       read_fields(json, entry);
@@ -152,8 +153,8 @@ class SafetensorsReader {
   }
 
   /// The tensors must cover the data exactly, which also bounds what is allocated.
-  std::vector<Entry*> check_offsets(std::uint64_t data_bytes) {
-    std::vector<Entry*> order(entries_.size());
+  List<Entry*> check_offsets(std::uint64_t data_bytes) {
+    List<Entry*> order(entries_.size());
     for (std::size_t i = 0; i < order.size(); ++i) order[i] = &entries_[i];
     std::sort(order.begin(), order.end(), [](const Entry* a, const Entry* b) {
       return a->begin != b->begin ? a->begin < b->begin : a->end < b->end;
@@ -180,7 +181,7 @@ class SafetensorsReader {
 
   std::unique_ptr<std::FILE, Close> file_;
   std::uint64_t size_ = 0;
-  std::vector<Entry> entries_;
+  List<Entry> entries_;
   StateDict result_;
 };
 

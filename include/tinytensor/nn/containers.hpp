@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/nn/module.hpp"
 
 namespace tinytensor {
@@ -125,7 +126,7 @@ class Sequential : public Module<T> {
   using Step = detail::Shared<detail::AnyLayer<Input, T>>;
   struct Layers final : detail::Counted {
     Step<Indices> on_indices;
-    std::vector<Step<Variable<T>>> on_values;
+    detail::List<Step<Variable<T>>> on_values;
   };
 
   void add(Step<Variable<T>> layer);

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/nn/module.hpp"
 #include "tinytensor/nn/registry.hpp"
 
@@ -72,9 +73,9 @@ TINYTENSOR_DEFINE void ModuleBase::zero_grad() const {
 
 TINYTENSOR_DEFINE_COLD void ModuleBase::to(Device device) const {
   // All copies are made first, so that a device that runs out of memory leaves the model whole.
-  const std::vector<detail::NamedSlot> members = detail::state_of(*this).members();
-  std::vector<detail::RawTensor> values(members.size());
-  std::vector<detail::RawTensor> grads(members.size());
+  const detail::List<detail::NamedSlot> members = detail::state_of(*this).members();
+  detail::List<detail::RawTensor> values(members.size());
+  detail::List<detail::RawTensor> grads(members.size());
   for (std::size_t i = 0; i < members.size(); ++i) {
     const detail::Node& node = *members[i].slot->node;
     if (node.value.device() == device) continue;
@@ -94,7 +95,7 @@ TINYTENSOR_DEFINE_COLD void ModuleBase::set_description(const std::string& descr
 
 template <Floating T>
 std::vector<Variable<T>> Module<T>::parameters() const {
-  const std::vector<detail::NamedSlot> found = detail::state_of(*this).parameters();
+  const detail::List<detail::NamedSlot> found = detail::state_of(*this).parameters();
   std::vector<Variable<T>> all(found.size());
   for (std::size_t i = 0; i < all.size(); ++i) all[i] = detail::variable<T>(found[i].slot->node);
   return all;

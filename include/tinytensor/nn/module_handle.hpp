@@ -12,9 +12,9 @@
 
 #include <cstdint>
 #include <string>
-#include <vector>
 
 #include "tinytensor/autograd/node_handle.hpp"
+#include "tinytensor/core/list.hpp"
 
 namespace tinytensor {
 
@@ -45,7 +45,7 @@ class Bindings {
   /// `assigned` is the module if it is being assigned to, and null if it is being destroyed.
   void close(const ModuleHandle* assigned) noexcept;
 
-  std::vector<Shared<Binding>> all_;
+  List<Shared<Binding>> all_;
 };
 
 /// A module's share in a `ModuleState`. One that was moved from still has it.

@@ -7,13 +7,14 @@
 #include <typeinfo>
 #include <utility>
 
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/nn/module.hpp"
 #include "tinytensor/nn/registry.hpp"
 
 namespace tinytensor::detail {
 
 inline void drop_stale_offers() {
-  std::vector<BindingOffer>& offers = binding_offers();
+  List<BindingOffer>& offers = binding_offers();
   for (std::size_t i = offers.size(); i-- > 0;) {
     if (offers[i].fresh->open && offers[i].time == last_serial()) continue;
     offers[i] = std::move(offers.back());
@@ -40,7 +41,7 @@ inline bool shares_member(const Binding& other, const Membership* member,
 TINYTENSOR_DEFINE_COLD void close_or_hand_over(const Shared<Binding>& binding,
                                                const Binding* closing,
                                                const ModuleHandle* assigned) noexcept {
-  std::vector<Binding*>& all = static_cast<ModuleSlot&>(*binding->slot).bindings;
+  List<Binding*>& all = static_cast<ModuleSlot&>(*binding->slot).bindings;
   for (Binding* other : all) {
     if (other == closing || !shares_member(*other, binding->holder, assigned)) continue;
     binding->outlives_module = true;
@@ -138,7 +139,7 @@ TINYTENSOR_DEFINE_COLD void ModuleHandle::replace_in_parent(ModuleSlot& place,
   check(!other.state()->contains(place.owner, nullptr), "Module: \"", place.name,
         "\" would contain itself");
   // The same member in the other copies of the parent.
-  std::vector<nn::ModuleBase*> twins;
+  List<nn::ModuleBase*> twins;
   {
     const RegistryLock lock;
     for (const Binding* binding : place.bindings) {

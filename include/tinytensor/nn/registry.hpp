@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "tinytensor/autograd/membership.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/core/locks.hpp"
 
 namespace tinytensor {
@@ -32,7 +33,7 @@ struct [[nodiscard]] RegistryLock {
 
 /// Removes the first `item`, if there is one, and keeps the order.
 template <class T>
-void remove_one(std::vector<T>& list, T item) noexcept {
+void remove_one(List<T>& list, T item) noexcept {
   std::size_t place = 0;
   while (place < list.size() && list[place] != item) ++place;
   if (place == list.size()) return;
@@ -62,7 +63,7 @@ class ModuleSlot final : public Slot {
 
   const std::string name;
   /// One for each copy of the owner.
-  std::vector<Binding*> bindings;
+  List<Binding*> bindings;
 
   // The rest is for a submodule.
   Shared<ModuleState> child;
@@ -95,9 +96,9 @@ class ModuleState final : public Counted {
 
   /// The parameters and buffers in PyTorch's order: parameters, buffers, then each child's.
   /// Throws as `require_no_lost_assignment` does.
-  [[nodiscard]] std::vector<NamedSlot> members() const;
+  [[nodiscard]] List<NamedSlot> members() const;
   /// The parameters among them. A shared one comes once.
-  [[nodiscard]] std::vector<NamedSlot> parameters() const;
+  [[nodiscard]] List<NamedSlot> parameters() const;
 
   /// Sets the mode of this module and all below it.
   void set_training(bool mode);
@@ -113,10 +114,10 @@ class ModuleState final : public Counted {
 
   /// Adds the path of `rest` from each outermost module around this one, the oldest first. `since`
   /// is that of `Registration::list_paths`. Call it under the lock.
-  void list_paths(const std::string& rest, std::vector<Registration::Path>& paths,
+  void list_paths(const std::string& rest, List<Registration::Path>& paths,
                   std::uint64_t since) const;
 
-  std::vector<Shared<ModuleSlot>> slots;
+  List<Shared<ModuleSlot>> slots;
   std::string description;
   bool training = true;
   /// For a `Sequential`, its thread's `last_serial()` when it last ran. Other modules cannot tell
@@ -127,10 +128,10 @@ class ModuleState final : public Counted {
   friend ModuleSlot;
 
   ModuleSlot& add_slot(const std::string& name, bool is_parameter);
-  void list_members(const std::string& prefix, std::vector<NamedSlot>& found) const;
+  void list_members(const std::string& prefix, List<NamedSlot>& found) const;
 
   /// The slots that hold this module, the oldest first.
-  std::vector<const ModuleSlot*> parents_;
+  List<const ModuleSlot*> parents_;
 };
 
 }  // namespace detail

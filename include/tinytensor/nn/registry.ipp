@@ -4,6 +4,7 @@
 #include <new>
 
 #include "tinytensor/autograd/grad_mode.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/nn/registry.hpp"
 
 namespace tinytensor::detail {
@@ -16,7 +17,7 @@ class LeafSlots final : public Registration {
     return static_cast<LeafSlots&>(*leaf.registration);
   }
 
-  void list_paths(std::vector<Path>& paths, std::uint64_t since) const override;
+  void list_paths(List<Path>& paths, std::uint64_t since) const override;
 
   /// An assignment to `slot` has put the leaf, or a module around it, out.
   void note_replaced(const ModuleSlot& slot) {
@@ -33,7 +34,7 @@ class LeafSlots final : public Registration {
   }
 
   /// The oldest first.
-  std::vector<const ModuleSlot*> slots;
+  List<const ModuleSlot*> slots;
   /// Its path when it left its last module.
   std::string last_path;
 
@@ -42,8 +43,7 @@ class LeafSlots final : public Registration {
   std::uint64_t replaced_before_ = 0;
 };
 
-TINYTENSOR_DEFINE_COLD void LeafSlots::list_paths(std::vector<Path>& paths,
-                                                  std::uint64_t since) const {
+TINYTENSOR_DEFINE_COLD void LeafSlots::list_paths(List<Path>& paths, std::uint64_t since) const {
   const RegistryLock lock;
   for (const ModuleSlot* slot : slots) slot->owner->list_paths(slot->name, paths, since);
   if (slots.empty()) paths.push_back({nullptr, last_path});
@@ -85,9 +85,9 @@ TINYTENSOR_DEFINE_COLD void ModuleSlot::replace_leaf(const NodePtr& leaf) {
 TINYTENSOR_DEFINE_COLD void ModuleSlot::replace_child(const Shared<ModuleState>& replacement) {
   const Shared<ModuleState> old = child;
   if (replacement == old) return;
-  std::vector<NamedSlot> leaving;
+  List<NamedSlot> leaving;
   old->list_members("", leaving);
-  std::vector<NamedSlot> coming;
+  List<NamedSlot> coming;
   replacement->list_members("", coming);
   for (const NamedSlot& member : coming) LeafSlots::of(*member.slot->node).note_put_into(*this);
   for (const NamedSlot& member : leaving) {
@@ -174,7 +174,7 @@ TINYTENSOR_DEFINE_COLD ModuleSlot& ModuleState::add_child(const std::string& nam
 }
 
 TINYTENSOR_DEFINE_COLD void ModuleState::list_members(const std::string& prefix,
-                                                      std::vector<NamedSlot>& found) const {
+                                                      List<NamedSlot>& found) const {
   for (const bool parameters : {true, false}) {
     for (const Shared<ModuleSlot>& slot : slots) {
       if (!slot->node || slot->is_parameter != parameters) continue;
@@ -186,15 +186,15 @@ TINYTENSOR_DEFINE_COLD void ModuleState::list_members(const std::string& prefix,
   }
 }
 
-TINYTENSOR_DEFINE_COLD std::vector<NamedSlot> ModuleState::members() const {
+TINYTENSOR_DEFINE_COLD List<NamedSlot> ModuleState::members() const {
   require_no_lost_assignment();
-  std::vector<NamedSlot> found;
+  List<NamedSlot> found;
   list_members("", found);
   return found;
 }
 
-TINYTENSOR_DEFINE_COLD std::vector<NamedSlot> ModuleState::parameters() const {
-  std::vector<NamedSlot> found;
+TINYTENSOR_DEFINE_COLD List<NamedSlot> ModuleState::parameters() const {
+  List<NamedSlot> found;
   for (NamedSlot& member : members()) {
     bool wanted = member.slot->is_parameter;
     for (const NamedSlot& earlier : found)
@@ -244,7 +244,7 @@ TINYTENSOR_DEFINE_COLD bool ModuleState::shares_model_with(const ModuleState* mo
 }
 
 TINYTENSOR_DEFINE_COLD void ModuleState::list_paths(const std::string& rest,
-                                                    std::vector<Registration::Path>& paths,
+                                                    List<Registration::Path>& paths,
                                                     std::uint64_t since) const {
   const std::size_t before = paths.size();
   for (const ModuleSlot* parent : parents_) {

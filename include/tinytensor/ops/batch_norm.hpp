@@ -5,6 +5,7 @@
 #include <string>
 
 #include "tinytensor/autograd/apply.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/ops/norm_statistics.hpp"
 
 namespace tinytensor {
@@ -34,7 +35,7 @@ struct BatchNorm {
   RawTensor variance_after{};
 
   [[nodiscard]] std::string torch() const;
-  [[nodiscard]] std::vector<Effect> effects() const;
+  [[nodiscard]] List<Effect> effects() const;
   template <Floating T>
   Tensor<T> forward(const Tensor<T>& x, const Tensor<T>& mean, const Tensor<T>& variance,
                     const Tensor<T>& weight, const Tensor<T>& bias);

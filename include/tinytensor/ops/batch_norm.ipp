@@ -7,6 +7,7 @@
 
 #include "tinytensor/autograd/op_code.hpp"
 #include "tinytensor/backend/launch.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/core/spelling.hpp"
 #include "tinytensor/ops/arithmetic.hpp"
 #include "tinytensor/ops/batch_norm.hpp"
@@ -50,8 +51,8 @@ TINYTENSOR_DEFINE_COLD std::string BatchNorm::torch() const {
               keyword("momentum", options.momentum, 0.1), keyword("eps", options.eps, 1e-5), ')');
 }
 
-TINYTENSOR_DEFINE std::vector<Effect> BatchNorm::effects() const {
-  std::vector<Effect> found;
+TINYTENSOR_DEFINE List<Effect> BatchNorm::effects() const {
+  List<Effect> found;
   if (!mean_after.defined()) return found;
   found.push_back({1, mean_after, "running_mean"});
   found.push_back({2, variance_after, "running_var"});

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tinytensor/autograd/apply.hpp"
+#include "tinytensor/core/list.hpp"
 
 namespace tinytensor {
 
@@ -40,7 +41,7 @@ struct Pad {
 
  private:
   [[nodiscard]] bool is_constant() const { return options.mode == "constant"; }
-  [[nodiscard]] std::vector<Margins> margins(const Shape& shape) const;
+  [[nodiscard]] List<Margins> margins(const Shape& shape) const;
   void check_input(const Shape& shape) const;
   /// For each padded position, the position in the input that it repeats.
   [[nodiscard]] Tensor<Index> sources(const Shape& shape, Margins m, Device device) const;

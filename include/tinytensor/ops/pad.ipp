@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tinytensor/autograd/op_code.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/core/spelling.hpp"
 #include "tinytensor/ops/gather.hpp"
 #include "tinytensor/ops/pad.hpp"
@@ -25,8 +26,8 @@ TINYTENSOR_DEFINE_COLD std::string Pad::torch() const {
               keyword("value", options.value, 0), ')');
 }
 
-TINYTENSOR_DEFINE std::vector<Margins> Pad::margins(const Shape& shape) const {
-  std::vector<Margins> all;
+TINYTENSOR_DEFINE List<Margins> Pad::margins(const Shape& shape) const {
+  List<Margins> all;
   for (std::size_t i = 0; i < amounts.size(); i += 2) {
     all.push_back({shape.rank() - 1 - static_cast<int>(i / 2), amounts[i], amounts[i + 1]});
   }

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/core/shared.hpp"
-#include "tinytensor/core/small_blocks.hpp"
 
 namespace tinytensor {
 namespace detail {
@@ -71,8 +71,8 @@ class Description {
 
   void add(const detail::OptionField& field) { options_.push_back(field); }
 
-  detail::PooledVector<detail::OptionField> options_;
-  detail::PooledVector<detail::StateField> state_;
+  detail::List<detail::OptionField> options_;
+  detail::List<detail::StateField> state_;
 };
 
 }  // namespace optim
@@ -80,10 +80,8 @@ class Description {
 namespace detail {
 
 struct DescriptionAccess {
-  static const PooledVector<OptionField>& options(const optim::Description& all) {
-    return all.options_;
-  }
-  static const PooledVector<StateField>& state(const optim::Description& all) { return all.state_; }
+  static const List<OptionField>& options(const optim::Description& all) { return all.options_; }
+  static const List<StateField>& state(const optim::Description& all) { return all.state_; }
 };
 
 /// One group's options struct, whatever its class.

@@ -9,6 +9,7 @@
 #include <typeinfo>
 
 #include "tinytensor/backend/launch.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/optim/methods.hpp"
 
 namespace tinytensor {
@@ -88,7 +89,7 @@ requires std::same_as<Options, optim::AdamOptions> || std::same_as<Options, opti
 template <class T, class Options>
 void launch_updates(std::span<const RawUpdate> updates, const Options& options) {
   using Kernel = kernel::Update<T, decltype(rule_for<T>(options, 1))>;
-  PooledVector<typename Kernel::Item> items(updates.size());
+  List<typename Kernel::Item> items(updates.size());
   for (std::size_t i = 0; i < updates.size(); ++i) {
     const RawUpdate& update = updates[i];
     items[i] = {rule_for<T>(options, update.step),
@@ -105,7 +106,7 @@ void launch_updates(std::span<const RawUpdate> updates, const Options& options) 
 
 template <class T, class Options>
 void launch_update(const optim::Update<T>& one, const Options& options) {
-  std::vector<RawTensor> state;
+  List<RawTensor> state;
   for (const Tensor<T>& tensor : one.state) state.push_back(raw(tensor));
   const RawUpdate update{raw(one.value), raw(one.grad), state, one.step};
   launch_updates<T>({&update, 1}, options);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tinytensor/autograd/variable.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/optim/description.hpp"
 #include "tinytensor/state/loading.hpp"
 
@@ -108,12 +109,12 @@ struct detail::OptimizerAccess {
   static const Shared<OptimizerState>& state(const optim::OptimizerBase& optimizer);
 
   /// The parameters of all groups. Throws if one has since been replaced in its module.
-  static std::vector<NodePtr> parameters(const optim::OptimizerBase& optimizer);
+  static List<NodePtr> parameters(const optim::OptimizerBase& optimizer);
 
   static GroupOptions& options(const optim::OptimizerBase& optimizer, std::size_t group);
 
   /// A null parameter stands for an undefined Variable.
-  static void add_group(optim::OptimizerBase& optimizer, const std::vector<NodePtr>& parameters,
+  static void add_group(optim::OptimizerBase& optimizer, const List<NodePtr>& parameters,
                         const Shared<GroupOptions>& options);
 
   static void update_all(const optim::OptimizerBase& optimizer, std::span<const RawUpdate> updates,
@@ -188,7 +189,7 @@ class OptimizerWith : public Optimizer<T> {
 
 template <Floating T>
 std::vector<Variable<T>> Optimizer<T>::parameters() const {
-  const std::vector<detail::NodePtr> nodes = detail::OptimizerAccess::parameters(*this);
+  const detail::List<detail::NodePtr> nodes = detail::OptimizerAccess::parameters(*this);
   std::vector<Variable<T>> all(nodes.size());
   for (std::size_t i = 0; i < all.size(); ++i) all[i] = detail::variable<T>(nodes[i]);
   return all;
@@ -203,7 +204,7 @@ OptimizerWith<T, GroupOptions>::OptimizerWith(const std::vector<Variable<T>>& pa
 template <Floating T, OptimizerOptions GroupOptions>
 void OptimizerWith<T, GroupOptions>::add_param_group(const std::vector<Variable<T>>& parameters,
                                                      const Options& options) {
-  std::vector<detail::NodePtr> nodes(parameters.size());
+  detail::List<detail::NodePtr> nodes(parameters.size());
   for (std::size_t i = 0; i < nodes.size(); ++i) nodes[i] = detail::node_of(parameters[i]);
   detail::OptimizerAccess::add_group(*this, nodes,
                                      detail::Shared<detail::GroupOptions>(new Held(options)));

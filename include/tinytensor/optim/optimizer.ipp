@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "tinytensor/autograd/grad_mode.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/core/timing.hpp"
 #include "tinytensor/optim/optimizer.hpp"
 #include "tinytensor/optim/optimizer_state.hpp"
@@ -48,7 +49,7 @@ TINYTENSOR_DEFINE void check_not_negative(std::string_view owner, std::string_vi
 }
 
 [[gnu::cold]] inline void check_new_parameters(const OptimizerState& optimizer,
-                                               const std::vector<NodePtr>& parameters) {
+                                               const List<NodePtr>& parameters) {
   const std::string_view name = optimizer.name;
   check(!parameters.empty(), name, ": the list of parameters is empty");
   for (std::size_t i = 0; i < parameters.size(); ++i) {
@@ -82,24 +83,23 @@ TINYTENSOR_DEFINE const Shared<OptimizerState>& OptimizerAccess::state(
   return optimizer.state_;
 }
 
-TINYTENSOR_DEFINE std::vector<NodePtr> OptimizerAccess::parameters(
-    const optim::OptimizerBase& optimizer) {
+TINYTENSOR_DEFINE List<NodePtr> OptimizerAccess::parameters(const optim::OptimizerBase& optimizer) {
   const OptimizerState& held = *state(optimizer);
   held.require_none_replaced();
-  std::vector<NodePtr> nodes(held.parameters.size());
+  List<NodePtr> nodes(held.parameters.size());
   for (std::size_t i = 0; i < nodes.size(); ++i) nodes[i] = held.parameters[i].node;
   return nodes;
 }
 
 TINYTENSOR_DEFINE GroupOptions& OptimizerAccess::options(const optim::OptimizerBase& optimizer,
                                                          std::size_t group) {
-  const std::vector<ParameterGroup>& groups = state(optimizer)->groups;
+  const List<ParameterGroup>& groups = state(optimizer)->groups;
   check(group < groups.size(), "optimizer: there is no group ", group, ", only ", groups.size());
   return *groups[group].options;
 }
 
 TINYTENSOR_DEFINE_COLD void OptimizerAccess::add_group(optim::OptimizerBase& optimizer,
-                                                       const std::vector<NodePtr>& parameters,
+                                                       const List<NodePtr>& parameters,
                                                        const Shared<GroupOptions>& options) {
   OptimizerState& held = *state(optimizer);
   if (held.groups.empty()) {
@@ -116,8 +116,8 @@ TINYTENSOR_DEFINE_COLD void OptimizerAccess::add_group(optim::OptimizerBase& opt
   group.begin = held.parameters.size();
   group.end = group.begin + parameters.size();
   for (const NodePtr& node : parameters) {
-    held.parameters.push_back({node, 0, std::vector<RawTensor>(held.state_count),
-                               std::vector<RawTensor>(held.state_count), next_timestamp()});
+    held.parameters.push_back({node, 0, List<RawTensor>(held.state_count),
+                               List<RawTensor>(held.state_count), next_timestamp()});
   }
   held.groups.push_back(std::move(group));
 }

@@ -6,9 +6,9 @@
 #include <optional>
 #include <span>
 #include <string_view>
-#include <vector>
 
 #include "tinytensor/autograd/node.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/optim/description.hpp"
 
 namespace tinytensor {
@@ -26,8 +26,8 @@ inline optim::Description description_of(GroupOptions& options) {
 }
 
 /// The values of the listed options, in their order.
-inline std::vector<double> option_values(const optim::Description& description) {
-  std::vector<double> values;
+inline List<double> option_values(const optim::Description& description) {
+  List<double> values;
   for (const OptionField& field : DescriptionAccess::options(description)) {
     values.push_back(field.get());
   }
@@ -38,10 +38,10 @@ struct OptimizedParameter {
   NodePtr node;
   std::int64_t steps = 0;
   /// A tensor for each of the description's state fields. It is undefined until a step needs it.
-  std::vector<RawTensor> state;
+  List<RawTensor> state;
   /// As in PyTorch, a tensor is kept while the option that uses it is switched off. It waits here,
   /// at the same position, where the rule does not see it.
-  std::vector<RawTensor> paused;
+  List<RawTensor> paused;
   /// An assignment after this time, in the parameter's module, makes the optimizer out of date.
   std::uint64_t held_since = 0;
 
@@ -59,7 +59,7 @@ struct ParameterGroup {
   // A program that resumes sets the options that it started with again. Those that it changed
   // during training would be lost, so these two find out whether they must be saved.
   /// The values of the listed options at the first step or load; empty before.
-  std::vector<double> first_values;
+  List<double> first_values;
   /// Whether any step, or the last load, had other values.
   bool changed = false;
 
@@ -76,8 +76,8 @@ struct ParameterGroup {
 struct OptimizerState final : Counted {
   /// Follows the optimizer when that is moved. Null once it is destroyed or assigned to.
   optim::OptimizerBase* owner = nullptr;
-  std::vector<ParameterGroup> groups;
-  std::vector<OptimizedParameter> parameters;
+  List<ParameterGroup> groups;
+  List<OptimizedParameter> parameters;
   /// What the first group's description said, and every later one must say.
   std::string_view name;
   std::size_t option_count = 0;

@@ -12,16 +12,16 @@
 #include <map>
 #include <string>
 #include <string_view>
-#include <vector>
 
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/core/random_stream.hpp"
 #include "tinytensor/optim/optimizer_state.hpp"
 #include "tinytensor/state/loading.hpp"
 
 namespace tinytensor::detail::parameter_order {
 
-using Parameters = std::vector<OptimizedParameter>;
-using Digests = std::vector<std::string>;
+using Parameters = List<OptimizedParameter>;
+using Digests = List<std::string>;
 
 inline constexpr const char* names_key = "name_digests";
 inline constexpr const char* values_key = "value_digests";

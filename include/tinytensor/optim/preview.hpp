@@ -5,15 +5,15 @@
 #include <cstdint>
 #include <string>
 #include <utility>
-#include <vector>
 
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/optim/optimizer.hpp"
 
 namespace tinytensor::detail {
 
 /// One parameter's next step.
 struct StepPreview {
-  using State = std::vector<std::pair<std::string, RawTensor>>;
+  using State = List<std::pair<std::string, RawTensor>>;
 
   NodePtr parameter;
   /// A script makes the same optimizer with `torch_class([parameters], torch_options)`. Both are
@@ -29,7 +29,7 @@ struct StepPreview {
 };
 
 /// The parameters of all groups. Throws unless a step can be taken.
-std::vector<NodePtr> parameter_nodes(const optim::OptimizerBase& optimizer);
+List<NodePtr> parameter_nodes(const optim::OptimizerBase& optimizer);
 
 /// Throws unless the optimizer says how PyTorch spells its step. `caller` begins the message.
 void require_torch_spelling(const optim::OptimizerBase& optimizer,
@@ -41,7 +41,7 @@ void require_torch_spelling(const optim::OptimizerBase& optimizer,
 StepPreview preview_step(const optim::OptimizerBase& optimizer, std::size_t index, bool probe);
 
 /// The same for every parameter.
-std::vector<StepPreview> preview_step(const optim::OptimizerBase& optimizer);
+List<StepPreview> preview_step(const optim::OptimizerBase& optimizer);
 
 }  // namespace tinytensor::detail
 

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "tinytensor/autograd/grad_mode.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/core/spelling.hpp"
 #include "tinytensor/optim/optimizer_state.hpp"
 #include "tinytensor/optim/preview.hpp"
@@ -18,7 +19,7 @@ inline std::string python_value(const OptionField& option) {
 
 /// Such as "lr=0.01, betas=(0.9, 0.999), amsgrad=False".
 inline std::string python_keywords(double lr, const optim::Description& description) {
-  const PooledVector<OptionField>& options = DescriptionAccess::options(description);
+  const List<OptionField>& options = DescriptionAccess::options(description);
   const auto is_named = [&](std::size_t i, std::string_view name) {
     return i < options.size() && options[i].name == name;
   };
@@ -78,18 +79,18 @@ inline std::string make_probe(GroupOptions& options) {
 
 inline StepPreview::State state_in_use(const OptimizedParameter& parameter,
                                        const optim::Description& description) {
-  const PooledVector<StateField>& fields = DescriptionAccess::state(description);
+  const List<StateField>& fields = DescriptionAccess::state(description);
   StepPreview::State state;
   for (std::size_t i = 0; parameter.steps > 0 && i < fields.size(); ++i) {
     if (fields[i].used && parameter.state[i].defined()) {
-      state.emplace_back(fields[i].name, parameter.state[i]);
+      state.push_back({fields[i].name, parameter.state[i]});
     }
   }
   return state;
 }
 
-TINYTENSOR_DEFINE_COLD std::vector<NodePtr> parameter_nodes(const optim::OptimizerBase& optimizer) {
-  std::vector<NodePtr> nodes = OptimizerAccess::parameters(optimizer);
+TINYTENSOR_DEFINE_COLD List<NodePtr> parameter_nodes(const optim::OptimizerBase& optimizer) {
+  List<NodePtr> nodes = OptimizerAccess::parameters(optimizer);
   const OptimizerState& held = *OptimizerAccess::state(optimizer);
   for (const ParameterGroup& group : held.groups) check_options(held, *group.options);
   return nodes;
@@ -137,9 +138,8 @@ TINYTENSOR_DEFINE_COLD StepPreview preview_step(const optim::OptimizerBase& opti
   return preview;
 }
 
-TINYTENSOR_DEFINE_COLD std::vector<StepPreview> preview_step(
-    const optim::OptimizerBase& optimizer) {
-  std::vector<StepPreview> all(parameter_nodes(optimizer).size());
+TINYTENSOR_DEFINE_COLD List<StepPreview> preview_step(const optim::OptimizerBase& optimizer) {
+  List<StepPreview> all(parameter_nodes(optimizer).size());
   for (std::size_t i = 0; i < all.size(); ++i) all[i] = preview_step(optimizer, i, false);
   return all;
 }

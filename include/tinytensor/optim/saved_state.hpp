@@ -14,6 +14,7 @@
 #include <string_view>
 #include <utility>
 
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/optim/optimizer_state.hpp"
 #include "tinytensor/optim/parameter_order.hpp"
 #include "tinytensor/optim/stepping.hpp"
@@ -54,7 +55,7 @@ inline StateDict save(const OptimizerState& optimizer) {
       saved.set(option_key(g, option.name), full<double>({}, option.get()));
     }
   }
-  const PooledVector<StateField>& fields = DescriptionAccess::state(description);
+  const List<StateField>& fields = DescriptionAccess::state(description);
   for (std::size_t p = 0; p < optimizer.parameters.size(); ++p) {
     const OptimizedParameter& parameter = optimizer.parameters[p];
     saved.set(state_key(p, "step"), full<std::int64_t>({}, parameter.steps));
@@ -70,7 +71,7 @@ inline StateDict save(const OptimizerState& optimizer) {
 /// A group as it will be if the load succeeds.
 struct LoadedGroup {
   Shared<GroupOptions> options;
-  std::vector<double> first_values;
+  List<double> first_values;
   bool changed = false;
 };
 
@@ -79,7 +80,7 @@ inline LoadedGroup load_group(const OptimizerState& optimizer, std::size_t g, Lo
   const ParameterGroup& group = optimizer.groups[g];
   LoadedGroup loaded{group.options->copy(), group.first_values, false};
   const optim::Description description = optimizer.describe(*loaded.options);
-  const PooledVector<OptionField>& options = DescriptionAccess::options(description);
+  const List<OptionField>& options = DescriptionAccess::options(description);
   if (loaded.first_values.empty()) loaded.first_values = option_values(description);
 
   const double lr = loaded.options->lr() = loading.take_number(option_key(g, "lr"), 0.0);
@@ -109,12 +110,12 @@ inline constexpr std::size_t not_stored = SIZE_MAX;
 
 /// Each parameter's number in the saved state. An older state has one number for all the weights
 /// that an ONNX exporter merged, and each of them goes on from that.
-inline std::vector<std::size_t> stored_numbers(const std::vector<OptimizedParameter>& parameters,
-                                               const Loading& loading) {
+inline List<std::size_t> stored_numbers(const List<OptimizedParameter>& parameters,
+                                        const Loading& loading) {
   const bool is_older =
       loading.note("class").empty() && !loading.has(state_key(parameters.size() - 1, "step"));
   std::map<std::string, std::size_t> by_address;
-  std::vector<std::size_t> numbers;
+  List<std::size_t> numbers;
   for (const OptimizedParameter& parameter : parameters) {
     const Node* stored = parameter.node.get();
     const bool may_differ = is_older && stored->registration;
@@ -135,10 +136,9 @@ inline std::vector<std::size_t> stored_numbers(const std::vector<OptimizedParame
 
 /// Gives `parameter` new state tensors, and plans to fill them.
 inline void load_parameter(OptimizedParameter& parameter, std::size_t number,
-                           const PooledVector<StateField>& fields, bool options_changed,
-                           Loading& loading) {
+                           const List<StateField>& fields, bool options_changed, Loading& loading) {
   parameter.steps = number == not_stored ? 0 : loading.take_count(state_key(number, "step"));
-  parameter.state = parameter.paused = std::vector<RawTensor>(fields.size());
+  parameter.state = parameter.paused = List<RawTensor>(fields.size());
   for (std::size_t i = 0; parameter.steps > 0 && i < fields.size(); ++i) {
     const std::string key = state_key(number, fields[i].name);
     // Once the options have changed, they no longer tell what a parameter has: a momentum may have
@@ -154,8 +154,8 @@ inline void plan_load(OptimizerState& optimizer, Loading& loading) {
   optimizer.require_none_replaced();
   loading.expect_note("class", optimizer.name);
   loading.expect_note("group_sizes", group_sizes(optimizer));
-  std::vector<OptimizedParameter> parameters = optimizer.parameters;
-  const std::vector<std::size_t> numbers = stored_numbers(parameters, loading);
+  List<OptimizedParameter> parameters = optimizer.parameters;
+  const List<std::size_t> numbers = stored_numbers(parameters, loading);
   for (std::size_t g = 0; g < optimizer.groups.size(); ++g) {
     ParameterGroup& group = optimizer.groups[g];
     LoadedGroup loaded = load_group(optimizer, g, loading);

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/optim/link.hpp"
 #include "tinytensor/optim/optimizer.hpp"
 
@@ -72,13 +73,13 @@ class LRSchedulerBase {
 
   LRSchedulerBase(OptimizerBase& optimizer, detail::Shared<detail::RateRule> rule);
 
-  [[nodiscard]] std::vector<double> initial_rates() const;
+  [[nodiscard]] detail::List<double> initial_rates() const;
   void move_to(std::int64_t step);
   void plan_load(detail::Loading& loading);
 
   detail::OptimizerLink optimizer_;
   detail::Shared<detail::RateRule> rule_;
-  std::vector<double> initial_;
+  detail::List<double> initial_;
   std::int64_t steps_ = 0;
 };
 

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <numbers>
 
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/optim/optimizer_state.hpp"
 #include "tinytensor/optim/schedules.hpp"
 
@@ -80,7 +81,7 @@ class SequentialRule final : public RateRule {
     Shared<RateRule> rule;
   };
 
-  SequentialRule(std::string full_name, std::vector<Stage> stages)
+  SequentialRule(std::string full_name, List<Stage> stages)
       : RateRule(std::move(full_name)), stages_(std::move(stages)) {}
 
   double rate(std::int64_t step, double current, double initial) override {
@@ -91,7 +92,7 @@ class SequentialRule final : public RateRule {
   }
 
  private:
-  std::vector<Stage> stages_;
+  List<Stage> stages_;
 };
 
 TINYTENSOR_DEFINE_COLD optim::LRSchedulerBase ScheduleAccess::step(optim::OptimizerBase& optimizer,
@@ -114,7 +115,7 @@ TINYTENSOR_DEFINE_COLD optim::LRSchedulerBase ScheduleAccess::sequential(
     const std::vector<std::int64_t>& milestones) {
   check(milestones.size() + 1 == parts.size(), "SequentialLR: ", parts.size(),
         " schedules need one milestone fewer, but have ", milestones.size());
-  std::vector<SequentialRule::Stage> stages;
+  List<SequentialRule::Stage> stages;
   std::string names;
   for (std::size_t i = 0; i < parts.size(); ++i) {
     const std::int64_t start = i == 0 ? 0 : milestones[i - 1];
@@ -141,9 +142,9 @@ TINYTENSOR_DEFINE_COLD LRSchedulerBase::LRSchedulerBase(OptimizerBase& optimizer
 
 // A group that was added to the optimizer later joins here. All schedules of one optimizer start
 // from the rate that the first of them found.
-TINYTENSOR_DEFINE std::vector<double> LRSchedulerBase::initial_rates() const {
+TINYTENSOR_DEFINE detail::List<double> LRSchedulerBase::initial_rates() const {
   auto& groups = detail::OptimizerAccess::state(*optimizer_)->groups;
-  std::vector<double> rates = initial_;
+  detail::List<double> rates = initial_;
   while (rates.size() < groups.size()) {
     detail::ParameterGroup& group = groups[rates.size()];
     if (!group.initial_lr) group.initial_lr = group.options->lr();
@@ -154,7 +155,7 @@ TINYTENSOR_DEFINE std::vector<double> LRSchedulerBase::initial_rates() const {
 
 TINYTENSOR_DEFINE void LRSchedulerBase::move_to(std::int64_t step) {
   initial_ = initial_rates();
-  std::vector<double> rates(initial_.size());
+  detail::List<double> rates(initial_.size());
   for (std::size_t group = 0; group < rates.size(); ++group) {
     rates[group] = rule_->rate(step, optimizer_->lr(group), initial_[group]);
     detail::check_not_negative("schedule", "the learning rate", rates[group]);
@@ -166,7 +167,7 @@ TINYTENSOR_DEFINE void LRSchedulerBase::move_to(std::int64_t step) {
 }
 
 TINYTENSOR_DEFINE_COLD StateDict LRSchedulerBase::state_dict() const {
-  std::vector<double> rates = initial_rates();
+  detail::List<double> rates = initial_rates();
   StateDict saved;
   saved.set("last_epoch", full<std::int64_t>({}, steps_));
   saved.set("base_lrs", from_blob(rates.data(), {static_cast<std::int64_t>(rates.size())}).clone());
@@ -179,7 +180,7 @@ TINYTENSOR_DEFINE_COLD void LRSchedulerBase::load_state_dict(const StateDict& st
 }
 
 TINYTENSOR_DEFINE_COLD void LRSchedulerBase::plan_load(detail::Loading& loading) {
-  std::vector<double> rates(optimizer_->group_count());
+  detail::List<double> rates(optimizer_->group_count());
   loading.expect_note("class", rule_->name);
   const std::int64_t steps = loading.take_count("last_epoch");
   const detail::RawTensor stored =

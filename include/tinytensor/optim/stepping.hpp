@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <span>
 #include <utility>
-#include <vector>
 
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/optim/optimizer.hpp"
 #include "tinytensor/optim/optimizer_state.hpp"
 
@@ -30,7 +30,7 @@ inline RawTensor zeros_like_parameter(const RawTensor& value) {
 /// Makes the state that the options use, sets aside the rest, and moves it to the parameter's
 /// device.
 inline void prepare_state(OptimizedParameter& parameter, const optim::Description& description) {
-  const PooledVector<StateField>& fields = DescriptionAccess::state(description);
+  const List<StateField>& fields = DescriptionAccess::state(description);
   const RawTensor& value = parameter.node->value;
   bool had_state = false;
   bool has_state = false;
@@ -88,8 +88,8 @@ inline void update_one(const optim::OptimizerBase& optimizer, const GroupOptions
 /// each goes alone, so that at most one reordered copy of a gradient exists at a time.
 inline void update_group(const optim::OptimizerBase& optimizer, const GroupOptions& options,
                          std::span<OptimizedParameter> parameters) {
-  std::vector<RawUpdate> waiting;
-  std::vector<std::size_t> their_places;
+  List<RawUpdate> waiting;
+  List<std::size_t> their_places;
   const auto update_waiting = [&] {
     OptimizerAccess::update_all(optimizer, waiting, options);
     for (const std::size_t place : their_places) ++parameters[place].steps;

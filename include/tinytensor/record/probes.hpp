@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <exception>
 #include <string>
-#include <vector>
 
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/record/noise.hpp"
 #include "tinytensor/record/record_file.hpp"
 
@@ -133,7 +133,7 @@ class Prober final : GradientObserver {
       run.inputs[i]->add = input.node->add;
       run.shares.push_back(nullptr);
     }
-    std::vector<NodePtr> operands;
+    List<NodePtr> operands;
     for (const std::size_t i : entry.operands) operands.push_back(run.inputs[i]);
     try {
       run.value = entry.node->replay(operands);

@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "tinytensor/autograd/engine.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/record/recording.hpp"
 #include "tinytensor/record/tensor_store.hpp"
 
@@ -20,20 +20,20 @@ constexpr int record_version = 2;
 struct Probe {
   std::string kind;
   /// Null where the recorded input was used.
-  std::vector<NodePtr> inputs{};
+  List<NodePtr> inputs{};
   /// The result, and the gradient that it was given.
   NodePtr value{};
   NodePtr grad{};
   /// The gradients that the op gave to its inputs.
-  std::vector<NodePtr> shares{};
+  List<NodePtr> shares{};
   /// Why there is no `value`.
   std::string error{};
 };
 
 /// By distinct input of `entry`, what `run` left in it, as batch norm leaves running statistics.
 /// `run` is the entry's node or a replay of it. An input that the op only reads gets null.
-[[gnu::cold]] inline std::vector<NodePtr> inputs_after(const RecordedNode& entry, const Node& run) {
-  std::vector<NodePtr> after(entry.inputs.size());
+[[gnu::cold]] inline List<NodePtr> inputs_after(const RecordedNode& entry, const Node& run) {
+  List<NodePtr> after(entry.inputs.size());
   for (const Effect& effect : run.effects()) {
     after[entry.operands[effect.input]] = make_leaf(effect.after);
   }
@@ -52,7 +52,7 @@ class RecordFile final : GradientObserver {
   /// Call it for each node in turn, while that has its value, and before anything else.
   [[gnu::cold]] void add_value(const RecordedNode& entry) {
     tensors_.store_value(entry.identifier, entry.node->value, entry.memory);
-    stored_of(*entry.node).shares = std::vector<std::string>(entry.inputs.size());
+    stored_of(*entry.node).shares = List<std::string>(entry.inputs.size());
   }
 
   /// Runs a backward pass, through the same engine as training, that changes no `grad()`.
@@ -116,7 +116,7 @@ class RecordFile final : GradientObserver {
   struct Stored {
     std::string grad;
     /// What it gave to each distinct input.
-    std::vector<std::string> shares;
+    List<std::string> shares;
     JsonList probes;
     int probe_count = 0;
     JsonList fields;
@@ -189,8 +189,7 @@ class RecordFile final : GradientObserver {
   }
 
   /// Stores a tensor for each distinct input that has one, and returns their keys as JSON.
-  [[gnu::cold]] std::string store_by_input(const RecordedNode& entry,
-                                           const std::vector<NodePtr>& tensors,
+  [[gnu::cold]] std::string store_by_input(const RecordedNode& entry, const List<NodePtr>& tensors,
                                            std::string_view prefix) {
     JsonList json;
     for (std::size_t i = 0; i < tensors.size(); ++i) {
@@ -234,7 +233,7 @@ class RecordFile final : GradientObserver {
   const Recording& recording_;
   TensorStore tensors_;
   /// By place in the recording.
-  std::vector<Stored> stored_;
+  List<Stored> stored_;
   JsonList graph_fields_;
 };
 

@@ -4,9 +4,9 @@
 #include <cstddef>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "tinytensor/autograd/walk.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/record/tally.hpp"
 
 namespace tinytensor::detail::record {
@@ -25,9 +25,9 @@ struct RecordedNode {
   /// What the comment on its line says after its type and name.
   std::string remark;
   /// The places of its distinct inputs in the recording. For `x * x` there is one.
-  std::vector<std::size_t> inputs;
+  List<std::size_t> inputs;
   /// For each of the op's operands, its position in `inputs`. For `x * x` it is {0, 0}.
-  std::vector<std::size_t> operands;
+  List<std::size_t> operands;
   /// The leaf's `grad()`, if only one `backward()` from this root, and clipping, wrote it.
   NodePtr stored_grad;
   /// Otherwise, why its `grad()` cannot be checked, if it has one.
@@ -48,7 +48,7 @@ class Recording {
   /// `roots` holds the loss, then whatever else is to be recorded. They must outlive this.
   [[gnu::cold]] explicit Recording(std::span<const NodePtr> roots)
       : walk_(roots, Walk::Follow::everything), nodes_(walk_.size()), places_(walk_.size()) {
-    std::vector<std::size_t> positions(nodes_.size());
+    List<std::size_t> positions(nodes_.size());
     for (std::size_t place = 0; place < nodes_.size(); ++place) {
       const std::size_t id = walk_.order()[nodes_.size() - 1 - place];
       places_[id] = place;
@@ -58,8 +58,8 @@ class Recording {
     root_ = place_of(*roots[0]);
   }
 
-  [[nodiscard]] std::vector<RecordedNode>& nodes() { return nodes_; }
-  [[nodiscard]] const std::vector<RecordedNode>& nodes() const { return nodes_; }
+  [[nodiscard]] List<RecordedNode>& nodes() { return nodes_; }
+  [[nodiscard]] const List<RecordedNode>& nodes() const { return nodes_; }
   [[nodiscard]] const RecordedNode& root() const { return nodes_[root_]; }
 
   [[nodiscard]] const Walk& walk() const { return walk_; }
@@ -102,7 +102,7 @@ class Recording {
   /// `positions` holds, by place, where each node last stood among some op's distinct inputs. That
   /// finds a repeated operand without a search, which a `cat` of thousands could not afford.
   [[gnu::cold]] void enter(const Node& node, RecordedNode& entry,
-                           std::vector<std::size_t>& positions) const {
+                           List<std::size_t>& positions) const {
     require_unchanged(node.changed(), node);
     entry.node = &node;
     for (const Edge& edge : node.inputs) {
@@ -123,9 +123,9 @@ class Recording {
   }
 
   Walk walk_;
-  std::vector<RecordedNode> nodes_;
+  List<RecordedNode> nodes_;
   /// By id in the walk.
-  std::vector<std::size_t> places_;
+  List<std::size_t> places_;
   std::size_t root_ = 0;
 };
 

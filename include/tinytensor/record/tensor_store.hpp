@@ -6,9 +6,9 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "tinytensor/autograd/node.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/io/atomic_file.hpp"
 #include "tinytensor/io/safetensors_writer.hpp"
 #include "tinytensor/record/hashes.hpp"
@@ -189,7 +189,7 @@ class TensorStore {
   std::size_t room_;
   std::size_t size_ = 0;
   std::uint64_t hash_ = 0;
-  std::vector<Entry> entries_;
+  List<Entry> entries_;
   /// Positions in `entries_`, counted from 1; 0 stands for none.
   Tally entries_by_hash_;
   /// By memory, the position of the last row-major value stored from it, and where that begins in

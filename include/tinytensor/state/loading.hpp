@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/state/state_dict.hpp"
 
 namespace tinytensor {
@@ -71,7 +72,7 @@ class Loading {
   /// weight is the target of several names: any one of them will do, but they must not differ.
   void copy_into(const RawTensor& target, const std::string& name);
 
-  [[nodiscard]] const std::vector<PlannedCopy>& planned_copies() const { return copies_; }
+  [[nodiscard]] const List<PlannedCopy>& planned_copies() const { return copies_; }
 
   /// What `target` will hold if the load succeeds.
   [[nodiscard]] const RawTensor& value_after(const RawTensor& target) const;
@@ -116,13 +117,13 @@ class Loading {
   /// How often each of the source's names was asked for.
   std::map<std::string, std::size_t> taken_;
   std::vector<std::string> missing_;
-  std::vector<PlannedCopy> copies_;
+  List<PlannedCopy> copies_;
   /// The position in `copies_`, by the memory that the copy fills.
   std::map<std::string, std::size_t> copies_by_place_;
   /// For each name that the source lacks, the memory that it would have filled.
   std::map<std::string, std::string> missing_places_;
-  std::vector<Shared<Deferred>> inspections_;
-  std::vector<Shared<Deferred>> changes_;
+  List<Shared<Deferred>> inspections_;
+  List<Shared<Deferred>> changes_;
   std::string problems_;
 };
 

@@ -14,8 +14,8 @@
 #include <cstring>
 #include <string>
 #include <string_view>
-#include <vector>
 
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/custom/probes/child_process.hpp"
 #include "tinytensor/custom/probes/runner.hpp"
 
@@ -143,7 +143,7 @@ class IgnoredLabels {
       bytes.remove_prefix(tensor.byte_count());
       return make_leaf(tensor);
     };
-    Probe probe{kind, draw, next(call_.node.value), grad_, std::vector<NodePtr>(draw.size()), {}};
+    Probe probe{kind, draw, next(call_.node.value), grad_, List<NodePtr>(draw.size()), {}};
     for (std::size_t i = 0; i < draw.size() && grad_; ++i) {
       const Node& input = *call_.inputs[i].node;
       if (input.requires_grad()) probe.shares[i] = next(input.value);

@@ -9,8 +9,8 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <vector>
 
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/custom/custom_node.hpp"
 #include "tinytensor/custom/probes/meaning.hpp"
 #include "tinytensor/custom/probes/patterns.hpp"
@@ -34,7 +34,7 @@ enum class Role : std::uint8_t {
 struct Input {
   const Node* node;
   /// Where it stands among the operands; the same Variable may be passed twice.
-  std::vector<std::size_t> operands;
+  List<std::size_t> operands;
   /// Empty for bool.
   Values recorded;
   Survey survey;
@@ -123,9 +123,9 @@ class Call {
   const CustomNode& node;
   const Declaration& declared;
   const Meaning meaning;
-  std::vector<Input> inputs;
+  List<Input> inputs;
   /// Which of `inputs` each operand is.
-  std::vector<std::size_t> places;
+  List<std::size_t> places;
 
  private:
   void add_operand(const Node& operand) {

@@ -6,9 +6,9 @@
 #include <initializer_list>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "tinytensor/core/error.hpp"
+#include "tinytensor/core/list.hpp"
 
 namespace tinytensor::detail::probing {
 
@@ -145,8 +145,8 @@ class Meaning {
   }
 
   /// A preamble's top-level statements, without comments.
-  static std::vector<std::string> statements_of(std::string_view preamble) {
-    std::vector<std::string> statements;
+  static List<std::string> statements_of(std::string_view preamble) {
+    List<std::string> statements;
     std::size_t margin = std::string_view::npos;
     while (!preamble.empty()) {
       std::string_view line = preamble.substr(0, preamble.find('\n'));
@@ -155,8 +155,7 @@ class Meaning {
       const std::size_t indent = line.find_first_not_of(" \t\r");
       if (indent == std::string_view::npos) continue;
       if (statements.empty()) margin = indent;
-      if (statements.empty() || (indent <= margin && line[indent] != ')'))
-        statements.emplace_back();
+      if (statements.empty() || (indent <= margin && line[indent] != ')')) statements.push_back({});
       statements.back() += text(line.substr(indent), '\n');
     }
     return statements;
@@ -164,7 +163,7 @@ class Meaning {
 
   /// Many ops may share one preamble, so only the definitions that `code` reaches are added to it.
   static std::string with_definitions(std::string code, std::string_view preamble) {
-    std::vector<std::string> statements = statements_of(preamble);
+    List<std::string> statements = statements_of(preamble);
     for (bool grew = true; grew;) {
       grew = false;
       for (std::string& statement : statements) {

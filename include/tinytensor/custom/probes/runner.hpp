@@ -6,9 +6,9 @@
 #include <exception>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "tinytensor/autograd/engine.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/custom/probes/inputs.hpp"
 #include "tinytensor/record/record_file.hpp"
 
@@ -17,7 +17,7 @@ namespace tinytensor::detail::probing {
 using record::Probe;
 
 /// A node for each distinct input, or null for the recorded one.
-using Draw = std::vector<NodePtr>;
+using Draw = List<NodePtr>;
 
 class Runner final : GradientObserver {
  public:
@@ -25,8 +25,8 @@ class Runner final : GradientObserver {
 
   /// Runs forward, and backward too if there is a `grad`. What they throw becomes the `error`.
   Probe run(std::string kind, const Draw& draw, const NodePtr& grad) {
-    Probe probe{std::move(kind), draw, nullptr, nullptr, std::vector<NodePtr>(draw.size()), {}};
-    shares_ = std::vector<NodePtr>(draw.size());
+    Probe probe{std::move(kind), draw, nullptr, nullptr, List<NodePtr>(draw.size()), {}};
+    shares_ = List<NodePtr>(draw.size());
     try {
       spoil_free_memory();
       const NodePtr result = forward(draw);
@@ -54,13 +54,13 @@ class Runner final : GradientObserver {
 
  private:
   NodePtr forward(const Draw& draw) {
-    leaves_ = std::vector<NodePtr>(draw.size());
+    leaves_ = List<NodePtr>(draw.size());
     for (std::size_t i = 0; i < draw.size(); ++i) {
       const Node& recorded = *call_.inputs[i].node;
       leaves_[i] = make_leaf(draw[i] ? draw[i]->value : recorded.value);
       leaves_[i]->add = recorded.add;
     }
-    std::vector<NodePtr> operands;
+    List<NodePtr> operands;
     for (const std::size_t place : call_.places) operands.push_back(leaves_[place]);
     return call_.node.replay(operands);
   }
@@ -68,7 +68,7 @@ class Runner final : GradientObserver {
   /// Fills the blocks that a kernel is likely to be given with NaN, so that what it leaves
   /// unwritten shows.
   void spoil_free_memory() const {
-    std::vector<NodePtr> blocks(2 * (call_.inputs.size() + 1));
+    List<NodePtr> blocks(2 * (call_.inputs.size() + 1));
     for (std::size_t i = 0; i < blocks.size(); ++i) {
       const RawTensor& model =
           i / 2 < call_.inputs.size() ? call_.inputs[i / 2].node->value : call_.node.value;
@@ -84,8 +84,8 @@ class Runner final : GradientObserver {
   }
 
   const Call& call_;
-  std::vector<NodePtr> leaves_;
-  std::vector<NodePtr> shares_;
+  List<NodePtr> leaves_;
+  List<NodePtr> shares_;
 };
 
 }  // namespace tinytensor::detail::probing

@@ -7,9 +7,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
-#include <vector>
 
 #include "tinytensor/autograd/node.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/record/elements.hpp"
 
 namespace tinytensor::detail::probing {
@@ -55,7 +55,7 @@ class Values {
 
  private:
   Shape shape_;
-  std::vector<double> items_;
+  List<double> items_;
 };
 
 /// The length of `x`'s significand, from its first to its last 1.
