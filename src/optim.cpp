@@ -1,9 +1,11 @@
 // The part of tinytensor::compiled that comes from optim/.
+#include "tinytensor/optim/description.ipp"
 #include "tinytensor/optim/link.ipp"
 #include "tinytensor/optim/methods.ipp"
 #include "tinytensor/optim/optimizer.ipp"
 #include "tinytensor/optim/preview.ipp"
 #include "tinytensor/optim/schedules.ipp"
+#include "tinytensor/optim/stepping.ipp"
 
 namespace tinytensor::optim {
 

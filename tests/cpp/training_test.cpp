@@ -185,7 +185,7 @@ TEST_CASE("A step marks the weights as changed, and a preview changes nothing") 
     optimizer.zero_grad();
     const auto loss = tt::sum(w * w);
     loss.backward();
-    const auto preview = tt::detail::preview_step(optimizer).at(0);
+    const auto preview = tt::detail::preview_step(optimizer, 0, /*probe=*/false);
     CHECK(tt::detail::typed<float>(preview.new_value).to_vector() == Floats(2, expected));
     optimizer.step();
     CHECK(w.to_vector() == Floats(2, expected));

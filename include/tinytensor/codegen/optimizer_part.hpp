@@ -99,7 +99,7 @@ class OptimizerPart final : public TestPart {
     json.add("new_state", store_state(text(prefix, ".state."), step.new_state, record));
     if (probe) json.add("overrides", step.overrides);
     step.new_value = {};
-    for (auto& state : step.new_state) state.second = {};
+    for (auto& state : step.new_state) state.tensor = {};
     return json.object();
   }
 
@@ -107,7 +107,7 @@ class OptimizerPart final : public TestPart {
     script.line(R"(assert close(@, record.stepped("@")))", {name, name});
     for (const auto& state : step.new_state) {
       script.line(R"(assert close(optimizer.state[@]["@"], record.stepped("@", "@")))",
-                  {name, state.first, name, state.first});
+                  {name, state.name, name, state.name});
     }
   }
 

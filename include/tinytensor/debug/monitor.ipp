@@ -46,7 +46,10 @@ void Monitor<T>::step(const Variable<T>& loss, const std::vector<Variable<T>>& o
   for (const Variable<T>& output : outputs) {
     detail::check(output.defined(), "Monitor: an output is undefined");
   }
-  const detail::List<detail::StepPreview> previews = detail::preview_step(*optimizer_);
+  detail::List<detail::StepPreview> previews(detail::parameter_nodes(*optimizer_).size());
+  for (std::size_t i = 0; i < previews.size(); ++i) {
+    previews[i] = detail::preview_step(*optimizer_, i, /*probe=*/false);
+  }
   const std::size_t known = findings_.size();
   record(loss, previews);
   watch_finite(loss, previews);

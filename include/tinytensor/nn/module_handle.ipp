@@ -13,7 +13,7 @@
 
 namespace tinytensor::detail {
 
-inline void drop_stale_offers() {
+TINYTENSOR_DEFINE_COLD void drop_stale_offers() {
   List<BindingOffer>& offers = binding_offers();
   for (std::size_t i = offers.size(); i-- > 0;) {
     if (offers[i].fresh->open && offers[i].time == last_serial()) continue;

@@ -3,7 +3,18 @@
 
 #include "tinytensor/nn/normalization.hpp"
 
-namespace tinytensor::nn {
+namespace tinytensor {
+namespace detail {
+
+/// Written in `BatchNormBase`, the sum would not depend on `T`, and every program would compile it.
+template <class Count>
+Tensor<Count> plus_one(const Tensor<Count>& count) {
+  return count + 1;
+}
+
+}  // namespace detail
+
+namespace nn {
 
 template <Floating T>
 NormBase<T>::NormBase(const Shape& shape, bool has_weight, bool has_bias) {
@@ -39,7 +50,7 @@ Variable<T> BatchNormBase<T>::operator()(const Variable<T>& x) const {
   };
   if (!options_.track_running_stats) return normalize({}, {}, true, 0);
   if (!this->is_training()) return normalize(running_mean.value(), running_var.value(), false, 0);
-  const Tensor<std::int64_t> count = num_batches_tracked.value() + 1;
+  const Tensor<std::int64_t> count = detail::plus_one(num_batches_tracked.value());
   const double momentum =
       options_.momentum ? *options_.momentum : 1 / static_cast<double>(count.item());
   Variable<T> y = normalize(running_mean.value(), running_var.value(), true, momentum);
@@ -83,4 +94,5 @@ Variable<T> RMSNorm<T>::operator()(const Variable<T>& x) const {
   return rms_norm(x, shape_, this->weight, {.eps = eps_});
 }
 
-}  // namespace tinytensor::nn
+}  // namespace nn
+}  // namespace tinytensor

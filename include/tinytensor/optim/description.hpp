@@ -62,14 +62,17 @@ class Description {
   void option(const char* option_name, bool& field) { add({option_name, {}, {}, &field}); }
 
   /// Lists the next tensor of `Update::state`. Each parameter gets one, which starts at zero.
-  void state(const char* state_name) { state_.push_back({state_name, false, true}); }
+  void state(const char* state_name) { add(detail::StateField{state_name, false, true}); }
   /// The same for a tensor that only some options need. It is made when `used` is first true.
-  void state_if(bool used, const char* state_name) { state_.push_back({state_name, true, used}); }
+  void state_if(bool used, const char* state_name) {
+    add(detail::StateField{state_name, true, used});
+  }
 
  private:
   friend detail::DescriptionAccess;
 
-  void add(const detail::OptionField& field) { options_.push_back(field); }
+  void add(const detail::OptionField& field);
+  void add(const detail::StateField& field);
 
   detail::List<detail::OptionField> options_;
   detail::List<detail::StateField> state_;
@@ -80,6 +83,9 @@ class Description {
 namespace detail {
 
 struct DescriptionAccess {
+  /// The names become keys in a checkpoint and variables in a script, so they must fit both.
+  static void require_valid(const optim::Description& all);
+
   static const List<OptionField>& options(const optim::Description& all) { return all.options_; }
   static const List<StateField>& state(const optim::Description& all) { return all.state_; }
 };
@@ -113,3 +119,7 @@ class GroupOptionsOf final : public GroupOptions {
 
 }  // namespace detail
 }  // namespace tinytensor
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/optim/description.ipp"
+#endif

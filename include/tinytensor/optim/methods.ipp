@@ -101,14 +101,15 @@ void launch_updates(std::span<const RawUpdate> updates, const Options& options) 
       items[i].state[k] = static_cast<T*>(update.state[k].mutable_data());
     }
   }
-  launch(updates[0].value.device(), Kernel{items});
+  launch(updates[0].value.device(), Kernel{{items.data(), items.size()}});
 }
 
+/// For a derived class that calls its base's `update`.
 template <class T, class Options>
-void launch_update(const optim::Update<T>& one, const Options& options) {
-  List<RawTensor> state;
-  for (const Tensor<T>& tensor : one.state) state.push_back(raw(tensor));
-  const RawUpdate update{raw(one.value), raw(one.grad), state, one.step};
+TINYTENSOR_COLD void launch_update(const optim::Update<T>& one, const Options& options) {
+  std::array<RawTensor, decltype(rule_for<T>(options, 1))::states> state;
+  for (std::size_t i = 0; i < one.state.size(); ++i) state.at(i) = raw(one.state[i]);
+  const RawUpdate update{raw(one.value), raw(one.grad), {state.data(), one.state.size()}, one.step};
   launch_updates<T>({&update, 1}, options);
 }
 

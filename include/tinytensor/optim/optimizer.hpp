@@ -218,7 +218,10 @@ void OptimizerWith<T, GroupOptions>::update_all(std::span<const detail::RawUpdat
   for (const detail::RawUpdate& one : updates) {
     std::vector<Tensor<T>> state(one.state.size());
     for (std::size_t i = 0; i < state.size(); ++i) state[i] = detail::typed<T>(one.state[i]);
-    update({detail::typed<T>(one.value), detail::typed<T>(one.grad), state, one.step},
+    update({detail::typed<T>(one.value),
+            detail::typed<T>(one.grad),
+            {state.data(), state.size()},
+            one.step},
            typed_options);
   }
 }

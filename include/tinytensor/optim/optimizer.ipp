@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cmath>
-#include <string>
 #include <utility>
 
 #include "tinytensor/autograd/grad_mode.hpp"
@@ -22,34 +21,8 @@ TINYTENSOR_DEFINE void check_not_negative(std::string_view owner, std::string_vi
         " must be finite and at least 0, but is ", value);
 }
 
-/// The names become keys in a checkpoint and variables in a script, so they must fit both.
-[[gnu::cold]] inline void check_description(const optim::Description& description) {
-  check(description.name != nullptr && *description.name != '\0',
-        "optimizer: describe() of its options must set the name");
-  const std::string_view name = description.name;
-  check(description.torch_class == nullptr || description.torch_step == nullptr, name,
-        ": describe() sets both torch_class and torch_step; keep one");
-  std::string taken = " param grad step lr ";
-  const auto take = [&](const char* field) {
-    const std::string_view word = field != nullptr ? field : "";
-    bool valid = !word.empty() && (word[0] < '0' || word[0] > '9');
-    for (const char c : word) {
-      valid = valid && (c == '_' || (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') ||
-                        (c >= 'A' && c <= 'Z'));
-    }
-    check(valid, name, ": describe() lists \"", word,
-          "\", but a name must be letters, digits and underscores, and start with no digit");
-    check(taken.find(text(' ', word, ' ')) == std::string::npos, name, ": describe() lists \"",
-          word,
-          "\", but that name is in use; each must differ, also from param, grad, step and lr");
-    taken += text(word, ' ');
-  };
-  for (const OptionField& field : DescriptionAccess::options(description)) take(field.name);
-  for (const StateField& field : DescriptionAccess::state(description)) take(field.name);
-}
-
-[[gnu::cold]] inline void check_new_parameters(const OptimizerState& optimizer,
-                                               const List<NodePtr>& parameters) {
+TINYTENSOR_DEFINE_COLD void check_new_parameters(const OptimizerState& optimizer,
+                                                 const List<NodePtr>& parameters) {
   const std::string_view name = optimizer.name;
   check(!parameters.empty(), name, ": the list of parameters is empty");
   for (std::size_t i = 0; i < parameters.size(); ++i) {
@@ -70,7 +43,7 @@ TINYTENSOR_DEFINE void check_not_negative(std::string_view owner, std::string_vi
 }
 
 /// Tells schedules and monitors that their optimizer is gone, and frees what it held.
-[[gnu::cold]] inline void abandon(const Shared<OptimizerState>& state) noexcept {
+TINYTENSOR_DEFINE_COLD void abandon(const Shared<OptimizerState>& state) noexcept {
   if (!state) return;
   state->owner = nullptr;
   state->groups.clear();
@@ -104,12 +77,13 @@ TINYTENSOR_DEFINE_COLD void OptimizerAccess::add_group(optim::OptimizerBase& opt
   OptimizerState& held = *state(optimizer);
   if (held.groups.empty()) {
     const optim::Description description = description_of(*options);
-    check_description(description);
+    DescriptionAccess::require_valid(description);
     held.name = description.name;
     held.option_count = DescriptionAccess::options(description).size();
     held.state_count = DescriptionAccess::state(description).size();
   }
-  check_options(held, *options);
+  check_not_negative(held.name, "lr", options->lr());
+  options->validate();
   check_new_parameters(held, parameters);
   ParameterGroup group;
   group.options = options;
@@ -149,19 +123,17 @@ TINYTENSOR_DEFINE void OptimizerBase::step() {
   detail::OptimizerState& held = *detail::OptimizerAccess::state(*this);
   // Whatever can fail comes first, so that an error leaves no parameter half way.
   held.require_none_replaced();
-  for (const detail::ParameterGroup& group : held.groups) check_options(held, *group.options);
+  check_options(held);
   for (detail::ParameterGroup& group : held.groups) {
     const Description description = held.describe(*group.options);
     group.changed = group.has_changed(description);
     if (group.first_values.empty()) group.first_values = detail::option_values(description);
-    for (detail::OptimizedParameter& parameter : held.parameters_of(group)) {
-      if (parameter.has_grad()) prepare_state(parameter, description);
+    for (std::size_t i = group.begin; i < group.end; ++i) {
+      if (held.parameters[i].has_grad()) prepare_state(held.parameters[i], description);
     }
   }
   const NoGradGuard no_grad;
-  for (const detail::ParameterGroup& group : held.groups) {
-    update_group(*this, *group.options, held.parameters_of(group));
-  }
+  for (const detail::ParameterGroup& group : held.groups) update_group(*this, held, group);
 }
 
 TINYTENSOR_DEFINE void OptimizerBase::zero_grad() const {

@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <string_view>
 
 #include "tinytensor/autograd/node.hpp"
@@ -26,7 +25,7 @@ inline optim::Description description_of(GroupOptions& options) {
 }
 
 /// The values of the listed options, in their order.
-inline List<double> option_values(const optim::Description& description) {
+TINYTENSOR_COLD inline List<double> option_values(const optim::Description& description) {
   List<double> values;
   for (const OptionField& field : DescriptionAccess::options(description)) {
     values.push_back(field.get());
@@ -82,10 +81,6 @@ struct OptimizerState final : Counted {
   std::string_view name;
   std::size_t option_count = 0;
   std::size_t state_count = 0;
-
-  [[nodiscard]] std::span<OptimizedParameter> parameters_of(const ParameterGroup& group) {
-    return {parameters.data() + group.begin, group.end - group.begin};
-  }
 
   [[nodiscard]] optim::Description describe(GroupOptions& options) const {
     optim::Description description = description_of(options);

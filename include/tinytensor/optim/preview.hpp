@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
-#include <utility>
+#include <vector>
 
 #include "tinytensor/core/list.hpp"
 #include "tinytensor/optim/optimizer.hpp"
@@ -13,7 +13,7 @@ namespace tinytensor::detail {
 
 /// One parameter's next step.
 struct StepPreview {
-  using State = List<std::pair<std::string, RawTensor>>;
+  using State = List<NamedTensor>;
 
   NodePtr parameter;
   /// A script makes the same optimizer with `torch_class([parameters], torch_options)`. Both are
@@ -39,9 +39,6 @@ void require_torch_spelling(const optim::OptimizerBase& optimizer,
 /// changes nothing. A probe has a learning rate and a weight decay of 0.1, because the usual ones
 /// move a weight by so little that a fault would hide in its rounding.
 StepPreview preview_step(const optim::OptimizerBase& optimizer, std::size_t index, bool probe);
-
-/// The same for every parameter.
-List<StepPreview> preview_step(const optim::OptimizerBase& optimizer);
 
 }  // namespace tinytensor::detail
 

@@ -91,8 +91,7 @@ inline StepPreview::State state_in_use(const OptimizedParameter& parameter,
 
 TINYTENSOR_DEFINE_COLD List<NodePtr> parameter_nodes(const optim::OptimizerBase& optimizer) {
   List<NodePtr> nodes = OptimizerAccess::parameters(optimizer);
-  const OptimizerState& held = *OptimizerAccess::state(optimizer);
-  for (const ParameterGroup& group : held.groups) check_options(held, *group.options);
+  check_options(*OptimizerAccess::state(optimizer));
   return nodes;
 }
 
@@ -133,15 +132,11 @@ TINYTENSOR_DEFINE_COLD StepPreview preview_step(const optim::OptimizerBase& opti
   }
   const NoGradGuard no_grad;
   // The gradient is copied too, in case a user's rule writes to it.
-  update_one(optimizer, *options, parameter, preview.new_value, clone(preview.grad));
+  const RawUpdate update = next_update(parameter, preview.new_value, clone(preview.grad));
+  OptimizerAccess::update_all(optimizer, {&update, 1}, *options);
+  ++parameter.steps;
   preview.new_state = state_in_use(parameter, description);
   return preview;
-}
-
-TINYTENSOR_DEFINE_COLD List<StepPreview> preview_step(const optim::OptimizerBase& optimizer) {
-  List<StepPreview> all(parameter_nodes(optimizer).size());
-  for (std::size_t i = 0; i < all.size(); ++i) all[i] = preview_step(optimizer, i, false);
-  return all;
 }
 
 }  // namespace tinytensor::detail

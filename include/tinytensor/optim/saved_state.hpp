@@ -49,16 +49,16 @@ inline StateDict save(const OptimizerState& optimizer) {
   for (std::size_t g = 0; g < optimizer.groups.size(); ++g) {
     const ParameterGroup& group = optimizer.groups[g];
     description = optimizer.describe(*group.options);
-    saved.set(option_key(g, "lr"), full<double>({}, group.options->lr()));
+    put_number(saved, option_key(g, "lr"), group.options->lr());
     if (!group.has_changed(description)) continue;
     for (const OptionField& option : DescriptionAccess::options(description)) {
-      saved.set(option_key(g, option.name), full<double>({}, option.get()));
+      put_number(saved, option_key(g, option.name), option.get());
     }
   }
   const List<StateField>& fields = DescriptionAccess::state(description);
   for (std::size_t p = 0; p < optimizer.parameters.size(); ++p) {
     const OptimizedParameter& parameter = optimizer.parameters[p];
-    saved.set(state_key(p, "step"), full<std::int64_t>({}, parameter.steps));
+    put_number(saved, state_key(p, "step"), parameter.steps);
     for (std::size_t i = 0; parameter.steps > 0 && i < fields.size(); ++i) {
       const RawTensor& tensor =
           (parameter.state[i].defined() ? parameter.state : parameter.paused)[i];
@@ -145,7 +145,7 @@ inline void load_parameter(OptimizedParameter& parameter, std::size_t number,
     // been switched on after its last step, or off since.
     const bool stored = options_changed && fields[i].optional ? loading.has(key) : fields[i].used;
     if (!stored) continue;
-    parameter.state[i] = allocate_like(parameter.node->value);
+    parameter.state[i] = new_state_for(parameter.node->value);
     loading.copy_into(parameter.state[i], key);
   }
 }

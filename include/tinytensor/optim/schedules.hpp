@@ -121,8 +121,7 @@ struct detail::ScheduleAccess {
   static Schedule step(optim::OptimizerBase& optimizer, optim::StepLROptions options);
   static Schedule cosine(optim::OptimizerBase& optimizer, optim::CosineAnnealingLROptions options);
   static Schedule linear(optim::OptimizerBase& optimizer, optim::LinearLROptions options);
-  static Schedule sequential(optim::OptimizerBase& optimizer,
-                             const std::vector<const Schedule*>& parts,
+  static Schedule sequential(optim::OptimizerBase& optimizer, const List<const Schedule*>& parts,
                              const std::vector<std::int64_t>& milestones);
 };
 
@@ -202,8 +201,9 @@ class SequentialLR : public LRScheduler<T> {
             detail::ScheduleAccess::sequential(optimizer, untyped(schedules), milestones)) {}
 
  private:
-  static std::vector<const LRSchedulerBase*> untyped(const std::vector<LRScheduler<T>>& schedules) {
-    std::vector<const LRSchedulerBase*> parts(schedules.size());
+  static detail::List<const LRSchedulerBase*> untyped(
+      const std::vector<LRScheduler<T>>& schedules) {
+    detail::List<const LRSchedulerBase*> parts(schedules.size());
     for (std::size_t i = 0; i < parts.size(); ++i) parts[i] = &schedules[i];
     return parts;
   }

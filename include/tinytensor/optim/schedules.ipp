@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <cstddef>
+#include <cstring>
 #include <numbers>
 
 #include "tinytensor/core/list.hpp"
@@ -74,25 +75,27 @@ class LinearRule final : public RateRule {
   optim::LinearLROptions options_;
 };
 
+/// Follows `earlier` before the step `start`, and `later` from there on, with its steps counted
+/// anew.
 class SequentialRule final : public RateRule {
  public:
-  struct Stage {
-    std::int64_t start = 0;
-    Shared<RateRule> rule;
-  };
-
-  SequentialRule(std::string full_name, List<Stage> stages)
-      : RateRule(std::move(full_name)), stages_(std::move(stages)) {}
+  SequentialRule(std::string full_name, Shared<RateRule> earlier, std::int64_t start,
+                 Shared<RateRule> later)
+      : RateRule(std::move(full_name)),
+        earlier_(std::move(earlier)),
+        start_(start),
+        later_(std::move(later)) {}
 
   double rate(std::int64_t step, double current, double initial) override {
-    std::size_t i = stages_.size() - 1;
-    while (stages_[i].start > step) --i;
-    const std::int64_t own_step = step - stages_[i].start;
-    return stages_[i].rule->rate(own_step, own_step == 0 ? initial : current, initial);
+    if (step < start_) return earlier_->rate(step, current, initial);
+    return later_->rate(step - start_, step == start_ ? initial : current, initial);
   }
 
  private:
-  List<Stage> stages_;
+  /// Null if `start_` is 0.
+  Shared<RateRule> earlier_;
+  std::int64_t start_;
+  Shared<RateRule> later_;
 };
 
 TINYTENSOR_DEFINE_COLD optim::LRSchedulerBase ScheduleAccess::step(optim::OptimizerBase& optimizer,
@@ -111,23 +114,25 @@ TINYTENSOR_DEFINE_COLD optim::LRSchedulerBase ScheduleAccess::linear(
 }
 
 TINYTENSOR_DEFINE_COLD optim::LRSchedulerBase ScheduleAccess::sequential(
-    optim::OptimizerBase& optimizer, const std::vector<const Schedule*>& parts,
+    optim::OptimizerBase& optimizer, const List<const Schedule*>& parts,
     const std::vector<std::int64_t>& milestones) {
   check(milestones.size() + 1 == parts.size(), "SequentialLR: ", parts.size(),
         " schedules need one milestone fewer, but have ", milestones.size());
-  List<SequentialRule::Stage> stages;
+  Shared<RateRule> rule;
   std::string names;
+  std::int64_t start = 0;
   for (std::size_t i = 0; i < parts.size(); ++i) {
-    const std::int64_t start = i == 0 ? 0 : milestones[i - 1];
-    check(i == 0 || start > stages.back().start,
-          "SequentialLR: the milestones must be positive and rising");
+    if (i > 0) {
+      check(milestones[i - 1] > start, "SequentialLR: the milestones must be positive and rising");
+      start = milestones[i - 1];
+    }
     check(&*parts[i]->optimizer_ == &optimizer, "SequentialLR: schedule ", i,
           " belongs to another optimizer");
-    stages.push_back({start, parts[i]->rule_});
     names += text(i == 0 ? "" : ", ", parts[i]->rule_->name);
+    rule = Shared<RateRule>(
+        new SequentialRule(text("SequentialLR(", names, ')'), rule, start, parts[i]->rule_));
   }
-  return {optimizer, Shared<RateRule>(
-                         new SequentialRule(text("SequentialLR(", names, ')'), std::move(stages)))};
+  return {optimizer, rule};
 }
 
 }  // namespace detail
@@ -167,10 +172,13 @@ TINYTENSOR_DEFINE void LRSchedulerBase::move_to(std::int64_t step) {
 }
 
 TINYTENSOR_DEFINE_COLD StateDict LRSchedulerBase::state_dict() const {
-  detail::List<double> rates = initial_rates();
+  const detail::List<double> rates = initial_rates();
+  const auto stored = detail::RawTensor::allocate(
+      detail::DType::float64, {static_cast<std::int64_t>(rates.size())}, Device::cpu());
+  std::memcpy(stored.mutable_data(), rates.data(), stored.byte_count());
   StateDict saved;
-  saved.set("last_epoch", full<std::int64_t>({}, steps_));
-  saved.set("base_lrs", from_blob(rates.data(), {static_cast<std::int64_t>(rates.size())}).clone());
+  detail::put_number(saved, "last_epoch", steps_);
+  detail::StateDictAccess::put(saved, "base_lrs", stored);
   saved.metadata["class"] = rule_->name;
   return saved;
 }
@@ -186,10 +194,7 @@ TINYTENSOR_DEFINE_COLD void LRSchedulerBase::plan_load(detail::Loading& loading)
   const detail::RawTensor stored =
       loading.take("base_lrs", detail::DType::float64, {static_cast<std::int64_t>(rates.size())});
   if (!stored.defined()) return;
-  const detail::RawTensor host = detail::on_host(stored);
-  for (std::size_t i = 0; i < rates.size(); ++i) {
-    rates[i] = static_cast<const double*>(host.data())[i];
-  }
+  std::memcpy(rates.data(), detail::on_host(stored).data(), stored.byte_count());
   loading.on_success([this, steps, rates]() mutable {
     steps_ = steps;
     initial_.swap(rates);

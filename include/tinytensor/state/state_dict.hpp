@@ -111,6 +111,17 @@ struct detail::StateDictAccess {
   }
 };
 
+namespace detail {
+
+/// Adds a number as a tensor of rank 0.
+template <class Number>
+void put_number(StateDict& state, const std::string& name, Number number) {
+  RawTensor tensor = RawTensor::allocate(dtype_of<Number>, {}, Device::cpu());
+  *static_cast<Number*>(tensor.mutable_data()) = number;
+  StateDictAccess::put(state, name, std::move(tensor));
+}
+
+}  // namespace detail
 }  // namespace tinytensor
 
 #ifndef TINYTENSOR_COMPILED

@@ -1,0 +1,115 @@
+// Defines what stepping.hpp declares.
+#pragma once
+
+#include <cstddef>
+#include <utility>
+
+#include "tinytensor/backend/launch.hpp"
+#include "tinytensor/core/list.hpp"
+#include "tinytensor/optim/stepping.hpp"
+
+namespace tinytensor::detail {
+
+TINYTENSOR_DEFINE void check_options(const OptimizerState& optimizer) {
+  for (const ParameterGroup& group : optimizer.groups) {
+    check_not_negative(optimizer.name, "lr", group.options->lr());
+    group.options->validate();
+  }
+}
+
+TINYTENSOR_DEFINE_COLD RawTensor new_state_for(const RawTensor& value) {
+  RawTensor state = RawTensor::allocate(
+      value.dtype, value.shape, dense_strides_like(value.shape, value.strides), value.device());
+  // Zero is all zero bytes in every element type.
+  launch(state.device(), kernel::Fill<bool>{static_cast<bool*>(state.mutable_data()),
+                                            static_cast<Index>(state.byte_count()), false});
+  return state;
+}
+
+/// The part of `prepare_state` that only the first step, a new option or another device needs.
+TINYTENSOR_DEFINE_COLD void rearrange_state(OptimizedParameter& parameter,
+                                            const optim::Description& description) {
+  const auto& fields = DescriptionAccess::state(description);
+  const RawTensor& value = parameter.node->value;
+  bool had_state = false;
+  for (std::size_t i = 0; i < fields.size(); ++i) {
+    RawTensor& place = (fields[i].used ? parameter.state : parameter.paused)[i];
+    RawTensor& other_place = (fields[i].used ? parameter.paused : parameter.state)[i];
+    if (other_place.defined()) place = std::exchange(other_place, {});
+    if (place.defined()) {
+      had_state = true;
+      place = to_device(place, value.device());
+    } else if (fields[i].used) {
+      place = new_state_for(value);
+    }
+  }
+  // A momentum that is switched on later starts as it would have at the first step.
+  if (!had_state) parameter.steps = 0;
+}
+
+TINYTENSOR_DEFINE void prepare_state(OptimizedParameter& parameter,
+                                     const optim::Description& description) {
+  const auto& fields = DescriptionAccess::state(description);
+  const Device device = parameter.node->value.device();
+  for (std::size_t i = 0; i < fields.size(); ++i) {
+    const RawTensor& kept = (fields[i].used ? parameter.state : parameter.paused)[i];
+    const bool is_ready = parameter.state[i].defined() == fields[i].used &&
+                          (!kept.defined() || kept.device() == device);
+    if (!is_ready) return rearrange_state(parameter, description);
+  }
+}
+
+/// `tensor` itself, or a copy, with the device and strides of the dense tensor `model`.
+TINYTENSOR_DEFINE_COLD RawTensor laid_out_like(const RawTensor& tensor, const RawTensor& model) {
+  const RawTensor moved = to_device(tensor, model.device());
+  return same_layout(model.shape, moved.strides, model.strides)
+             ? moved
+             : copy_with_strides(moved, model.strides);
+}
+
+TINYTENSOR_DEFINE RawUpdate next_update(OptimizedParameter& parameter, RawTensor value,
+                                        const RawTensor& grad) {
+  std::size_t used = 0;
+  for (std::size_t i = 0; i < parameter.state.size(); ++i) {
+    RawTensor& tensor = parameter.state[i];
+    if (!tensor.defined()) continue;
+    if (tensor.strides != value.strides) tensor = laid_out_like(tensor, value);
+    used = i + 1;
+  }
+  RawUpdate update{{}, grad, {parameter.state.data(), used}, parameter.steps + 1};
+  if (grad.strides != value.strides) update.grad = laid_out_like(grad, value);
+  update.value = std::move(value);
+  return update;
+}
+
+// The parameters on one GPU go together, because a launch there costs as much as a small update. On
+// the CPU each goes alone, so that at most one reordered copy of a gradient exists at a time.
+TINYTENSOR_DEFINE void update_group(const optim::OptimizerBase& optimizer, OptimizerState& state,
+                                    const ParameterGroup& group) {
+  List<RawUpdate> batch;
+  for (std::size_t first = group.begin, end = first; first < group.end; batch.clear()) {
+    const Device device = state.parameters[first].node->value.device();
+    do {
+      OptimizedParameter& parameter = state.parameters[end++];
+      if (!parameter.has_grad()) continue;
+      const RawTensor& value = parameter.node->value;
+      batch.push_back(next_update(parameter, value.is_dense() ? value : clone(value),
+                                  parameter.node->leaf->value));
+    } while (!device.is_cpu() && end < group.end &&
+             state.parameters[end].node->value.device() == device);
+
+    if (!batch.empty()) {
+      OptimizerAccess::update_all(optimizer, {batch.data(), batch.size()}, *group.options);
+    }
+    for (const RawUpdate* update = batch.data(); first < end; ++first) {
+      OptimizedParameter& parameter = state.parameters[first];
+      if (!parameter.has_grad()) continue;
+      const RawTensor& updated = (update++)->value;
+      const bool is_copy = updated.storage != parameter.node->value.storage;
+      if (is_copy) overwrite(parameter.node->value, updated);
+      ++parameter.steps;
+    }
+  }
+}
+
+}  // namespace tinytensor::detail
