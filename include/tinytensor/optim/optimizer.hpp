@@ -216,7 +216,7 @@ void OptimizerWith<T, GroupOptions>::update_all(std::span<const detail::RawUpdat
   const Options& typed_options = static_cast<const Held&>(options).options;
   if (update_in_one_launch(updates, typed_options)) return;
   for (const detail::RawUpdate& one : updates) {
-    std::vector<Tensor<T>> state(one.state.size());
+    detail::List<Tensor<T>> state(one.state.size());
     for (std::size_t i = 0; i < state.size(); ++i) state[i] = detail::typed<T>(one.state[i]);
     update({detail::typed<T>(one.value),
             detail::typed<T>(one.grad),

@@ -116,7 +116,7 @@ class Loading {
   std::string prefix_;
   /// How often each of the source's names was asked for.
   std::map<std::string, std::size_t> taken_;
-  std::vector<std::string> missing_;
+  List<std::string> missing_;
   List<PlannedCopy> copies_;
   /// The position in `copies_`, by the memory that the copy fills.
   std::map<std::string, std::size_t> copies_by_place_;

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/tensor/factories.hpp"
 
 namespace tinytensor {
@@ -96,13 +97,13 @@ class StateDict {
   [[nodiscard]] detail::RawTensor find_as(const std::string& name, detail::DType wanted) const;
   void put(const std::string& name, detail::RawTensor tensor);
 
-  std::vector<detail::NamedTensor> entries_;
+  detail::List<detail::NamedTensor> entries_;
   std::map<std::string, std::size_t> places_;
 };
 
 /// The library's way to the tensors, whatever their types.
 struct detail::StateDictAccess {
-  static const std::vector<NamedTensor>& entries(const StateDict& state) { return state.entries_; }
+  static const List<NamedTensor>& entries(const StateDict& state) { return state.entries_; }
   static const RawTensor& find(const StateDict& state, const std::string& name) {
     return state.find(name);
   }
