@@ -51,7 +51,8 @@ using CopiesOf = TypeList<Fill<T> TINYTENSOR_ELEMENT_TYPES(TINYTENSOR_ROW)>;
 #undef TINYTENSOR_ROW
 template <class T>
 using AccumulateOf = TypeList<Accumulate<T>>;
-struct Copies : Join<TypeList<Copy, Bernoulli>, ForElements<CopiesOf>, ForFloats<AccumulateOf>> {};
+struct Copies : Join<TypeList<Copy, Bernoulli, Cast<Index, Tap>>, ForElements<CopiesOf>,
+                     ForFloats<AccumulateOf>> {};
 
 template <class T>
 using MatmulsOf = TypeList<Matmul<T>>;
@@ -67,8 +68,7 @@ using AttentionsOf = TypeList<Attention<T>, AttentionGradient<T>>;
 struct Attentions : ForFloats<AttentionsOf> {};
 
 template <class T>
-using SoftmaxesOf = TypeList<Softmax<T>, SoftmaxGradient<T>, LabelLoss<T>, LabelLossGradient<T>,
-                             AttentionWeights<T>, AttentionWeightsGradient<T>>;
+using SoftmaxesOf = TypeList<Softmax<T>, SoftmaxGradient<T>, LabelLoss<T>, LabelLossGradient<T>>;
 struct Softmaxes : ForFloats<SoftmaxesOf> {};
 
 template <class T>

@@ -1,18 +1,23 @@
 // The max-pooling kernels. All their arrays are dense and channels-last.
 #pragma once
 
+#include <cstdint>
+
 #include "tinytensor/backend/window.hpp"
 
 namespace tinytensor::detail::kernel {
 
-/// `winner` gets the number of the tap that gave each output, held as a `T` so that it fills the
-/// same lanes. Ties go to the first tap, and the last NaN wins, as in PyTorch.
+/// A position in a window, counted row by row, or -1 if the window lies wholly in the padding.
+using Tap = std::int32_t;
+
+/// `winner` gets the tap that gave each output. Ties go to the first tap, and the last NaN wins, as
+/// in PyTorch.
 template <class T>
 struct MaxPool {
   Window window;
   Index channels;
   T* output;
-  T* winner;
+  Tap* winner;
   const T* input;
 };
 
@@ -21,7 +26,7 @@ struct MaxPoolGradient {
   Window window;
   Index channels;
   T* input;
-  const T* winner;
+  const Tap* winner;
   const T* output;
 };
 

@@ -31,7 +31,8 @@ namespace detail {
 struct MaxPool2d {
   static constexpr OpType type = OpType::max_pool2d;
   MaxPool2dOptions options;
-  /// The number of the tap that gave each result.
+  /// The `kernel::Tap` that gave each result, channels-last. No Tensor has that type, so these are
+  /// its bytes.
   RawTensor winners{};
 
   [[nodiscard]] std::string torch() const;

@@ -1,6 +1,7 @@
 // Defines what max_pool.hpp declares.
 #pragma once
 
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -8,7 +9,6 @@
 #include "tinytensor/backend/launch.hpp"
 #include "tinytensor/core/spelling.hpp"
 #include "tinytensor/ops/arithmetic.hpp"
-#include "tinytensor/ops/cast.hpp"
 #include "tinytensor/ops/math.hpp"
 #include "tinytensor/ops/max_pool.hpp"
 #include "tinytensor/ops/support/indexing.hpp"
@@ -30,8 +30,8 @@ TINYTENSOR_DEFINE kernel::Window MaxPool2d::window_on(const Shape& shape) const 
   const auto window =
       slide_pool("max_pool2d", batched_shape("max_pool2d", shape), options.kernel_size, stride,
                  options.padding, options.dilation, options.ceil_mode);
-  // Taps are counted in a float.
-  check(window.taps() <= 1 << 24, "max_pool2d: kernel size ", window.size, " is too large");
+  check(window.taps() <= std::numeric_limits<kernel::Tap>::max(), "max_pool2d: kernel size ",
+        window.size, " is too large");
   return window;
 }
 
@@ -41,10 +41,11 @@ Tensor<T> MaxPool2d::forward(const Tensor<T>& x) {
   const Tensor<T> images = channels_last(batched("max_pool2d", x));
   const Index channels = images.size(1);
   const Tensor<T> out = empty_images<T>(window.batch, channels, window.output, x.device());
-  const Tensor<T> taps = empty_like(out);
-  winners = raw(taps);
-  launch(x.device(), kernel::MaxPool<T>{window, channels, out.mutable_data(), taps.mutable_data(),
-                                        images.data()});
+  winners =
+      RawTensor::allocate(DType::boolean, {out.numel(), Index{sizeof(kernel::Tap)}}, x.device());
+  launch(x.device(),
+         kernel::MaxPool<T>{window, channels, out.mutable_data(),
+                            static_cast<kernel::Tap*>(winners.mutable_data()), images.data()});
   return with_rank(x.dim(), out);
 }
 
@@ -56,8 +57,9 @@ void MaxPool2d::backward(Backward<T>& op) const {
   const Tensor<T> grad = channels_last(batched("max_pool2d", op.grad.value()));
   const Index channels = grad.size(1);
   const Tensor<T> out = empty_images<T>(window.batch, channels, window.input, grad.device());
-  launch(grad.device(), kernel::MaxPoolGradient<T>{window, channels, out.mutable_data(),
-                                                   elements<T>(winners), grad.data()});
+  launch(grad.device(),
+         kernel::MaxPoolGradient<T>{window, channels, out.mutable_data(),
+                                    static_cast<const kernel::Tap*>(winners.data()), grad.data()});
   op.give_fused(0, with_rank(op.shape(0).rank(), out));
 }
 
@@ -69,7 +71,7 @@ TINYTENSOR_DEFINE_COLD std::string MaxPool2dIndices::torch() const {
 template <Floating T>
 Tensor<Index> MaxPool2dIndices::forward(const Tensor<T>& x) const {
   MaxPool2d pool{options};
-  const Shape shape = pool.forward(x).shape();
+  const Tensor<T> out = pool.forward(x);
   const kernel::Window window = pool.window_on(x.shape());
   const Index width = window.input.width;
   // The pixel numbers of `count` points that are `step` apart, and start at `first`.
@@ -85,8 +87,11 @@ Tensor<Index> MaxPool2dIndices::forward(const Tensor<T>& x) const {
   const auto taps = flatten(grid(window.size, window.dilation, 0));
   const auto corners =
       grid(window.output, window.stride, -(window.padding.height * width + window.padding.width));
-  const auto winners = clamp(cast<Index>(typed<T>(pool.winners)), 0);
-  return reshaped(take_slices("max_pool2d", taps, 0, winners), shape) + corners;
+  const auto winners = empty_strided<Index>(out.shape(), out.strides(), x.device());
+  launch(x.device(), kernel::Cast<Index, kernel::Tap>{
+                         winners.mutable_data(),
+                         static_cast<const kernel::Tap*>(pool.winners.data()), out.numel()});
+  return reshaped(take_slices("max_pool2d", taps, 0, clamp(winners, 0)), out.shape()) + corners;
 }
 
 TINYTENSOR_COMPILE_OP(MaxPool2d);

@@ -27,9 +27,4 @@ void run(const Accumulate<T>& job) {
   });
 }
 
-template <class T>
-void add_rows(const StridedLoop<2>& loop, Index count, T* to, const T* from) {
-  run(Accumulate<T>{loop, count, to, from});
-}
-
 }  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET

@@ -294,17 +294,4 @@ void run(const AttentionGradient<T>& job) {
   });
 }
 
-template <class T>
-void run(const AttentionWeights<T>& job) {
-  for (Index row = 0; row < job.rows; row += job.queries) {
-    scores_to_weights(job.scores + row * job.keys, job.queries, job.keys, job.causal ? 1 : job.keys,
-                      job.scale);
-  }
-}
-
-template <class T>
-void run(const AttentionWeightsGradient<T>& job) {
-  run(SoftmaxGradient<T>{job.gradient, job.gradient, job.weights, job.rows, job.keys}, job.scale);
-}
-
 }  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET

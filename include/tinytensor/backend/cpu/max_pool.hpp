@@ -2,7 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <limits>
+#include <type_traits>
 
 #include "tinytensor/backend/cpu/lookahead.hpp"
 #include "tinytensor/backend/cpu/parallel.hpp"
@@ -32,25 +34,54 @@ TINYTENSOR_INLINE auto beats(const P& value, const P& best) {
   return where(isnan(value), 1, value) > where(isnan(value), 0, best);
 }
 
+/// Integers in the same lanes as `P`'s numbers, so that a mask of one can choose in the other.
+template <class P>
+using TapsBeside = math::Pack<std::conditional_t<sizeof(typename P::value_type) == 4, Tap, Index>,
+                              sizeof(typename P::Vector)>;
+
+template <class Taps>
+TINYTENSOR_INLINE Taps load_taps(const Tap* from, Index count) {
+  if constexpr (std::same_as<typename Taps::value_type, Tap>) {
+    return load_streaming<Taps>(from, count);
+  } else {
+    Taps taps = 0;
+    for (int lane = 0; lane < Taps::width && lane < count; ++lane) taps.v[lane] = from[lane];
+    return taps;
+  }
+}
+
+template <class Taps>
+TINYTENSOR_INLINE void store_taps(const Taps& taps, Tap* to, Index count) {
+  if constexpr (std::same_as<typename Taps::value_type, Tap>) {
+    taps.store(to, count);
+  } else {
+    for (int lane = 0; lane < Taps::width && lane < count; ++lane) {
+      to[lane] = static_cast<Tap>(taps.v[lane]);
+    }
+  }
+}
+
 template <class T>
-void max_pool_image(const Window window, Index channels, T* output, T* winner, const T* input) {
+void max_pool_image(const Window window, Index channels, T* output, Tap* winner, const T* input) {
   vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
+    using Taps = TapsBeside<P>;
     for (Index row = 0, at = 0; row < window.output.height; ++row) {
       for (Index column = 0; column < window.output.width; ++column, at += channels) {
         for (Index c = 0; c < channels; c += P::width) {
           P best = -std::numeric_limits<T>::infinity();
-          P best_tap = -1;
+          Taps best_tap = -1;
           bool first = true;
           for_each_tap(window, row, column, [&](Index tap, Index pixel) TINYTENSOR_INLINE_LAMBDA {
             const P value = load_streaming<P>(input + pixel * channels + c, channels - c);
-            best_tap = first ? P(tap) : where(beats(value, best), tap, best_tap);
+            const typename Taps::Mask wins{beats(value, best).lanes};
+            best_tap = first ? Taps(tap) : where(wins, tap, best_tap);
             best = maximum(value, best);
             first = false;
           });
           prefetch_ahead(output + at + c);
           prefetch_ahead(winner + at + c);
           best.store(output + at + c, channels - c);
-          best_tap.store(winner + at + c, channels - c);
+          store_taps(best_tap, winner + at + c, channels - c);
         }
       }
     }
@@ -58,18 +89,19 @@ void max_pool_image(const Window window, Index channels, T* output, T* winner, c
 }
 
 template <class T>
-void unpool_image(const Window window, Index channels, T* input, const T* winner, const T* output) {
+void unpool_image(const Window window, Index channels, T* input, const Tap* winner,
+                  const T* output) {
   std::fill_n(input, window.input_pixels() * channels, T{0});
   vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
     for (Index row = 0, at = 0; row < window.output.height; ++row) {
       for (Index column = 0; column < window.output.width; ++column, at += channels) {
         for (Index c = 0; c < channels; c += P::width) {
           const P gradient = load_streaming<P>(output + at + c, channels - c);
-          const P best_tap = load_streaming<P>(winner + at + c, channels - c);
+          const auto best_tap = load_taps<TapsBeside<P>>(winner + at + c, channels - c);
           for_each_tap(window, row, column, [&](Index tap, Index pixel) TINYTENSOR_INLINE_LAMBDA {
             T* const sum = input + pixel * channels + c;
-            (P::load(sum, channels - c) + where(best_tap == tap, gradient, 0))
-                .store(sum, channels - c);
+            const typename P::Mask won{(best_tap == tap).lanes};
+            (P::load(sum, channels - c) + where(won, gradient, 0)).store(sum, channels - c);
           });
         }
       }
