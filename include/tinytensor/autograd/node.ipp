@@ -14,7 +14,7 @@ namespace tinytensor::detail {
 class Node::ValueLock {
  public:
   explicit ValueLock(const Node& node) : locked_(node.value_locked_) {
-    if (single_threaded()) return;
+    if (!node.may_drop_ || single_threaded()) return;
     while (locked_.exchange(true, std::memory_order_acquire)) sched_yield();
   }
   ValueLock(const ValueLock&) = delete;

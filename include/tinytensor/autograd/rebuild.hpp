@@ -17,11 +17,6 @@ NodePtr hold(const Node& node);
 /// so that each op runs once more, and not once for each rule.
 class Rebuilder {
  public:
-  Rebuilder() = default;
-  Rebuilder(const Rebuilder&) = delete;
-  Rebuilder& operator=(const Rebuilder&) = delete;
-  ~Rebuilder();
-
   /// Brings back one dropped value outside any pass, and keeps nothing else.
   static NodePtr rebuild_alone(const Node& node);
 

@@ -49,8 +49,6 @@ TINYTENSOR_DEFINE_COLD NodePtr Rebuilder::rebuild_alone(const Node& node) {
   return Rebuilder().rebuild(node, node);
 }
 
-TINYTENSOR_DEFINE Rebuilder::~Rebuilder() = default;
-
 // A depth-first search with a stack of its own, since a chain of dropped values may be very long.
 TINYTENSOR_DEFINE_COLD NodePtr Rebuilder::rebuild(const Node& target, const Node& reader) {
   // The dropped nodes on the way down from `target`, and the inputs that they have so far. Those of
