@@ -51,8 +51,8 @@ TEST_CASE("Causal attention is right for any numbers of queries and keys") {
       std::min(tt::detail::widest_isa(), GENERATE(Isa::portable, Isa::avx512));
   tt::set_num_threads(3);
   using Lengths = std::pair<std::int64_t, std::int64_t>;
-  const auto [queries, keys] =
-      GENERATE(Lengths{1, 9}, Lengths{97, 97}, Lengths{205, 70}, Lengths{110, 230});
+  const auto [queries, keys] = GENERATE(Lengths{1, 9}, Lengths{97, 97}, Lengths{205, 70},
+                                        Lengths{110, 270}, Lengths{1, 260});
   CAPTURE(queries, keys);
   const Variable query = random_leaf({2, queries, 5});
   const Variable key = random_leaf({2, keys, 5});
@@ -63,25 +63,27 @@ TEST_CASE("Causal attention is right for any numbers of queries and keys") {
 }
 
 TEST_CASE("Attention takes masks and broadcast heads over several blocks of queries") {
+  // The gradient reads the weights of a few keys, and computes those of many again.
+  const std::int64_t keys = GENERATE(21, 261);
   const Variable query = random_leaf({2, 1, 200, 4});
-  const Variable key = random_leaf({2, 21, 4});
-  const Variable value = random_leaf({21, 3});
+  const Variable key = random_leaf({2, keys, 4});
+  const Variable value = random_leaf({keys, 3});
   const auto attend = [&](const auto& mask) {
     return tt::scaled_dot_product_attention(query, key, value, mask);
   };
-  const Variable bias = random_leaf({200, 21});
+  const Variable bias = random_leaf({200, keys});
   expect_same(attend(bias), tt::matmul(weights_of(query, key, bias), value),
               {query, key, value, bias});
-  const Variable by_columns = random_leaf({2, 21, 200});
+  const Variable by_columns = random_leaf({2, keys, 200});
   const Variable strided = tt::transpose(by_columns, 1, 2);
   expect_same(attend(strided), tt::matmul(weights_of(query, key, strided), value), {by_columns});
-  const auto allowed = (tt::randn({2, 1, 200, 21}) > 0) | (tt::arange(21) == 7);
+  const auto allowed = (tt::randn({2, 1, 200, keys}) > 0) | (tt::arange(keys) == 7);
   expect_same(attend(allowed), tt::matmul(weights_of(query, key, bias_of(allowed)), value),
               {query, key, value});
 }
 
 TEST_CASE("Attention's gradient drops the weights that its result dropped") {
-  constexpr std::int64_t length = 100;
+  const std::int64_t length = GENERATE(100, 260);
   const Variable query = random_leaf({2, length, 4});
   const Variable key = random_leaf({2, length, 4});
   const Variable value = random_leaf({2, length, 3});

@@ -15,6 +15,7 @@
 #include <tinytensor.hpp>
 #include <tinytensor/backend/cpu/cores.hpp>
 #include <tinytensor/backend/cpu/parallel.hpp>
+#include <tinytensor/core/locks.hpp>
 
 #include "expect.hpp"
 #include "scratch_folder.hpp"

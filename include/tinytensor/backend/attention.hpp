@@ -1,9 +1,10 @@
 // The kernels of scaled dot-product attention and of its gradient.
 //
-// The weights, one for each query and key, are not kept between the two: the gradient computes them
-// again. So attention's memory grows with the length of a sequence, not with its square.
+// The weights, one for each query and key, need not be kept between the two: the gradient can
+// compute them again. Attention's memory then grows with the length of a sequence, not its square.
 #pragma once
 
+#include "tinytensor/core/device.hpp"
 #include "tinytensor/core/shape.hpp"
 
 namespace tinytensor::detail::kernel {
@@ -42,12 +43,22 @@ struct AttentionOperands {
   T gain = 1;
 };
 
+/// Up to this many keys the CPU keeps the weights: they are then about as large as the operands,
+/// and computing them again would make attention a quarter slower.
+inline constexpr Index most_keys_with_kept_weights = 256;
+
+/// How many numbers a back end may leave for each query, for its gradient to read. A GPU has two,
+/// such as the row's largest score and its sum.
+constexpr Index statistics_per_query(Device device, Index keys) {
+  if (device.is_cuda()) return 2;
+  return keys <= most_keys_with_kept_weights ? keys : 0;
+}
+
 template <class T>
 struct Attention {
   AttentionOperands<T> operands;
   Heads<T> out;
-  /// Room for two numbers a query, as dense [batch..., queries, 2], in which a back end may leave
-  /// what its gradient needs, such as a row's largest score and its sum.
+  /// Dense room for `statistics_per_query` numbers, for each query of each head.
   T* statistics;
 };
 

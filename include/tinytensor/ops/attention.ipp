@@ -127,7 +127,8 @@ Tensor<T> Attention::forward(const Tensor<T>& query, const Tensor<T>& key, const
   statistics = {};
   if (shape.numel() == 0 || key.size(-2) == 0) return zeros<T>(shape, query.device());
   Tensor<T> out = empty<T>(shape, query.device());
-  const Tensor<T> notes = empty<T>(replaced(shape, -1, 2), query.device());
+  const Index per_query = kernel::statistics_per_query(query.device(), key.size(-2));
+  const Tensor<T> notes = empty<T>(replaced(shape, -1, per_query), query.device());
   launch(query.device(),
          kernel::Attention<T>{operands(shape, query, key, value, bias, allowed, kept),
                               heads_to_write(out), notes.mutable_data()});

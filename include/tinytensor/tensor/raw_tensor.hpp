@@ -5,7 +5,6 @@
 #include <cstdint>
 
 #include "tinytensor/core/dtype.hpp"
-#include "tinytensor/core/kernels.hpp"
 #include "tinytensor/core/layout.hpp"
 #include "tinytensor/core/storage.hpp"
 
@@ -86,10 +85,6 @@ RawTensor on_host(const RawTensor& source);
 /// The same numbers in another floating type, on the same device; `source` itself if it has that
 /// type already. It converts on the host, and is meant for loading.
 RawTensor converted(const RawTensor& source, DType dtype);
-
-inline Copy Copy::between(const RawTensor& target, const RawTensor& source) {
-  return {copy_between(target, source)};
-}
 
 }  // namespace tinytensor::detail
 

@@ -142,7 +142,18 @@ struct QueryBlock {
   }
 
   /// A dense matrix with a number for each query and key.
-  [[nodiscard]] MatrixView<T> in(T* room) const { return {room, queries, keys, keys, 1}; }
+  template <class Element>
+  [[nodiscard]] MatrixView<Element> in(Element* room) const {
+    return {room, queries, keys, keys, 1};
+  }
+
+  [[nodiscard]] bool keeps_weights() const { return operands.keys <= most_keys_with_kept_weights; }
+
+  /// Where this block's weights are kept, if they are.
+  template <class Element>
+  [[nodiscard]] Element* place_in(Element* statistics) const {
+    return statistics + (head * operands.queries + first) * operands.keys;
+  }
 
   /// Computes the weights, before dropout.
   void weigh(const MatrixView<T>& weights) const {
@@ -155,12 +166,14 @@ struct QueryBlock {
                       masked ? T{1} : operands.scale);
   }
 
-  /// Applies dropout, if there is any, to the weights or to their gradient.
-  void drop(const MatrixView<T>& weights) const {
-    if (operands.kept.data == nullptr) return;
+  /// The weights, or their gradient, after dropout. If there is any, they are written to `room`,
+  /// which may be where they are.
+  [[nodiscard]] MatrixView<const T> dropped(const T* weights, T* room) const {
+    if (operands.kept.data == nullptr) return in(weights);
     const std::array<T, 2> factors{0, operands.gain};
-    combine(weights, by_query(operands.kept, keys),
+    combine(room, weights, by_query(operands.kept, keys),
             [&factors](T weight, bool kept) { return weight * factors[kept ? 1 : 0]; });
+    return in<const T>(room);
   }
 
  private:
@@ -176,31 +189,32 @@ struct QueryBlock {
     return {heads.data + offset, rows, columns, heads.strides[-2], heads.strides[-1]};
   }
 
-  /// Replaces each score with `function(score, its element of the mask)`.
+  /// Writes `function(score, its element of the mask)` for each of the dense scores.
   template <class Element, class Function>
-  static void combine(const MatrixView<T> scores, const MatrixView<Element> mask,
+  static void combine(T* out, const T* scores, const MatrixView<Element> mask,
                       const Function function) {
-    for (Index i = 0; i < scores.rows; ++i) {
-      T* const row = scores.row(i);
-      const Element* const other = mask.row(i);
-      for (Index j = 0; j < scores.columns; ++j) {
-        row[j] = function(row[j], other[j * mask.column_stride]);
+    for (Index i = 0; i < mask.rows; ++i, out += mask.columns, scores += mask.columns) {
+      const Element* const row = mask.row(i);
+      for (Index j = 0; j < mask.columns; ++j) {
+        out[j] = function(scores[j], row[j * mask.column_stride]);
       }
     }
   }
 
   void scale_and_hide(const MatrixView<T>& scores) const {
     static constexpr std::array<T, 2> biases{-std::numeric_limits<T>::infinity(), 0};
-    combine(scores, by_query(operands.allowed, keys), [scale = operands.scale](T score, bool seen) {
-      return score * scale + biases[seen ? 1 : 0];
-    });
+    combine(scores.data, scores.data, by_query(operands.allowed, keys),
+            [scale = operands.scale](T score, bool seen) {
+              return score * scale + biases[seen ? 1 : 0];
+            });
   }
 
   void scale_and_add_bias(const MatrixView<T>& scores) const {
     const MatrixView<const T> bias = by_query(operands.bias, keys);
     const T scale = operands.scale;
     if (bias.column_stride != 1) {
-      return combine(scores, bias, [scale](T score, T added) { return score * scale + added; });
+      return combine(scores.data, scores.data, bias,
+                     [scale](T score, T added) { return score * scale + added; });
     }
     vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
       for (Index i = 0; i < scores.rows; ++i) {
@@ -236,15 +250,13 @@ void for_each_query_block(const AttentionOperands<T>& operands, Index matrices,
   });
 }
 
-// The gradient repeats the whole softmax, so no statistics are left for it.
 template <class T>
 void run(const Attention<T>& job) {
   const AttentionOperands<T>& operands = job.operands;
   for_each_query_block(operands, 1, [&](const QueryBlock<T>& block, T* room) {
-    const MatrixView<T> weights = block.in(room);
-    block.weigh(weights);
-    block.drop(weights);
-    multiply_into(block.by_query(job.out, operands.value_features), weights,
+    T* const weights = block.keeps_weights() ? block.place_in(job.statistics) : room;
+    block.weigh(block.in(weights));
+    multiply_into(block.by_query(job.out, operands.value_features), block.dropped(weights, room),
                   block.by_key(operands.value, operands.value_features));
   });
 }
@@ -252,18 +264,19 @@ void run(const Attention<T>& job) {
 /// A block's share of the gradients that pass through the softmax: all but the value's.
 template <class T>
 void add_score_gradients(const AttentionGradient<T>& job, const QueryBlock<T>& block,
-                         const MatrixView<T>& weights, const MatrixView<T>& gradient, bool adds) {
+                         const MatrixView<const T>& weights, const MatrixView<T>& gradient,
+                         bool adds) {
   const AttentionOperands<T>& operands = job.operands;
   multiply_into(gradient, block.by_query(job.upstream, operands.value_features),
                 block.by_key(operands.value, operands.value_features).transposed());
-  block.drop(gradient);
+  const MatrixView<const T> upstream = block.dropped(gradient.data, gradient.data);
   if (job.for_bias.data != nullptr) {
     const MatrixView<T> for_bias = block.by_query(job.for_bias, block.keys);
     for (Index i = 0; i < block.queries; ++i) {
-      run(SoftmaxGradient<T>{for_bias.row(i), gradient.row(i), weights.row(i), 1, block.keys});
+      run(SoftmaxGradient<T>{for_bias.row(i), upstream.row(i), weights.row(i), 1, block.keys});
     }
   }
-  run(SoftmaxGradient<T>{gradient.data, gradient.data, weights.data, block.queries, block.keys},
+  run(SoftmaxGradient<T>{gradient.data, upstream.data, weights.data, block.queries, block.keys},
       operands.scale);
   if (job.for_query.data != nullptr) {
     multiply_into(block.by_query(job.for_query, operands.features), gradient,
@@ -281,15 +294,16 @@ void run(const AttentionGradient<T>& job) {
   for_each_query_block(operands, 2, [&](const QueryBlock<T>& block, T* room) {
     // A head's first visit writes the gradients of all its keys and values; the others add to them.
     const bool adds = block.first + block.queries < operands.queries;
-    const MatrixView<T> weights = block.in(room);
-    block.weigh(weights);
+    if (!block.keeps_weights()) block.weigh(block.in(room));
+    const T* const weights = block.keeps_weights() ? block.place_in(job.statistics) : room;
     if (job.for_query.data != nullptr || job.for_key.data != nullptr ||
         job.for_bias.data != nullptr) {
-      add_score_gradients(job, block, weights, block.in(room + block.queries * block.keys), adds);
+      add_score_gradients(job, block, block.in(weights),
+                          block.in(room + block.queries * block.keys), adds);
     }
     if (job.for_value.data == nullptr) return;
-    block.drop(weights);
-    multiply_into(block.by_key(job.for_value, operands.value_features), weights.transposed(),
+    multiply_into(block.by_key(job.for_value, operands.value_features),
+                  block.dropped(weights, room).transposed(),
                   block.by_query(job.upstream, operands.value_features), adds);
   });
 }
