@@ -13,6 +13,11 @@
 #define TINYTENSOR_AVX512 [[gnu::target("avx2,fma,avx512f,avx512dq,avx512vl")]]
 #endif
 
+// Under nvcc Eigen warns and has no vectors, so there the portable product uses our own tiles.
+#ifndef __CUDACC__
+#define TINYTENSOR_EIGEN_PRODUCT 1
+#endif
+
 #if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
 #define TINYTENSOR_WITH_FMA(vectors) vectors##_fma
 #else

@@ -11,8 +11,7 @@
 #include "tinytensor/backend/cpu/scratch.hpp"
 #include "tinytensor/backend/cpu/vectorized.hpp"
 
-// Under nvcc Eigen warns and has no vectors, so there the portable path uses our own tiles.
-#ifndef __CUDACC__
+#ifdef TINYTENSOR_EIGEN_PRODUCT
 #include "tinytensor/backend/cpu/eigen_product.hpp"
 #endif
 
@@ -156,7 +155,7 @@ TINYTENSOR_INLINE void multiply_tiles(const PanelProduct<T>& job) {
   }
 }
 
-#ifdef __CUDACC__
+#ifndef TINYTENSOR_EIGEN_PRODUCT
 template <class T>
 void multiply_without_eigen(const PanelProduct<T>& job) {
   using P = math::Pack<T, 16>;
@@ -262,7 +261,7 @@ Tiles<T> active_tiles() {
   }
   if (isa == Isa::avx2) return {6, 32 / sizeof(T), 2, 320, &multiply_with_avx2<T>};
 #endif
-#ifdef __CUDACC__
+#ifndef TINYTENSOR_EIGEN_PRODUCT
   return {4, 16 / sizeof(T), 2, 320, &multiply_without_eigen<T>};
 #else
   return {4, 16 / sizeof(T), 64, 320, &multiply_with_eigen<T>};
