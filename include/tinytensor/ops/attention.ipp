@@ -137,7 +137,7 @@ Tensor<T> Attention::forward(const Tensor<T>& query, const Tensor<T>& key, const
 }
 
 template <class T>
-void Attention::give_with_ops(Backward<T>& op) const {
+[[gnu::cold]] void Attention::give_with_ops(Backward<T>& op) const {
   const Index keys = op.shape(1)[-2];
   const Tensor<T> identity = zeros<T>({keys, keys});
   copy_into(view(identity, {keys}, {keys + 1}), ones<T>({}));
@@ -149,14 +149,14 @@ void Attention::give_with_ops(Backward<T>& op) const {
     return op.has(5) ? detail::apply(dropout(), x, op.mask(5)) : x;
   };
   const auto transposed = [](const Variable<T>& x) { return transpose(x, -2, -1); };
-  if (op.needs(2)) op.give(2, sum_to(matmul(transposed(drop(weights)), op.grad), op.shape(2)));
+  if (op.needs(2)) give_summed(op, 2, matmul(transposed(drop(weights)), op.grad));
   if (!op.needs(0) && !op.needs(1) && !op.needs(3)) return;
   const Variable<T> grad = drop(sum_to(matmul(op.grad, transposed(op.input(2))), weights.shape()));
   const Variable<T> scores = weights * (grad - sum(weights * grad, -1, true));
-  if (op.needs(3)) op.give(3, sum_to(scores, op.shape(3)));
+  if (op.needs(3)) give_summed(op, 3, scores);
   const Variable<T> products = scores * scale(op.shape(0));
-  if (op.needs(0)) op.give(0, sum_to(matmul(products, op.input(1)), op.shape(0)));
-  if (op.needs(1)) op.give(1, sum_to(matmul(transposed(products), op.input(0)), op.shape(1)));
+  if (op.needs(0)) give_summed(op, 0, matmul(products, op.input(1)));
+  if (op.needs(1)) give_summed(op, 1, matmul(transposed(products), op.input(0)));
 }
 
 TINYTENSOR_DEFINE void Attention::reads(Reads& op) {
@@ -192,7 +192,7 @@ void Attention::backward(Backward<T>& op) const {
                            heads_to_write(gradients[0]), heads_to_write(gradients[1]),
                            heads_to_write(gradients[2]), heads_to_write(gradients[3])});
   for (std::size_t i = 0; i < 4; ++i) {
-    if (op.needs(i)) op.give(i, sum_to(Variable<T>(gradients[i]), op.shape(i)));
+    if (op.needs(i)) give_summed(op, i, Variable<T>(gradients[i]));
   }
 }
 

@@ -72,10 +72,15 @@ Variable<T> Sides<T>::side(const MaybeNumber& number, std::size_t operand) const
   return op.input(operand);
 }
 
+TINYTENSOR_DEFINE_COLD std::string spell_sides(std::string_view expression,
+                                               const MaybeNumber& first, const MaybeNumber& second,
+                                               bool exact) {
+  return second.spell(first.spell(std::string(expression), 0, exact), 1, exact);
+}
+
 template <class Formula>
 std::string Binary<Formula>::torch() const {
-  constexpr bool exact = GivesBools<Formula>;
-  return second.spell(first.spell(spelling_of(Formula{}), 0, exact), 1, exact);
+  return spell_sides(Formula::torch, first, second, GivesBools<Formula>);
 }
 
 template <class Formula>
@@ -86,16 +91,18 @@ auto Binary<Formula>::forward(const Tensor<T>& a, const Tensor<T>& b) const -> T
                         second.value(name, b, a.device()));
 }
 
+TINYTENSOR_DEFINE void declare_side(Reads& op, std::size_t side, SidesRead read) {
+  if (!op.needs(side)) return;
+  if (read.a) op.input(0);
+  if (read.b) op.input(1);
+  if (read.result) op.output();
+}
+
 template <class Formula>
 void Binary<Formula>::reads([[maybe_unused]] Reads& op) {
   if constexpr (!GivesBools<Formula>) {
-    for (const std::size_t side : {0U, 1U}) {
-      const SidesRead read = side == 0 ? Formula::left_reads : Formula::right_reads;
-      if (!op.needs(side)) continue;
-      if (read.a) op.input(0);
-      if (read.b) op.input(1);
-      if (read.result) op.output();
-    }
+    declare_side(op, 0, Formula::left_reads);
+    declare_side(op, 1, Formula::right_reads);
   }
 }
 
@@ -103,8 +110,8 @@ template <class Formula>
 template <Floating T>
 void Binary<Formula>::backward(Backward<T>& op) const {
   const Sides<T> at{op, first, second};
-  if (op.needs(0)) op.give(0, sum_to(Formula::left(op.grad, at), op.shape(0)));
-  if (op.needs(1)) op.give(1, sum_to(Formula::right(op.grad, at), op.shape(1)));
+  if (op.needs(0)) give_summed(op, 0, Formula::left(op.grad, at));
+  if (op.needs(1)) give_summed(op, 1, Formula::right(op.grad, at));
 }
 
 template <class T>

@@ -61,6 +61,9 @@ struct LabelLoss {
   template <class T>
   [[nodiscard]] Tensor<T> gradient(const Backward<T>& op, const Tensor<T>& upstream,
                                    bool of_logits) const;
+  /// The rule for when its result is to be differentiated.
+  template <class T>
+  void give_with_ops(Backward<T>& op) const;
 };
 
 }  // namespace detail

@@ -91,7 +91,12 @@ TINYTENSOR_DEFINE void LabelLoss::reads(Reads& op) {
 
 template <Floating T>
 void LabelLoss::backward(Backward<T>& op) const {
-  if (!grad_mode()) return op.give_fused(0, gradient(op, op.grad.value(), from_logits()));
+  if (grad_mode()) return give_with_ops(op);
+  op.give_fused(0, gradient(op, op.grad.value(), from_logits()));
+}
+
+template <class T>
+[[gnu::cold]] void LabelLoss::give_with_ops(Backward<T>& op) const {
   // The loss is linear in the log-probabilities, so its slopes there are constants.
   const int dim = class_dim(op.shape(0));
   const Variable<T> slopes =

@@ -37,7 +37,7 @@ TINYTENSOR_DEFINE void MaskedFill::reads(Reads& op) { op.input(1); }
 
 template <Floating T>
 void MaskedFill::backward(Backward<T>& op) const {
-  if (op.needs(0)) op.give(0, sum_to(where(op.mask(1), 0, op.grad), op.shape(0)));
+  if (op.needs(0)) give_summed(op, 0, where(op.mask(1), 0, op.grad));
   if (op.needs(2)) op.give(2, sum_to(where(op.mask(1), op.grad, 0), {}));
 }
 
@@ -108,7 +108,7 @@ void ClampBetween::backward(Backward<T>& op) {
   const Tensor<T> low = value_of(op.input(1));
   const Tensor<T> high = value_of(op.input(2));
   const auto give = [&](std::size_t operand, const Tensor<bool>& chosen) {
-    op.give(operand, sum_to(where(chosen, op.grad, 0), op.shape(operand)));
+    give_summed(op, operand, where(chosen, op.grad, 0));
   };
   const bool both = op.has(1) && op.has(2);
   if (op.needs(0)) give(0, both ? (x >= low) & (x <= high) : op.has(1) ? x >= low : x <= high);

@@ -36,6 +36,11 @@ struct Linear {
   static void reads(Reads& op);
   template <Floating T>
   static void backward(Backward<T>& op);
+
+ private:
+  /// The rule for when its result is to be differentiated.
+  template <class T>
+  static void give_with_ops(Backward<T>& op);
 };
 
 }  // namespace detail

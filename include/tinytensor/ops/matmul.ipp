@@ -10,6 +10,7 @@
 #include "tinytensor/ops/reduce.hpp"
 #include "tinytensor/ops/support/broadcast.hpp"
 #include "tinytensor/ops/support/layout.hpp"
+#include "tinytensor/ops/support/reduce.hpp"
 #include "tinytensor/ops/view.hpp"
 #include "tinytensor/tensor/factories.hpp"
 
@@ -22,7 +23,7 @@ struct MatrixView {
   Index columns;
   typename kernel::Matmul<T>::Matrix elements;
 
-  static MatrixView of(const RawTensor& x) {
+  TINYTENSOR_NOINLINE static MatrixView of(const RawTensor& x) {
     return {
         x.shape[-2], x.shape[-1], {static_cast<const T*>(x.data()), x.strides[-2], x.strides[-1]}};
   }
@@ -62,10 +63,18 @@ Tensor<T> multiply(const RawTensor& a, const RawTensor& b) {
 }
 
 /// Every dimension but the last, as the rows of one matrix.
-template <Operand X>
-X as_rows(const X& x) {
-  if (x.dim() == 2) return x;
-  return reshape(x, {part(x.shape(), 0, x.dim() - 1).numel(), x.size(-1)});
+TINYTENSOR_DEFINE Shape rows_shape(const Shape& shape) {
+  return {part(shape, 0, shape.rank() - 1).numel(), shape[-1]};
+}
+
+template <class T>
+Tensor<T> as_rows(const Tensor<T>& x) {
+  return x.dim() == 2 ? x : reshaped(x, rows_shape(raw(x).shape));
+}
+
+template <class T>
+Variable<T> as_rows(const Variable<T>& x) {
+  return in_shape(x, rows_shape(x.shape()));
 }
 
 template <Operand X>
@@ -163,28 +172,34 @@ TINYTENSOR_DEFINE void Linear::reads(Reads& op) {
   if (op.needs(1)) op.input(0);
 }
 
+template <class T>
+[[gnu::cold]] void Linear::give_with_ops(Backward<T>& op) {
+  const Variable<T> grad = as_rows(op.grad);
+  if (op.needs(2)) give_summed(op, 2, grad);
+  if (op.needs(0)) op.give(0, in_shape(linear(grad, transposed(op.input(1))), op.shape(0)));
+  if (op.needs(1)) op.give(1, linear(transposed(grad), transposed(as_rows(op.input(0)))));
+}
+
+// The products are launched directly, since the views would take longer than a small layer's work.
 template <Floating T>
 void Linear::backward(Backward<T>& op) {
-  const Variable<T> grad = as_rows(op.grad);
-  if (op.needs(2)) op.give(2, sum_to(grad, op.shape(2)));
-  if (grad_mode()) {
-    if (op.needs(0)) op.give(0, in_shape(linear(grad, transposed(op.input(1))), op.shape(0)));
-    if (op.needs(1)) op.give(1, linear(transposed(grad), transposed(as_rows(op.input(0)))));
-    return;
-  }
-  // The same without the views, which take longer than a small layer's products.
-  const auto matrix = [](const Variable<T>& x) { return MatrixView<T>::of(node_of(x)->value); };
-  const Device device = grad.device();
+  if (grad_mode()) return give_with_ops(op);
+  using Matrix = MatrixView<T>;
+  const Tensor<T> rows = as_rows(op.grad.value());
+  const Matrix grad = Matrix::of(raw(rows));
+  const Device device = rows.device();
+  if (op.needs(2)) op.give_fused(2, reduce<kernel::Plus>({.dims = {0}}, "linear", rows));
   if (op.needs(0)) {
-    op.give_fused(0, multiply(matrix(grad), matrix(op.input(1)), op.shape(0), device));
+    op.give_fused(0, multiply(grad, Matrix::of(node_of(op.input(1))->value), op.shape(0), device));
   }
   if (!op.needs(1)) return;
-  const Variable<T> x = as_rows(op.input(0));
+  const Tensor<T> input = as_rows(op.input(0).value());
+  const Matrix x = Matrix::of(raw(input));
   const Shape& shape = op.shape(1);
-  op.give_fused(1, is_column_major(op.strides(1))
-                       ? transposed(multiply(matrix(x).transposed(), matrix(grad),
-                                             {shape[1], shape[0]}, device))
-                       : multiply(matrix(grad).transposed(), matrix(x), shape, device));
+  if (!is_column_major(op.strides(1))) {
+    return op.give_fused(1, multiply(grad.transposed(), x, shape, device));
+  }
+  op.give_fused(1, permuted(multiply(x.transposed(), grad, {shape[1], shape[0]}, device), {1, 0}));
 }
 
 TINYTENSOR_COMPILE_OP(Matmul);

@@ -1,12 +1,12 @@
 // Padding and cropping the last dimensions.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <vector>
 
 #include "tinytensor/autograd/apply.hpp"
-#include "tinytensor/core/list.hpp"
 
 namespace tinytensor {
 
@@ -41,7 +41,10 @@ struct Pad {
 
  private:
   [[nodiscard]] bool is_constant() const { return options.mode == "constant"; }
-  [[nodiscard]] List<Margins> margins(const Shape& shape) const;
+  /// The number of dimensions that are padded.
+  [[nodiscard]] std::size_t padded_dims() const { return amounts.size() / 2; }
+  /// Those of the dimension that is `i` before the last.
+  [[nodiscard]] Margins margins(const Shape& shape, std::size_t i) const;
   void check_input(const Shape& shape) const;
   /// For each padded position, the position in the input that it repeats.
   [[nodiscard]] Tensor<Index> sources(const Shape& shape, Margins m, Device device) const;

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "tinytensor/autograd/op_code.hpp"
-#include "tinytensor/core/list.hpp"
 #include "tinytensor/core/spelling.hpp"
 #include "tinytensor/ops/gather.hpp"
 #include "tinytensor/ops/pad.hpp"
@@ -26,12 +25,8 @@ TINYTENSOR_DEFINE_COLD std::string Pad::torch() const {
               keyword("value", options.value, 0), ')');
 }
 
-TINYTENSOR_DEFINE List<Margins> Pad::margins(const Shape& shape) const {
-  List<Margins> all;
-  for (std::size_t i = 0; i < amounts.size(); i += 2) {
-    all.push_back({shape.rank() - 1 - static_cast<int>(i / 2), amounts[i], amounts[i + 1]});
-  }
-  return all;
+TINYTENSOR_DEFINE Margins Pad::margins(const Shape& shape, std::size_t i) const {
+  return {shape.rank() - 1 - static_cast<int>(i), amounts[2 * i], amounts[2 * i + 1]};
 }
 
 TINYTENSOR_DEFINE void Pad::check_input(const Shape& shape) const {
@@ -39,7 +34,7 @@ TINYTENSOR_DEFINE void Pad::check_input(const Shape& shape) const {
   check(is_constant() || mode == "reflect" || mode == "replicate" || mode == "circular",
         "pad: mode is \"", mode,
         R"(", but must be "constant", "reflect", "replicate" or "circular")");
-  const std::size_t padded = amounts.size() / 2;
+  const std::size_t padded = padded_dims();
   check(amounts.size() % 2 == 0 && padded <= shape.size(), "pad: ", amounts.size(),
         " amounts are not a pair for each of the last dimensions of ", shape);
   for (const Index amount : amounts) {
@@ -79,7 +74,8 @@ template <class T>
 Tensor<T> Pad::with_constant(const Tensor<T>& x) const {
   Shape shape = x.shape();
   Tensor<T> kept = x;
-  for (const Margins m : margins(shape)) {
+  for (std::size_t i = 0; i < padded_dims(); ++i) {
+    const Margins m = margins(shape, i);
     const Index start = std::max<Index>(-m.before, 0);
     const Index length = shape[m.dim] - start - std::max<Index>(-m.after, 0);
     check(length >= 0, "pad: cannot crop dimension ", m.dim, " of shape ", raw(x).shape, " by ",
@@ -92,7 +88,10 @@ Tensor<T> Pad::with_constant(const Tensor<T>& x) const {
   Tensor<T> out =
       fill(empty_strided<T>(shape, strides, x.device()), as_element<T>("pad", options.value));
   Index skip = 0;
-  for (const Margins m : margins(shape)) skip += std::max<Index>(m.before, 0) * strides[m.dim];
+  for (std::size_t i = 0; i < padded_dims(); ++i) {
+    const Margins m = margins(shape, i);
+    skip += std::max<Index>(m.before, 0) * strides[m.dim];
+  }
   copy_into(view(out, kept.shape(), strides, skip), kept);
   return out;
 }
@@ -102,7 +101,8 @@ Tensor<T> Pad::forward(const Tensor<T>& x) const {
   check_input(x.shape());
   if (is_constant()) return with_constant(x);
   Tensor<T> out = x;
-  for (const Margins m : margins(x.shape())) {
+  for (std::size_t i = 0; i < padded_dims(); ++i) {
+    const Margins m = margins(x.shape(), i);
     out = take_slices("pad", out, m.dim, sources(x.shape(), m, x.device()), true);
   }
   return out;
@@ -117,7 +117,8 @@ void Pad::backward(Backward<T>& op) const {
   }
   const Shape& shape = op.shape(0);
   Variable<T> gradient = op.grad;
-  for (const Margins m : margins(shape)) {
+  for (std::size_t i = 0; i < padded_dims(); ++i) {
+    const Margins m = margins(shape, i);
     gradient = add_slices(gradient, m.dim, sources(shape, m, op.device(0)), shape[m.dim]);
   }
   op.give(0, gradient);

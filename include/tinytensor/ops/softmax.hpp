@@ -18,6 +18,11 @@ struct Softmax {
   static void reads(Reads& op);
   template <Floating T>
   void backward(Backward<T>& op) const;
+
+ private:
+  /// The rule for when its result is to be differentiated.
+  template <class T>
+  void give_with_ops(Backward<T>& op) const;
 };
 
 struct LogSoftmax {

@@ -26,23 +26,25 @@ Tensor<T> Softmax::forward(const Tensor<T>& x) const {
 
 TINYTENSOR_DEFINE void Softmax::reads(Reads& op) { op.output(); }
 
+template <class T>
+[[gnu::cold]] void Softmax::give_with_ops(Backward<T>& op) const {
+  const Variable<T> y = op.output();
+  op.give(0, y * (op.grad - sum(y * op.grad, dim, true)));
+}
+
 template <Floating T>
 void Softmax::backward(Backward<T>& op) const {
-  const Variable<T> y = op.output();
-  if (grad_mode() || y.numel() == 0) {
-    return op.give(0, y * (op.grad - sum(y * op.grad, dim, true)));
-  }
-  const Tensor<T> probabilities = y.value();
+  if (grad_mode() || op.grad.numel() == 0) return give_with_ops(op);
+  const Tensor<T> y = op.output().value();
   const Index classes = y.dim() == 0 ? 1 : y.size(dim);
-  const Tensor<T> gradient = empty_like(probabilities);
+  const Tensor<T> gradient = empty_like(y);
   Tensor<T> upstream = op.grad.value();
   if (!same_layout(upstream.shape(), upstream.strides(), gradient.strides())) {
     copy_into(gradient, upstream);
     upstream = gradient;
   }
-  launch(y.device(),
-         kernel::SoftmaxGradient<T>{gradient.mutable_data(), upstream.data(), probabilities.data(),
-                                    y.numel() / classes, classes});
+  launch(y.device(), kernel::SoftmaxGradient<T>{gradient.mutable_data(), upstream.data(), y.data(),
+                                                y.numel() / classes, classes});
   op.give_fused(0, gradient);
 }
 

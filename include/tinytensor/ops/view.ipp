@@ -139,7 +139,7 @@ Tensor<T> Expand::forward(const Tensor<T>& x) const {
 
 template <Floating T>
 void Expand::backward(Backward<T>& op) {
-  op.give(0, sum_to(op.grad, op.shape(0)));
+  give_summed(op, 0, op.grad);
 }
 
 /// `shape` as [before `dim`, `count`, from `dim` on].

@@ -28,8 +28,8 @@ TINYTENSOR_DEFINE void Where::reads(Reads& op) { op.input(0); }
 
 template <Floating T>
 void Where::backward(Backward<T>& op) const {
-  if (op.needs(1)) op.give(1, sum_to(where(op.mask(0), op.grad, 0), op.shape(1)));
-  if (op.needs(2)) op.give(2, sum_to(where(op.mask(0), 0, op.grad), op.shape(2)));
+  if (op.needs(1)) give_summed(op, 1, where(op.mask(0), op.grad, 0));
+  if (op.needs(2)) give_summed(op, 2, where(op.mask(0), 0, op.grad));
 }
 
 TINYTENSOR_COMPILE_OP(Where);

@@ -1,7 +1,9 @@
 // Gives a gradient the shape of an op's input.
 #pragma once
 
-#include "tinytensor/autograd/variable.hpp"
+#include <cstddef>
+
+#include "tinytensor/autograd/rule.hpp"
 #include "tinytensor/core/operand.hpp"
 #include "tinytensor/ops/support/layout.hpp"
 
@@ -20,6 +22,12 @@ Variable<T> sum_to(const Variable<T>& gradient, const Shape& shape) {
   const Variable<T> total = dims.empty() ? gradient : sum(gradient, dims);
   if (grad_mode()) return reshape(total, shape);
   return reshaped(total.value(), shape);
+}
+
+/// Gives an operand that was broadcast its gradient.
+template <class T>
+void give_summed(Backward<T>& op, std::size_t operand, const Variable<T>& gradient) {
+  op.give(operand, sum_to(gradient, op.shape(operand)));
 }
 
 /// `reshape`, but it adds no node to the graph if the shape is right already.

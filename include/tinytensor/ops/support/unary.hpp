@@ -15,24 +15,33 @@ bool reads_result([[maybe_unused]] const Formula& formula) {
   return false;
 }
 
-/// The backward rule of an op that maps each element of its only input by `formula`.
+/// `saved` is the input or the result. The gradient may take the place of `reusable`.
 template <class Formula, class T>
-void give_through_formula(const Formula& formula, Backward<T>& op) {
-  const auto gradient = [&](const RawTensor* reusable, const Variable<T>& saved,
-                            const Tensor<T>& grad) {
-    return map_over(reusable, to_string(Formula::type), BackwardOf<Formula>{formula}, saved.value(),
-                    grad);
-  };
-  const Variable<T> saved = reads_result(formula) ? op.output() : op.input(0);
-  if (!grad_mode()) {
-    const RawTensor* const reusable = op.reusable_grad();
-    return op.give_fused(0, gradient(reusable, saved, op.grad.value()));
-  }
+Tensor<T> formula_gradient(const Formula& formula, const Variable<T>& saved, const Tensor<T>& grad,
+                           const RawTensor* reusable) {
+  return map_over(reusable, to_string(Formula::type), BackwardOf<Formula>{formula}, saved.value(),
+                  grad);
+}
+
+/// The rule for when its result is to be differentiated.
+template <class Formula, class T>
+[[gnu::cold]] void give_with_ops(const Formula& formula, const Variable<T>& saved,
+                                 Backward<T>& op) {
   if constexpr (PiecewiseLinearFormula<Formula>) {
-    op.give(0, op.grad * Variable<T>(gradient(nullptr, saved, ones<T>({}, op.device(0)))));
+    const Variable<T> slopes = formula_gradient(formula, saved, ones<T>({}, op.device(0)), nullptr);
+    op.give(0, op.grad * slopes);
   } else {
     op.give(0, BackwardOf<Formula>{formula}(saved, op.grad));
   }
+}
+
+/// The backward rule of an op that maps each element of its only input by `formula`.
+template <class Formula, class T>
+void give_through_formula(const Formula& formula, Backward<T>& op) {
+  const Variable<T> saved = reads_result(formula) ? op.output() : op.input(0);
+  if (grad_mode()) return give_with_ops(formula, saved, op);
+  const RawTensor* const reusable = op.reusable_grad();
+  op.give_fused(0, formula_gradient(formula, saved, op.grad.value(), reusable));
 }
 
 }  // namespace tinytensor::detail
