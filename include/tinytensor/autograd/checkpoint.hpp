@@ -14,10 +14,10 @@ namespace detail {
 /// the values that come from outside the outermost scope, from which all else can be rebuilt.
 class CheckpointScope {
  public:
-  CheckpointScope();
+  TINYTENSOR_DEFINE_COLD CheckpointScope();
   CheckpointScope(const CheckpointScope&) = delete;
   CheckpointScope& operator=(const CheckpointScope&) = delete;
-  ~CheckpointScope();
+  TINYTENSOR_DEFINE_COLD ~CheckpointScope();
 
   /// Null if there is none.
   TINYTENSOR_EXPORT static CheckpointScope*& innermost() {

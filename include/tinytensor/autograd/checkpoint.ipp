@@ -8,11 +8,11 @@
 
 namespace tinytensor::detail {
 
-TINYTENSOR_DEFINE_COLD CheckpointScope::CheckpointScope()
+CheckpointScope::CheckpointScope()
     : outer_(std::exchange(innermost(), this)),
       outermost_(outer_ == nullptr ? this : outer_->outermost_) {}
 
-TINYTENSOR_DEFINE_COLD CheckpointScope::~CheckpointScope() {
+CheckpointScope::~CheckpointScope() {
   innermost() = outer_;
   // No backward pass will enter a frozen block, so it need not keep its inputs either.
   if (any_needs_gradient_) return;

@@ -141,10 +141,10 @@ class Node : public Counted {
   /// Sums two gradients of this node.
   using Adder = NodePtr (*)(NodePtr, NodePtr);
 
-  explicit Node(const RawTensor& result, OpType op = OpType::leaf);
+  TINYTENSOR_DEFINE explicit Node(const RawTensor& result, OpType op = OpType::leaf);
   /// A node whose value is yet to come.
   explicit Node(OpType op) : type(op) {}
-  ~Node() override;
+  TINYTENSOR_DEFINE ~Node() override;
 
   [[nodiscard]] bool is_leaf() const { return type == OpType::leaf; }
   [[nodiscard]] bool requires_grad() const { return add != nullptr; }

@@ -38,12 +38,11 @@ TINYTENSOR_DEFINE void NodePtr::release(Node* node) noexcept {
 
 TINYTENSOR_DEFINE long NodePtr::use_count() const { return node_ == nullptr ? 0 : node_->owners(); }
 
-TINYTENSOR_DEFINE Node::Node(const RawTensor& result, OpType op)
-    : value(result), type(op), made_(Stamp::of(value)) {}
+Node::Node(const RawTensor& result, OpType op) : value(result), type(op), made_(Stamp::of(value)) {}
 
 // Inputs are released in a loop, since recursion would overflow the stack on a deep graph. The
 // loop allocates nothing, since it may run because memory has run out.
-TINYTENSOR_DEFINE Node::~Node() {
+Node::~Node() {
   if (inputs.empty()) return;
   Shared<Node> dying;
   release_inputs(dying);

@@ -11,13 +11,13 @@ class NodeHandle : public Membership {
  public:
   NodeHandle() = default;
   explicit NodeHandle(NodePtr node) : node_(std::move(node)) {}
-  NodeHandle(const NodeHandle& other) noexcept;
+  TINYTENSOR_DEFINE NodeHandle(const NodeHandle& other) noexcept;
   /// A member that is moved from stays whole.
-  NodeHandle(NodeHandle&& other) noexcept;
+  TINYTENSOR_DEFINE NodeHandle(NodeHandle&& other) noexcept;
   /// Assigning to a member writes to its slot, which may throw.
   NodeHandle& operator=(const NodeHandle& other);
   NodeHandle& operator=(NodeHandle&& other);  // NOLINT(performance-noexcept-move-constructor)
-  ~NodeHandle();
+  TINYTENSOR_DEFINE ~NodeHandle();
 
   [[nodiscard]] const NodePtr& node() const { return has_binding() ? bound_node() : node_; }
 

@@ -5,13 +5,11 @@
 
 namespace tinytensor::detail {
 
-TINYTENSOR_DEFINE NodeHandle::NodeHandle(const NodeHandle& other) noexcept
-    : node_(other.node_to_copy()) {
+NodeHandle::NodeHandle(const NodeHandle& other) noexcept : node_(other.node_to_copy()) {
   note_copied_from(other, false);
 }
 
-TINYTENSOR_DEFINE NodeHandle::NodeHandle(NodeHandle&& other) noexcept
-    : node_(other.node_to_move()) {
+NodeHandle::NodeHandle(NodeHandle&& other) noexcept : node_(other.node_to_move()) {
   note_copied_from(other, true);
 }
 
@@ -29,7 +27,7 @@ TINYTENSOR_DEFINE NodeHandle& NodeHandle::operator=(NodeHandle&& other) {
   return *this;
 }
 
-TINYTENSOR_DEFINE NodeHandle::~NodeHandle() {}
+NodeHandle::~NodeHandle() {}
 
 TINYTENSOR_DEFINE const NodePtr& NodeHandle::bound_node() const {
   const Slot* const place = slot();

@@ -53,7 +53,7 @@ class OpNode : public Node {
   [[nodiscard]] List<Effect> effects() const final;
 
  protected:
-  OpNode(OpType op, std::size_t required, Adder adder);
+  TINYTENSOR_DEFINE OpNode(OpType op, std::size_t required, Adder adder);
 
   [[nodiscard]] OmittedOperands omitted() const { return omitted_; }
 

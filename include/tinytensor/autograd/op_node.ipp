@@ -70,7 +70,7 @@ TINYTENSOR_DEFINE void connect(Node& node, std::span<const NodePtr> operands, No
   for (std::size_t i = 0; i < node.inputs.size(); ++i) node.hold_input(i);
 }
 
-TINYTENSOR_DEFINE OpNode::OpNode(OpType op, std::size_t required, Adder adder)
+OpNode::OpNode(OpType op, std::size_t required, Adder adder)
     : Node(op), required_(required), adder_(adder) {}
 
 TINYTENSOR_DEFINE NodePtr OpNode::run(OpNode* fresh, std::span<const NodePtr> operands) {

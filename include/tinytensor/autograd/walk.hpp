@@ -18,7 +18,7 @@ class Walk {
   enum class Follow : std::uint8_t { everything, gradients };
   static constexpr std::size_t absent = std::numeric_limits<std::size_t>::max();
 
-  Walk(std::span<const NodePtr> roots, Follow follow);
+  TINYTENSOR_DEFINE Walk(std::span<const NodePtr> roots, Follow follow);
 
   [[nodiscard]] std::size_t size() const { return nodes_.size(); }
 

@@ -16,6 +16,8 @@
 // The definitions of NAME.hpp stand in NAME.ipp, each behind one of these. A header-only program
 // includes them, and inlines none, since inlining is most of its compile time. With
 // TINYTENSOR_COMPILED they are built once, from src/. What runs rarely is compiled for size.
+// For a constructor or a destructor, the macro goes on the declaration in the class instead: g++
+// ignores attributes on their definitions.
 #ifdef TINYTENSOR_COMPILED
 #define TINYTENSOR_DEFINE
 #define TINYTENSOR_DEFINE_COLD [[gnu::cold]]

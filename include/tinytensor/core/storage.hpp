@@ -16,10 +16,10 @@ class Storage final : public Counted {
   static constexpr std::size_t alignment = 64;
 
   /// Allocates, and leaves the bytes uninitialised.
-  Storage(std::size_t bytes, Device device);
+  TINYTENSOR_DEFINE Storage(std::size_t bytes, Device device);
   /// Borrows the caller's memory.
-  Storage(void* data, Device device);
-  ~Storage() override;
+  TINYTENSOR_DEFINE Storage(void* data, Device device);
+  TINYTENSOR_DEFINE ~Storage() override;
 
   [[nodiscard]] void* data() const { return data_; }
   [[nodiscard]] Device device() const { return device_; }

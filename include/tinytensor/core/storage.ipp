@@ -33,8 +33,7 @@ inline void give_back_host_block(void* block, [[maybe_unused]] std::size_t bytes
 #endif
 }
 
-TINYTENSOR_DEFINE Storage::Storage(std::size_t bytes, Device device)
-    : bytes_(bytes), device_(device) {
+Storage::Storage(std::size_t bytes, Device device) : bytes_(bytes), device_(device) {
   if (device.is_cuda()) {
     data_ = block_ = table_for(device).allocate(device.index(), bytes);
     return;
@@ -45,9 +44,9 @@ TINYTENSOR_DEFINE Storage::Storage(std::size_t bytes, Device device)
   data_ = static_cast<std::byte*>(block_) + (alignment - past) % alignment;
 }
 
-TINYTENSOR_DEFINE Storage::Storage(void* data, Device device) : data_(data), device_(device) {}
+Storage::Storage(void* data, Device device) : data_(data), device_(device) {}
 
-TINYTENSOR_DEFINE Storage::~Storage() {
+Storage::~Storage() {
   if (block_ == nullptr) return;
   if (device_.is_cuda()) {
     cuda_table->release(device_.index(), block_);

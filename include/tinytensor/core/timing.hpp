@@ -13,10 +13,10 @@ struct KeeperPlace;
 /// ops starts and stops.
 class TimeKeeper {
  public:
-  TimeKeeper();
+  TINYTENSOR_DEFINE_COLD TimeKeeper();
   TimeKeeper(const TimeKeeper&) = delete;
   TimeKeeper& operator=(const TimeKeeper&) = delete;
-  virtual ~TimeKeeper();
+  TINYTENSOR_DEFINE_COLD virtual ~TimeKeeper();
 
  private:
   friend class Timed;
@@ -30,10 +30,10 @@ class TimeKeeper {
 /// Times its scope, unless there is no keeper or an outer scope is being timed.
 class Timed {
  public:
-  Timed(std::string_view op, const char* phase);
+  TINYTENSOR_DEFINE Timed(std::string_view op, const char* phase);
   Timed(const Timed&) = delete;
   Timed& operator=(const Timed&) = delete;
-  ~Timed();
+  TINYTENSOR_DEFINE ~Timed();
 
  private:
   TimeKeeper* keeper_ = nullptr;

@@ -50,14 +50,14 @@ class KeeperStack {
   Shared<KeeperPlace> top_;
 };
 
-TINYTENSOR_DEFINE_COLD TimeKeeper::TimeKeeper() : place_(new KeeperPlace) {
+TimeKeeper::TimeKeeper() : place_(new KeeperPlace) {
   place_->keeper = this;
   KeeperStack::of_this_thread().push(place_);
 }
 
-TINYTENSOR_DEFINE_COLD TimeKeeper::~TimeKeeper() { place_->keeper = nullptr; }
+TimeKeeper::~TimeKeeper() { place_->keeper = nullptr; }
 
-TINYTENSOR_DEFINE Timed::Timed(std::string_view op, const char* phase) {
+Timed::Timed(std::string_view op, const char* phase) {
   if (newest_keeper_place() == nullptr) return;
   TimeKeeper* const keeper = KeeperStack::of_this_thread().newest_keeper();
   if (keeper == nullptr || keeper->running_) return;
@@ -66,7 +66,7 @@ TINYTENSOR_DEFINE Timed::Timed(std::string_view op, const char* phase) {
   keeper_ = keeper;
 }
 
-TINYTENSOR_DEFINE Timed::~Timed() {
+Timed::~Timed() {
   if (keeper_ == nullptr) return;
   keeper_->stop();
   keeper_->running_ = false;

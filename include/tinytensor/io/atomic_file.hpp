@@ -13,10 +13,10 @@ namespace tinytensor::detail {
 /// To replace several files together, `finish()` them all and then `commit()` them all.
 class AtomicFile {
  public:
-  explicit AtomicFile(std::filesystem::path path);
+  TINYTENSOR_DEFINE_COLD explicit AtomicFile(std::filesystem::path path);
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
-  ~AtomicFile();
+  TINYTENSOR_DEFINE_COLD ~AtomicFile();
 
   /// Goes on from where the last `write` ended.
   void write(const void* data, std::size_t bytes);

@@ -14,7 +14,7 @@
 
 namespace tinytensor::detail {
 
-TINYTENSOR_DEFINE_COLD AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
+AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
   std::error_code error;
   const std::filesystem::file_status earlier = std::filesystem::status(path_, error);
   if (!path_.has_filename() || is_directory(earlier)) refuse(EISDIR);
@@ -42,7 +42,7 @@ TINYTENSOR_DEFINE_COLD AtomicFile::AtomicFile(std::filesystem::path path) : path
   if (descriptor_ < 0) refuse(errno);
 }
 
-TINYTENSOR_DEFINE_COLD AtomicFile::~AtomicFile() {
+AtomicFile::~AtomicFile() {
   if (descriptor_ >= 0) ::close(descriptor_);
 }
 

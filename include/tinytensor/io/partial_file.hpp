@@ -17,7 +17,7 @@ class PartialFile {
   PartialFile() = default;
   PartialFile(const PartialFile&) = delete;
   PartialFile& operator=(const PartialFile&) = delete;
-  ~PartialFile();
+  TINYTENSOR_DEFINE_COLD ~PartialFile();
 
   /// Returns a descriptor for the caller to write to and close, or -1 with `errno` set.
   int create(const std::string& target, unsigned mode);

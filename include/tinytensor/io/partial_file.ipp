@@ -15,7 +15,7 @@
 
 namespace tinytensor::detail {
 
-TINYTENSOR_DEFINE_COLD PartialFile::~PartialFile() {
+PartialFile::~PartialFile() {
   if (!name_.empty()) ::unlink(name_.c_str());
   if (lock_ >= 0) ::close(lock_);
 }

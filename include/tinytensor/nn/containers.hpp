@@ -27,10 +27,10 @@ void note_run(const nn::ModuleBase& sequential);
 /// While it lives, a module that runs must be part of the same model as `sequential`.
 class FunctionLayerScope {
  public:
-  explicit FunctionLayerScope(const nn::ModuleBase& sequential);
+  TINYTENSOR_DEFINE explicit FunctionLayerScope(const nn::ModuleBase& sequential);
   FunctionLayerScope(const FunctionLayerScope&) = delete;
   FunctionLayerScope& operator=(const FunctionLayerScope&) = delete;
-  ~FunctionLayerScope();
+  TINYTENSOR_DEFINE ~FunctionLayerScope();
 
  private:
   const ModuleState* before_;

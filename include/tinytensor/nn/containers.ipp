@@ -18,10 +18,10 @@ TINYTENSOR_DEFINE void note_run(const nn::ModuleBase& sequential) {
   if (last_run < last_serial()) last_run.store(last_serial(), std::memory_order_relaxed);
 }
 
-TINYTENSOR_DEFINE FunctionLayerScope::FunctionLayerScope(const nn::ModuleBase& sequential)
+FunctionLayerScope::FunctionLayerScope(const nn::ModuleBase& sequential)
     : before_(std::exchange(sequential_in_function(), &state_of(sequential))) {}
 
-TINYTENSOR_DEFINE FunctionLayerScope::~FunctionLayerScope() { sequential_in_function() = before_; }
+FunctionLayerScope::~FunctionLayerScope() { sequential_in_function() = before_; }
 
 }  // namespace detail
 

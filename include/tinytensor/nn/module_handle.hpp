@@ -32,7 +32,7 @@ class Bindings {
   Bindings() = default;
   Bindings(const Bindings&) = delete;
   Bindings& operator=(const Bindings&) = delete;
-  ~Bindings();
+  TINYTENSOR_DEFINE_COLD ~Bindings();
 
   const Shared<Binding>& add(Slot& slot, bool watch_only = false);
 
@@ -54,10 +54,11 @@ class ModuleHandle : public Membership {
   using AssignModule = void (*)(nn::ModuleBase& target, const nn::ModuleBase& source);
 
   /// For a new module, with no members.
-  explicit ModuleHandle(nn::ModuleBase& owner);
+  TINYTENSOR_DEFINE_COLD explicit ModuleHandle(nn::ModuleBase& owner);
   /// For a module that is being copied or moved from that of `other`.
-  ModuleHandle(nn::ModuleBase& owner, const ModuleHandle& other, bool moving) noexcept;
-  ~ModuleHandle();
+  TINYTENSOR_DEFINE_COLD ModuleHandle(nn::ModuleBase& owner, const ModuleHandle& other,
+                                      bool moving) noexcept;
+  TINYTENSOR_DEFINE_COLD ~ModuleHandle();
 
   /// If the module is a registered submodule, that of `other` replaces it in its parent.
   void assign(const ModuleHandle& other, bool moving);

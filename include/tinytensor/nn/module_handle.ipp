@@ -52,7 +52,7 @@ TINYTENSOR_DEFINE_COLD void close_or_hand_over(const Shared<Binding>& binding,
   remove_one(all, binding.get());
 }
 
-TINYTENSOR_DEFINE_COLD Bindings::~Bindings() { close(nullptr); }
+Bindings::~Bindings() { close(nullptr); }
 
 TINYTENSOR_DEFINE_COLD const Shared<Binding>& Bindings::add(Slot& slot, bool watch_only) {
   all_.push_back(Shared(new Binding(Shared<Slot>::again(slot), watch_only)));
@@ -93,11 +93,9 @@ TINYTENSOR_DEFINE_COLD void Bindings::close(const ModuleHandle* assigned) noexce
   all_.clear();
 }
 
-TINYTENSOR_DEFINE_COLD ModuleHandle::ModuleHandle(nn::ModuleBase& owner)
-    : module(owner), state_(new ModuleState) {}
+ModuleHandle::ModuleHandle(nn::ModuleBase& owner) : module(owner), state_(new ModuleState) {}
 
-TINYTENSOR_DEFINE_COLD ModuleHandle::ModuleHandle(nn::ModuleBase& owner, const ModuleHandle& other,
-                                                  bool moving) noexcept
+ModuleHandle::ModuleHandle(nn::ModuleBase& owner, const ModuleHandle& other, bool moving) noexcept
     : module(owner) {
   note_copied_from(other, moving);
   try {
@@ -106,7 +104,7 @@ TINYTENSOR_DEFINE_COLD ModuleHandle::ModuleHandle(nn::ModuleBase& owner, const M
   }
 }
 
-TINYTENSOR_DEFINE_COLD ModuleHandle::~ModuleHandle() {}
+ModuleHandle::~ModuleHandle() {}
 
 TINYTENSOR_DEFINE const Shared<ModuleState>& ModuleHandle::state() const {
   if (!state_) throw std::bad_alloc();

@@ -87,7 +87,7 @@ struct NamedSlot {
 class ModuleState final : public Counted {
  public:
   ModuleState() = default;
-  ~ModuleState() override;
+  TINYTENSOR_DEFINE_COLD ~ModuleState() override;
 
   /// `leaf` may be null, which keeps the place for a later assignment.
   ModuleSlot& add_leaf(const std::string& name, const NodePtr& leaf, bool is_parameter);

@@ -136,7 +136,7 @@ TINYTENSOR_DEFINE_COLD void ModuleSlot::release_leaf() const noexcept {
 
 // A submodule that ends with this one goes while it still has this parent, so that a graph which
 // outlives the model keeps its parameters' full paths.
-TINYTENSOR_DEFINE_COLD ModuleState::~ModuleState() {
+ModuleState::~ModuleState() {
   for (const Shared<ModuleSlot>& slot : slots) {
     if (slot->node) slot->release_leaf();
     if (slot->child.use_count() > 1) {

@@ -12,7 +12,7 @@ namespace tinytensor::detail {
 class LossReduction {
  public:
   /// Throws, and names `op`, unless `name` is "none", "mean" or "sum".
-  LossReduction(std::string_view op, std::string_view name);
+  TINYTENSOR_DEFINE LossReduction(std::string_view op, std::string_view name);
 
   [[nodiscard]] bool is_none() const { return none_; }
   [[nodiscard]] bool is_mean() const { return mean_; }

@@ -9,7 +9,7 @@
 
 namespace tinytensor::detail {
 
-TINYTENSOR_DEFINE LossReduction::LossReduction(std::string_view op, std::string_view name)
+LossReduction::LossReduction(std::string_view op, std::string_view name)
     : none_(name == "none"), mean_(name == "mean") {
   check(none_ || mean_ || name == "sum", op, ": reduction is \"", name,
         R"(", but must be "none", "mean" or "sum")");

@@ -5,7 +5,9 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "tinytensor/autograd/variable.hpp"
 #include "tinytensor/core/operand.hpp"
+#include "tinytensor/tensor/tensor.hpp"
 
 namespace tinytensor {
 

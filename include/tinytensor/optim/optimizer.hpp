@@ -54,7 +54,7 @@ class OptimizerBase {
  public:
   OptimizerBase(const OptimizerBase&) = delete;
   OptimizerBase& operator=(const OptimizerBase&) = delete;
-  virtual ~OptimizerBase();
+  TINYTENSOR_DEFINE_COLD virtual ~OptimizerBase();
 
   /// Updates every parameter that has a gradient.
   void step();
@@ -80,9 +80,9 @@ class OptimizerBase {
 
  protected:
   /// An optimizer with no parameters yet.
-  OptimizerBase();
+  TINYTENSOR_DEFINE_COLD OptimizerBase();
   /// Schedules and monitors follow an optimizer that is moved. Any use of the old one throws.
-  OptimizerBase(OptimizerBase&& other) noexcept;
+  TINYTENSOR_DEFINE_COLD OptimizerBase(OptimizerBase&& other) noexcept;
   /// As the move constructor. The schedules and monitors that this one had throw at their next use.
   OptimizerBase& operator=(OptimizerBase&& other) noexcept;
 

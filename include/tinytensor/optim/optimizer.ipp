@@ -100,13 +100,9 @@ TINYTENSOR_DEFINE_COLD void OptimizerAccess::add_group(optim::OptimizerBase& opt
 
 namespace optim {
 
-TINYTENSOR_DEFINE_COLD OptimizerBase::OptimizerBase() : state_(new detail::OptimizerState) {
-  state_->owner = this;
-}
+OptimizerBase::OptimizerBase() : state_(new detail::OptimizerState) { state_->owner = this; }
 
-TINYTENSOR_DEFINE_COLD OptimizerBase::OptimizerBase(OptimizerBase&& other) noexcept {
-  *this = std::move(other);
-}
+OptimizerBase::OptimizerBase(OptimizerBase&& other) noexcept { *this = std::move(other); }
 
 TINYTENSOR_DEFINE_COLD OptimizerBase& OptimizerBase::operator=(OptimizerBase&& other) noexcept {
   if (this == &other) return *this;
@@ -116,7 +112,7 @@ TINYTENSOR_DEFINE_COLD OptimizerBase& OptimizerBase::operator=(OptimizerBase&& o
   return *this;
 }
 
-TINYTENSOR_DEFINE_COLD OptimizerBase::~OptimizerBase() { detail::abandon(state_); }
+OptimizerBase::~OptimizerBase() { detail::abandon(state_); }
 
 TINYTENSOR_DEFINE void OptimizerBase::step() {
   const detail::Timed timed("optimizer", "step");

@@ -71,7 +71,8 @@ class LRSchedulerBase {
   friend detail::ScheduleAccess;
   static constexpr std::string_view checkpoint_kind = "schedule";
 
-  LRSchedulerBase(OptimizerBase& optimizer, detail::Shared<detail::RateRule> rule);
+  TINYTENSOR_DEFINE_COLD LRSchedulerBase(OptimizerBase& optimizer,
+                                         detail::Shared<detail::RateRule> rule);
 
   [[nodiscard]] detail::List<double> initial_rates() const;
   void move_to(std::int64_t step);

@@ -139,8 +139,7 @@ TINYTENSOR_DEFINE_COLD optim::LRSchedulerBase ScheduleAccess::sequential(
 
 namespace optim {
 
-TINYTENSOR_DEFINE_COLD LRSchedulerBase::LRSchedulerBase(OptimizerBase& optimizer,
-                                                        detail::Shared<detail::RateRule> rule)
+LRSchedulerBase::LRSchedulerBase(OptimizerBase& optimizer, detail::Shared<detail::RateRule> rule)
     : optimizer_("schedule", optimizer), rule_(std::move(rule)) {
   move_to(0);
 }

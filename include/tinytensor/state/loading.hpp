@@ -42,7 +42,7 @@ class Loading {
     RawTensor source;
   };
 
-  explicit Loading(const StateDict& source);
+  TINYTENSOR_DEFINE_COLD explicit Loading(const StateDict& source);
 
   /// The names that follow are read with `prefix` before them.
   void enter(std::string prefix) { prefix_ = std::move(prefix); }

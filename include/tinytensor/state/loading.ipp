@@ -27,7 +27,7 @@ inline bool have_same_bits(const RawTensor& a, const RawTensor& b) {
   return a.numel() == 0 || std::memcmp(on_host(a).data(), on_host(b).data(), a.byte_count()) == 0;
 }
 
-TINYTENSOR_DEFINE_COLD Loading::Loading(const StateDict& source) : source_(source) {}
+Loading::Loading(const StateDict& source) : source_(source) {}
 
 TINYTENSOR_DEFINE_COLD bool Loading::has(const std::string& name) const {
   return source_.contains(prefix_ + name);

@@ -52,7 +52,7 @@ class StateDict {
 
   StateDict() = default;
   /// From `{{"a", tensor}, {"b", other}}`. The names must differ.
-  StateDict(std::initializer_list<Entry> tensors);
+  TINYTENSOR_DEFINE_COLD StateDict(std::initializer_list<Entry> tensors);
 
   /// The number of tensors.
   [[nodiscard]] std::size_t size() const { return entries_.size(); }

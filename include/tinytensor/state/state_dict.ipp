@@ -5,7 +5,7 @@
 
 namespace tinytensor {
 
-TINYTENSOR_DEFINE_COLD StateDict::StateDict(std::initializer_list<Entry> tensors) {
+StateDict::StateDict(std::initializer_list<Entry> tensors) {
   for (const Entry& entry : tensors) {
     const auto& [name, tensor] = entry.named_;
     detail::check(!contains(name), "StateDict: \"", name, "\" is given twice");

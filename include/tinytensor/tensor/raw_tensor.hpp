@@ -22,8 +22,8 @@ struct RawTensor {
   Index offset = 0;
   DType dtype = DType::float32;
 
-  RawTensor(Shared<Storage> memory, const Shape& sizes, const Shape& steps, Index first,
-            DType type);
+  TINYTENSOR_DEFINE RawTensor(Shared<Storage> memory, const Shape& sizes, const Shape& steps,
+                              Index first, DType type);
 
   // A program makes, copies and destroys tensors in hundreds of places.
   TINYTENSOR_NOINLINE RawTensor() = default;

@@ -8,8 +8,8 @@
 
 namespace tinytensor::detail {
 
-TINYTENSOR_DEFINE RawTensor::RawTensor(Shared<Storage> memory, const Shape& sizes,
-                                       const Shape& steps, Index first, DType type)
+RawTensor::RawTensor(Shared<Storage> memory, const Shape& sizes, const Shape& steps, Index first,
+                     DType type)
     : storage(std::move(memory)), shape(sizes), strides(steps), offset(first), dtype(type) {}
 
 inline Shared<Storage> storage_for(DType dtype, const Shape& shape, Device device) {

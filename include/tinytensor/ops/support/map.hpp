@@ -20,8 +20,8 @@ struct MapPlan {
   std::array<kernel::MapInput, kernel::max_map_inputs> inputs;
   kernel::MapData data;
 
-  MapPlan(std::string_view op, DType dtype, const RawTensor* reusable,
-          std::initializer_list<const RawTensor*> operands);
+  TINYTENSOR_DEFINE MapPlan(std::string_view op, DType dtype, const RawTensor* reusable,
+                            std::initializer_list<const RawTensor*> operands);
 };
 
 /// As `map`. The result takes the place of the operand `reusable`, unless that is null or lies

@@ -15,8 +15,8 @@ inline bool is_broadcast(const Shape& shape, const Shape& strides) {
   return false;
 }
 
-TINYTENSOR_DEFINE MapPlan::MapPlan(std::string_view op, DType dtype, const RawTensor* reusable,
-                                   std::initializer_list<const RawTensor*> operands) {
+MapPlan::MapPlan(std::string_view op, DType dtype, const RawTensor* reusable,
+                 std::initializer_list<const RawTensor*> operands) {
   Shape shape;
   for (const RawTensor* operand : operands) shape = broadcast_shapes(op, shape, operand->shape);
   const Shape* model = nullptr;
