@@ -2,6 +2,7 @@
 #include "tinytensor/core/device.ipp"
 #include "tinytensor/core/error.ipp"
 #include "tinytensor/core/layout.ipp"
+#include "tinytensor/core/list.ipp"
 #include "tinytensor/core/shape.ipp"
 #include "tinytensor/core/shared.ipp"
 #include "tinytensor/core/small_blocks.ipp"

@@ -7,9 +7,12 @@
 
 namespace tinytensor {
 
-#define INSTANTIATE(T, ...)                             \
+#define INSTANTIATE_FILL(T, ...) template Tensor<T> detail::fill<T>(Tensor<T>, T);
+TINYTENSOR_ELEMENT_TYPES(INSTANTIATE_FILL)
+
+#define INSTANTIATE_RANDOM(T, ...)                      \
   template Tensor<T> rand<T>(const Shape&, Generator&); \
   template Tensor<T> randn<T>(const Shape&, Generator&);
-TINYTENSOR_FLOATING_TYPES(INSTANTIATE)
+TINYTENSOR_FLOATING_TYPES(INSTANTIATE_RANDOM)
 
 }  // namespace tinytensor

@@ -29,10 +29,6 @@ enum class EmptyBraces : std::uint8_t {};
 
 namespace detail {
 
-using tinytensor::ByName;
-using tinytensor::EmptyBraces;
-using tinytensor::WholeNumber;
-
 /// A number as an element of a tensor. It throws if an integer tensor cannot hold it.
 template <Element T, Scalar Number>
 T as_element([[maybe_unused]] std::string_view op, Number number) {

@@ -45,13 +45,7 @@ class BufferCache {
     const std::lock_guard lock(mutex_of(Lock::buffer_cache));
     // The newest block is the likeliest to be in the processor's cache.
     if (Idle* const block = group_of(bytes).idle.newest) return lend(unlink(block), bytes);
-    make_room_for(bytes);
-    void* data = std::malloc(bytes + padding);
-    if (data == nullptr) {
-      shrink_to(0);
-      data = std::malloc(bytes + padding);
-    }
-    return data == nullptr ? nullptr : lend(data, bytes);
+    return allocate(bytes);
   }
 
   void give_back(void* data, std::size_t bytes) noexcept {
@@ -116,6 +110,16 @@ class BufferCache {
   /// How far lent and idle bytes together may exceed the most that was ever lent.
   static std::size_t most_extra(std::size_t peak) { return peak / 2; }
 
+  TINYTENSOR_COLD void* allocate(std::size_t bytes) {
+    make_room_for(bytes);
+    void* data = std::malloc(bytes + padding);
+    if (data == nullptr) {
+      shrink_to(0);
+      data = std::malloc(bytes + padding);
+    }
+    return data == nullptr ? nullptr : lend(data, bytes);
+  }
+
   void make_room_for(std::size_t bytes) {
     const std::size_t lent = lent_bytes_ + bytes;
     const std::size_t peak = std::max(peak_bytes_, lent);
@@ -138,14 +142,14 @@ class BufferCache {
     return data;
   }
 
-  void* unlink(Idle* block) {
+  TINYTENSOR_NOINLINE void* unlink(Idle* block) {
     all_.remove(block, &Idle::among_all);
     group_of(block->bytes).idle.remove(block, &Idle::among_its_size);
     idle_bytes_ -= block->bytes;
     return block;
   }
 
-  void shrink_to(std::size_t bytes) {
+  TINYTENSOR_COLD void shrink_to(std::size_t bytes) {
     while (idle_bytes_ > bytes) {
       ++group_of(all_.oldest->bytes).freed;
       std::free(unlink(all_.oldest));

@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <iosfwd>
 #include <string>
-#include <typeinfo>
 
 #include "tinytensor/core/error.hpp"
 #include "tinytensor/core/op_settings.hpp"
@@ -73,17 +72,6 @@ TINYTENSOR_EXPORT inline constinit std::atomic<bool> tf32_allowed{false};
 
 /// The table of a GPU's back end. It throws if none is linked.
 const DeviceTable& table_for(Device device);
-
-inline void launch_by_name(Device device, const char* type_name, const void* arguments) {
-  const DeviceTable::Kernel kernel = table_for(device).find_kernel(type_name);
-  check(kernel != nullptr, "the back end for ", device, " has no kernel ", type_name);
-  kernel(device.index(), arguments);
-}
-
-template <class Arguments>
-void launch_through_table(Device device, const Arguments& arguments) {
-  launch_by_name(device, typeid(Arguments).name(), &arguments);
-}
 
 }  // namespace detail
 

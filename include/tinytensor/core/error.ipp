@@ -3,6 +3,7 @@
 
 #include <array>
 #include <charconv>
+#include <cstdio>
 
 #include "tinytensor/core/error.hpp"
 
@@ -15,12 +16,17 @@ void append_digits(std::string& out, Number number) {
              std::to_chars(digits.data(), digits.data() + digits.size(), number).ptr);
 }
 
+// For integers, std::to_chars would be compiled anew in every program.
 TINYTENSOR_DEFINE_COLD void append_number(std::string& out, long long number) {
-  append_digits(out, number);
+  std::array<char, 48> digits{};
+  std::snprintf(digits.data(), digits.size(), "%lld", number);
+  out += digits.data();
 }
 
 TINYTENSOR_DEFINE_COLD void append_number(std::string& out, unsigned long long number) {
-  append_digits(out, number);
+  std::array<char, 48> digits{};
+  std::snprintf(digits.data(), digits.size(), "%llu", number);
+  out += digits.data();
 }
 
 TINYTENSOR_DEFINE_COLD void append_number(std::string& out, float number) {

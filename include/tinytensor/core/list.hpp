@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <initializer_list>
 #include <new>
+#include <type_traits>
 
 #include "tinytensor/core/small_blocks.hpp"
 
@@ -24,6 +25,15 @@ class ListMemory {
     const ListMemory mine = *this;
     *this = other;
     other = mine;
+  }
+
+  /// Moves `count` items to new memory, and destroys the old ones.
+  using Relocate = void (*)(void* to, void* from, std::size_t count);
+
+  /// Makes room for at least `count` items. With a null `move_items`, they are copied as bytes.
+  void grow(std::size_t count, std::size_t item_bytes, Relocate move_items);
+  void free_memory(std::size_t item_bytes) noexcept {
+    SmallBlocks::give_back(items_, capacity_ * item_bytes);
   }
 
   void* items_ = nullptr;
@@ -59,7 +69,7 @@ class List : public ListMemory {
   TINYTENSOR_NOINLINE ~List() {
     if (items_ == nullptr) return;
     clear();
-    SmallBlocks::give_back(items_, capacity_ * sizeof(T));
+    free_memory(sizeof(T));
   }
 
   [[nodiscard]] T* data() { return static_cast<T*>(items_); }
@@ -75,7 +85,7 @@ class List : public ListMemory {
 
   /// The item is taken by value, so it may be one of this list's own.
   TINYTENSOR_NOINLINE void push_back(T item) {
-    if (size_ == capacity_) reserve(2 * capacity_ + 4);
+    if (size_ == capacity_) reserve(size_ + 4);
     new (static_cast<T*>(items_) + size_++) T(static_cast<T&&>(item));
   }
 
@@ -88,24 +98,19 @@ class List : public ListMemory {
   }
 
   TINYTENSOR_NOINLINE void resize(std::size_t count) {
-    if (count > capacity_) reserve(count > 2 * capacity_ ? count : 2 * capacity_);
+    reserve(count);
     T* const items = static_cast<T*>(items_);
     while (size_ > count) items[--size_].~T();
     for (std::size_t i = size_; i < count; size_ = ++i) new (items + i) T();
   }
 
-  TINYTENSOR_NOINLINE void reserve(std::size_t count) {
+  void reserve(std::size_t count) {
     static_assert(alignof(T) <= alignof(std::max_align_t));
-    if (count <= capacity_) return;
-    T* const old = static_cast<T*>(items_);
-    T* const larger = static_cast<T*>(new_block(count * sizeof(T)));
-    for (std::size_t i = 0; i < size_; ++i) {
-      new (larger + i) T(static_cast<T&&>(old[i]));
-      old[i].~T();
+    if constexpr (std::is_trivially_copyable_v<T>) {
+      grow(count, sizeof(T), nullptr);
+    } else {
+      grow(count, sizeof(T), &relocate);
     }
-    if (old != nullptr) SmallBlocks::give_back(old, capacity_ * sizeof(T));
-    items_ = larger;
-    capacity_ = count;
   }
 
   friend bool operator==(const List& a, const List& b) {
@@ -113,6 +118,18 @@ class List : public ListMemory {
     for (std::size_t i = 0; equal && i < a.size(); ++i) equal = a[i] == b[i];
     return equal;
   }
+
+ private:
+  static void relocate(void* to, void* from, std::size_t count) {
+    for (std::size_t i = 0; i < count; ++i) {
+      new (static_cast<T*>(to) + i) T(static_cast<T&&>(static_cast<T*>(from)[i]));
+      static_cast<T*>(from)[i].~T();
+    }
+  }
 };
 
 }  // namespace tinytensor::detail
+
+#ifndef TINYTENSOR_COMPILED
+#include "tinytensor/core/list.ipp"
+#endif

@@ -19,8 +19,6 @@ using ElementOf = typename X::value_type;
 
 namespace detail {
 
-using tinytensor::ElementOf;
-
 template <class X>
 concept IsTensor = std::same_as<X, Tensor<ElementOf<X>>>;
 

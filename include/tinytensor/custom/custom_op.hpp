@@ -72,8 +72,7 @@ struct CustomOp {
     detail::check(!torch.empty() && forward, name, ": a CustomOp needs .torch and .forward");
     constexpr bool tensors_only = (detail::IsTensor<Xs> && ...);
     const detail::GradModeGuard mode(is_grad_enabled() && !tensors_only);
-    const detail::NodePtr operands[] = {
-        detail::node_of(Variable<detail::ElementOf<Xs>>(inputs))...};
+    const detail::NodePtr operands[] = {detail::node_of(Variable<ElementOf<Xs>>(inputs))...};
     auto result = detail::variable<T>(
         detail::call_custom_op(detail::TypedOp<T>(*this), operands, &detail::add_gradients<T>));
     if constexpr (tensors_only) {

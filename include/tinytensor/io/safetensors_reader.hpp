@@ -1,14 +1,13 @@
 // Reads a safetensors file. The whole header is checked before any tensor is allocated.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdint>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <filesystem>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -45,13 +44,17 @@ class SafetensorsReader {
     std::error_code error;
     size_ = std::filesystem::file_size(path, error);
     check(!error, error.message());
-    file_.reset(std::fopen(path.c_str(), "rb"));
-    if (!file_) fail(std::generic_category().message(errno));
+    file_ = std::fopen(path.c_str(), "rb");
+    if (file_ == nullptr) fail(std::generic_category().message(errno));
   }
+
+  SafetensorsReader(const SafetensorsReader&) = delete;
+  SafetensorsReader& operator=(const SafetensorsReader&) = delete;
+  ~SafetensorsReader() { std::fclose(file_); }
 
   StateDict read() && {
     const std::uint64_t header_bytes = read_header_size();
-    JsonReader json(file_.get(), header_bytes);
+    JsonReader json(file_, header_bytes);
     json.object([&](const std::string& name) {
       name == "__metadata__" ? read_metadata(json) : read_entry(json, name);
     });
@@ -75,12 +78,8 @@ class SafetensorsReader {
     RawTensor tensor;
   };
 
-  struct Close {
-    void operator()(std::FILE* file) const { std::fclose(file); }
-  };
-
   void read_bytes(void* data, std::size_t bytes) {
-    check(std::fread(data, 1, bytes, file_.get()) == bytes, "it ended while it was being read");
+    check(std::fread(data, 1, bytes, file_) == bytes, "it ended while it was being read");
   }
 
   std::uint64_t read_header_size() {
@@ -152,13 +151,19 @@ class SafetensorsReader {
     return type;
   }
 
+  /// For `std::qsort`. `std::sort` would be instantiated in programs that read no file, too.
+  static int by_offsets(const void* left, const void* right) {
+    const Entry& a = **static_cast<const Entry* const*>(left);
+    const Entry& b = **static_cast<const Entry* const*>(right);
+    if (a.begin != b.begin) return a.begin < b.begin ? -1 : 1;
+    return a.end == b.end ? 0 : a.end < b.end ? -1 : 1;
+  }
+
   /// The tensors must cover the data exactly, which also bounds what is allocated.
   List<Entry*> check_offsets(std::uint64_t data_bytes) {
     List<Entry*> order(entries_.size());
     for (std::size_t i = 0; i < order.size(); ++i) order[i] = &entries_[i];
-    std::sort(order.begin(), order.end(), [](const Entry* a, const Entry* b) {
-      return a->begin != b->begin ? a->begin < b->begin : a->end < b->end;
-    });
+    if (!order.empty()) std::qsort(order.data(), order.size(), sizeof(void*), &by_offsets);
     Index covered = 0;
     for (const Entry* entry : order) {
       check(entry->begin == covered, "tensor \"", entry->name, "\" starts at byte ", entry->begin,
@@ -179,7 +184,7 @@ class SafetensorsReader {
     if (entry.type->widen) entry.type->widen(data, static_cast<std::size_t>(entry.shape.numel()));
   }
 
-  std::unique_ptr<std::FILE, Close> file_;
+  std::FILE* file_ = nullptr;
   std::uint64_t size_ = 0;
   List<Entry> entries_;
   StateDict result_;

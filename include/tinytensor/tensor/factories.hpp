@@ -9,14 +9,9 @@
 namespace tinytensor {
 namespace detail {
 
-/// Sets every element of a dense tensor. `value` points at one of the tensor's own type.
-void fill_dense(const RawTensor& dense, const void* value);
-
+/// Sets every element of a dense tensor, and returns the tensor.
 template <class T>
-Tensor<T> fill(Tensor<T> dense, std::type_identity_t<T> value) {
-  fill_dense(raw(dense), &value);
-  return dense;
-}
+TINYTENSOR_NOINLINE Tensor<T> fill(Tensor<T> dense, std::type_identity_t<T> value);
 
 /// How many numbers `arange` gives over a distance, or -1 if the step never gets there.
 Index range_length(double distance, double step);
@@ -25,7 +20,7 @@ Index range_length(double distance, double step);
 
 /// A row-major tensor whose elements are not initialised.
 template <Element T = float>
-Tensor<T> empty(const Shape& shape, Device device = {}) {
+TINYTENSOR_NOINLINE Tensor<T> empty(const Shape& shape, Device device = {}) {
   return detail::typed<T>(detail::RawTensor::allocate(detail::dtype_of<T>, shape, device));
 }
 

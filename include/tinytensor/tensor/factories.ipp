@@ -8,13 +8,10 @@
 
 namespace tinytensor::detail {
 
-TINYTENSOR_DEFINE void fill_dense(const RawTensor& dense, const void* value) {
-  void* const out = dense.mutable_data();
-  const Index count = dense.numel();
-  const Device device = dense.device();
-  visit(dense.dtype, [&]<class T>() {
-    launch(device, kernel::Fill<T>{static_cast<T*>(out), count, *static_cast<const T*>(value)});
-  });
+template <class T>
+Tensor<T> fill(Tensor<T> dense, std::type_identity_t<T> value) {
+  launch(dense.device(), kernel::Fill<T>{dense.mutable_data(), dense.numel(), value});
+  return dense;
 }
 
 TINYTENSOR_DEFINE Index range_length(double distance, double step) {

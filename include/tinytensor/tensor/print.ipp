@@ -6,8 +6,8 @@
 #include <charconv>
 #include <cmath>
 #include <cstddef>
-#include <vector>
 
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/tensor/print.hpp"
 
 namespace tinytensor::detail {
@@ -102,7 +102,7 @@ class Printer {
   /// Brackets, commas and spaces, with a `placeholder` for each element that is shown.
   std::string layout_;
   /// Those elements' offsets.
-  std::vector<Index> shown_;
+  List<Index> shown_;
 };
 
 TINYTENSOR_DEFINE_COLD std::string describe(const RawTensor& tensor) {

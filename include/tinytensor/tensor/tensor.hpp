@@ -186,13 +186,15 @@ namespace detail {
 
 /// The same storage under another shape, starting `skip` elements on.
 template <class T>
-Tensor<T> view(const Tensor<T>& tensor, const Shape& shape, const Shape& strides, Index skip = 0) {
+TINYTENSOR_NOINLINE Tensor<T> view(const Tensor<T>& tensor, const Shape& shape,
+                                   const Shape& strides, Index skip = 0) {
   return typed<T>(raw(tensor).view(shape, strides, skip));
 }
 
 /// Uninitialised elements with the given dense strides.
 template <class T>
-Tensor<T> empty_strided(const Shape& shape, const Shape& strides, Device device) {
+TINYTENSOR_NOINLINE Tensor<T> empty_strided(const Shape& shape, const Shape& strides,
+                                            Device device) {
   return typed<T>(RawTensor::allocate(dtype_of<T>, shape, strides, device));
 }
 
