@@ -48,17 +48,19 @@ class List : public ListMemory {
   using value_type = T;
 
   List() = default;
-  explicit List(std::size_t count) : List() { resize(count); }
+  TINYTENSOR_NOINLINE explicit List(std::size_t count) : List() {
+    T* const items = first_memory(count);
+    for (std::size_t i = 0; i < count; size_ = ++i) new (items + i) T();
+  }
   List(std::size_t count, const T& item) : List() {
-    reserve(count);
-    T* const items = data();
+    T* const items = first_memory(count);
     for (std::size_t i = 0; i < count; size_ = ++i) new (items + i) T(item);
   }
   List(std::initializer_list<T> items) : List(items.begin(), items.end()) {}
   template <class Iterator>
   TINYTENSOR_NOINLINE List(Iterator first, Iterator last) : List() {
-    reserve(static_cast<std::size_t>(last - first));
-    for (; first != last; ++first, ++size_) new (end()) T(*first);
+    T* const items = first_memory(static_cast<std::size_t>(last - first));
+    for (; first != last; ++first, ++size_) new (items + size_) T(*first);
   }
   List(const List& other) : List(other.begin(), other.end()) {}
   List(List&& other) noexcept { swap_memory(other); }
@@ -67,6 +69,7 @@ class List : public ListMemory {
     return *this;
   }
   TINYTENSOR_NOINLINE ~List() {
+    static_assert(alignof(T) <= alignof(std::max_align_t));
     if (items_ == nullptr) return;
     clear();
     free_memory(sizeof(T));
@@ -105,7 +108,6 @@ class List : public ListMemory {
   }
 
   void reserve(std::size_t count) {
-    static_assert(alignof(T) <= alignof(std::max_align_t));
     if constexpr (std::is_trivially_copyable_v<T>) {
       grow(count, sizeof(T), nullptr);
     } else {
@@ -120,7 +122,13 @@ class List : public ListMemory {
   }
 
  private:
-  static void relocate(void* to, void* from, std::size_t count) {
+  /// As `reserve` for a new list, but without compiling `relocate`.
+  T* first_memory(std::size_t count) {
+    grow(count, sizeof(T), nullptr);
+    return static_cast<T*>(items_);
+  }
+
+  TINYTENSOR_COLD static void relocate(void* to, void* from, std::size_t count) {
     for (std::size_t i = 0; i < count; ++i) {
       new (static_cast<T*>(to) + i) T(static_cast<T&&>(static_cast<T*>(from)[i]));
       static_cast<T*>(from)[i].~T();
