@@ -20,7 +20,8 @@ class Linear : public Module<T> {
  public:
   /// The weight is [out_features, in_features]. It and the bias start uniform within
   /// `1 / sqrt(in_features)`, as in PyTorch.
-  Linear(std::int64_t in_features, std::int64_t out_features, LinearOptions options = {});
+  TINYTENSOR_COLD Linear(std::int64_t in_features, std::int64_t out_features,
+                         LinearOptions options = {});
 
   /// From [..., in_features] to [..., out_features].
   Variable<T> operator()(const Variable<T>& x) const;

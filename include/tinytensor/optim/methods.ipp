@@ -89,19 +89,23 @@ requires std::same_as<Options, optim::AdamOptions> || std::same_as<Options, opti
 template <class T, class Options>
 void launch_updates(std::span<const RawUpdate> updates, const Options& options) {
   using Kernel = kernel::Update<T, decltype(rule_for<T>(options, 1))>;
-  List<typename Kernel::Item> items(updates.size());
+  // The CPU gets one at a time, which needs no list.
+  typename Kernel::Item only;
+  List<typename Kernel::Item> several;
+  if (updates.size() > 1) several.resize(updates.size());
+  auto* const items = several.empty() ? &only : several.data();
   for (std::size_t i = 0; i < updates.size(); ++i) {
     const RawUpdate& update = updates[i];
     items[i] = {rule_for<T>(options, update.step),
-                update.value.numel(),
-                static_cast<T*>(update.value.mutable_data()),
-                static_cast<const T*>(update.grad.data()),
+                update.value->numel(),
+                static_cast<T*>(update.value->mutable_data()),
+                static_cast<const T*>(update.grad->data()),
                 {}};
     for (std::size_t k = 0; k < update.state.size(); ++k) {
       items[i].state[k] = static_cast<T*>(update.state[k].mutable_data());
     }
   }
-  launch(updates[0].value.device(), Kernel{{items.data(), items.size()}});
+  launch(updates[0].value->device(), Kernel{{items, updates.size()}});
 }
 
 /// For a derived class that calls its base's `update`.
@@ -109,7 +113,8 @@ template <class T, class Options>
 TINYTENSOR_COLD void launch_update(const optim::Update<T>& one, const Options& options) {
   std::array<RawTensor, decltype(rule_for<T>(options, 1))::states> state;
   for (std::size_t i = 0; i < one.state.size(); ++i) state.at(i) = raw(one.state[i]);
-  const RawUpdate update{raw(one.value), raw(one.grad), {state.data(), one.state.size()}, one.step};
+  const RawUpdate update{
+      &raw(one.value), &raw(one.grad), {state.data(), one.state.size()}, one.step};
   launch_updates<T>({&update, 1}, options);
 }
 

@@ -21,8 +21,8 @@ struct OptimizerState;
 
 /// `optim::Update` without its element type. State that the options do not use is undefined.
 struct RawUpdate {
-  RawTensor value;
-  RawTensor grad;
+  const RawTensor* value = nullptr;
+  const RawTensor* grad = nullptr;
   std::span<const RawTensor> state;
   std::int64_t step = 0;
 };
@@ -159,7 +159,8 @@ class OptimizerWith : public Optimizer<T> {
 
   /// Adds parameters that have options of their own. Options left out take the struct's defaults;
   /// start from a copy of `options()` to keep the first group's.
-  void add_param_group(const std::vector<Variable<T>>& parameters, const Options& options);
+  TINYTENSOR_COLD void add_param_group(const std::vector<Variable<T>>& parameters,
+                                       const Options& options);
 
   /// A group's options, which may be changed between steps.
   [[nodiscard]] Options& options(std::size_t group = 0) { return held(group).options; }
@@ -218,8 +219,8 @@ void OptimizerWith<T, GroupOptions>::update_all(std::span<const detail::RawUpdat
   for (const detail::RawUpdate& one : updates) {
     detail::List<Tensor<T>> state(one.state.size());
     for (std::size_t i = 0; i < state.size(); ++i) state[i] = detail::typed<T>(one.state[i]);
-    update({detail::typed<T>(one.value),
-            detail::typed<T>(one.grad),
+    update({detail::typed<T>(*one.value),
+            detail::typed<T>(*one.grad),
             {state.data(), state.size()},
             one.step},
            typed_options);

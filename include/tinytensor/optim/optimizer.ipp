@@ -90,8 +90,13 @@ TINYTENSOR_DEFINE_COLD void OptimizerAccess::add_group(optim::OptimizerBase& opt
   group.begin = held.parameters.size();
   group.end = group.begin + parameters.size();
   for (const NodePtr& node : parameters) {
-    held.parameters.push_back({node, 0, List<RawTensor>(held.state_count),
-                               List<RawTensor>(held.state_count), next_timestamp()});
+    held.parameters.push_back({node,
+                               0,
+                               List<RawTensor>(held.state_count),
+                               List<RawTensor>(held.state_count),
+                               next_timestamp(),
+                               {},
+                               {}});
   }
   held.groups.push_back(std::move(group));
 }

@@ -43,6 +43,9 @@ struct OptimizedParameter {
   List<RawTensor> paused;
   /// An assignment after this time, in the parameter's module, makes the optimizer out of date.
   std::uint64_t held_since = 0;
+  /// During an update, what the rule gets in place of a value that is not dense, and of a gradient
+  /// with other strides.
+  RawTensor value_copy, grad_copy;
 
   [[nodiscard]] bool has_grad() const { return node->leaf && node->leaf->value.defined(); }
 };

@@ -132,7 +132,8 @@ TINYTENSOR_DEFINE_COLD StepPreview preview_step(const optim::OptimizerBase& opti
   }
   const NoGradGuard no_grad;
   // The gradient is copied too, in case a user's rule writes to it.
-  const RawUpdate update = next_update(parameter, preview.new_value, clone(preview.grad));
+  const RawTensor grad = clone(preview.grad);
+  const RawUpdate update = next_update(parameter, preview.new_value, grad);
   OptimizerAccess::update_all(optimizer, {&update, 1}, *options);
   ++parameter.steps;
   preview.new_state = state_in_use(parameter, description);

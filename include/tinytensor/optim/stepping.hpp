@@ -18,8 +18,8 @@ RawTensor new_state_for(const RawTensor& value);
 void prepare_state(OptimizedParameter& parameter, const optim::Description& description);
 
 /// The arguments of a prepared parameter's next update. `value` and `grad` are the parameter's, or
-/// copies of them, and `value` is dense.
-RawUpdate next_update(OptimizedParameter& parameter, RawTensor value, const RawTensor& grad);
+/// copies of them. The result points at these, or into `parameter`.
+RawUpdate next_update(OptimizedParameter& parameter, const RawTensor& value, const RawTensor& grad);
 
 /// Updates the prepared parameters of one group.
 void update_group(const optim::OptimizerBase& optimizer, OptimizerState& state,

@@ -67,19 +67,28 @@ TINYTENSOR_DEFINE_COLD RawTensor laid_out_like(const RawTensor& tensor, const Ra
              : copy_with_strides(moved, model.strides);
 }
 
-TINYTENSOR_DEFINE RawUpdate next_update(OptimizedParameter& parameter, RawTensor value,
+TINYTENSOR_DEFINE RawUpdate next_update(OptimizedParameter& parameter, const RawTensor& value,
                                         const RawTensor& grad) {
+  const RawTensor& dense = value.is_dense() ? value : (parameter.value_copy = clone(value));
+  const RawTensor& alike =
+      grad.strides == dense.strides ? grad : (parameter.grad_copy = laid_out_like(grad, dense));
   std::size_t used = 0;
   for (std::size_t i = 0; i < parameter.state.size(); ++i) {
     RawTensor& tensor = parameter.state[i];
     if (!tensor.defined()) continue;
-    if (tensor.strides != value.strides) tensor = laid_out_like(tensor, value);
+    if (tensor.strides != dense.strides) tensor = laid_out_like(tensor, dense);
     used = i + 1;
   }
-  RawUpdate update{{}, grad, {parameter.state.data(), used}, parameter.steps + 1};
-  if (grad.strides != value.strides) update.grad = laid_out_like(grad, value);
-  update.value = std::move(value);
-  return update;
+  return {&dense, &alike, {parameter.state.data(), used}, parameter.steps + 1};
+}
+
+inline void finish_update(OptimizedParameter& parameter, const RawUpdate& update) {
+  if (update.value == &parameter.value_copy) {
+    overwrite(parameter.node->value, parameter.value_copy);
+    parameter.value_copy = {};
+  }
+  if (update.grad == &parameter.grad_copy) parameter.grad_copy = {};
+  ++parameter.steps;
 }
 
 // The parameters on one GPU go together, because a launch there costs as much as a small update. On
@@ -92,9 +101,7 @@ TINYTENSOR_DEFINE void update_group(const optim::OptimizerBase& optimizer, Optim
     do {
       OptimizedParameter& parameter = state.parameters[end++];
       if (!parameter.has_grad()) continue;
-      const RawTensor& value = parameter.node->value;
-      batch.push_back(next_update(parameter, value.is_dense() ? value : clone(value),
-                                  parameter.node->leaf->value));
+      batch.push_back(next_update(parameter, parameter.node->value, parameter.node->leaf->value));
     } while (!device.is_cpu() && end < group.end &&
              state.parameters[end].node->value.device() == device);
 
@@ -102,12 +109,7 @@ TINYTENSOR_DEFINE void update_group(const optim::OptimizerBase& optimizer, Optim
       OptimizerAccess::update_all(optimizer, {batch.data(), batch.size()}, *group.options);
     }
     for (const RawUpdate* update = batch.data(); first < end; ++first) {
-      OptimizedParameter& parameter = state.parameters[first];
-      if (!parameter.has_grad()) continue;
-      const RawTensor& updated = (update++)->value;
-      const bool is_copy = updated.storage != parameter.node->value.storage;
-      if (is_copy) overwrite(parameter.node->value, updated);
-      ++parameter.steps;
+      if (state.parameters[first].has_grad()) finish_update(state.parameters[first], *update++);
     }
   }
 }
