@@ -75,7 +75,7 @@ class OptimizerPart final : public TestPart {
       script.line("optimizer = @([@], @)", {steps_[first].torch_class, members, options});
       script.line("record.restore(optimizer)  # its state, and the gradients as they stood");
       script.line("optimizer.step()");
-      for (const std::size_t i : by_place) {
+      for (const std::size_t i : in_order) {
         if (steps_[i].torch_options != options || !steps_[i].grad.defined()) continue;
         write_asserts(recording[*parameters_[i]].identifier, steps_[i], script);
       }
