@@ -1,11 +1,12 @@
 """Writes C++ that instantiates the public templates. It is for compiling and linking, never to run.
 
-A template is used if each of its parameters is an element type or an operand. The code of the
-others, such as a container of modules, is left to the tests that use them.
+A template is used if each of its parameters is an element type, a number or an operand. The others,
+such as a container of modules, are left to the tests that use them.
 """
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -32,20 +33,26 @@ PARAMETERS = {
     CursorKind.TEMPLATE_NON_TYPE_PARAMETER,
     CursorKind.TEMPLATE_TEMPLATE_PARAMETER,
 }
-ELEMENT = re.compile(r"(\w+::)*(Element|Floating|Numeric|Scalar) \w+|class [TU]\b")
-OPERAND = re.compile(r"\w*Operand\w*(<.*>)? \w+")
+# The arguments to try for a template parameter, by how it is declared. The first match counts.
+ARGUMENTS = {
+    r"(Element|Floating|Numeric|Scalar|NumberFor<.*>|class(?= [TU]\b)) \w+": ["{element}"],
+    r"OperandOf<bool> \w+": ["{operand}<bool>"],
+    r"OperandOf<std::int64_t> \w+": ["{operand}<std::int64_t>"],
+    r"(\w*Operand\w*(<.*>)? \w+|class X\b)": ["{operand}<{element}>"],
+    r"class (A|B|Value)\b": ["{operand}<{element}>", "{element}"],
+}
 
 
 @dataclass(frozen=True)
 class Template:
     namespace: str
-    parameters: dict[str, bool]  # whether each is an operand, and not an element type
+    parameters: dict[str, list[str]]  # each with its row of ARGUMENTS
     expressions: list[str]  # each is compiled for the arguments with which it is well-formed
     class_name: str = ""
 
-    def arguments(self, element: str, operand: str) -> str:
-        kinds = self.parameters.values()
-        return ", ".join(f"{operand}<{element}>" if is_operand else element for is_operand in kinds)
+    def arguments(self, element: str, operand: str) -> list[str]:
+        choices = itertools.product(*self.parameters.values())
+        return [", ".join(choice).format(element=element, operand=operand) for choice in choices]
 
 
 def namespace_of(cursor: Cursor) -> str:
@@ -58,19 +65,23 @@ def template_of(cursor: Cursor) -> Template | None:
     children = list(cursor.get_children())
     parameters = {}
     for child in children:
-        if child.kind in PARAMETERS:
-            text = source_text(child)
-            if not (OPERAND.match(text) or ELEMENT.match(text)) or "..." in text:
+        # The parameter behind an `auto` is deduced from the call.
+        if child.kind in PARAMETERS and not child.spelling.endswith(":auto"):
+            # A parameter that a macro declares has only its name to go by.
+            texts = [source_text(child), f"class {child.spelling}"]
+            rows = [ARGUMENTS[form] for text in texts for form in ARGUMENTS if re.match(form, text)]
+            if not rows:
                 return None
-            parameters[child.spelling] = bool(OPERAND.match(text))
+            parameters[child.spelling] = rows[0]
     if not parameters or not all(name.isidentifier() for name in parameters):
         return None
     namespace = namespace_of(cursor)
     name = f"::{namespace}::{cursor.spelling} <{', '.join(parameters)}>"
     if cursor.kind == CursorKind.FUNCTION_TEMPLATE:
         types = [child.type.spelling for child in children if child.kind == CursorKind.PARM_DECL]
+        types = ["int" if "auto" in each else each for each in types]
         call = f"{name}({', '.join(f'uses::some<{each}>()' for each in types)})"
-        return None if "auto" in call else Template(namespace, parameters, [call])
+        return Template(namespace, parameters, [call])
     members = [
         f"uses::keep(&{name}::{child.spelling})"
         for child in children
@@ -104,7 +115,8 @@ def uses_of(templates: list[Template], elements: list[str], operands: list[str])
         for expression in template.expressions:
             yield f"  if constexpr (requires {{ {expression}; }}) (void){expression};"
         yield "}"
-        choices = {template.arguments(one, operand) for one in elements for operand in operands}
+        pairs = itertools.product(elements, operands)
+        choices = {choice for pair in pairs for choice in template.arguments(*pair)}
         yield from (f"template void use_{index}<{choice}>();" for choice in sorted(choices))
         yield "}"
 
@@ -113,5 +125,5 @@ def whole_classes(templates: list[Template], element: str, operand: str) -> Iter
     """Lines that instantiate every member whose definition the compiler has seen."""
     for each in templates:
         if each.class_name:
-            name = f"{each.class_name}<{each.arguments(element, operand)}>"
+            name = f"{each.class_name}<{each.arguments(element, operand)[0]}>"
             yield f"namespace {each.namespace} {{ template class {name}; }}"
