@@ -146,8 +146,8 @@ class NodeOf final : public OpNode {
     if constexpr (declared) op_.reads(reads);
   }
 
-  [[nodiscard, gnu::cold]] std::string expression() const override { return spelling_of(op_); }
-  [[nodiscard, gnu::cold]] OpNode* copy() const override { return new NodeOf(op_); }
+  [[nodiscard]] TINYTENSOR_COLD std::string expression() const override { return spelling_of(op_); }
+  [[nodiscard]] TINYTENSOR_COLD OpNode* copy() const override { return new NodeOf(op_); }
 
   void list_effects([[maybe_unused]] List<Effect>& found) const override {
     if constexpr (requires { op_.effects(); }) found = op_.effects();

@@ -137,7 +137,7 @@ Tensor<T> Attention::forward(const Tensor<T>& query, const Tensor<T>& key, const
 }
 
 template <class T>
-[[gnu::cold]] void Attention::give_with_ops(Backward<T>& op) const {
+TINYTENSOR_COLD void Attention::give_with_ops(Backward<T>& op) const {
   const Index keys = op.shape(1)[-2];
   const Tensor<T> identity = zeros<T>({keys, keys});
   copy_into(view(identity, {keys}, {keys + 1}), ones<T>({}));

@@ -29,7 +29,7 @@ Tensor<T> by_channel(const Tensor<T>& x) {
 
 /// An empty batch has no statistics.
 template <class T>
-[[gnu::cold]] void give_for_empty_batch(Backward<T>& op) {
+TINYTENSOR_COLD void give_for_empty_batch(Backward<T>& op) {
   for (const std::size_t operand : {0U, 3U, 4U}) {
     if (!op.needs(operand)) continue;
     op.give(operand, Variable<T>(zeros<T>(op.shape(operand), op.device(operand))));
@@ -38,8 +38,8 @@ template <class T>
 
 /// The rule with ops, where the statistics are constants.
 template <class T>
-[[gnu::cold]] void give_with_constant_statistics(const NormRule<T>& rule,
-                                                 const NormStatistics& statistics) {
+TINYTENSOR_COLD void give_with_constant_statistics(const NormRule<T>& rule,
+                                                   const NormStatistics& statistics) {
   const Tensor<T> scale = reshaped(typed<T>(statistics.scale), rule.affine);
   const Variable<T> x = in_shape(rule.op.input(0), rule.shape);
   const Variable<T> grad =

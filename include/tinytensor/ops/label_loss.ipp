@@ -96,7 +96,7 @@ void LabelLoss::backward(Backward<T>& op) const {
 }
 
 template <class T>
-[[gnu::cold]] void LabelLoss::give_with_ops(Backward<T>& op) const {
+TINYTENSOR_COLD void LabelLoss::give_with_ops(Backward<T>& op) const {
   // The loss is linear in the log-probabilities, so its slopes there are constants.
   const int dim = class_dim(op.shape(0));
   const Variable<T> slopes =

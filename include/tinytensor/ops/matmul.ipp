@@ -173,7 +173,7 @@ TINYTENSOR_DEFINE void Linear::reads(Reads& op) {
 }
 
 template <class T>
-[[gnu::cold]] void Linear::give_with_ops(Backward<T>& op) {
+TINYTENSOR_COLD void Linear::give_with_ops(Backward<T>& op) {
   const Variable<T> grad = as_rows(op.grad);
   if (op.needs(2)) give_summed(op, 2, grad);
   if (op.needs(0)) op.give(0, in_shape(linear(grad, transposed(op.input(1))), op.shape(0)));

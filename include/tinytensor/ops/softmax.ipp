@@ -27,7 +27,7 @@ Tensor<T> Softmax::forward(const Tensor<T>& x) const {
 TINYTENSOR_DEFINE void Softmax::reads(Reads& op) { op.output(); }
 
 template <class T>
-[[gnu::cold]] void Softmax::give_with_ops(Backward<T>& op) const {
+TINYTENSOR_COLD void Softmax::give_with_ops(Backward<T>& op) const {
   const Variable<T> y = op.output();
   op.give(0, y * (op.grad - sum(y * op.grad, dim, true)));
 }

@@ -99,7 +99,7 @@ struct NormRule {
 
   /// The whole rule, for when its result is to be differentiated. The distances are first
   /// multiplied by the forward pass's scales, as constants, so that their squares cannot overflow.
-  [[gnu::cold]] void give_with_ops(const RawTensor& scales, double eps, bool centered) const {
+  TINYTENSOR_COLD void give_with_ops(const RawTensor& scales, double eps, bool centered) const {
     const auto center = [&](const Variable<T>& x) {
       return centered ? x - mean(x, dims, true) : x;
     };

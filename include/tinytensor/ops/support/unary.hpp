@@ -25,8 +25,8 @@ Tensor<T> formula_gradient(const Formula& formula, const Variable<T>& saved, con
 
 /// The rule for when its result is to be differentiated.
 template <class Formula, class T>
-[[gnu::cold]] void give_with_ops(const Formula& formula, const Variable<T>& saved,
-                                 Backward<T>& op) {
+TINYTENSOR_COLD void give_with_ops(const Formula& formula, const Variable<T>& saved,
+                                   Backward<T>& op) {
   if constexpr (PiecewiseLinearFormula<Formula>) {
     const Variable<T> slopes = formula_gradient(formula, saved, ones<T>({}, op.device(0)), nullptr);
     op.give(0, op.grad * slopes);
