@@ -241,6 +241,7 @@ template <class T>
 void combine_blocks(const ColumnNorm<T>& job, const RowBlocks& blocks, const T* partial) {
   const Index columns = job.columns;
   const auto rows = static_cast<double>(job.rows);
+  const double per_row = 1 / rows;
   const Scratch<double> totals(2 * columns);
   double* const means = totals.data();
   double* const squares = means + columns;
@@ -262,7 +263,7 @@ void combine_blocks(const ColumnNorm<T>& job, const RowBlocks& blocks, const T* 
   }
   for (Index c = 0; c < columns; ++c) {
     const Spread spread = std::isfinite(squares[c])
-                              ? Spread::of(means[c], squares[c] / rows, job.eps)
+                              ? Spread::of(means[c], squares[c] * per_row, job.eps)
                               : measure_huge(job.in + c, job.rows, columns, true, job.eps);
     job.mean[c] = static_cast<T>(spread.mean);
     job.variance[c] = static_cast<T>(spread.variance * job.variance_factor);

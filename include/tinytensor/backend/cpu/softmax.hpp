@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -12,44 +13,76 @@
 
 namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
 
+/// Passes over NaN, which still reaches every result of its row through the sum.
 template <class P, class T>
-TINYTENSOR_INLINE void softmax_row(T* out, const T* in, Index count, bool logarithm) {
+TINYTENSOR_INLINE T largest_in_row(const T* in, Index count) {
   const P lowest = -std::numeric_limits<T>::infinity();
-  // This passes over NaN, which still reaches every result through the sum.
   P largest = lowest;
   for (Index i = 0; i < count; i += P::width) {
     const P value = P::load(in + i, count - i, lowest);
     largest = where(value > largest, value, largest);
   }
-  // With the largest element subtracted, no exponential overflows and their sum is at least 1.
-  const P shift = max_lanes(largest);
-  P total = 0;
+  return max_lanes(largest);
+}
+
+/// A row's sum of `exp(in - largest)`. No term overflows, and the sum is at least 1.
+template <class T>
+struct ExponentialSum {
+  T all;
+  /// Without the largest elements.
+  T rest;
+
+  /// In float, 1 + 3e-8 is 1, whose logarithm is 0 and not 3e-8. So where the largest element has
+  /// nearly all of the sum, this adds back what rounding took from the rest.
+  [[nodiscard]] T logarithm() const {
+    return std::log(all) + (all < T{1.125} ? (rest - (all - 1)) / all : T{0});
+  }
+};
+
+/// Also writes the terms or, for `logarithm`, their exponents.
+template <class P, class T>
+TINYTENSOR_INLINE ExponentialSum<T> sum_exponentials(T* out, const T* in, Index count, T largest,
+                                                     bool logarithm) {
+  P all = 0;
   P rest = 0;
   for (Index i = 0; i < count; i += P::width) {
-    const P shifted = P::load(in + i, count - i, lowest) - shift;
+    const P shifted = P::load(in + i, count - i, -std::numeric_limits<T>::infinity()) - largest;
     const P exponential = exp_of_nonpositive(shifted);
-    total = total + exponential;
+    all = all + exponential;
     rest = rest + where(shifted < 0, exponential, 0);
     (logarithm ? shifted : exponential).store(out + i, count - i);
   }
-  const T sum = sum_lanes(total);
-  // In float, 1 + 3e-8 is 1, whose logarithm is 0 and not 3e-8. So where the largest element has
-  // nearly all of the sum, the logarithm is corrected by what rounding took from the rest.
-  const T lost = logarithm && sum < T{1.125} ? (sum_lanes(rest) - (sum - 1)) / sum : T{0};
-  const P factor = logarithm ? T{1} : 1 / sum;
-  const P offset = logarithm ? -(std::log(sum) + lost) : T{0};
-  for (Index i = 0; i < count; i += P::width) {
-    fma(P::load(out + i, count - i), factor, offset).store(out + i, count - i);
-  }
+  return {sum_lanes(all), sum_lanes(rest)};
 }
 
+// Within a row each pass waits for the one before. So a pass takes several short rows in turn, and
+// the processor overlaps them.
 template <class T>
 void run(const Softmax<T>& job) {
   parallel_for(job.rows, 100 + 3 * job.classes, [&job](Index begin, Index end) {
     vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
-      for (Index row = begin; row < end; ++row) {
-        softmax_row<P>(job.out + row * job.classes, job.in + row * job.classes, job.classes,
-                       job.logarithm);
+      constexpr Index most_in_group = 8;
+      const Index count = job.classes;
+      const Index group = count <= 256 ? most_in_group : 1;
+      std::array<T, most_in_group> largest{};
+      std::array<ExponentialSum<T>, most_in_group> sums{};
+      for (Index first = begin; first < end; first += group) {
+        const T* const in = job.in + first * count;
+        T* const out = job.out + first * count;
+        const Index rows = std::min(group, end - first);
+        for (Index r = 0; r < rows; ++r) largest[r] = largest_in_row<P>(in + r * count, count);
+        for (Index r = 0; r < rows; ++r) {
+          sums[r] = sum_exponentials<P>(out + r * count, in + r * count, count, largest[r],
+                                        job.logarithm);
+        }
+        for (Index r = 0; r < rows; ++r) {
+          const P offset = job.logarithm ? -sums[r].logarithm() : T{0};
+          const P factor = job.logarithm ? T{1} : 1 / sums[r].all;
+          T* const row = out + r * count;
+          for (Index i = 0; i < count; i += P::width) {
+            fma(P::load(row + i, count - i), factor, offset).store(row + i, count - i);
+          }
+        }
       }
     });
   });
