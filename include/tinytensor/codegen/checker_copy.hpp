@@ -14,7 +14,7 @@ namespace tinytensor::detail::codegen {
 
 /// `folder` is empty or ends in a slash.
 /// Files that are already right are not touched. Nor is a link to a checker that lives elsewhere.
-[[gnu::cold]] inline void write_checker(std::string_view folder) {
+TINYTENSOR_COLD inline void write_checker(std::string_view folder) {
   const std::string package = text(folder, "tinytensor_check");
   if (is_link(package)) return;
   for (const auto* piece = std::begin(checker_sources); piece != std::end(checker_sources);) {

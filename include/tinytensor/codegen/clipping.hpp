@@ -12,13 +12,13 @@
 
 namespace tinytensor::detail::codegen {
 
-[[gnu::cold]] inline std::string python_number(double number) {
+TINYTENSOR_COLD inline std::string python_number(double number) {
   return std::isnan(number) ? "math.nan" : std::isinf(number) ? "math.inf" : text(number);
 }
 
 /// `names` are the clipped parameters whose gradients the script checks, and `count` their number.
-[[gnu::cold]] inline std::string clipping_call(const Clipping& clipping, const std::string& names,
-                                               std::size_t count) {
+TINYTENSOR_COLD inline std::string clipping_call(const Clipping& clipping, const std::string& names,
+                                                 std::size_t count) {
   const std::string arguments = text("([", names, "], ", python_number(clipping.limit));
   if (clipping.norm_type == 0) return text("torch.nn.utils.clip_grad_value_", arguments, ')');
   const RawTensor host = on_host(clipping.norm);
@@ -33,7 +33,7 @@ namespace tinytensor::detail::codegen {
 }
 
 /// One line for each clipping, in the order in which the program made them.
-[[gnu::cold]] inline List<std::string> clipping_calls(const Recording& recording) {
+TINYTENSOR_COLD inline List<std::string> clipping_calls(const Recording& recording) {
   List<std::string> calls;
   for (std::uint64_t done = 0;;) {
     const Clipping* next = nullptr;

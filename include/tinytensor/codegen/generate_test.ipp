@@ -15,7 +15,7 @@ namespace tinytensor::detail::codegen {
 /// Calls `write` with the script's stem, if only our own files lie there. An earlier script is put
 /// out of use first, so that it cannot pass for this run's if `write` throws or the program dies.
 template <class Write>
-void replace_test(const GenerateTestOptions& options, const Write& write) {
+TINYTENSOR_COLD void replace_test(const GenerateTestOptions& options, const Write& write) {
   const std::string_view path = options.path.native();
   check(path.ends_with(".py") && path != ".py" && !path.ends_with("/.py"),
         "generate_test: the path \"", path, R"(" must end in ".py")");

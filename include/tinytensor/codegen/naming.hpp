@@ -22,7 +22,7 @@ using record::Tally;
 class Namer {
  public:
   /// Keeps the variables that an expression reads, such as `float`, from being hidden by a node.
-  [[gnu::cold]] void reserve_words_of(std::string_view expression) {
+  TINYTENSOR_COLD void reserve_words_of(std::string_view expression) {
     char before = ' ';
     while (!expression.empty()) {
       const std::string_view word = leading_word(expression);
@@ -36,7 +36,7 @@ class Namer {
   }
 
   /// `wanted` itself if it is free and not `numbered`, else with the next free number after it.
-  [[gnu::cold]] std::string claim(const std::string& wanted, bool numbered) {
+  TINYTENSOR_COLD std::string claim(const std::string& wanted, bool numbered) {
     if (!numbered && !is_reserved(wanted) && taken_[wanted]++ == 0) return wanted;
     while (true) {
       std::string name = text(wanted, '_', ++last_number_[wanted]);
@@ -53,7 +53,7 @@ class Namer {
 };
 
 /// What to call a node that the user has not named, or has named in another alphabet.
-[[gnu::cold]] inline std::string default_name(const Node& node) {
+TINYTENSOR_COLD inline std::string default_name(const Node& node) {
   if (node.is_leaf()) return node.requires_grad() ? "parameter" : "constant";
   const std::string name = identifier_like(node.op_name());
   return name.empty() ? "custom" : name;
@@ -61,7 +61,7 @@ class Namer {
 
 /// Sets each node's `name`. A parameter that is part of several models goes by its path in the one
 /// that holds most of this graph's parameters. If two hold as many, the one it joined first wins.
-[[gnu::cold]] inline void find_names(List<RecordedNode>& nodes) {
+TINYTENSOR_COLD inline void find_names(List<RecordedNode>& nodes) {
   std::uint64_t first_op = last_serial();
   for (const RecordedNode& entry : nodes) {
     if (!entry.node->is_leaf()) first_op = std::min(first_op, entry.node->serial);
@@ -93,7 +93,7 @@ class Namer {
 }
 
 /// The node's op in PyTorch, with the identifiers of its operands in place of `{0}`, `{1}`.
-[[gnu::cold]] inline std::string spelled(const Recording& recording, const RecordedNode& entry) {
+TINYTENSOR_COLD inline std::string spelled(const Recording& recording, const RecordedNode& entry) {
   const std::string pattern = entry.node->torch();
   std::string out;
   for (std::size_t at = 0; at < pattern.size(); ++at) {
@@ -113,7 +113,7 @@ class Namer {
 }
 
 /// Sets each node's `name`, `identifier` and `python`.
-[[gnu::cold]] inline void name_nodes(Recording& recording) {
+TINYTENSOR_COLD inline void name_nodes(Recording& recording) {
   Namer namer;
   List<RecordedNode>& nodes = recording.nodes();
   find_names(nodes);

@@ -13,7 +13,7 @@ namespace tinytensor::detail::codegen {
 
 class OptimizerPart final : public TestPart {
  public:
-  OptimizerPart(const optim::OptimizerBase& optimizer, bool probes)
+  TINYTENSOR_COLD OptimizerPart(const optim::OptimizerBase& optimizer, bool probes)
       : optimizer_(optimizer),
         probes_(probes),
         parameters_(parameter_nodes(optimizer)),
@@ -21,14 +21,14 @@ class OptimizerPart final : public TestPart {
     require_torch_spelling(optimizer);
   }
 
-  [[gnu::cold]] void add_roots(List<NodePtr>& roots) override {
+  TINYTENSOR_COLD void add_roots(List<NodePtr>& roots) override {
     for (const NodePtr& parameter : parameters_) {
       if (!is_frozen(*parameter)) roots.push_back(parameter);
     }
   }
 
   /// Steps one parameter at a time, since a step works on copies of it and of its state.
-  [[gnu::cold]] void store(Recording& recording, RecordFile& record) override {
+  TINYTENSOR_COLD void store(Recording& recording, RecordFile& record) override {
     // The update is element-wise, so probing it on large parameters would show nothing more.
     constexpr Index most_probed = Index{1} << 16U;
     Tally probed;  // by options
@@ -51,7 +51,7 @@ class OptimizerPart final : public TestPart {
     }
   }
 
-  [[gnu::cold]] void write_lines(const Recording& recording, StepWriter& script) const override {
+  TINYTENSOR_COLD void write_lines(const Recording& recording, StepWriter& script) const override {
     // The script lists parameters in the order of the graph, not in the optimizer's.
     List<std::size_t> by_place(recording.nodes().size(), steps_.size());
     for (std::size_t i = 0; i < steps_.size(); ++i) {
@@ -88,8 +88,8 @@ class OptimizerPart final : public TestPart {
   }
 
   /// Returns the step's JSON, and lets go of its results.
-  [[gnu::cold]] static std::string store_step(const std::string& name, StepPreview& step,
-                                              bool probe, RecordFile& record) {
+  TINYTENSOR_COLD static std::string store_step(const std::string& name, StepPreview& step,
+                                                bool probe, RecordFile& record) {
     const std::string prefix = text(name, probe ? ".step_probe" : ".step");
     JsonList json;
     json.add("count", text(step.steps_taken));
@@ -103,7 +103,8 @@ class OptimizerPart final : public TestPart {
     return json.object();
   }
 
-  static void write_asserts(const std::string& name, const StepPreview& step, StepWriter& script) {
+  TINYTENSOR_COLD static void write_asserts(const std::string& name, const StepPreview& step,
+                                            StepWriter& script) {
     script.line(R"(assert close(@, record.stepped("@")))", {name, name});
     for (const auto& state : step.new_state) {
       script.line(R"(assert close(optimizer.state[@]["@"], record.stepped("@", "@")))",
@@ -111,8 +112,9 @@ class OptimizerPart final : public TestPart {
     }
   }
 
-  static std::string store_state(std::string_view prefix, const StepPreview::State& state,
-                                 RecordFile& record) {
+  TINYTENSOR_COLD static std::string store_state(std::string_view prefix,
+                                                 const StepPreview::State& state,
+                                                 RecordFile& record) {
     JsonList json;
     for (const auto& [name, tensor] : state)
       json.add_string(name, record.store(text(prefix, name), tensor));

@@ -21,7 +21,8 @@ inline bool is_link(const std::string& path) {
 }
 
 /// Up to `most` bytes. Empty if it is no regular file.
-[[gnu::cold]] inline std::string start_of_file(const std::string& path, std::size_t most = 65536) {
+TINYTENSOR_COLD inline std::string start_of_file(const std::string& path,
+                                                 std::size_t most = 65536) {
   struct stat found {};
   if (::stat(path.c_str(), &found) != 0 || !S_ISREG(found.st_mode)) return {};
   std::FILE* file = std::fopen(path.c_str(), "rb");
@@ -32,7 +33,7 @@ inline bool is_link(const std::string& path) {
 }
 
 /// A script may have been edited, so either of two marks will do.
-[[gnu::cold]] inline bool is_own_script(std::string_view start) {
+TINYTENSOR_COLD inline bool is_own_script(std::string_view start) {
   const auto has = [&](std::string_view mark) {
     return start.find(mark) != std::string_view::npos;
   };
@@ -41,7 +42,7 @@ inline bool is_link(const std::string& path) {
 }
 
 /// Whether the checker may be copied into this folder. A link to a checker elsewhere is left alone.
-[[gnu::cold]] inline bool is_own_package(const std::string& folder) {
+TINYTENSOR_COLD inline bool is_own_package(const std::string& folder) {
   if (is_link(folder) || ::access(folder.c_str(), F_OK) != 0) return true;
   DIR* const listing = ::opendir(folder.c_str());
   if (listing == nullptr) return false;
@@ -60,7 +61,7 @@ inline bool is_link(const std::string& path) {
 }
 
 /// Throws unless each file that a test at `stem` consists of is absent, empty or ours.
-[[gnu::cold]] inline void require_own_files(const std::string& stem) {
+TINYTENSOR_COLD inline void require_own_files(const std::string& stem) {
   const auto require = [](bool own, const std::string& path) {
     check(own, "generate_test: \"", path,
           "\" is in the way, and generate_test did not write it; move it, or choose another .path");
@@ -77,7 +78,7 @@ inline bool is_link(const std::string& path) {
 }
 
 /// If an earlier script lies at `stem`, puts one in its place that exits with 2 and gives `reason`.
-[[gnu::cold]] inline void retire_script(const std::string& stem, std::string_view reason) {
+TINYTENSOR_COLD inline void retire_script(const std::string& stem, std::string_view reason) {
   const std::string path = text(stem, ".py");
   if (!is_own_script(start_of_file(path))) return;
   const std::string content = unfinished_script_text(reason);

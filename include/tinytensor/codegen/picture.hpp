@@ -12,7 +12,7 @@
 namespace tinytensor::detail::codegen {
 
 /// The first 80 characters of any bytes, escaped for a quoted label.
-[[gnu::cold]] inline std::string dot_label(std::string_view bytes) {
+TINYTENSOR_COLD inline std::string dot_label(std::string_view bytes) {
   constexpr int longest = 80;
   std::string out;
   for (int shown = 0; shown < longest && !bytes.empty(); ++shown) {
@@ -32,7 +32,7 @@ namespace tinytensor::detail::codegen {
 }
 
 /// Parameters are blue, constants grey, users' own ops orange.
-[[gnu::cold]] inline std::string picture_text(const Recording& recording) {
+TINYTENSOR_COLD inline std::string picture_text(const Recording& recording) {
   std::string out =
       "digraph tinytensor {\n"
       "  node [shape=box, style=\"rounded,filled\", fontname=\"Helvetica\", fontsize=11];\n";

@@ -16,14 +16,14 @@ constexpr bool is_word_character(char c) {
 }
 
 /// The run of letters, digits and underscores that starts `source`.
-[[gnu::cold]] inline std::string_view leading_word(std::string_view source) {
+TINYTENSOR_COLD inline std::string_view leading_word(std::string_view source) {
   std::size_t length = 0;
   while (length < source.size() && is_word_character(source[length])) ++length;
   return source.substr(0, length);
 }
 
 /// Whether `word` is in a list whose words have a space on each side.
-[[gnu::cold]] inline bool is_among(std::string_view word, std::string_view list) {
+TINYTENSOR_COLD inline bool is_among(std::string_view word, std::string_view list) {
   return list.find(text(' ', word, ' ')) != std::string_view::npos;
 }
 
@@ -38,7 +38,7 @@ inline bool is_keyword(std::string_view word) {
 }
 
 /// The ASCII identifier nearest to `name`: `fc1.weight` gives `fc1_weight`. It may be empty.
-[[gnu::cold]] inline std::string identifier_like(std::string_view name) {
+TINYTENSOR_COLD inline std::string identifier_like(std::string_view name) {
   constexpr std::size_t longest = 64;
   std::string out;
   bool gap = false;

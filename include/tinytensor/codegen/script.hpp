@@ -15,7 +15,7 @@ namespace tinytensor::detail::codegen {
 /// The body of the script's `step` function.
 class StepWriter {
  public:
-  [[gnu::cold]] explicit StepWriter(const Recording& recording) : recording_(recording) {
+  TINYTENSOR_COLD explicit StepWriter(const Recording& recording) : recording_(recording) {
     leaves();
     ops();
     activations();
@@ -26,22 +26,22 @@ class StepWriter {
   [[nodiscard]] const std::string& body() const { return out_; }
 
   /// Adds a line, in which each `@` stands for the next of `parts`.
-  [[gnu::cold]] void line(std::string_view pattern,
-                          std::initializer_list<std::string_view> parts = {}) {
+  TINYTENSOR_COLD void line(std::string_view pattern,
+                            std::initializer_list<std::string_view> parts = {}) {
     out_ += "    ";
     const std::string_view* part = parts.begin();
     for (const char c : pattern) out_ += c == '@' ? *part++ : std::string_view(&c, 1);
     out_ += '\n';
   }
 
-  [[gnu::cold]] void section(std::string_view title) {
+  TINYTENSOR_COLD void section(std::string_view title) {
     if (!out_.empty()) out_ += '\n';
     line("# @", {title});
   }
 
  private:
   /// The type and shape, and whatever else the line itself does not show.
-  [[gnu::cold]] static std::string remark(const RecordedNode& entry) {
+  TINYTENSOR_COLD static std::string remark(const RecordedNode& entry) {
     const Node& node = *entry.node;
     std::string out = text(node.value.dtype, ' ', node.value.shape);
     if (!entry.name.empty() && entry.name != entry.identifier) {
@@ -50,7 +50,7 @@ class StepWriter {
     return text(out, entry.remark);
   }
 
-  [[gnu::cold]] void leaves() {
+  TINYTENSOR_COLD void leaves() {
     section("1. Leaves");
     for (const RecordedNode& entry : recording_.nodes()) {
       if (!entry.node->is_leaf()) continue;
@@ -60,7 +60,7 @@ class StepWriter {
     }
   }
 
-  [[gnu::cold]] void ops() {
+  TINYTENSOR_COLD void ops() {
     section("2. Ops");
     for (const RecordedNode& entry : recording_.nodes()) {
       if (entry.node->is_leaf()) continue;
@@ -69,7 +69,7 @@ class StepWriter {
     }
   }
 
-  [[gnu::cold]] void activations() {
+  TINYTENSOR_COLD void activations() {
     section("3. Activation asserts");
     for (const RecordedNode& entry : recording_.nodes()) {
       if (entry.node->is_leaf()) continue;
@@ -81,7 +81,7 @@ class StepWriter {
     }
   }
 
-  [[gnu::cold]] void gradients() {
+  TINYTENSOR_COLD void gradients() {
     section("4. Gradient asserts");
     const RecordedNode& root = recording_.root();
     if (!root.node->requires_grad()) return line("# Nothing here requires a gradient.");
@@ -96,7 +96,7 @@ class StepWriter {
     }
   }
 
-  [[gnu::cold]] void stored_gradients() {
+  TINYTENSOR_COLD void stored_gradients() {
     for (const std::string& call : clipping_calls(recording_)) line("@", {call});
     for (std::size_t place = recording_.nodes().size(); place-- > 0;) {
       const RecordedNode& entry = recording_.nodes()[place];
@@ -111,7 +111,7 @@ class StepWriter {
 };
 
 /// The whole script around a `StepWriter`'s body.
-[[gnu::cold]] inline std::string script_text(std::string_view record_id, std::string_view body) {
+TINYTENSOR_COLD inline std::string script_text(std::string_view record_id, std::string_view body) {
   constexpr const char* head =
       R"python("""A graph recorded by tinytensor's generate_test. Run it to have PyTorch check it.
 
@@ -155,7 +155,7 @@ if __name__ == "__main__":
 }
 
 /// What stands in a script's place while it is rewritten, and stays if that fails.
-[[gnu::cold]] inline std::string unfinished_script_text(std::string_view reason) {
+TINYTENSOR_COLD inline std::string unfinished_script_text(std::string_view reason) {
   constexpr const char* head =
       R"python("""A graph recorded by tinytensor's generate_test was here, but the last call did not finish."""
 

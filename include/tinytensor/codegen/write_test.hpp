@@ -32,12 +32,12 @@ class GeneratorGuard {
 struct TestFiles {
   AtomicFile script, record, picture;
 
-  [[gnu::cold]] explicit TestFiles(std::string_view stem)
+  TINYTENSOR_COLD explicit TestFiles(std::string_view stem)
       : script(text(stem, ".py")),
         record(text(stem, ".safetensors")),
         picture(text(stem, ".dot")) {}
 
-  [[gnu::cold]] void commit(std::string_view stem) {
+  TINYTENSOR_COLD void commit(std::string_view stem) {
     for (AtomicFile* file : {&record, &picture, &script}) file->finish();
     write_checker(stem.substr(0, stem.rfind('/') + 1));
     for (AtomicFile* file : {&record, &picture, &script}) file->commit();
@@ -45,8 +45,8 @@ struct TestFiles {
 };
 
 /// `stem` is the script's path without its ".py". `optimizer` may be null.
-[[gnu::cold]] inline void write_test(const NodePtr& root, TestPart* optimizer, bool probes,
-                                     std::string_view stem) {
+TINYTENSOR_COLD inline void write_test(const NodePtr& root, TestPart* optimizer, bool probes,
+                                       std::string_view stem) {
   check(root != nullptr, "generate_test: the Variable is undefined");
   const GeneratorGuard generator;
   const MakeCustomOpPart make = make_custom_op_part;

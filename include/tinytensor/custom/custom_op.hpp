@@ -116,8 +116,14 @@ class TypedOp final : public UntypedOp {
   }
 
   [[nodiscard]] Declaration declaration() const override {
-    return {op_.name,        op_.torch,     op_.preamble,    op_.precision,
-            op_.accumulator, op_.quantised, op_.approximate, op_.ranges};
+    return {op_.name,
+            op_.torch,
+            op_.preamble,
+            op_.precision,
+            op_.accumulator,
+            {op_.quantised.begin(), op_.quantised.end()},
+            {op_.approximate.begin(), op_.approximate.end()},
+            {op_.ranges.begin(), op_.ranges.end()}};
   }
 
   [[nodiscard]] const Lifetime& lifetime() const override { return op_.forward.lifetime_; }

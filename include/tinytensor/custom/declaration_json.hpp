@@ -27,8 +27,8 @@ constexpr std::string_view precision_name(Precision precision) {
   return "";
 }
 
-[[gnu::cold]] inline void add_declaration(JsonList& json, const Declaration& declared,
-                                          const Recording& recording, const RecordedNode& entry) {
+TINYTENSOR_COLD inline void add_declaration(JsonList& json, const Declaration& declared,
+                                            const Recording& recording, const RecordedNode& entry) {
   const auto about = [&](std::optional<std::size_t> input) {
     JsonList item;
     if (input) item.add_string("input", recording.operand(entry, *input).identifier);

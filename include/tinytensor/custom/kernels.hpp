@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <string>
-#include <vector>
 
 #include "tinytensor/core/list.hpp"
 #include "tinytensor/custom/declaration.hpp"
@@ -19,9 +18,9 @@ struct Declaration {
   std::string preamble;
   Precision precision;
   Precision accumulator;
-  std::vector<Quantisation> quantised;
-  std::vector<Approximation> approximate;
-  std::vector<InputRange> ranges;
+  List<Quantisation> quantised;
+  List<Approximation> approximate;
+  List<InputRange> ranges;
 };
 
 /// What a `Context` holds.

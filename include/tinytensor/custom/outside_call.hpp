@@ -18,8 +18,8 @@ class OutsideCall final : public Counted {
   static constexpr Index sampled_elements = 8192;
 
   /// `room` is the number of bytes left for copies of large tensors, and is reduced by those made.
-  [[gnu::cold]] OutsideCall(const UntypedOp& op, Declaration declaration,
-                            const KernelTensors& tensors, std::size_t& room)
+  TINYTENSOR_COLD OutsideCall(const UntypedOp& op, Declaration declaration,
+                              const KernelTensors& tensors, std::size_t& room)
       : declared(std::move(declaration)),
         life(op.lifetime().state()),
         result_address(tensors.output.data()),
@@ -36,7 +36,7 @@ class OutsideCall final : public Counted {
 
   /// The call as a node whose inputs are constants. Without a copy of the result, the kernel runs
   /// again, and this throws if it cannot.
-  [[nodiscard, gnu::cold]] NodePtr node() {
+  [[nodiscard]] TINYTENSOR_COLD NodePtr node() {
     KernelTensors tensors{declared.name, {}, {}, result};
     List<NodePtr> operands;
     for (std::size_t i = 0; i < inputs_.size(); ++i) {

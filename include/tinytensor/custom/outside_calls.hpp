@@ -42,7 +42,7 @@ class OutsideCalls {
 
   /// The calls that the test of `root` at `stem` should check: all those since the last test, and
   /// some of that test's own.
-  [[gnu::cold]] static Batch take(const NodePtr& root, std::string_view stem) {
+  TINYTENSOR_COLD static Batch take(const NodePtr& root, std::string_view stem) {
     const std::lock_guard lock(mutex_of(Lock::outside_calls));
     OutsideCalls& all = instance();
     Batch batch{all.calls_to_check_again(root, stem), {}};
@@ -98,7 +98,7 @@ class OutsideCalls {
     return same_op < most_of_an_op || doubled;
   }
 
-  [[gnu::cold]] void note_missed(const std::string& op) {
+  TINYTENSOR_COLD void note_missed(const std::string& op) {
     for (const Shared<OutsideCall>& call : pending_.calls) {
       if (call->declared.name == op) return;
     }
@@ -110,7 +110,7 @@ class OutsideCalls {
 
   /// A call of the last test is checked again if this test has the same root, has the call's result
   /// as a leaf, or replaces the last one's script, which may never have been run.
-  [[nodiscard, gnu::cold]] List<Shared<OutsideCall>> calls_to_check_again(
+  [[nodiscard]] TINYTENSOR_COLD List<Shared<OutsideCall>> calls_to_check_again(
       const NodePtr& root, std::string_view stem) const {
     List<Shared<OutsideCall>> again;
     if (last_calls_.empty()) return again;
@@ -124,7 +124,7 @@ class OutsideCalls {
   }
 
   /// Whether a newer call of the same op stands for this one.
-  [[nodiscard, gnu::cold]] bool was_repeated(const OutsideCall& call) const {
+  [[nodiscard]] TINYTENSOR_COLD bool was_repeated(const OutsideCall& call) const {
     for (const Shared<OutsideCall>& newer : pending_.calls) {
       if (is_same_op(newer->declared, call.declared) &&
           (newer->life == call.life || !call.can_run())) {
@@ -134,7 +134,7 @@ class OutsideCalls {
     return false;
   }
 
-  [[gnu::cold]] static bool feeds(const OutsideCall& call, const Walk& walk) {
+  TINYTENSOR_COLD static bool feeds(const OutsideCall& call, const Walk& walk) {
     for (std::size_t id = 0; id < walk.size(); ++id) {
       const Node& node = *walk.node(id);
       // The address alone is no proof: another tensor may have come to lie there.

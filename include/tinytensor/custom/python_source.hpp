@@ -12,7 +12,7 @@
 namespace tinytensor::detail::codegen {
 
 /// `source` as an indented string literal of several lines.
-[[gnu::cold]] inline std::string block_literal(std::string_view source) {
+TINYTENSOR_COLD inline std::string block_literal(std::string_view source) {
   std::string out = "\"\"\"\n";
   while (!source.empty()) {
     std::string_view line = source.substr(0, source.find('\n'));
@@ -29,7 +29,7 @@ namespace tinytensor::detail::codegen {
 /// One syntax error would stop a whole script, so what this does not accept is written as a string.
 class PlainExpression {
  public:
-  [[gnu::cold]] static bool accepts(std::string_view source) {
+  TINYTENSOR_COLD static bool accepts(std::string_view source) {
     constexpr std::size_t longest = 400;  // which also keeps nesting within Python's limit
     PlainExpression parser(source);
     return source.size() <= longest && parser.expression() && parser.rest_.empty();
@@ -42,7 +42,7 @@ class PlainExpression {
     rest_.remove_prefix(std::min(rest_.find_first_not_of(' ', length), rest_.size()));
   }
 
-  [[gnu::cold]] bool take(std::string_view token) {
+  TINYTENSOR_COLD bool take(std::string_view token) {
     if (!rest_.starts_with(token)) return false;
     advance(token.size());
     return true;
@@ -83,7 +83,7 @@ class PlainExpression {
     return false;
   }
 
-  [[gnu::cold]] bool operand() {
+  TINYTENSOR_COLD bool operand() {
     while (take("-") || take("+") || take("~")) continue;
     if (rest_.empty()) return false;
     if (is_digit(rest_[0])) return number();
@@ -104,7 +104,7 @@ class PlainExpression {
     return false;
   }
 
-  [[gnu::cold]] bool expression() {
+  TINYTENSOR_COLD bool expression() {
     const auto binary_operator = [&] {
       return take("**") || take("//") || take("<=") || take(">=") || take("==") || take("!=") ||
              (rest_.find_first_of("+-*/%@<>&|^") == 0 && take(rest_.substr(0, 1)));

@@ -22,13 +22,13 @@ class CustomOpPart final : public TestPart {
   CustomOpPart(OutsideCalls::Batch outside, bool probes)
       : outside_(std::move(outside)), probes_(probes) {}
 
-  [[gnu::cold]] static Shared<TestPart> make(const NodePtr& root, std::string_view stem,
-                                             bool probes) {
+  TINYTENSOR_COLD static Shared<TestPart> make(const NodePtr& root, std::string_view stem,
+                                               bool probes) {
     return Shared<TestPart>(new CustomOpPart(OutsideCalls::take(root, stem), probes));
   }
 
   /// Each call outside the graph becomes a node beside the graph.
-  [[gnu::cold]] void add_roots(List<NodePtr>& roots) override {
+  TINYTENSOR_COLD void add_roots(List<NodePtr>& roots) override {
     for (const Shared<OutsideCall>& call : outside_.calls) {
       NodePtr node;
       std::string failure;
@@ -43,7 +43,7 @@ class CustomOpPart final : public TestPart {
     }
   }
 
-  [[gnu::cold]] void store(Recording& recording, RecordFile& record) override {
+  TINYTENSOR_COLD void store(Recording& recording, RecordFile& record) override {
     List<RecordedNode>& nodes = recording.nodes();
     Tally calls;  // by op
     for (RecordedNode& entry : nodes) {
@@ -63,7 +63,7 @@ class CustomOpPart final : public TestPart {
   static constexpr std::size_t most_with_basic_probes = 32;
 
   /// As JSON, the ops that ran outside the graph and of which the script has no call at all.
-  [[nodiscard, gnu::cold]] std::string unchecked_ops(Tally& calls) const {
+  [[nodiscard]] TINYTENSOR_COLD std::string unchecked_ops(Tally& calls) const {
     JsonList unchecked;
     const auto add = [&](const std::string& op, std::string_view reason) {
       if (calls[op]++ > 0) return;
@@ -83,7 +83,7 @@ class CustomOpPart final : public TestPart {
   }
 
   /// Completes the node's line of the script. The first op that has a preamble defines it.
-  [[gnu::cold]] void spell(const CustomNode& node, RecordedNode& entry, JsonList& fields) {
+  TINYTENSOR_COLD void spell(const CustomNode& node, RecordedNode& entry, JsonList& fields) {
     entry.remark = text(", custom op ", json_string(node.op_name()));
     if (!PlainExpression::accepts(entry.python)) {
       entry.python = text("eval(", json_string(entry.python), ')');
@@ -100,7 +100,7 @@ class CustomOpPart final : public TestPart {
     fields.add_string("preamble", preamble_names_[number - 1]);
   }
 
-  [[gnu::cold]] void store_probes(Recording& recording, RecordFile& record, Tally& calls) {
+  TINYTENSOR_COLD void store_probes(Recording& recording, RecordFile& record, Tally& calls) {
     Tally gone;  // by op, the calls whose CustomOp no longer exists
     List<std::size_t> op_is_gone(recording.nodes().size());
     for (std::size_t i = 0; i < outside_nodes_.size(); ++i) {
@@ -129,7 +129,7 @@ class CustomOpPart final : public TestPart {
 
   /// The first call of an op gets all the probes, and so does one that is twice as large as those
   /// before it. Calls of other shapes get the basic ones, and another expression at least one.
-  [[gnu::cold]] probing::ProbeSet choose(const CustomNode& node) {
+  TINYTENSOR_COLD probing::ProbeSet choose(const CustomNode& node) {
     using probing::ProbeSet;
     const auto variant = [&](bool by_shape) {
       return text(record::variant_of(node, by_shape), ' ', node.declared().preamble);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <optional>
 #include <span>
@@ -27,16 +26,19 @@ inline InputRange range_of(const Declaration& declared, std::size_t input) {
 
 inline void validate(const Declaration& declared, const Approximation& entry) {
   const std::string& op = declared.name;
-  constexpr std::array<std::string_view, 10> known{"exp",     "rsqrt", "sqrt", "reciprocal", "tanh",
-                                                   "sigmoid", "erf",   "log",  "sin",        "cos"};
-  check(std::count(known.begin(), known.end(), entry.function) == 1, op, ": .approximate names \"",
-        entry.function,
+  bool known = false;
+  for (const char* function :
+       {"exp", "rsqrt", "sqrt", "reciprocal", "tanh", "sigmoid", "erf", "log", "sin", "cos"}) {
+    known = known || entry.function == function;
+  }
+  check(known, op, ": .approximate names \"", entry.function,
         "\", which is not exp, rsqrt, sqrt, reciprocal, tanh, sigmoid, erf, log, sin or cos");
   check(entry.error > 0 && entry.error < 1, op, ": .approximate gives ", entry.function,
         " an error of ", entry.error, ", which must be above 0 and below 1");
-  const auto is_same = [&](const Approximation& other) { return other.function == entry.function; };
-  check(std::count_if(declared.approximate.begin(), declared.approximate.end(), is_same) == 1, op,
-        ": .approximate names ", entry.function, " twice");
+  for (const Approximation& other : declared.approximate) {
+    check(&other == &entry || other.function != entry.function, op, ": .approximate names ",
+          entry.function, " twice");
+  }
 }
 
 inline void validate(const Declaration& declared, std::span<const NodePtr> operands) {
@@ -55,9 +57,10 @@ inline void validate(const Declaration& declared, std::span<const NodePtr> opera
           " bits, and needs from 2 to 24");
     check(entry.block >= 0, op, ": .quantised has a block of ", entry.block,
           "; give its length, or 0 for a whole row");
-    const auto is_same = [&](const Quantisation& other) { return other.input == entry.input; };
-    check(std::count_if(declared.quantised.begin(), declared.quantised.end(), is_same) == 1, op,
-          ": .quantised has two entries for the same values");
+    for (const Quantisation& other : declared.quantised) {
+      check(&other == &entry || other.input != entry.input, op,
+            ": .quantised has two entries for the same values");
+    }
   }
   for (const Approximation& entry : declared.approximate) validate(declared, entry);
   for (const InputRange& range : declared.ranges) {

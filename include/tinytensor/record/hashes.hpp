@@ -49,7 +49,7 @@ inline std::uint64_t checksum(const RawTensor& tensor) {
   }
 }
 
-[[gnu::cold]] inline std::string hexadecimal(std::uint64_t number) {
+TINYTENSOR_COLD inline std::string hexadecimal(std::uint64_t number) {
   std::string digits(16, '0');
   for (std::size_t i = digits.size(); i-- > 0; number /= 16) {
     digits[i] = "0123456789abcdef"[number % 16];

@@ -12,18 +12,18 @@ namespace tinytensor::detail::record {
 /// A JSON object or array. Members with no content are left out.
 class JsonList {
  public:
-  [[gnu::cold]] void add(std::string_view json) {
+  TINYTENSOR_COLD void add(std::string_view json) {
     if (!items_.empty()) items_ += ',';
     items_ += json;
   }
 
-  [[gnu::cold]] void add(std::string_view key, std::string_view json) {
+  TINYTENSOR_COLD void add(std::string_view key, std::string_view json) {
     if (json.empty()) return;
     add(json_string(key));
     (items_ += ':') += json;
   }
 
-  [[gnu::cold]] void add_string(std::string_view key, std::string_view value) {
+  TINYTENSOR_COLD void add_string(std::string_view key, std::string_view value) {
     if (!value.empty()) add(key, json_string(value));
   }
 
@@ -37,7 +37,7 @@ class JsonList {
   [[nodiscard]] std::string array() const { return enclosed('[', ']'); }
 
  private:
-  [[nodiscard, gnu::cold]] std::string enclosed(char opener, char closer) const {
+  [[nodiscard]] TINYTENSOR_COLD std::string enclosed(char opener, char closer) const {
     return items_.empty() ? items_ : text(opener, items_, closer);
   }
 

@@ -16,8 +16,8 @@ class Noise {
 
   /// Values between -3 and 3 times `scale`, with the type, device and memory order of `model`'s
   /// value. A mask is true where the value would be positive.
-  [[gnu::cold]] RawTensor like(const Node& model, const Shape& shape, Kind kind = Kind::any,
-                               double scale = 1) {
+  TINYTENSOR_COLD RawTensor like(const Node& model, const Shape& shape, Kind kind = Kind::any,
+                                 double scale = 1) {
     const DType dtype = model.value.dtype;
     const RawTensor drawn = RawTensor::allocate(dtype, shape, Device::cpu());
     void* data = drawn.mutable_data();

@@ -15,14 +15,14 @@
 namespace tinytensor::detail::record {
 
 /// The elements of an op's inputs and result together.
-inline Index elements_of_call(const Node& node) {
+TINYTENSOR_COLD inline Index elements_of_call(const Node& node) {
   Index count = node.value.shape.numel();
   for (const Edge& edge : node.inputs) count += edge.node->value.shape.numel();
   return count;
 }
 
 /// What two calls must have in common for the probes of one to stand for the other.
-[[gnu::cold]] inline std::string variant_of(const Node& node, bool by_shape) {
+TINYTENSOR_COLD inline std::string variant_of(const Node& node, bool by_shape) {
   std::string key = text(node.op_name(), ' ', node.torch());
   for (const Edge& edge : node.inputs) {
     const Node& input = *edge.node;
@@ -33,7 +33,7 @@ inline Index elements_of_call(const Node& node) {
 }
 
 /// Notes what the probes of a node's consumers need to know of its value, which may be freed next.
-inline void note_for_probes(RecordedNode& entry, const RawTensor& value) {
+TINYTENSOR_COLD inline void note_for_probes(RecordedNode& entry, const RawTensor& value) {
   if (!is_floating(value.dtype)) {
     entry.integers = make_leaf(value);
     return;
@@ -53,7 +53,7 @@ class Prober final : GradientObserver {
   Prober(const Recording& recording, RecordFile& record, Noise& noise)
       : recording_(recording), record_(record), noise_(noise) {}
 
-  [[gnu::cold]] void probe_all() {
+  TINYTENSOR_COLD void probe_all() {
     const GradModeGuard gradients(true);
     for (const RecordedNode& entry : recording_.nodes()) {
       const Node& node = *entry.node;
@@ -91,7 +91,7 @@ class Prober final : GradientObserver {
   }
 
   /// Whether this call, or its backward rule, adds up many terms.
-  [[gnu::cold]] static bool has_long_sums(const Node& node) {
+  TINYTENSOR_COLD static bool has_long_sums(const Node& node) {
     const Sums sums = node.traits().sums;
     if (sums != Sums::when_broadcast) return sums == Sums::always;
     for (const Edge& edge : node.inputs) {
@@ -102,13 +102,13 @@ class Prober final : GradientObserver {
     return false;
   }
 
-  [[gnu::cold]] bool is_new(const Node& node, const char* family, bool by_shape) {
+  TINYTENSOR_COLD bool is_new(const Node& node, const char* family, bool by_shape) {
     return seen_[text(family, ' ', variant_of(node, by_shape))]++ == 0 &&
            seen_[text(family, ' ', node.op_name())]++ < most_variants_of_an_op;
   }
 
   /// Takes the smallest shapes that the op accepts.
-  [[gnu::cold]] void probe_scales(const RecordedNode& entry) {
+  TINYTENSOR_COLD void probe_scales(const RecordedNode& entry) {
     constexpr std::array<Inputs, 3> scales{
         {{"scale 1", 1}, {"scale 0.001", 1e-3}, {"scale 100", 100}}};
     const Index count = elements_of_call(*entry.node);
@@ -125,7 +125,7 @@ class Prober final : GradientObserver {
   }
 
   /// Returns false if the op refused the inputs.
-  [[gnu::cold]] bool probe(const RecordedNode& entry, Inputs inputs, Index fixed) {
+  TINYTENSOR_COLD bool probe(const RecordedNode& entry, Inputs inputs, Index fixed) {
     Probe run{inputs.kind};
     for (std::size_t i = 0; i < entry.inputs.size(); ++i) {
       const RecordedNode& input = recording_.input(entry, i);
@@ -150,7 +150,7 @@ class Prober final : GradientObserver {
     return true;
   }
 
-  [[gnu::cold]] RawTensor draw(const RecordedNode& input, const Shape& shape, Inputs inputs) {
+  TINYTENSOR_COLD RawTensor draw(const RecordedNode& input, const Shape& shape, Inputs inputs) {
     if (input.integers) {
       const RawTensor& recorded = input.integers->value;
       if (shape == recorded.shape) return recorded;
@@ -163,7 +163,7 @@ class Prober final : GradientObserver {
   }
 
   /// Indices that were valid before shrinking, made valid after it.
-  [[gnu::cold]] static RawTensor smaller_indices(const RawTensor& indices, const Shape& shape) {
+  TINYTENSOR_COLD static RawTensor smaller_indices(const RawTensor& indices, const Shape& shape) {
     const RawTensor host = on_host(indices);
     const RawTensor smaller = RawTensor::allocate(host.dtype, shape, Device::cpu());
     for (Index i = 0; i < smaller.numel(); ++i) {
@@ -174,7 +174,7 @@ class Prober final : GradientObserver {
     return to_device(smaller, indices.device());
   }
 
-  [[gnu::cold]] void on_gradient(const Node& node, const NodePtr& gradient) override {
+  TINYTENSOR_COLD void on_gradient(const Node& node, const NodePtr& gradient) override {
     // The engine reaches the inputs of a `cat` from the last to the first, so the search goes on
     // backwards from the last one found.
     const std::size_t count = running_->inputs.size();

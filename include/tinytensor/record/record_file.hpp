@@ -32,7 +32,7 @@ struct Probe {
 
 /// By distinct input of `entry`, what `run` left in it, as batch norm leaves running statistics.
 /// `run` is the entry's node or a replay of it. An input that the op only reads gets null.
-[[gnu::cold]] inline List<NodePtr> inputs_after(const RecordedNode& entry, const Node& run) {
+TINYTENSOR_COLD inline List<NodePtr> inputs_after(const RecordedNode& entry, const Node& run) {
   List<NodePtr> after(entry.inputs.size());
   for (const Effect& effect : run.effects()) {
     after[entry.operands[effect.input]] = make_leaf(effect.after);
@@ -44,13 +44,13 @@ struct Probe {
 /// `backward()` does.
 class RecordFile final : GradientObserver {
  public:
-  [[gnu::cold]] RecordFile(const Recording& recording, AtomicFile& file)
+  TINYTENSOR_COLD RecordFile(const Recording& recording, AtomicFile& file)
       : recording_(recording),
         tensors_(file, bytes_of_values(recording)),
         stored_(recording.nodes().size()) {}
 
   /// Call it for each node in turn, while that has its value, and before anything else.
-  [[gnu::cold]] void add_value(const RecordedNode& entry) {
+  TINYTENSOR_COLD void add_value(const RecordedNode& entry) {
     tensors_.store_value(entry.identifier, entry.node->value, entry.memory);
     stored_of(*entry.node).shares = List<std::string>(entry.inputs.size());
   }
@@ -60,7 +60,7 @@ class RecordFile final : GradientObserver {
     observe_backward(root, seed, *this);
   }
 
-  [[gnu::cold]] void add_probe(const RecordedNode& entry, const Probe& probe) {
+  TINYTENSOR_COLD void add_probe(const RecordedNode& entry, const Probe& probe) {
     Stored& stored = stored_of(*entry.node);
     const std::string prefix = text(entry.identifier, ".probe", ++stored.probe_count);
     JsonList json;
@@ -85,7 +85,7 @@ class RecordFile final : GradientObserver {
 
   /// Writes the graph, and returns the record's id. That is a hash of the contents and of `script`,
   /// so the same step always gives the same files.
-  [[gnu::cold]] std::string finish(std::string_view script) {
+  TINYTENSOR_COLD std::string finish(std::string_view script) {
     JsonList nodes;
     for (const RecordedNode& entry : recording_.nodes()) nodes.add(node_json(entry));
     JsonList graph;
@@ -128,7 +128,7 @@ class RecordFile final : GradientObserver {
     std::size_t waiting_edge = 0;
   };
 
-  static std::size_t bytes_of_values(const Recording& recording) {
+  TINYTENSOR_COLD static std::size_t bytes_of_values(const Recording& recording) {
     std::size_t bytes = 0;
     for (const RecordedNode& entry : recording.nodes()) {
       const Node& node = *entry.node;
@@ -141,26 +141,26 @@ class RecordFile final : GradientObserver {
   Stored& stored_of(const Node& node) { return stored_[recording_.place_of(node)]; }
 
   /// Whether the node's products could take TF32 when it ran, or can now that its rule runs again.
-  static bool may_use_tf32(const Node& node) {
+  TINYTENSOR_COLD static bool may_use_tf32(const Node& node) {
     return node.traits().product && node.value.dtype == DType::float32 && node.device().is_cuda() &&
            (node.settings.allow_tf32 || cuda::allow_tf32());
   }
 
   /// Gives a share its own key. The caller replaces that if an equal tensor is stored already.
-  [[gnu::cold]] std::string& share_key(const Node& consumer, std::size_t edge) {
+  TINYTENSOR_COLD std::string& share_key(const Node& consumer, std::size_t edge) {
     const RecordedNode& entry = recording_[consumer];
     const std::string& input = recording_.operand(entry, edge).identifier;
     return stored_of(consumer).shares[entry.operands[edge]] =
                text(input, ".grad.from.", entry.identifier);
   }
 
-  [[gnu::cold]] void store_waiting_share(Stored& stored) {
+  TINYTENSOR_COLD void store_waiting_share(Stored& stored) {
     if (!stored.waiting) return;
     std::string& key = share_key(*stored.waiting_from, stored.waiting_edge);
     key = store(key, std::exchange(stored.waiting, nullptr)->value);
   }
 
-  [[gnu::cold]] void on_gradient(const Node& node, const NodePtr& gradient) override {
+  TINYTENSOR_COLD void on_gradient(const Node& node, const NodePtr& gradient) override {
     Stored& stored = stored_of(node);
     stored.grad = store(text(recording_[node].identifier, ".grad"), gradient->value);
     if (stored.waiting == gradient) {
@@ -170,8 +170,8 @@ class RecordFile final : GradientObserver {
     store_waiting_share(stored);
   }
 
-  [[gnu::cold]] void on_share(const Node& consumer, std::size_t edge,
-                              const NodePtr& share) override {
+  TINYTENSOR_COLD void on_share(const Node& consumer, std::size_t edge,
+                                const NodePtr& share) override {
     Stored& receiver = stored_of(*consumer.inputs[edge].node);
     store_waiting_share(receiver);
     receiver.waiting = share;
@@ -180,7 +180,7 @@ class RecordFile final : GradientObserver {
     if (std::exchange(receiver.got_a_share, true)) store_waiting_share(receiver);
   }
 
-  [[gnu::cold]] void on_part(const Node& consumer, std::size_t edge, PartOfTensor part) override {
+  TINYTENSOR_COLD void on_part(const Node& consumer, std::size_t edge, PartOfTensor part) override {
     const Node& input = *consumer.inputs[edge].node;
     store_waiting_share(stored_of(input));
     stored_of(input).got_a_share = true;
@@ -189,8 +189,9 @@ class RecordFile final : GradientObserver {
   }
 
   /// Stores a tensor for each distinct input that has one, and returns their keys as JSON.
-  [[gnu::cold]] std::string store_by_input(const RecordedNode& entry, const List<NodePtr>& tensors,
-                                           std::string_view prefix) {
+  TINYTENSOR_COLD std::string store_by_input(const RecordedNode& entry,
+                                             const List<NodePtr>& tensors,
+                                             std::string_view prefix) {
     JsonList json;
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       const std::string& name = recording_.input(entry, i).identifier;
@@ -199,7 +200,7 @@ class RecordFile final : GradientObserver {
     return json.object();
   }
 
-  [[gnu::cold]] std::string node_json(const RecordedNode& entry) {
+  TINYTENSOR_COLD std::string node_json(const RecordedNode& entry) {
     const Node& node = *entry.node;
     const Stored& stored = stored_of(node);
     JsonList json;

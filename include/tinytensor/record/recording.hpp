@@ -46,7 +46,7 @@ struct RecordedNode {
 class Recording {
  public:
   /// `roots` holds the loss, then whatever else is to be recorded. They must outlive this.
-  [[gnu::cold]] explicit Recording(std::span<const NodePtr> roots)
+  TINYTENSOR_COLD explicit Recording(std::span<const NodePtr> roots)
       : walk_(roots, Walk::Follow::everything), nodes_(walk_.size()), places_(walk_.size()) {
     List<std::size_t> positions(nodes_.size());
     for (std::size_t place = 0; place < nodes_.size(); ++place) {
@@ -80,7 +80,7 @@ class Recording {
   }
 
  private:
-  [[gnu::cold]] static void keep_stored_grad(const Node& root, RecordedNode& entry) {
+  TINYTENSOR_COLD static void keep_stored_grad(const Node& root, RecordedNode& entry) {
     const LeafGradient& stored = *entry.node->leaf;
     if (stored.root_serial == 0) {
       entry.unchecked_grad = "accumulated, averaged over ranks, or from backward(gradient)";
@@ -93,7 +93,7 @@ class Recording {
     }
   }
 
-  [[gnu::cold]] static void require_unchanged(bool changed, const Node& node) {
+  TINYTENSOR_COLD static void require_unchanged(bool changed, const Node& node) {
     if (!changed) return;
     fail("generate_test: ", node.label(), " changed after the loss was computed; call it before ",
          node.is_leaf() && node.requires_grad() ? "optimizer.step()" : "writing to that tensor");
@@ -101,8 +101,8 @@ class Recording {
 
   /// `positions` holds, by place, where each node last stood among some op's distinct inputs. That
   /// finds a repeated operand without a search, which a `cat` of thousands could not afford.
-  [[gnu::cold]] void enter(const Node& node, RecordedNode& entry,
-                           List<std::size_t>& positions) const {
+  TINYTENSOR_COLD void enter(const Node& node, RecordedNode& entry,
+                             List<std::size_t>& positions) const {
     require_unchanged(node.changed(), node);
     entry.node = &node;
     for (const Edge& edge : node.inputs) {

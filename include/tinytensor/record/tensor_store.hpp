@@ -23,11 +23,11 @@ class TensorStore {
   /// The header comes first in the file but is known last, so room is left for it: a 256th of
   /// `expected_bytes`. If that is too little, the tensors are moved along the file, which is cheap
   /// because they are then small beside the header.
-  [[gnu::cold]] TensorStore(AtomicFile& file, std::size_t expected_bytes)
+  TINYTENSOR_COLD TensorStore(AtomicFile& file, std::size_t expected_bytes)
       : file_(file), room_(std::min(expected_bytes / 2048 * 8, most_room)) {}
 
   /// Returns `key`, or that of an equal tensor that is stored already.
-  [[gnu::cold]] std::string store(const std::string& key, const RawTensor& tensor) {
+  TINYTENSOR_COLD std::string store(const std::string& key, const RawTensor& tensor) {
     const std::size_t place = find_or_write(key, on_host(tensor), /*any_shape=*/is_large(tensor));
     if (entries_[place].shape == tensor.shape) return entries_[place].key;
     add_view(key, place, tensor.shape, row_major_strides(tensor.shape), 0);
@@ -36,8 +36,8 @@ class TensorStore {
 
   /// Stores a node's value, always under `key`. A large view of an earlier value is only described.
   /// `memory` is the same for a value and its views, and for nothing else.
-  [[gnu::cold]] void store_value(const std::string& key, const RawTensor& value,
-                                 const void* memory) {
+  TINYTENSOR_COLD void store_value(const std::string& key, const RawTensor& value,
+                                   const void* memory) {
     const std::string address = text(reinterpret_cast<std::uintptr_t>(memory));
     std::size_t& base = bases_[address];
     std::size_t& base_offset = base_offsets_[address];
@@ -57,8 +57,8 @@ class TensorStore {
 
   /// Defines `key` as a tensor of `shape` that holds the stored tensor `content` in `part`, and
   /// zeros elsewhere. `rank` is the content's, which after a `select` is one less than `shape`'s.
-  [[gnu::cold]] void add_part(std::string_view key, const Shape& shape, PartOfTensor part,
-                              std::string_view content, int rank) {
+  TINYTENSOR_COLD void add_part(std::string_view key, const Shape& shape, PartOfTensor part,
+                                std::string_view content, int rank) {
     Shape strides = row_major_strides(shape);
     const Index offset = part.first * strides[part.dim];
     strides[part.dim] *= part.step;
@@ -76,7 +76,7 @@ class TensorStore {
   [[nodiscard]] std::uint64_t hash() const { return hash_; }
 
   /// The header for what has been stored. `metadata` is a JSON object.
-  [[nodiscard, gnu::cold]] std::string header(std::string_view metadata) const {
+  [[nodiscard]] TINYTENSOR_COLD std::string header(std::string_view metadata) const {
     JsonList json;
     json.add("__metadata__", metadata);
     for (const Entry& entry : entries_) {
@@ -85,7 +85,7 @@ class TensorStore {
     return json.object();
   }
 
-  [[gnu::cold]] void finish(std::string header) {
+  TINYTENSOR_COLD void finish(std::string header) {
     header.resize(std::max((header.size() + 15) / 8 * 8, room_) - 8, ' ');
     const std::uint64_t length = header.size();
     if (8 + length > room_) move_tensors_to(8 + length);
@@ -118,20 +118,20 @@ class TensorStore {
     return forwards && last < entry.shape.numel();
   }
 
-  [[gnu::cold]] static std::string window(std::string_view of, const Shape& shape,
-                                          const Shape& strides, Index offset) {
+  TINYTENSOR_COLD static std::string window(std::string_view of, const Shape& shape,
+                                            const Shape& strides, Index offset) {
     return text(R"({"of":)", json_string(of), R"(,"shape":)", shape, R"(,"strides":)", strides,
                 R"(,"offset":)", offset, '}');
   }
 
-  [[gnu::cold]] void add_view(std::string_view key, std::size_t place, const Shape& shape,
-                              const Shape& strides, Index offset) {
+  TINYTENSOR_COLD void add_view(std::string_view key, std::size_t place, const Shape& shape,
+                                const Shape& strides, Index offset) {
     views_.add(key, window(entries_[place].key, shape, strides, offset));
   }
 
   /// The place of an entry with the bytes of `host`, which is a new one if there was none.
-  [[gnu::cold]] std::size_t find_or_write(const std::string& key, const RawTensor& host,
-                                          bool any_shape) {
+  TINYTENSOR_COLD std::size_t find_or_write(const std::string& key, const RawTensor& host,
+                                            bool any_shape) {
     const std::uint64_t hash = hash_bytes(0, host.data(), host.byte_count());
     std::size_t& known =
         entries_by_hash_[text(hash, host.dtype, any_shape ? Shape{host.numel()} : host.shape)];
@@ -140,7 +140,7 @@ class TensorStore {
   }
 
   /// Reads the entry back, so that two tensors with one hash cannot be taken for each other.
-  [[nodiscard, gnu::cold]] bool holds(const Entry& entry, const RawTensor& host) const {
+  [[nodiscard]] TINYTENSOR_COLD bool holds(const Entry& entry, const RawTensor& host) const {
     const std::string_view wanted(static_cast<const char*>(host.data()), host.byte_count());
     std::string stored;
     for (std::size_t at = 0; at < wanted.size(); at += chunk) {
@@ -155,8 +155,8 @@ class TensorStore {
     return write(key, host, hash_bytes(0, host.data(), host.byte_count()));
   }
 
-  [[gnu::cold]] std::size_t write(const std::string& key, const RawTensor& host,
-                                  std::uint64_t hash) {
+  TINYTENSOR_COLD std::size_t write(const std::string& key, const RawTensor& host,
+                                    std::uint64_t hash) {
     // A tensor starts at a multiple of its element's size, and safetensors allows no gaps.
     if (const std::size_t over = size_ % size_of(host.dtype); over != 0) {
       const std::uint64_t zeros = 0;
@@ -168,14 +168,14 @@ class TensorStore {
     return entries_.size() - 1;
   }
 
-  [[gnu::cold]] void append(const Entry& entry, const void* data) {
+  TINYTENSOR_COLD void append(const Entry& entry, const void* data) {
     const std::size_t bytes = static_cast<std::size_t>(entry.shape.numel()) * size_of(entry.dtype);
     file_.write_at(room_ + size_, data, bytes);
     size_ += bytes;
     entries_.push_back(entry);
   }
 
-  [[gnu::cold]] void move_tensors_to(std::size_t start) {
+  TINYTENSOR_COLD void move_tensors_to(std::size_t start) {
     std::string bytes;
     for (std::size_t left = size_; left > 0;) {
       bytes.resize(std::min(chunk, left));

@@ -9,7 +9,7 @@ namespace tinytensor::detail::record {
 
 /// Only a few rebuilt values are in memory at a time, and none afterwards. Throws unless they lead
 /// to the kept values bit for bit, since the record would not be of what training computed.
-[[gnu::cold]] inline void add_values(Recording& recording, RecordFile& record, bool probes) {
+TINYTENSOR_COLD inline void add_values(Recording& recording, RecordFile& record, bool probes) {
   CheckedReplay replay(recording.walk());
   for (RecordedNode& entry : recording.nodes()) {
     const Node& node = *entry.node;

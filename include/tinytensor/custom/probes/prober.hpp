@@ -22,7 +22,7 @@ enum class ProbeSet : std::uint8_t { none, one, basic, all };
 
 class Prober {
  public:
-  [[gnu::cold]] static void run(const CustomNode& node, ProbeSet set, ProbeLog& log) {
+  TINYTENSOR_COLD static void run(const CustomNode& node, ProbeSet set, ProbeLog& log) {
     if (set != ProbeSet::none) Prober(node, log).run(set);
   }
 
@@ -34,7 +34,7 @@ class Prober {
   Prober(const CustomNode& node, ProbeLog& log)
       : call_(node), meaning_(call_.meaning), runner_(call_), log_(log), main_(call_.main) {}
 
-  void run(ProbeSet set) {
+  TINYTENSOR_COLD void run(ProbeSet set) {
     if (call_.count(Role::kept) == call_.inputs.size()) {
       return log_.refuse("all",
                          "no input can be varied: they all look like integers, masks or tables");

@@ -90,7 +90,7 @@ inline bool mask_out(Values& values, Part part, double masked, const Input* labe
 /// Moves equal values of a row apart, as far as the input's format has room for that.
 inline void break_ties(Values& values, const Input& input) {
   const double step = std::ldexp(1.0, 1 - std::min(input.domain.bits, 20));
-  std::vector<Index> order;
+  List<Index> order;
   for (Index r = 0; r < values.rows(); ++r) {
     double* const row = values.row(r);
     order.clear();
