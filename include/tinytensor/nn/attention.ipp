@@ -18,6 +18,13 @@ Variable<T> expanded_number(T value, const Shape& shape, Device device) {
   return expand(Variable<T>(full<T>({}, value, device)), shape);
 }
 
+/// A boolean mask as a term to add to the scores.
+template <class T, class Mask>
+Variable<T> minus_infinity_where(const Mask& forbidden) {
+  return masked_fill(expanded_number<T>(0, forbidden.shape(), forbidden.device()), forbidden,
+                     -std::numeric_limits<T>::infinity());
+}
+
 /// `sum` may be undefined.
 template <class T>
 void add_term(Variable<T>& sum, const std::type_identity_t<Variable<T>>& term) {
@@ -30,9 +37,7 @@ namespace nn {
 
 template <Floating T>
 AttentionMask<T>::AttentionMask(const Tensor<bool>& forbidden) {
-  if (!forbidden.defined()) return;
-  term = masked_fill(detail::expanded_number<T>(0, forbidden.shape(), forbidden.device()),
-                     forbidden, -std::numeric_limits<T>::infinity());
+  if (forbidden.defined()) term = detail::minus_infinity_where<T>(forbidden);
 }
 
 template <Floating T>
@@ -152,9 +157,9 @@ auto MultiheadAttention<T>::attend(const Variable<T>& q, const Variable<T>& k, c
             {}};
   }
   if (arguments.is_causal) {
-    const T forbidden = -std::numeric_limits<T>::infinity();
-    detail::add_term(
-        mask, triu(detail::expanded_number(forbidden, detail::part(scores, 2, 4), q.device()), 1));
+    const Shape plane = detail::part(scores, 2, 4);
+    const Variable<bool> later = triu(detail::expanded_number(true, plane, q.device()), 1);
+    detail::add_term(mask, detail::minus_infinity_where<T>(later));
   }
   if (!arguments.need_weights) {
     return {scaled_dot_product_attention(q, k, v, mask, {.dropout_p = drop}), {}};
