@@ -15,8 +15,6 @@
 
 #include <type_traits>
 
-#include "tinytensor/backend/convolution.hpp"
-
 namespace tinytensor::detail::gpu {
 namespace {
 
@@ -162,7 +160,7 @@ BlasOperand<T> weights_of(Gpu& gpu, const Patches& patches, const kernel::Images
 }
 
 template <class T>
-void convolution(Gpu& gpu, const kernel::Convolution<T>& job) {
+void run(Gpu& gpu, const kernel::Convolution<T>& job) {
   const Patches patches(job.shape);
   const BlasOperand<T> weights = weights_of(gpu, patches, job.weight);
   const bool has_bias = job.bias != nullptr;
@@ -175,7 +173,7 @@ void convolution(Gpu& gpu, const kernel::Convolution<T>& job) {
 }
 
 template <class T>
-void input_gradient(Gpu& gpu, const kernel::ConvolutionInputGradient<T>& job) {
+void run(Gpu& gpu, const kernel::ConvolutionInputGradient<T>& job) {
   const Patches patches(job.shape);
   const BlasOperand<T> weights = weights_of(gpu, patches, job.weight);
   const Index image_rows = job.shape.output_pixels();
@@ -196,7 +194,7 @@ void input_gradient(Gpu& gpu, const kernel::ConvolutionInputGradient<T>& job) {
 }
 
 template <class T>
-void weight_gradient(Gpu& gpu, const kernel::ConvolutionWeightGradient<T>& job) {
+void run(Gpu& gpu, const kernel::ConvolutionWeightGradient<T>& job) {
   const Patches patches(job.shape);
   const Index out_channels = job.shape.out_channels;
   if (patches.rows == 0) fill_rows<T>(gpu, job.weight, patches.depth, out_channels, nullptr);
@@ -209,9 +207,8 @@ void weight_gradient(Gpu& gpu, const kernel::ConvolutionWeightGradient<T>& job) 
 
 }  // namespace
 
-void add_convolution_kernels(Table& table) {
-  table.add<convolution<float>, input_gradient<float>, weight_gradient<float>>();
-  table.add<convolution<double>, input_gradient<double>, weight_gradient<double>>();
+void run_family(Gpu& gpu, kernel::OneOf<kernel::Convolutions> job) {
+  job.visit([&](const auto& chosen) { run(gpu, chosen); });
 }
 
 }  // namespace tinytensor::detail::gpu

@@ -1,4 +1,4 @@
-// Fills, random masks, copies between layouts, and conversions between types.
+// Fills, random masks, copies and sums between layouts, and conversions between types.
 #include "copy.hpp"
 #include "packet.cuh"
 #include "table.hpp"
@@ -8,20 +8,16 @@
 #include <cstdint>
 #include <limits>
 
-#include "tinytensor/backend/bernoulli.hpp"
-#include "tinytensor/backend/map.hpp"
-#include "tinytensor/core/dtype.hpp"
-
 namespace tinytensor::detail::gpu {
 namespace {
 
 template <class T>
-TINYTENSOR_KERNEL fill_kernel(const Fill<T> job) {
+TINYTENSOR_KERNEL fill_kernel(const kernel::Fill<T> job) {
   for (const Index i : grid_stride(job.count)) job.out[i] = job.value;
 }
 
 template <class T>
-void fill(Gpu& gpu, const Fill<T>& job) {
+void run(Gpu& gpu, const kernel::Fill<T>& job) {
   launch(gpu, job.count, fill_kernel<T>, job);
 }
 
@@ -32,9 +28,7 @@ TINYTENSOR_KERNEL bernoulli_kernel(const kernel::Bernoulli job) {
   }
 }
 
-void bernoulli(Gpu& gpu, const kernel::Bernoulli& job) {
-  launch(gpu, job.count, bernoulli_kernel, job);
-}
+void run(Gpu& gpu, const kernel::Bernoulli& job) { launch(gpu, job.count, bernoulli_kernel, job); }
 
 // The walk follows the target's memory order, so the writes merge whatever the reads do.
 template <class Bits, int Width>
@@ -47,13 +41,40 @@ TINYTENSOR_KERNEL copy_kernel(const Walk<2> walk, void* to, const void* from, co
   }
 }
 
+template <class T, class Job>
+bool both_divide_into_packets(const Job& job) {
+  return divides_into_packets(job.loop, 0, job.to, sizeof(T), wide<T>) &&
+         divides_into_packets(job.loop, 1, job.from, sizeof(T), wide<T>);
+}
+
 template <class Bits>
-void copy_bits(Gpu& gpu, const Copy& job) {
-  const bool is_wide = divides_into_packets(job.loop, 0, job.to, sizeof(Bits), wide<Bits>) &&
-                       divides_into_packets(job.loop, 1, job.from, sizeof(Bits), wide<Bits>);
+void copy_bits(Gpu& gpu, const kernel::Copy& job) {
+  const bool is_wide = both_divide_into_packets<Bits>(job);
   const Walk<2> walk(job.loop, is_wide ? wide<Bits> : 1);
   launch(gpu, walk.count(), is_wide ? copy_kernel<Bits, wide<Bits>> : copy_kernel<Bits, 1>, walk,
          job.to, job.from, job.in_place ? gpu.fault() : nullptr);
+}
+
+void run(Gpu& gpu, const kernel::Copy& job) { copy(gpu, job); }
+
+template <class T, int Width>
+TINYTENSOR_KERNEL accumulate_kernel(const Walk<2> walk, T* to, const T* from) {
+  using Values = Packet<T, Width>;
+  for (const Index packet : grid_stride(walk.count())) {
+    const auto at = walk(packet);
+    const Values total = Values::load(to + at[0]);
+    const Values share = Values::load(from + at[1]);
+    Values::of([&](int i) { return total[i] + share[i]; }).store(to + at[0]);
+  }
+}
+
+template <class T>
+void run(Gpu& gpu, const kernel::Accumulate<T>& job) {
+  if (job.count == 0) return;
+  const bool is_wide = both_divide_into_packets<T>(job);
+  const Walk<2> walk(job.loop, is_wide ? wide<T> : 1);
+  launch(gpu, walk.count(), is_wide ? accumulate_kernel<T, wide<T>> : accumulate_kernel<T, 1>, walk,
+         job.to, job.from);
 }
 
 template <class To, class From>
@@ -71,31 +92,23 @@ TINYTENSOR_KERNEL cast_kernel(const kernel::Cast<To, From> job) {
 }
 
 template <class To, class From>
-void cast(Gpu& gpu, const kernel::Cast<To, From>& job) {
+void run(Gpu& gpu, const kernel::Cast<To, From>& job) {
   launch(gpu, job.count, cast_kernel<To, From>, job);
-}
-
-template <class T>
-void add_copies_to(Table& table) {
-  table.add<fill<T>, cast<T, float>, cast<T, double>, cast<T, std::int64_t>, cast<T, bool>>();
 }
 
 }  // namespace
 
-void copy(Gpu& gpu, const Copy& job) {
+void copy(Gpu& gpu, const kernel::Copy& job) {
   if (job.count == 0) return;
   if (job.element_bytes == 1) return copy_bits<std::uint8_t>(gpu, job);
+  if (job.element_bytes == 2) return copy_bits<std::uint16_t>(gpu, job);
   if (job.element_bytes == 4) return copy_bits<std::uint32_t>(gpu, job);
   check(job.element_bytes == 8, "cuda: no copy of elements of ", job.element_bytes, " bytes");
   copy_bits<std::uint64_t>(gpu, job);
 }
 
-void add_copy_kernels(Table& table) {
-  table.add<copy, bernoulli>();
-  add_copies_to<float>(table);
-  add_copies_to<double>(table);
-  add_copies_to<std::int64_t>(table);
-  add_copies_to<bool>(table);
+void run_family(Gpu& gpu, kernel::OneOf<kernel::Copies> job) {
+  job.visit([&](const auto& chosen) { run(gpu, chosen); });
 }
 
 }  // namespace tinytensor::detail::gpu

@@ -3,11 +3,11 @@
 
 #include "gpu.hpp"
 
-#include "tinytensor/core/kernels.hpp"
+#include "tinytensor/backend/copy.hpp"
 
 namespace tinytensor::detail::gpu {
 
-void copy(Gpu& gpu, const Copy& job);
+void copy(Gpu& gpu, const kernel::Copy& job);
 
 /// A stride of 0 in `from_strides` repeats the elements.
 template <class T>

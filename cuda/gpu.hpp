@@ -66,7 +66,7 @@ class Gpu {
   [[nodiscard]] cudaStream_t stream() const { return stream_; }
   /// The largest grid that is launched.
   [[nodiscard]] Index most_blocks() const { return most_blocks_; }
-  /// The most scratch memory that a convolution takes for its patches.
+  /// The most scratch memory that a convolution takes for its patches, or attention for a tile.
   [[nodiscard]] Index workspace_bytes() const { return workspace_bytes_; }
 
   void* allocate(std::size_t bytes);

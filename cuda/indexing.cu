@@ -6,8 +6,6 @@
 
 #include <cstdint>
 
-#include "tinytensor/backend/indexing.hpp"
-
 namespace tinytensor::detail::gpu {
 namespace {
 
@@ -28,7 +26,7 @@ TINYTENSOR_KERNEL gather_kernel(const Walk<3> walk, const IndexGuard guard, cons
 }
 
 template <class T>
-void gather(Gpu& gpu, const kernel::Gather<T>& job) {
+void run(Gpu& gpu, const kernel::Gather<T>& job) {
   const kernel::IndexWalk& walk = job.walk;
   launch(gpu, walk.count, gather_kernel<T>, Walk<3>(walk.loop),
          gpu.guard(walk.op, walk.dim, walk.dim_size), walk.index, walk.dim_stride, job.values,
@@ -92,7 +90,7 @@ TINYTENSOR_KERNEL scatter_add_kernel(const ScatterPlan plan, const IndexGuard gu
 }
 
 template <class T>
-void scatter_add(Gpu& gpu, const kernel::ScatterAdd<T>& job) {
+void run(Gpu& gpu, const kernel::ScatterAdd<T>& job) {
   const kernel::IndexWalk& walk = job.walk;
   if (walk.count == 0) return;
   const ScatterPlan plan(walk);
@@ -106,9 +104,8 @@ void scatter_add(Gpu& gpu, const kernel::ScatterAdd<T>& job) {
 
 }  // namespace
 
-void add_indexing_kernels(Table& table) {
-  table.add<gather<float>, gather<double>, gather<std::int64_t>, gather<bool>>();
-  table.add<scatter_add<float>, scatter_add<double>, scatter_add<std::int64_t>>();
+void run_family(Gpu& gpu, kernel::OneOf<kernel::Indexing> job) {
+  job.visit([&](const auto& chosen) { run(gpu, chosen); });
 }
 
 }  // namespace tinytensor::detail::gpu

@@ -9,14 +9,6 @@
 #include <cstdint>
 #include <utility>
 
-#include "tinytensor/backend/map.hpp"
-#include "tinytensor/ops/activation.hpp"
-#include "tinytensor/ops/arithmetic.hpp"
-#include "tinytensor/ops/compare.hpp"
-#include "tinytensor/ops/functions.hpp"
-#include "tinytensor/ops/loss_formulas.hpp"
-#include "tinytensor/ops/math.hpp"
-
 namespace tinytensor::detail::gpu {
 namespace {
 
@@ -85,64 +77,23 @@ TINYTENSOR_KERNEL map_kernel(const Function function, const MapPlan<sizeof...(K)
 }
 
 template <class T, class Function, std::size_t... K>
-void map(Gpu& gpu, const kernel::Map<T, Function, sizeof...(K)>& job) {
+void map(Gpu& gpu, const kernel::Map<T, Function, sizeof...(K)>& job,
+         std::index_sequence<K...> /*inputs*/) {
   const MapPlan<sizeof...(K)> plan(job.data, sizeof(T), wide<T>);
   launch(gpu, plan.walk.count(),
          plan.is_wide ? map_kernel<T, wide<T>, Function, K...> : map_kernel<T, 1, Function, K...>,
          job.function, plan);
 }
 
-template <class Formula, class X>
-concept TakesOne = requires(const Formula& formula, const X& x) {
-  formula.forward(x);
-};
-
-template <class Formula, class X>
-concept HasFusedRule = FromResult<Formula, X> || requires(const Formula& formula, const X& x) {
-  formula.backward(x, x);
-};
-
-template <class T, class Formula>
-void add_formula(Table& table) {
-  if constexpr (TakesOne<Formula, Lane<T>>) {
-    table.add<map<T, ForwardOf<Formula>, 0>>();
-  } else {
-    table.add<map<T, ForwardOf<Formula>, 0, 1>>();
-  }
-  if constexpr (Floating<T>) {
-    if constexpr (HasFusedRule<Formula, Lane<T>>) table.add<map<T, BackwardOf<Formula>, 0, 1>>();
-  }
-}
-
-template <class T, class... Formulas>
-void add_formulas(Table& table) {
-  (add_formula<T, Formulas>(table), ...);
-}
-
-template <class T>
-void add_maps_of(Table& table) {
-#define TINYTENSOR_ROW(tag, ...) add_formulas<T, __VA_ARGS__>(table);
-  TINYTENSOR_NUMERIC_FORMULAS(TINYTENSOR_ROW)
-  table.add<map<T, Choose, 0, 1, 2>>();
-  if constexpr (Floating<T>) {
-    TINYTENSOR_FLOATING_FORMULAS(TINYTENSOR_ROW)
-    table.add<map<T, ScaleKept, 0, 1>, map<T, Lerp, 0, 1>, map<T, RoundedQuotient, 0, 1>>();
-  } else {
-    table.add<map<T, WholeQuotient, 0, 1>>();
-  }
-  // Bools are computed as floats.
-  if constexpr (std::same_as<T, float>) {
-    TINYTENSOR_LOGICAL_FORMULAS(TINYTENSOR_ROW)
-  }
-#undef TINYTENSOR_ROW
+template <class T, class Function, std::size_t Inputs>
+void run(Gpu& gpu, const kernel::Map<T, Function, Inputs>& job) {
+  map(gpu, job, std::make_index_sequence<Inputs>{});
 }
 
 }  // namespace
 
-void add_map_kernels(Table& table) {
-  add_maps_of<float>(table);
-  add_maps_of<double>(table);
-  add_maps_of<std::int64_t>(table);
+void run_family(Gpu& gpu, kernel::OneOf<kernel::Maps> job) {
+  job.visit([&](const auto& chosen) { run(gpu, chosen); });
 }
 
 }  // namespace tinytensor::detail::gpu

@@ -2,8 +2,6 @@
 #include "operand.hpp"
 #include "table.hpp"
 
-#include "tinytensor/backend/matmul.hpp"
-
 namespace tinytensor::detail::gpu {
 namespace {
 
@@ -21,7 +19,7 @@ BlasOperand<T> operand(Gpu& gpu, const kernel::Matmul<T>& job, std::size_t which
 }
 
 template <class T>
-void matmul(Gpu& gpu, const kernel::Matmul<T>& job) {
+void run(Gpu& gpu, const kernel::Matmul<T>& job) {
   const Index rows = job.batch_count * job.rows;
   if (rows == 0 || job.columns == 0) return;
   const bool has_bias = job.bias != nullptr;
@@ -35,6 +33,8 @@ void matmul(Gpu& gpu, const kernel::Matmul<T>& job) {
 
 }  // namespace
 
-void add_matmul_kernels(Table& table) { table.add<matmul<float>, matmul<double>>(); }
+void run_family(Gpu& gpu, kernel::OneOf<kernel::Matmuls> job) {
+  job.visit([&](const auto& chosen) { run(gpu, chosen); });
+}
 
 }  // namespace tinytensor::detail::gpu

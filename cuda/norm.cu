@@ -9,8 +9,6 @@
 
 #include <cmath>
 
-#include "tinytensor/backend/norm.hpp"
-
 namespace tinytensor::detail::gpu {
 namespace {
 
@@ -72,7 +70,7 @@ TINYTENSOR_KERNEL row_norm_kernel(const Teams teams, const kernel::RowNorm<T> jo
 }
 
 template <class T>
-void row_norm(Gpu& gpu, const kernel::RowNorm<T>& job) {
+void run(Gpu& gpu, const kernel::RowNorm<T>& job) {
   const Teams teams(job.rows, job.columns);
   launch(gpu, teams.threads(), row_norm_kernel<T>, teams, job);
 }
@@ -123,7 +121,7 @@ struct AffineGradientRule : TwoSums<T> {
 };
 
 template <class T>
-void row_norm_gradient(Gpu& gpu, const kernel::RowNormGradient<T>& job) {
+void run(Gpu& gpu, const kernel::RowNormGradient<T>& job) {
   const Teams teams(job.rows, job.columns);
   if (job.for_input != nullptr) launch(gpu, teams.threads(), row_gradient_kernel<T>, teams, job);
   if (job.for_weight == nullptr && job.for_bias == nullptr) return;
@@ -177,7 +175,7 @@ TINYTENSOR_KERNEL column_norm_kernel(const Divisor by_columns, const kernel::Col
 }
 
 template <class T>
-void column_norm(Gpu& gpu, const kernel::ColumnNorm<T>& job) {
+void run(Gpu& gpu, const kernel::ColumnNorm<T>& job) {
   if (job.measured) {
     reduce_by(gpu, {1, job.rows, job.columns}, ColumnMomentsRule<T>{job});
   } else {
@@ -216,7 +214,7 @@ TINYTENSOR_KERNEL column_gradient_kernel(const Divisor by_columns,
 }
 
 template <class T>
-void column_norm_gradient(Gpu& gpu, const kernel::ColumnNormGradient<T>& asked) {
+void run(Gpu& gpu, const kernel::ColumnNormGradient<T>& asked) {
   kernel::ColumnNormGradient<T> job = asked;
   const Workspace<T> for_bias(gpu, job.for_bias == nullptr ? job.columns : 0);
   const Workspace<T> for_weight(gpu, job.for_weight == nullptr ? job.columns : 0);
@@ -233,15 +231,28 @@ void column_norm_gradient(Gpu& gpu, const kernel::ColumnNormGradient<T>& asked) 
 }
 
 template <class T>
-void add_norms_of(Table& table) {
-  table.add<row_norm<T>, row_norm_gradient<T>, column_norm<T>, column_norm_gradient<T>>();
+TINYTENSOR_KERNEL running_statistics_kernel(const kernel::RunningStatistics<T> job,
+                                            const Fault* fault) {
+  for (const Index c : grid_stride(job.columns)) {
+    const T mean = job.mean_before[c] * job.kept + job.batch_mean[c] * job.momentum;
+    const T variance = job.variance_before[c] * job.kept + job.added_variance[c];
+    job.mean_after[c] = mean;
+    job.variance_after[c] = variance;
+    if (job.mean_target == nullptr || fault->raised != 0) continue;
+    job.mean_target[c] = mean;
+    job.variance_target[c] = variance;
+  }
+}
+
+template <class T>
+void run(Gpu& gpu, const kernel::RunningStatistics<T>& job) {
+  launch(gpu, job.columns, running_statistics_kernel<T>, job, gpu.fault());
 }
 
 }  // namespace
 
-void add_norm_kernels(Table& table) {
-  add_norms_of<float>(table);
-  add_norms_of<double>(table);
+void run_family(Gpu& gpu, kernel::OneOf<kernel::Norms> job) {
+  job.visit([&](const auto& chosen) { run(gpu, chosen); });
 }
 
 }  // namespace tinytensor::detail::gpu

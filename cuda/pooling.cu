@@ -5,9 +5,6 @@
 #include <cmath>
 #include <limits>
 
-#include "tinytensor/backend/avg_pool.hpp"
-#include "tinytensor/backend/max_pool.hpp"
-
 namespace tinytensor::detail::gpu {
 namespace {
 
@@ -44,13 +41,13 @@ TINYTENSOR_KERNEL max_unpool_kernel(Index count, const Sliding sliding, const Di
 }
 
 template <class T>
-void max_pool(Gpu& gpu, const kernel::MaxPool<T>& job) {
+void run(Gpu& gpu, const kernel::MaxPool<T>& job) {
   const Index count = job.window.batch * job.window.output_pixels() * job.channels;
   launch(gpu, count, max_pool_kernel<T>, count, Sliding(job.window), Divisor(job.channels), job);
 }
 
 template <class T>
-void max_pool_gradient(Gpu& gpu, const kernel::MaxPoolGradient<T>& job) {
+void run(Gpu& gpu, const kernel::MaxPoolGradient<T>& job) {
   const Index count = job.window.batch * job.window.input_pixels() * job.channels;
   launch(gpu, count, max_unpool_kernel<T>, count, Sliding(job.window), Divisor(job.channels), job);
 }
@@ -117,7 +114,7 @@ spread_kernel(Index count, const Sliding sliding, const Divisor by_channels,
 }
 
 template <class T>
-void avg_pool(Gpu& gpu, const kernel::AvgPool<T>& job) {
+void run(Gpu& gpu, const kernel::AvgPool<T>& job) {
   const kernel::Window& window = job.averaging.window;
   const Index pixels = job.transposed ? window.input_pixels() : window.output_pixels();
   const Index count = window.batch * pixels * job.averaging.channels;
@@ -127,9 +124,8 @@ void avg_pool(Gpu& gpu, const kernel::AvgPool<T>& job) {
 
 }  // namespace
 
-void add_pooling_kernels(Table& table) {
-  table.add<max_pool<float>, max_pool_gradient<float>, avg_pool<float>>();
-  table.add<max_pool<double>, max_pool_gradient<double>, avg_pool<double>>();
+void run_family(Gpu& gpu, kernel::OneOf<kernel::Pooling> job) {
+  job.visit([&](const auto& chosen) { run(gpu, chosen); });
 }
 
 }  // namespace tinytensor::detail::gpu

@@ -20,7 +20,7 @@ struct CombineRule {
 };
 
 template <class T, class Combine>
-void reduce(Gpu& gpu, const kernel::Reduce<T, Combine>& job) {
+void run(Gpu& gpu, const kernel::Reduce<T, Combine>& job) {
   reduce_by(gpu, job.extent, CombineRule<T, Combine>{job});
 }
 
@@ -50,22 +50,14 @@ struct BestRule {
 };
 
 template <class T, class Order>
-void find_best(Gpu& gpu, const kernel::FindBest<T, Order>& job) {
+void run(Gpu& gpu, const kernel::FindBest<T, Order>& job) {
   reduce_by(gpu, job.extent, BestRule<T, Order>{job});
-}
-
-template <class T>
-void add_reductions_of(Table& table) {
-  table.add<reduce<T, kernel::Plus>, reduce<T, kernel::Largest>, reduce<T, kernel::Smallest>>();
-  table.add<find_best<T, kernel::Largest>, find_best<T, kernel::Smallest>>();
 }
 
 }  // namespace
 
-void add_reduce_kernels(Table& table) {
-  add_reductions_of<float>(table);
-  add_reductions_of<double>(table);
-  add_reductions_of<std::int64_t>(table);
+void run_family(Gpu& gpu, kernel::OneOf<kernel::Reductions> job) {
+  job.visit([&](const auto& chosen) { run(gpu, chosen); });
 }
 
 }  // namespace tinytensor::detail::gpu

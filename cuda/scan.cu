@@ -9,8 +9,6 @@
 #include <type_traits>
 #include <utility>
 
-#include "tinytensor/backend/scan.hpp"
-
 namespace tinytensor::detail::gpu {
 namespace {
 
@@ -64,7 +62,7 @@ void add_up(Gpu& gpu, const kernel::Extent& extent, const T* in, T* out) {
 
 // Floats add up in double, and integers wrap around, as on the CPU.
 template <class T>
-void running_sum(Gpu& gpu, const kernel::RunningSum<T>& job) {
+void run(Gpu& gpu, const kernel::RunningSum<T>& job) {
   add_up<std::conditional_t<Floating<T>, double, std::uint64_t>>(gpu, job.extent, job.in, job.out);
 }
 
@@ -107,7 +105,7 @@ TINYTENSOR_KERNEL merge_kernel(const kernel::TopPositions<T> job, const Divisor 
 }
 
 template <class T>
-void top_positions(Gpu& gpu, const kernel::TopPositions<T>& job) {
+void run(Gpu& gpu, const kernel::TopPositions<T>& job) {
   const auto [outer, count, inner] = job.extent;
   const Index elements = outer * count * inner;
   if (elements == 0) return;
@@ -125,12 +123,11 @@ void top_positions(Gpu& gpu, const kernel::TopPositions<T>& job) {
 }  // namespace
 
 void sort_positions(Gpu& gpu, Index lines, Index count, const Index* keys, Index* positions) {
-  top_positions<Index>(gpu, {positions, keys, {lines, count, 1}, count, false});
+  run(gpu, kernel::TopPositions<Index>{positions, keys, {lines, count, 1}, count, false});
 }
 
-void add_scan_kernels(Table& table) {
-  table.add<running_sum<float>, running_sum<double>, running_sum<std::int64_t>>();
-  table.add<top_positions<float>, top_positions<double>, top_positions<std::int64_t>>();
+void run_family(Gpu& gpu, kernel::OneOf<kernel::Scans> job) {
+  job.visit([&](const auto& chosen) { run(gpu, chosen); });
 }
 
 }  // namespace tinytensor::detail::gpu

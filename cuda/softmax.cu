@@ -1,45 +1,13 @@
-// Softmax, attention's weights and the losses over class labels. A team takes each row.
-//
-// Softmax divides e^(x - largest) by its sum over the row. The sum need not wait for the largest to
-// be known: keep it relative to the largest so far, and scale it down whenever that grows (Milakov
-// and Gimelshein, 2018). Two such partial results merge in the same way, so threads can share a
-// row.
+// Softmax and the losses over class labels. A team takes each row.
+#include "exponential_sum.cuh"
 #include "reduce.cuh"
 #include "table.hpp"
 
 #include <cmath>
 #include <limits>
 
-#include "tinytensor/backend/attention.hpp"
-#include "tinytensor/backend/softmax.hpp"
-
 namespace tinytensor::detail::gpu {
 namespace {
-
-template <class T>
-struct ExponentialSum {
-  T largest;
-  /// The sum less the largest element's 1, beside which a small rest would be rounded away.
-  T rest;
-
-  TINYTENSOR_DEVICE static ExponentialSum none() {
-    return {-std::numeric_limits<T>::infinity(), -1};
-  }
-  TINYTENSOR_DEVICE static ExponentialSum of(T x) { return {x, 0}; }
-
-  TINYTENSOR_DEVICE friend ExponentialSum operator+(ExponentialSum a, ExponentialSum b) {
-    const ExponentialSum high = a.largest > b.largest ? a : b;
-    const ExponentialSum low = a.largest > b.largest ? b : a;
-    // Two equal infinities must not be subtracted. A NaN ends up in the sum.
-    const T scale = low.largest == high.largest ? T{1} : std::exp(low.largest - high.largest);
-    return {high.largest, high.rest + (low.rest + 1) * scale};
-  }
-
-  /// As in PyTorch, a row whose largest element is infinite is NaN throughout.
-  [[nodiscard]] TINYTENSOR_DEVICE T total() const {
-    return std::isinf(largest) ? std::numeric_limits<T>::quiet_NaN() : 1 + rest;
-  }
-};
 
 template <class T>
 TINYTENSOR_SIZED_KERNEL(sizeof(T) > 4)
@@ -60,58 +28,28 @@ softmax_kernel(const Teams teams, const kernel::Softmax<T> job) {
 }
 
 template <class T>
-void softmax(Gpu& gpu, const kernel::Softmax<T>& job) {
+void run(Gpu& gpu, const kernel::Softmax<T>& job) {
   const Teams teams(job.rows, job.classes);
   launch(gpu, teams.threads(), softmax_kernel<T>, teams, job);
 }
 
-// Never fused into a later sum, so that the largest scaled score minus itself is 0.
-TINYTENSOR_DEVICE float rounded_product(float a, float b) { return __fmul_rn(a, b); }
-TINYTENSOR_DEVICE double rounded_product(double a, double b) { return __dmul_rn(a, b); }
-
+// Raising one input takes probability from the others, so it gains what its gradient has over the
+// mean.
 template <class T>
-TINYTENSOR_SIZED_KERNEL(sizeof(T) > 4)
-attention_kernel(const Teams teams, const Divisor by_queries,
-                 const kernel::AttentionWeights<T> job) {
-  using Sum = ExponentialSum<T>;
+TINYTENSOR_KERNEL softmax_gradient_kernel(const Teams teams, const kernel::SoftmaxGradient<T> job) {
   for (const Team team : teams) {
-    T* const scores = job.scores + team.task * job.keys;
-    const Index query = by_queries.divide(team.task).remainder;
-    const Index seen = job.causal ? least(query + 1, job.keys) : job.keys;
-    const auto scaled = [&](Index k) { return rounded_product(scores[k], job.scale); };
-    const Sum row = team.sum(seen, Sum::none(), [&](Index k) { return Sum::of(scaled(k)); });
-    const bool blind = row.largest == Sum::none().largest && !std::isnan(row.rest);
-    const T total = row.total();
-    const Index weighted = blind ? 0 : seen;
-    team.write(scores, weighted,
-               [&](Index k) { return std::exp(scaled(k) - row.largest) / total; });
-    team.write(scores + weighted, job.keys - weighted, [](Index /*k*/) { return T{0}; });
+    const T* const upstream = job.upstream + team.task * job.classes;
+    const T* const shares = job.probabilities + team.task * job.classes;
+    const T mean = team.sum(job.classes, T{0}, [&](Index c) { return upstream[c] * shares[c]; });
+    team.write(job.out + team.task * job.classes, job.classes,
+               [&](Index c) { return (upstream[c] - mean) * shares[c]; });
   }
 }
 
 template <class T>
-void attention_weights(Gpu& gpu, const kernel::AttentionWeights<T>& job) {
-  const Teams teams(job.rows, job.keys);
-  launch(gpu, teams.threads(), attention_kernel<T>, teams, Divisor(job.queries), job);
-}
-
-// Raising one score takes weight from the others, so it gains what its gradient has over the mean.
-template <class T>
-TINYTENSOR_KERNEL attention_gradient_kernel(const Teams teams,
-                                            const kernel::AttentionWeightsGradient<T> job) {
-  for (const Team team : teams) {
-    T* const gradient = job.gradient + team.task * job.keys;
-    const T* const weights = job.weights + team.task * job.keys;
-    const T mean = team.sum(job.keys, T{0}, [&](Index k) { return gradient[k] * weights[k]; });
-    team.write(gradient, job.keys,
-               [&](Index k) { return (gradient[k] - mean) * weights[k] * job.scale; });
-  }
-}
-
-template <class T>
-void attention_weights_gradient(Gpu& gpu, const kernel::AttentionWeightsGradient<T>& job) {
-  const Teams teams(job.rows, job.keys);
-  launch(gpu, teams.threads(), attention_gradient_kernel<T>, teams, job);
+void run(Gpu& gpu, const kernel::SoftmaxGradient<T>& job) {
+  const Teams teams(job.rows, job.classes);
+  launch(gpu, teams.threads(), softmax_gradient_kernel<T>, teams, job);
 }
 
 template <class T>
@@ -160,7 +98,7 @@ TINYTENSOR_KERNEL row_loss_kernel(const Teams teams, const kernel::LabelLoss<T> 
 }
 
 template <class T>
-void label_loss(Gpu& gpu, const kernel::LabelLoss<T>& job) {
+void run(Gpu& gpu, const kernel::LabelLoss<T>& job) {
   const kernel::Labelled<T>& data = job.data;
   // Without smoothing a row's loss reads one element, and a team is one thread.
   const Teams teams(data.rows, data.smoothing > 0 ? data.classes : 1);
@@ -203,18 +141,15 @@ TINYTENSOR_KERNEL label_gradient_kernel(const Teams teams, const kernel::LabelLo
 }
 
 template <class T>
-void label_loss_gradient(Gpu& gpu, const kernel::LabelLossGradient<T>& job) {
+void run(Gpu& gpu, const kernel::LabelLossGradient<T>& job) {
   const Teams teams(job.data.rows, job.data.classes);
   launch(gpu, teams.threads(), label_gradient_kernel<T>, teams, job);
 }
 
 }  // namespace
 
-void add_softmax_kernels(Table& table) {
-  table.add<softmax<float>, label_loss<float>, label_loss_gradient<float>>();
-  table.add<attention_weights<float>, attention_weights_gradient<float>>();
-  table.add<attention_weights<double>, attention_weights_gradient<double>>();
-  table.add<softmax<double>, label_loss<double>, label_loss_gradient<double>>();
+void run_family(Gpu& gpu, kernel::OneOf<kernel::Softmaxes> job) {
+  job.visit([&](const auto& chosen) { run(gpu, chosen); });
 }
 
 }  // namespace tinytensor::detail::gpu

@@ -7,24 +7,8 @@
 namespace tinytensor::detail::gpu {
 namespace {
 
-DeviceTable::Kernel find_kernel(const char* type_name) {
-  // Never destroyed, since a static's destructor may still launch kernels.
-  static const Table* const kernels = [] {
-    auto* table = new Table;
-    add_convolution_kernels(*table);
-    add_copy_kernels(*table);
-    add_indexing_kernels(*table);
-    add_map_kernels(*table);
-    add_matmul_kernels(*table);
-    add_norm_kernels(*table);
-    add_pooling_kernels(*table);
-    add_reduce_kernels(*table);
-    add_scan_kernels(*table);
-    add_softmax_kernels(*table);
-    add_update_kernels(*table);
-    return table;
-  }();
-  return kernels->find(type_name);
+void launch(int device, kernel::AnyKernel job) {
+  job.visit([&](auto of_family) { run_family(Gpu::select(device), of_family); });
 }
 
 void transfer(int to_device, void* to, int from_device, const void* from, std::size_t bytes) {
@@ -42,19 +26,16 @@ constexpr DeviceTable functions{
     .release = [](int device, void* data) noexcept { Gpu::started(device).release(data); },
     .transfer = transfer,
     .stream = [](int device) { return Gpu::select(device).stream(); },
-    .synchronize = [](int device) { Gpu::select(device).synchronize(); },
-    .find_kernel = find_kernel};
+    .synchronize = [](int device) { Gpu::select(device).synchronize(); }};
 
 // Runs before the user's own statics, which may ask whether there is a GPU. A linker drops this
 // file unless something needs it, so the CMake target asks for `tinytensor_cuda_init` by name.
-[[gnu::constructor(101)]] void connect_at_start() { cuda_table = &functions; }
-
-}  // namespace
-
-void Table::insert(std::string_view type_name, DeviceTable::Kernel kernel) {
-  rows_.emplace(type_name, kernel);
+[[gnu::constructor(101)]] void connect_at_start() {
+  cuda_table = &functions;
+  cuda_launcher = launch;
 }
 
+}  // namespace
 }  // namespace tinytensor::detail::gpu
 
 extern "C" void tinytensor_cuda_init() { tinytensor::detail::gpu::connect_at_start(); }

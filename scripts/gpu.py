@@ -24,6 +24,7 @@ SANITIZED_SCENARIOS = [
     "running_sums",
     "rows",
     "convolutions",
+    "attention",
     "packets",
     "products",
     "optimizers",

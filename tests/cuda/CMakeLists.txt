@@ -17,15 +17,12 @@ else()
   message(FATAL_ERROR "TINYTENSOR_DEVICE_TESTS must be simulator, or gpu with TINYTENSOR_CUDA=ON")
 endif()
 
-# Links a program with the back end. Its target is device_NAME, and its file NAME.
-function(link_for_device name flags)
-  target_link_libraries(device_${name} PRIVATE ${flags} ${back_end})
+# Links a program with the back end, and the targets that follow its name.
+# Its target is device_NAME, and its file NAME.
+function(link_for_device name)
+  target_link_libraries(device_${name} PRIVATE ${ARGN} ${back_end})
   set_target_properties(device_${name} PROPERTIES OUTPUT_NAME ${name})
   add_dependencies(device_programs device_${name})
-  if(TARGET tinytensor_precompiled AND TINYTENSOR_DEVICE_TESTS STREQUAL "simulator"
-     AND NOT name MATCHES "^(op_cases|tinytensor_oracle)$")
-    target_precompile_headers(device_${name} REUSE_FROM tinytensor_precompiled)
-  endif()
 endfunction()
 
 # The op tests are the CPU's. Where this build has compiled them already, they are only linked again.
@@ -40,7 +37,7 @@ endfunction()
 
 sources_or_objects(sources op_cases programs/op_cases.cpp)
 add_executable(device_op_cases ${sources})
-link_for_device(op_cases tinytensor_unoptimized)
+link_for_device(op_cases tinytensor_unoptimized)  # header-only, unlike the others
 
 if(TINYTENSOR_PYTHON)
   execute_process(COMMAND ${TINYTENSOR_PYTHON} -m pybind11 --includes
@@ -50,13 +47,13 @@ if(TINYTENSOR_PYTHON)
   sources_or_objects(sources tinytensor_oracle oracle/*.cpp)
   add_library(device_tinytensor_oracle MODULE ${sources})
   target_include_directories(device_tinytensor_oracle SYSTEM PRIVATE ${includes})
-  link_for_device(tinytensor_oracle tinytensor_unoptimized)
+  link_for_device(tinytensor_oracle tinytensor_unoptimized tinytensor::compiled)
   set_target_properties(device_tinytensor_oracle PROPERTIES
     PREFIX "" SUFFIX .so CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 endif()
 
 add_executable(device_scenarios scenarios.cpp)
-link_for_device(scenarios tinytensor_unoptimized)
+link_for_device(scenarios tinytensor_unoptimized tinytensor::compiled)
 
 if(TINYTENSOR_DEVICE_TESTS STREQUAL "simulator" AND TINYTENSOR_PYTHON)
   set(manual ${PROJECT_SOURCE_DIR}/tests/manual.py)
@@ -67,11 +64,11 @@ if(TINYTENSOR_DEVICE_TESTS STREQUAL "simulator" AND TINYTENSOR_PYTHON)
     VERBATIM)
   add_executable(device_samples ${CMAKE_CURRENT_BINARY_DIR}/cuda.cpp)
   target_include_directories(device_samples PRIVATE simulator)
-  link_for_device(samples tinytensor_unoptimized)
+  link_for_device(samples tinytensor_unoptimized tinytensor::compiled)
 endif()
 
 foreach(workload tiny mlp convnet resnet20 gpt ${large_workloads})
   add_executable(device_bench_${workload} ${PROJECT_SOURCE_DIR}/benchmarks/${workload}.cpp)
   target_compile_definitions(device_bench_${workload} PRIVATE BENCH_ON_GPU)
-  link_for_device(bench_${workload} ${workload_flags})
+  link_for_device(bench_${workload} ${workload_flags} tinytensor::compiled)
 endforeach()

@@ -26,7 +26,7 @@ add_dependencies(device_programs nvcc_programs)
 
 if(TARGET tinytensor::nccl)
   add_executable(device_ranks ${PROJECT_SOURCE_DIR}/tests/programs/ranks.cpp)
-  target_link_libraries(device_ranks PRIVATE tinytensor_unoptimized tinytensor::nccl)
+  target_link_libraries(device_ranks PRIVATE tinytensor_unoptimized tinytensor::compiled tinytensor::nccl)
   set_target_properties(device_ranks PROPERTIES OUTPUT_NAME ranks)
   add_dependencies(nvcc_programs device_ranks)
 endif()

@@ -68,12 +68,28 @@ void rows() {
   write(tt::cross_entropy(normal({16400, 2}), below(2, {16400})));
   write(tt::batch_norm(normal({5, 9, 15, 15}) + 100, tt::zeros({9}, gpu), tt::ones({9}, gpu),
                        normal({9}), normal({9}), {.training = true}));
-  write(tt::scaled_dot_product_attention(normal({2, 140, 4}), normal({2, 140, 4}),
-                                         normal({2, 140, 4}), {.is_causal = true}));
   write(tt::embedding(below(50, {700}), normal({50, 6})));
   write(tt::batch_norm(normal({3, 20, 19, 19}) + 100, tt::zeros({20}, gpu), tt::ones({20}, gpu),
                        normal({20}), {}, {.training = true}));
   write(tt::scatter_add(normal({3, 7, 2}), 1, below(7, {3, 90, 2}), normal({3, 90, 2})));
+}
+
+// Several bands of queries, with fewer keys than queries and with more; heads that were split from
+// one tensor; and, in the simulator's workspace, several tiles of heads and of one head's queries.
+void attention() {
+  const auto heads = [](std::int64_t length) {
+    return tt::transpose(normal({2, length, 2, 4}), 1, 2);
+  };
+  for (const auto& [queries, keys] : {tt::Pair{300, 300}, {520, 270}, {260, 1100}}) {
+    write(tt::scaled_dot_product_attention(heads(queries), heads(keys), heads(keys),
+                                           {.is_causal = true}));
+  }
+  const V query = normal({2, 1030, 2});
+  const V key = normal({1030, 2});
+  write(
+      tt::scaled_dot_product_attention(query, key, key, normal({2, 1, 1030}), {.dropout_p = 0.2}));
+  write(tt::scaled_dot_product_attention(heads(9), heads(70), heads(70),
+                                         below(2, {2, 1, 9, 70}) == 0));
 }
 
 // In the simulator's workspace these patches take several bands, which end inside an image.
@@ -180,6 +196,16 @@ void optimizers() {
   Training run(gpu);
   run.train(2);
   tt::generate_test(run.backward(), run.optimizer, {.path = "adamw.py"});
+
+  // More parameters than one launch takes. Adam's first step moves each weight by the rate.
+  std::vector<V> many;
+  many.reserve(100);
+  for (std::int64_t i = 0; i < 100; ++i) many.emplace_back(tt::zeros({i % 7 * 400}, gpu), true);
+  tt::optim::Adam<float> adam(many, {.lr = 0.5});
+  tt::sum(tt::cat(many, 0)).backward();
+  adam.step();
+  EXPECT(std::ranges::all_of(tt::cat(many, 0).to_vector(),
+                             [](float weight) { return std::abs(weight + 0.5F) < 1e-6F; }));
 }
 
 void checkpoints() {
@@ -353,6 +379,7 @@ int main(int argc, char** argv) {
                       {"rows", rows},
                       {"convolutions", convolutions},
                       {"products", products},
+                      {"attention", attention},
                       {"packets", packets},
                       {"tf32", tf32},
                       {"crossing", crossing},

@@ -11,7 +11,8 @@ SIMULATED = os.environ.get("TINYTENSOR_DEVICE_TESTS") == "simulator"
 SCRIPTS = {
     "reductions": 16,
     "running_sums": 8,
-    "rows": 15,
+    "rows": 14,
+    "attention": 5,
     "convolutions": 6,
     "packets": 4,
     "products": 3,

@@ -34,9 +34,8 @@ class Nccl {
     require(cudaEventRecord(filled_, cuda::current_stream(device_)));
     require(cudaStreamWaitEvent(stream_, filled_, 0));
     void* data = flat.mutable_data();
-    const ncclDataType_t type = flat.dtype == DType::float32 ? ncclFloat : ncclDouble;
     const auto count = static_cast<std::size_t>(flat.numel());
-    require(ncclAllReduce(data, data, count, type, ncclSum, ranks_, stream_));
+    require(ncclAllReduce(data, data, count, type_of(flat.dtype), ncclSum, ranks_, stream_));
   }
 
   void finish() {
@@ -74,6 +73,12 @@ class Nccl {
     require(ncclCommInitRank(&ranks_, job.size, id, job.rank));
     require(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
     require(cudaEventCreateWithFlags(&filled_, cudaEventDisableTiming));
+  }
+
+  static ncclDataType_t type_of(DType dtype) {
+    if (dtype == DType::float32) return ncclFloat;
+    check(dtype == DType::float64, "DataParallel: NCCL cannot sum ", dtype, " gradients");
+    return ncclDouble;
   }
 
   static void require(cudaError_t status) {
