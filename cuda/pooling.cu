@@ -22,7 +22,7 @@ TINYTENSOR_KERNEL max_pool_kernel(Index count, const Sliding sliding, const Divi
       best_tap = tap;
     });
     job.output[i] = best;
-    job.winner[i] = static_cast<T>(best_tap);
+    job.winner[i] = static_cast<kernel::Tap>(best_tap);
   }
 }
 
@@ -34,7 +34,7 @@ TINYTENSOR_KERNEL max_unpool_kernel(Index count, const Sliding sliding, const Di
     T sum = 0;
     sliding.for_each_reader(sliding.inputs.at(at.quotient), [&](Index tap, const Pixel& reader) {
       const Index output = sliding.outputs.number(reader) * job.channels + at.remainder;
-      if (job.winner[output] == static_cast<T>(tap)) sum += job.output[output];
+      if (job.winner[output] == tap) sum += job.output[output];
     });
     job.input[i] = sum;
   }
