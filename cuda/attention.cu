@@ -87,7 +87,9 @@ class Mask {
  public:
   Mask(const kernel::Heads<T>& mask, const Shape& batch) : data_(mask.data) {
     if (data_ == nullptr) return;
-    for (int d = batch.rank() - 1; d >= 0; --d) heads_.add_dimension(batch[d], {mask.strides[d]});
+    for (int d = batch.rank() - 1; d >= 0; --d) {
+      heads_.add_dimension(batch[d], Walk<1>::Offsets{mask.strides[d]});
+    }
     query_step_ = mask.strides[-2];
     key_step_ = mask.strides[-1];
   }

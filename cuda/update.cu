@@ -39,7 +39,8 @@ struct Batch {
 };
 
 template <class T, class Rule, class Item>
-TINYTENSOR_KERNEL update_kernel(const Batch<Item> batch, const Fault* fault) {
+TINYTENSOR_SIZED_KERNEL(sizeof(T) > 4)
+update_kernel(const Batch<Item> batch, const Fault* fault) {
   if (fault->raised != 0) return;
   for (const Index chunk : Steps{blockIdx.x, gridDim.x, batch.chunks}) {
     const int owner = batch.owner_of(chunk);

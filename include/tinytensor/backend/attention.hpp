@@ -47,11 +47,9 @@ struct AttentionOperands {
 /// and computing them again would make attention a quarter slower.
 inline constexpr Index most_keys_with_kept_weights = 256;
 
-/// How many numbers a back end may leave for each query, for its gradient to read. A GPU has two,
-/// such as the row's largest score and its sum.
+/// How many numbers a back end may leave for each query, for its gradient to read. A GPU leaves none.
 constexpr Index statistics_per_query(Device device, Index keys) {
-  if (device.is_cuda()) return 2;
-  return keys <= most_keys_with_kept_weights ? keys : 0;
+  return device.is_cpu() && keys <= most_keys_with_kept_weights ? keys : 0;
 }
 
 template <class T>

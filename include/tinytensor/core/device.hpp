@@ -51,11 +51,8 @@ std::ostream& operator<<(std::ostream& out, Device device);
 
 namespace detail {
 
-/// What a back end provides. Every kernel is a struct of plain arguments, and is looked up by the
-/// name of that struct's type.
+/// What a back end provides beside its kernels, which go through backend/any_kernel.hpp.
 struct DeviceTable {
-  using Kernel = void (*)(int device, const void* arguments);
-
   int (*device_count)();
   void* (*allocate)(int device, std::size_t bytes);
   void (*release)(int device, void* data) noexcept;
@@ -63,8 +60,6 @@ struct DeviceTable {
   void (*transfer)(int to_device, void* to, int from_device, const void* from, std::size_t bytes);
   CUstream_st* (*stream)(int device);
   void (*synchronize)(int device);
-  /// Null if the back end lacks the kernel.
-  Kernel (*find_kernel)(const char* type_name);
 };
 
 TINYTENSOR_EXPORT inline constinit const DeviceTable* cuda_table = nullptr;
