@@ -47,7 +47,8 @@ struct AttentionOperands {
 /// and computing them again would make attention a quarter slower.
 inline constexpr Index most_keys_with_kept_weights = 256;
 
-/// How many numbers a back end may leave for each query, for its gradient to read. A GPU leaves none.
+/// How many numbers a back end may leave for each query, for its gradient to read. A GPU leaves
+/// none.
 constexpr Index statistics_per_query(Device device, Index keys) {
   return device.is_cpu() && keys <= most_keys_with_kept_weights ? keys : 0;
 }

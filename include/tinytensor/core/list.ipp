@@ -7,7 +7,8 @@
 
 namespace tinytensor::detail {
 
-TINYTENSOR_DEFINE void ListMemory::grow(std::size_t count, std::size_t item_bytes, Relocate move_items) {
+TINYTENSOR_DEFINE void ListMemory::grow(std::size_t count, std::size_t item_bytes,
+                                        Relocate move_items) {
   if (count <= capacity_) return;
   const std::size_t capacity = count > 2 * capacity_ ? count : 2 * capacity_;
   void* const larger = new_block(capacity * item_bytes);

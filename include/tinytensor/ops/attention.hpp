@@ -53,7 +53,7 @@ struct Attention {
   AttentionOptions options;
   bool has_bias;
   bool has_allowed;
-  /// Two numbers for each query, from which the gradient kernel finds the weights again.
+  /// What the back end leaves for its gradient: the weights of a short sequence, or nothing.
   RawTensor statistics{};
 
   [[nodiscard]] std::string torch() const;

@@ -5,7 +5,8 @@
 #include "tinytensor/backend/cpu/parallel.hpp"
 #include "tinytensor/backend/cpu/vectorized.hpp"
 
-namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
 
 template <class T>
 void run(const Accumulate<T>& job) {
@@ -27,4 +28,5 @@ void run(const Accumulate<T>& job) {
   });
 }
 
-}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel

@@ -13,7 +13,8 @@
 #include "tinytensor/backend/cpu/softmax.hpp"
 #include "tinytensor/backend/cpu/vectorized.hpp"
 
-namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
 
 /// Scales the first `seen` scores, and returns the largest. The other scores in their last vector
 /// become minus infinity.
@@ -308,4 +309,5 @@ void run(const AttentionGradient<T>& job) {
   });
 }
 
-}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel

@@ -7,7 +7,8 @@
 #include "tinytensor/backend/cpu/parallel.hpp"
 #include "tinytensor/backend/cpu/vectorized.hpp"
 
-namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
 
 /// One output of one image. `image` and `output` are offsets into the job's arrays.
 template <class P, class T>
@@ -54,4 +55,5 @@ void run(const AvgPool<T>& job) {
   });
 }
 
-}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel

@@ -5,7 +5,8 @@
 #include "tinytensor/backend/cpu/parallel.hpp"
 #include "tinytensor/backend/cpu/target.hpp"
 
-namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
 
 inline void run(const Bernoulli& job) {
   parallel_for(job.count, 4, [job](Index begin, Index end) {
@@ -15,4 +16,5 @@ inline void run(const Bernoulli& job) {
   });
 }
 
-}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel

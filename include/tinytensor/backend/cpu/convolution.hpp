@@ -12,7 +12,8 @@
 #include "tinytensor/backend/cpu/product.hpp"
 #include "tinytensor/backend/cpu/reduce.hpp"
 
-namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
 
 /// Channels-last room for a few images with their padding, which starts as zeros.
 template <class T>
@@ -296,4 +297,5 @@ void run(ConvolutionInputGradient<T> job) {
   });
 }
 
-}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel

@@ -11,7 +11,8 @@
 #include "tinytensor/backend/cpu/strided_copy.hpp"
 #include "tinytensor/backend/cpu/target.hpp"
 
-namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
 
 template <class T>
 void run(const Fill<T>& job) {
@@ -28,4 +29,5 @@ inline void run(const Copy& job) {
   for_each_part(parts, [&](Index part) { copy_part(job, part, parts); });
 }
 
-}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel

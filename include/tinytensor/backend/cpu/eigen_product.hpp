@@ -5,7 +5,8 @@
 #include "tinytensor/backend/cpu/scratch.hpp"
 #include "tinytensor/backend/cpu/target.hpp"
 
-namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
 
 // Eigen's routines are templates over these views. Since the views are our own types, the routines
 // get names that say which flags built them, and the linker never swaps one for a version with
@@ -42,4 +43,5 @@ void add_eigen_product(T* c, const T* a, const T* b, Index rows, Index columns, 
   multiply(EigenOutput<T>(c, columns), left.data(), right.data(), columns, depth, rows, T{1});
 }
 
-}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel

@@ -5,7 +5,8 @@
 #include "tinytensor/backend/cpu/target.hpp"
 #include "tinytensor/backend/indexing.hpp"
 
-namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
 
 /// Calls `visit(value offset, table offset)` for elements `begin` to `end - 1`.
 template <class Visit>
@@ -39,4 +40,5 @@ void run(const ScatterAdd<T>& scatter) {
   });
 }
 
-}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel

@@ -8,7 +8,8 @@
 #include "tinytensor/backend/cpu/target.hpp"
 #include "tinytensor/core/shape.hpp"
 
-namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
 
 inline constexpr Index line_bytes = 64;
 
@@ -51,4 +52,5 @@ class Lookahead {
   Index lines_per_step_ = 0;
 };
 
-}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel

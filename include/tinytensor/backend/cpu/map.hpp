@@ -18,7 +18,8 @@
 #include "tinytensor/backend/map.hpp"
 #include "tinytensor/core/layout.hpp"
 
-namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
 
 template <class T>
 class MapDriver {
@@ -148,4 +149,5 @@ void run(const Cast<To, From>& cast) {
   });
 }
 
-}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel

@@ -9,7 +9,9 @@
 
 #include "tinytensor/backend/cpu/pack.hpp"
 
-namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET::math {
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
+namespace math {
 
 template <class T, int Bytes, class Function>
 TINYTENSOR_INLINE Pack<T, Bytes> lane_by_lane(Pack<T, Bytes> x, Function function) {
@@ -219,4 +221,6 @@ TINYTENSOR_INLINE Pack<T, Bytes> pow(const Pack<T, Bytes>& x, double exponent) {
   return pow(x, Pack<T, Bytes>(exponent));
 }
 
-}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET::math
+}  // namespace math
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel

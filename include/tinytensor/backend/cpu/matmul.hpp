@@ -4,7 +4,8 @@
 #include "tinytensor/backend/cpu/product.hpp"
 #include "tinytensor/backend/matmul.hpp"
 
-namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
 
 // With one row of A, or a depth of one, packing B would only cost time.
 
@@ -110,4 +111,5 @@ void run(const Matmul<T>& job) {
   });
 }
 
-}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel

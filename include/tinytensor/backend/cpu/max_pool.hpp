@@ -11,7 +11,8 @@
 #include "tinytensor/backend/cpu/vectorized.hpp"
 #include "tinytensor/backend/max_pool.hpp"
 
-namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
 
 /// Calls `visit(tap, pixel)` for the taps of one window that fall inside the image.
 template <class Visit>
@@ -133,4 +134,5 @@ void run(const MaxPoolGradient<T>& job) {
   });
 }
 
-}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel

@@ -13,7 +13,8 @@
 #include "tinytensor/backend/cpu/target.hpp"
 #include "tinytensor/backend/norm.hpp"
 
-namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
 
 /// Cuts a matrix into blocks of rows. They do not depend on the number of threads, nor do results.
 struct RowBlocks {
@@ -392,4 +393,5 @@ void run(const RunningStatistics<T>& job) {
   }
 }
 
-}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel

@@ -9,7 +9,9 @@
 #include "tinytensor/core/dtype.hpp"
 #include "tinytensor/core/macros.hpp"
 
-namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET::math {
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
+namespace math {
 
 /// A vector type, and how to move one from and to memory that is aligned only for `T`.
 // NOLINTBEGIN(modernize-use-using): g++ drops these attributes from a dependent alias.
@@ -262,4 +264,6 @@ TINYTENSOR_INLINE T max_lanes(const Pack<T, Bytes>& pack) {
       pack, [](const auto& a, const auto& b) TINYTENSOR_INLINE_LAMBDA { return maximum(a, b); });
 }
 
-}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET::math
+}  // namespace math
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel

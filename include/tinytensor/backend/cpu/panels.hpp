@@ -9,7 +9,8 @@
 #include "tinytensor/backend/cpu/prefetch.hpp"
 #include "tinytensor/backend/cpu/vectorized.hpp"
 
-namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
 
 // A block of A and the packed block of B stay in the second-level cache, and a panel in the first.
 inline constexpr Index most_rows = 96;
@@ -117,4 +118,5 @@ void pack_columns(const Panels<T>& panels, const T* from, const Index* rows, con
   }
 }
 
-}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel

@@ -12,7 +12,8 @@
 #include "tinytensor/backend/cpu/target.hpp"
 #include "tinytensor/backend/cpu/tile.hpp"
 
-namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
 
 /// `C = A B + bias`, or `C += A B`. A is read where it lies; B is packed into panels.
 template <class T>
@@ -231,4 +232,5 @@ void multiply(const Product<T>& product) {
   });
 }
 
-}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel

@@ -10,7 +10,8 @@
 #include "tinytensor/backend/cpu/vectorized.hpp"
 #include "tinytensor/backend/reduce.hpp"
 
-namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
 
 /// Reduces `count` rows of `inner` elements to one.
 template <class T, class Combine>
@@ -87,4 +88,5 @@ void run(const FindBest<T, Order>& find) {
   });
 }
 
-}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel

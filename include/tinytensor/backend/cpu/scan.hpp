@@ -11,7 +11,8 @@
 #include "tinytensor/backend/cpu/target.hpp"
 #include "tinytensor/backend/scan.hpp"
 
-namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
 
 template <class T>
 void run(const RunningSum<T>& job) {
@@ -51,4 +52,5 @@ void run(const TopPositions<T>& job) {
   });
 }
 
-}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel

@@ -11,7 +11,8 @@
 #include "tinytensor/backend/cpu/vectorized.hpp"
 #include "tinytensor/backend/softmax.hpp"
 
-namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
 
 /// Passes over NaN, which still reaches every result of its row through the sum.
 template <class P, class T>
@@ -195,4 +196,5 @@ void run(const LabelLossGradient<T>& job) {
   });
 }
 
-}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel

@@ -15,7 +15,8 @@
 #include "tinytensor/backend/cpu/eigen_product.hpp"
 #endif
 
-namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
 
 /// A tile for few columns would load more than it multiplies. So where elements of A are
 /// neighbours in memory, along its rows or its depth, one load broadcasts two of them, to the even
@@ -268,4 +269,5 @@ Tiles<T> active_tiles() {
 #endif
 }
 
-}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel

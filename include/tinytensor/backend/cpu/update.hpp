@@ -12,7 +12,8 @@
 #include "tinytensor/backend/cpu/vectorized.hpp"
 #include "tinytensor/backend/update.hpp"
 
-namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
 
 /// Updates at most one pack's worth of the `left` elements from `at` on.
 template <class P, class Item, std::size_t... K>
@@ -43,4 +44,5 @@ void run(const Update<T, Rule>& job) {
   }
 }
 
-}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel

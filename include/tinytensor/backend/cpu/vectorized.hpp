@@ -4,7 +4,8 @@
 #include "tinytensor/backend/cpu/isa.hpp"
 #include "tinytensor/backend/cpu/pack.hpp"
 
-namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET {
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
 
 // Each runs a copy of the body, so that the compiler knows that no store changes its captures.
 template <class T, class Body>
@@ -41,4 +42,5 @@ void vectorized(const Body& body) {
 #endif
 }
 
-}  // namespace tinytensor::detail::kernel::inline TINYTENSOR_TARGET
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel
