@@ -23,6 +23,7 @@ x == y; x != y; x < 0.1; x <= y; x > y; x >= 0; ~mask; mask & (x > 0); index + 1
 x.sum(); x.sum(1); x.mean(); image.mean((2, 3), True); x.var(1); x.var(); x.std(0, correction=0)
 x.max(); x.min(); x.max(1).values; x.min(1).indices; x.amax(1); x.amin((0, 1)); x.argmax(1)
 x.argmin(); x.logsumexp(1); x.cumsum(1); x.topk(2).values; x.topk(2, largest=False).indices
+x.cumprod(1); (x * y).relu().cumprod(0); x[0, 0].cumprod(0); index.cumprod(1); x.prod(1); row.prod()
 x @ y.T; x @ row; row @ row; row @ x.T; image @ image; image @ y.T; mask.sum(); index.cumsum(0)
 x.T.reshape(-1); image.flatten(1); image.permute(3, 1, 0, 2); x[None].squeeze(0); x.repeat(2, 2)
 row.expand(3, 6); x.narrow(1, 1, 2); x.select(0, 1); x[::2, 1:]; x.split(3)[1]; x.flip(0)
@@ -160,6 +161,20 @@ def test_a_running_sum_of_a_million_equal_terms_passes_as_coarse():
     comparison = compare(running, evaluate(make_case("x.sum()", x=x)).value)
     assert abs(running.item() - 1e5) > 900
     assert (comparison.status, comparison.coarse) == ("pass", True)
+
+
+@pytest.mark.parametrize("factors", [(1e-30, 1e-30, 1e30, 1e30), (1e30, 1e30, 1e-30, 1e-30)])
+def test_a_running_product_may_leave_the_range_on_its_way(factors):
+    x = torch.tensor(factors)
+    running = torch.stack([x[0], x[0] * x[1], x[0] * x[1] * x[2], x[0] * x[1] * x[2] * x[3]])
+    assert compare(running, evaluate(make_case("x.cumprod(0)", x=x)).value).status == "pass"
+
+
+@pytest.mark.parametrize("source", ["x.cumprod(1)", "(x * y).relu().cumprod(1)", "x.prod(1)"])
+def test_a_product_that_is_slightly_off_fails(source):
+    case = make_case(source)
+    comparisons = judge(case, lambda *inputs: case.function(*inputs) * 1.0001)
+    assert {each.status for each in comparisons.values()} == {"fail"}
 
 
 def test_a_float32_threshold_is_compared_as_float32():

@@ -1,4 +1,4 @@
-"""Rules for sums: reductions, pooling, scatters, matrix products and convolutions."""
+"""Rules for reductions, scans, pooling, scatters, matrix products and convolutions."""
 
 from __future__ import annotations
 
@@ -75,6 +75,35 @@ rule(
     "reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward "
     "replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward"
 )(_linear_rule("grad_output", _counted))
+
+
+def _running_product_error(call: Call, x: Tensor, error: Tensor, dim: int) -> Tensor:
+    """For `x.cumprod(dim)`. A factor may be zero, with or without an error."""
+    reach = x.abs() + error * call.precision.margin
+    most = reach.cumprod(dim)
+    carried = most * (error / reach).nan_to_num(0.0).cumsum(dim)
+    # The relative errors of the multiplications add up as the roundings of a sum do.
+    terms = torch.ones_like(most).cumsum(dim)
+    own = call.summation(terms, most, most)
+    # Later factors magnify what an underflow lost, and nothing undoes an overflow.
+    lost = (call.precision.underflow / most.cummin(dim).values * most).nan_to_num(0.0)
+    overflowed = most.cummax(dim).values > call.precision.largest
+    return (carried + own + terms * lost).masked_fill(overflowed, call.precision.unknown)
+
+
+@rule("cumprod prod")
+def _product_of_elements(call: Call) -> Tensor:
+    x, dim = call.args[0], call.get("dim")
+    if not call.result.is_floating_point() or x.numel() == 0:
+        call.require_exact(x)
+        return EXACT
+    x, error = as_tensor(x), call.error(x).expand(x.shape)
+    if dim is None or x.dim() == 0:
+        x, error, dim = x.flatten(), error.flatten(), 0
+    running = _running_product_error(call, x, error, dim)
+    if call.primitive.overloadpacket is torch.ops.aten.prod:
+        running = running.select(dim, -1).clone()  # the ledger ignores a view's offset
+    return running.reshape(call.result.shape)
 
 
 def _bilinear(
