@@ -1,4 +1,4 @@
-// Running sums, and the positions of the best elements.
+// Running sums and products, and the positions of the best elements.
 #include "copy.hpp"
 #include "lane.cuh"
 #include "reduce.cuh"
@@ -64,6 +64,24 @@ void add_up(Gpu& gpu, const kernel::Extent& extent, const T* in, T* out) {
 template <class T>
 void run(Gpu& gpu, const kernel::RunningSum<T>& job) {
   add_up<std::conditional_t<Floating<T>, double, std::uint64_t>>(gpu, job.extent, job.in, job.out);
+}
+
+// One thread takes a whole line. Cut into stretches as a sum is, a product could overflow in one
+// of them though no result does: behind a zero, that would give NaN.
+template <class Job>
+TINYTENSOR_KERNEL line_kernel(const Job job) {
+  for (const Index line : grid_stride(job.extent.outer * job.extent.inner)) job.run_line(line);
+}
+
+template <class T>
+void run(Gpu& gpu, const kernel::RunningProduct<T>& job) {
+  launch(gpu, job.extent.outer * job.extent.inner, line_kernel<kernel::RunningProduct<T>>, job);
+}
+
+template <class T>
+void run(Gpu& gpu, const kernel::RunningProductGradient<T>& job) {
+  launch(gpu, job.extent.outer * job.extent.inner, line_kernel<kernel::RunningProductGradient<T>>,
+         job);
 }
 
 // A merge sort of each line's positions, in which runs of 1, 2, 4, ... merge in pairs. No thread

@@ -147,6 +147,24 @@ TEST_CASE("integers and masks have their ops too") {
   expect_values(tt::topk(Wholes({4}, {1, 5, 5, 1}), 3).indices, {3}, {1, 2, 0});
 }
 
+TEST_CASE("cumprod of integers wraps around") {
+  expect_values(tt::cumprod(Wholes({2, 2}, {7, -7, 6, -6}), 0), {2, 2}, {7, -7, 42, 42});
+  constexpr std::int64_t large = (std::int64_t{1} << 32) + 1;
+  expect_values(tt::cumprod(Wholes({2}, {large, large}), 0), {2}, {large, 2 * large - 1});
+  CHECK_REFUSES(tt::cumprod(Wholes({2}, {1, 2}), 1), "cumprod");
+}
+
+TEST_CASE("cumprod has a gradient at a zero, and none behind it") {
+  const auto x = learnt({5}, {2, 0, 3, 0, 5});
+  tt::sum(tt::cumprod(x, 0)).backward();
+  expect_values(x.grad(), {5}, {1, 8, 0, 0, 0});
+
+  // The product of the twos alone overflows even double.
+  const tt::Variable<float> y(tt::cat({tt::zeros({2}), tt::ones({2000}) * 2}), true);
+  tt::sum(tt::cumprod(y, 0)).backward();
+  CHECK(tt::sum(tt::abs(y.grad())).item() == 1);
+}
+
 TEST_CASE("a list may mix Tensors and Variables") {
   const auto x = learnt({1}, {2});
   const auto joined = tt::cat({tt::ones({2}), x, x});

@@ -111,6 +111,7 @@ std::vector<Row<T>> reduction_rows() {
       ROW(std, "input dim unbiased keepdim correction",
           tt::std(a[0], variance_dims(a), variance_options(a))),
       ROW(cumsum, "input dim", tt::cumsum(a[0], a.whole(1))),
+      ROW(cumprod, "input dim", tt::cumprod(a[0], a.whole(1))),
       ROW(topk, "input k dim largest sorted", tt::topk(a[0], a.whole(1), a.whole(2, -1), a.flag(3, true))),
       ROW(softmax, "input dim", tt::softmax(a[0], a.whole(1))),
       ROW(log_softmax, "input dim", tt::log_softmax(a[0], a.whole(1))),

@@ -101,6 +101,10 @@ void add_rearranging(Table<T>& table) {
   table.each("tril", images, [](const V& x) { return tt::tril(x, -1); });
   table.each("triu", images, [](const V& x) { return tt::triu(x, 2); });
   table.each("cumsum", any, [](const V& x) { return tt::cumsum(x, 0); });
+  table.each("cumprod", any, [](const V& x) { return tt::cumprod(x, 0); });
+  table.each("cumprod_short", {{1}, {3, 1}, {0, 3}, {3, 0}}, [](const V& x) { return tt::cumprod(x, -1); });
+  table.each("cumprod_zeros", images, [](const V& x) { return tt::cumprod(x, 1); }, tied);
+  table.each("cumprod_gradient", any, [](const V& x) { return tt::grad(tt::sum(tt::sin(tt::cumprod(x, -1))), x, {.create_graph = true})[0]; }, tied);
   table.each("topk", images, [](const V& x) { return tt::topk(x, 3).values; }, tied);
   table.each("topk_smallest", any, [](const V& x) { return tt::topk(x, 1, 0, false).values; }, tied);
   table.each("var", images, [](const V& x) { return tt::var(x, {0, -1}, {.correction = 0, .keepdim = true}); });

@@ -123,6 +123,7 @@ def further_calls():
         ("clamp", (exactly(0, 1, 2, 3, 0), exactly(1, 1, 1, 1, 2), exactly(2, 2, 2, 2, 1)), {}),
         ("logsumexp", (exactly([-inf, -inf], [inf, 0], [1000, 1000]), 1), {}),
         ("topk", (exactly(1, nan, inf, -inf, 2), 4), {}),
+        ("cumprod", (exactly([0, 2, 3, 4, 5], [2, 3, 0, 4, 0], [0, 0, 2, 0, 3]), -1), {}),
         ("std", (exactly([2, 2, 2], [1, 2, 4]), 1), {}),
         ("var", (x(3, 1), 1), {}),
         ("batch_norm", (x(0, 3), fixed(3), fixed(3), x(3), x(3)), {"training": True}),

@@ -86,8 +86,10 @@ using ReductionsOf = TypeList<Reduce<T, Plus>, Reduce<T, Largest>, Reduce<T, Sma
 struct Reductions : ForNumbers<ReductionsOf> {};
 
 template <class T>
-using ScansOf = TypeList<RunningSum<T>, TopPositions<T>>;
-struct Scans : ForNumbers<ScansOf> {};
+using ScansOf = TypeList<RunningSum<T>, RunningProduct<T>, TopPositions<T>>;
+template <class T>
+using ScanGradientsOf = TypeList<RunningProductGradient<T>>;
+struct Scans : Join<ForNumbers<ScansOf>, ForFloats<ScanGradientsOf>> {};
 
 template <class T>
 using GatherOf = TypeList<Gather<T>>;

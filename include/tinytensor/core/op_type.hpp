@@ -32,7 +32,7 @@
   TINYTENSOR_NUMERIC_FORMULAS(X) TINYTENSOR_FLOATING_FORMULAS(X) TINYTENSOR_LOGICAL_FORMULAS(X)   \
   X(prelu) X(where) X(masked_fill) X(cast) X(to)                                                  \
   X(sum) X(mean) X(var) X(std) X(max) X(min) X(amax) X(amin) X(argmax) X(argmin)                  \
-  X(logsumexp) X(cumsum) X(topk)                                                                  \
+  X(logsumexp) X(cumsum) X(cumprod) X(topk)                                                       \
   X(reshape) X(flatten) X(transpose) X(permute) X(squeeze) X(unsqueeze) X(expand) X(repeat)       \
   X(narrow) X(select) X(slice) X(slice_scatter) X(cat) X(stack) X(flip) X(tril) X(triu) X(pad)    \
   X(gather) X(index_select) X(scatter_add) X(embedding)                                           \

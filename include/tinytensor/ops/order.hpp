@@ -1,4 +1,4 @@
-// Ops that depend on the order along a dimension: flip, cumsum and topk.
+// Ops that depend on the order along a dimension: flip, cumsum, cumprod and topk.
 #pragma once
 
 #include <cstdint>
@@ -36,6 +36,20 @@ struct Cumsum {
   void backward(Backward<T>& op) const;
 };
 
+struct Cumprod {
+  static constexpr OpType type = OpType::cumprod;
+  Index dim;
+
+  [[nodiscard]] std::string torch() const;
+  template <Numeric T>
+  Tensor<T> forward(const Tensor<T>& x) const;
+  static void reads(Reads& op);
+  template <Floating T>
+  void backward(Backward<T>& op) const;
+  template <class T>
+  void give_with_ops(Backward<T>& op) const;
+};
+
 /// The indices of `topk`.
 struct TopIndices {
   static constexpr OpType type = OpType::topk;
@@ -64,6 +78,12 @@ auto cumsum(const X& input, Integer dim) {
   } else {
     return detail::apply(detail::Cumsum{dim}, input);
   }
+}
+
+/// The running product along `dim`. Integers wrap around.
+template <NumericOperand X>
+X cumprod(const X& input, Integer dim) {
+  return detail::apply(detail::Cumprod{dim}, input);
 }
 
 /// The `k` largest or smallest elements along `dim`, best first, and their positions. NaN is the

@@ -1,4 +1,4 @@
-// Running sums and partial sorts on the CPU.
+// Running sums and products, and partial sorts, on the CPU.
 #pragma once
 
 #include <algorithm>
@@ -29,6 +29,22 @@ void run(const RunningSum<T>& job) {
       }
     }
   });
+}
+
+template <class T>
+void run(const RunningProduct<T>& job) {
+  parallel_for(job.extent.outer * job.extent.inner, 4 * job.extent.count,
+               [&](Index begin, Index end) {
+                 for (Index line = begin; line < end; ++line) job.run_line(line);
+               });
+}
+
+template <class T>
+void run(const RunningProductGradient<T>& job) {
+  parallel_for(job.extent.outer * job.extent.inner, 8 * job.extent.count,
+               [&](Index begin, Index end) {
+                 for (Index line = begin; line < end; ++line) job.run_line(line);
+               });
 }
 
 template <class T>
