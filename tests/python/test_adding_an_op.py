@@ -10,6 +10,7 @@ from tests.python.test_op_cases import assert_all_pass
 
 LIBRARY = "include/tinytensor/"
 END_OF_KERNELS = "}  // namespace tinytensor::detail::kernel"
+END_OF_TARGET = "}  // namespace TINYTENSOR_TARGET"
 
 NEW_FILES = {
     "struct Vecdot": LIBRARY + "ops/vecdot.hpp",
@@ -21,7 +22,7 @@ INSERTIONS = [
     ("among the other headers", LIBRARY + "ops/ops.hpp", "#include"),
     ("among the other definitions", "src/ops_reductions.cpp", "#include"),
     ("struct Dot {", LIBRARY + "backend/reduce.hpp", END_OF_KERNELS),
-    ("void run(const Dot<T>&", LIBRARY + "backend/cpu/reduce.hpp", END_OF_KERNELS),
+    ("void run(const Dot<T>&", LIBRARY + "backend/cpu/reduce.hpp", END_OF_TARGET),
     ("dot_kernel", "cuda/reduce.cu", "}  // namespace\n"),
     ("struct Tanhshrink", LIBRARY + "formulas/activation.hpp", "}  // namespace"),
     ("X tanhshrink(", LIBRARY + "ops/activation.hpp", "}  // namespace"),
