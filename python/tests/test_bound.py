@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from tinytensor_check._judge.compare import compare
+from tinytensor_check._rounding.bound.ledger import Estimate, Ledger
 from tinytensor_check._rounding.case import VALUE, Case, Target, run
 from tinytensor_check._rounding.evaluate import evaluate
 from tinytensor_check._rounding.precision import precision_of
@@ -294,3 +295,10 @@ def test_a_logarithm_of_one_plus_a_power_passes(source, kernel):
     case = make_case(source, scale=10.0)
     assert judge(case, kernel)[VALUE].status == "pass"
     assert judge(case, lambda x: kernel(x) + 1e-5)[VALUE].status == "fail"
+
+
+def test_an_estimate_that_is_a_slice_is_read_back_from_its_own_start():
+    ledger, value = Ledger(), torch.zeros(3)
+    errors = torch.arange(6.0, dtype=torch.float64)[3:]
+    ledger.write(value, Estimate(errors, errors))
+    assert ledger.read(value[1:]).tight.tolist() == [4.0, 5.0]

@@ -11,6 +11,7 @@
 
 #include "expect.hpp"
 #include "scratch_folder.hpp"
+#include "tinytensor/io/atomic_file.hpp"
 
 namespace tt = tinytensor;
 namespace fs = std::filesystem;

@@ -10,6 +10,8 @@
 #include <tinytensor.hpp>
 #include <utility>
 
+#include "tinytensor/io/json_string.hpp"
+
 namespace tt = tinytensor;
 
 namespace {

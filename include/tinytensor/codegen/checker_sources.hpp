@@ -8052,7 +8052,8 @@ NO_ERROR = Estimate(EXACT, EXACT)
 
 
 def _window(flat: Tensor, tensor: Tensor) -> Tensor:
-    return flat.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    offset = flat.storage_offset() + tensor.storage_offset()
+    return flat.as_strided(tensor.shape, tensor.stride(), offset)
 
 
 class Ledger:
@@ -8535,7 +8536,7 @@ def _product_of_elements(call: Call) -> Tensor:
         x, error, dim = x.flatten(), error.flatten(), 0
     running = _running_product_error(call, x, error, dim)
     if call.primitive.overloadpacket is torch.ops.aten.prod:
-        running = running.select(dim, -1).clone()  # the ledger ignores a view's offset
+        running = running.select(dim, -1)
     return running.reshape(call.result.shape)
 
 

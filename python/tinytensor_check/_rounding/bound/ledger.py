@@ -23,7 +23,8 @@ NO_ERROR = Estimate(EXACT, EXACT)
 
 
 def _window(flat: Tensor, tensor: Tensor) -> Tensor:
-    return flat.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    offset = flat.storage_offset() + tensor.storage_offset()
+    return flat.as_strided(tensor.shape, tensor.stride(), offset)
 
 
 class Ledger:

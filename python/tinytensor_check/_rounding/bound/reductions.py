@@ -102,7 +102,7 @@ def _product_of_elements(call: Call) -> Tensor:
         x, error, dim = x.flatten(), error.flatten(), 0
     running = _running_product_error(call, x, error, dim)
     if call.primitive.overloadpacket is torch.ops.aten.prod:
-        running = running.select(dim, -1).clone()  # the ledger ignores a view's offset
+        running = running.select(dim, -1)
     return running.reshape(call.result.shape)
 
 
