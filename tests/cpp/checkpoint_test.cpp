@@ -208,6 +208,18 @@ TEST_CASE("a checkpointed block is never rebuilt from changed values") {
   }
 }
 
+TEST_CASE("a checkpoint keeps an input that another thread's checkpoint made") {
+  const Variable weight = learnt({}, {1});
+  const Tensor batch = tt::ones({});
+  Variable features;
+  std::thread([&] { features = tt::checkpoint([&] { return Variable(batch) + 1; }); }).join();
+  const Variable loss = tt::checkpoint([&] { return features * weight; });
+  features = {};
+  tt::fill_(batch, 100);
+  loss.backward();
+  CHECK(weight.grad().item() == 2);
+}
+
 TEST_CASE("a custom op in a checkpoint does not run again") {
   int runs = 0;
   const tt::CustomOp<float> square{

@@ -34,7 +34,8 @@ class CheckpointScope {
  private:
   CheckpointScope* outer_;
   CheckpointScope* outermost_;
-  std::uint64_t id_ = next_serial();
+  /// Larger than that of any earlier scope, also on another thread.
+  std::uint64_t id_ = next_timestamp();
   // The outermost scope alone uses these two.
   bool any_needs_gradient_ = false;
   /// The ops that hold a value from outside.
