@@ -141,6 +141,16 @@ TEST_CASE("A description that cannot be saved or spelled is refused") {
                   all.state("exp.avg");
                 }),
                 "letters, digits and underscores");
+  CHECK_REFUSES(make([](optim::Description& all, double& number) {
+                  all.name = "Loose";
+                  all.option("lambda", number);
+                }),
+                "\"lambda\", but that word has another meaning");
+  CHECK_REFUSES(make([](optim::Description& all, double&) {
+                  all.name = "Loose";
+                  all.state("F");
+                }),
+                "\"F\", but that word has another meaning");
   CHECK_REFUSES(make([](optim::Description& all, double&) {
                   all.name = all.torch_class = "SGD";
                   all.torch_step = "pass";

@@ -1,11 +1,12 @@
-// Python's words: identifiers and keywords.
+// Python's identifiers: reading them from text, and making them from names.
 #pragma once
 
 #include <cstddef>
 #include <string>
 #include <string_view>
 
-#include "tinytensor/core/error.hpp"
+#include "tinytensor/core/macros.hpp"
+#include "tinytensor/core/python_keywords.hpp"
 
 namespace tinytensor::detail::codegen {
 
@@ -20,21 +21,6 @@ TINYTENSOR_COLD inline std::string_view leading_word(std::string_view source) {
   std::size_t length = 0;
   while (length < source.size() && is_word_character(source[length])) ++length;
   return source.substr(0, length);
-}
-
-/// Whether `word` is in a list whose words have a space on each side.
-TINYTENSOR_COLD inline bool is_among(std::string_view word, std::string_view list) {
-  return list.find(text(' ', word, ' ')) != std::string_view::npos;
-}
-
-inline bool is_constant_word(std::string_view word) { return is_among(word, " True False None "); }
-
-inline bool is_keyword(std::string_view word) {
-  return is_constant_word(word) ||
-         is_among(word,
-                  " and as assert async await break class continue def del elif else except finally"
-                  " for from global if import in is lambda nonlocal not or pass raise return try"
-                  " while with yield __debug__ ");
 }
 
 /// The ASCII identifier nearest to `name`: `fc1.weight` gives `fc1_weight`. It may be empty.

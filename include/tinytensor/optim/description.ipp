@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "tinytensor/core/error.hpp"
+#include "tinytensor/core/python_keywords.hpp"
 #include "tinytensor/optim/description.hpp"
 
 namespace tinytensor {
@@ -44,6 +45,9 @@ TINYTENSOR_DEFINE_COLD void DescriptionAccess::require_valid(const optim::Descri
     check(is_identifier(word) && !in_use, all.name, ": describe() lists \"", word, "\", but ",
           in_use ? "that name is in use; each must differ, also from param, grad, step and lr"
                  : "a name must be letters, digits and underscores, and start with no digit");
+    check(!is_keyword(word) && !is_among(word, " torch F math "), all.name, ": describe() lists \"",
+          word,
+          "\", but that word has another meaning in the script's Python; choose another name");
   }
 }
 
