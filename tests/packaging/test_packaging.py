@@ -142,9 +142,9 @@ def test_cpack_archive_serves_both_modes_and_ctest(tmp_path, tool, eigen5):
 
 
 def assert_state_is_shared(build):
-    """Between a program and its plug-in: in two modes, three builds and three ways to link."""
+    """Between a program and its plug-in: in two modes, three builds and four ways to link."""
     programs = list(build.glob("linked-*"))
-    assert len(programs) == 2 * 3 * 3
+    assert len(programs) == 2 * 3 * 4
     # Eigen serves the portable path, and its code differs with -march.
     portable = {**os.environ, "TINYTENSOR_ISA": "portable"}
     for program in programs:

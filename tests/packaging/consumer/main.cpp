@@ -26,33 +26,33 @@ bool products_are_right() {
       expected[i] += left[i / size * size + k] * right[k * size + i % size];
     }
   }
-  return tt::matmul(a, b).to_vector() == expected && plugin_product(a, b).to_vector() == expected;
+  return tt::matmul(a, b).to_vector() == expected && plugin().product(a, b).to_vector() == expected;
 }
 
 }  // namespace
 
 int main(int /*argc*/, char** argv) {
   std::cout << "labels " << count_labels(argv[1]) << '\n';
-  std::cout << "graph " << plugin_builds_a_graph() << '\n';
+  std::cout << "graph " << plugin().builds_a_graph() << '\n';
   {
     const tt::NoGradGuard guard;
-    std::cout << "graph under the guard " << plugin_builds_a_graph() << '\n';
+    std::cout << "graph under the guard " << plugin().builds_a_graph() << '\n';
   }
   tt::manual_seed(7);
   const float ours = tt::rand({}).item();
   tt::manual_seed(7);
-  std::cout << "same draw " << (plugin_draw() == ours) << '\n';
+  std::cout << "same draw " << (plugin().draw() == ours) << '\n';
   tt::set_num_threads(5);
-  std::cout << "threads " << plugin_threads() << '\n';
+  std::cout << "threads " << plugin().threads() << '\n';
 
   // One graph, made on both sides. The derivative of 2 (x^2)^2 at 3 is 8 * 27.
   const tt::Variable<float> x(tt::full<float>({}, 3), /*requires_grad=*/true);
-  const auto square = plugin_square(x);
-  (plugin_square(square) + square * square).backward();
+  const auto square = plugin().square(x);
+  (plugin().square(square) + square * square).backward();
   std::cout << "gradient " << x.grad().item() << '\n';
   std::cout << "products " << products_are_right() << '\n';
   try {
-    plugin_fail();
+    plugin().fail();
   } catch (const tt::Error&) {
     std::cout << "caught\n";
   }

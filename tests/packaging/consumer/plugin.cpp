@@ -5,19 +5,28 @@
 
 namespace tt = tinytensor;
 
-bool plugin_builds_a_graph() {
+namespace {
+
+bool builds_a_graph() {
   const tt::Variable<float> x(tt::ones({2}), /*requires_grad=*/true);
   return (x + x).requires_grad();
 }
 
-float plugin_draw() { return tt::rand({}).item(); }
+float draw() { return tt::rand({}).item(); }
 
-void plugin_fail() { static_cast<void>(tt::ones({2}).item()); }
+void fail() { static_cast<void>(tt::ones({2}).item()); }
 
-int plugin_threads() { return tt::get_num_threads(); }
+int threads() { return tt::get_num_threads(); }
 
-tt::Variable<float> plugin_square(const tt::Variable<float>& x) { return x * x; }
+tt::Variable<float> square(const tt::Variable<float>& x) { return x * x; }
 
-tt::Tensor<float> plugin_product(const tt::Tensor<float>& a, const tt::Tensor<float>& b) {
+tt::Tensor<float> product(const tt::Tensor<float>& a, const tt::Tensor<float>& b) {
   return tt::matmul(a, b);
 }
+
+}  // namespace
+
+extern "C" [[gnu::visibility("default")]] const Plugin plugin_functions{
+    &builds_a_graph, &draw, &fail, &threads, &square, &product};
+
+const Plugin& plugin() { return plugin_functions; }

@@ -3,11 +3,17 @@
 
 #include <tinytensor.hpp>
 
-[[gnu::visibility("default")]] bool plugin_builds_a_graph();
-[[gnu::visibility("default")]] float plugin_draw();
-[[gnu::visibility("default")]] void plugin_fail();
-[[gnu::visibility("default")]] int plugin_threads();
-[[gnu::visibility("default")]] tinytensor::Variable<float> plugin_square(
-    const tinytensor::Variable<float>& x);
-[[gnu::visibility("default")]] tinytensor::Tensor<float> plugin_product(
-    const tinytensor::Tensor<float>& a, const tinytensor::Tensor<float>& b);
+struct Plugin {
+  using Tensor = tinytensor::Tensor<float>;
+  using Variable = tinytensor::Variable<float>;
+
+  bool (*builds_a_graph)();
+  float (*draw)();
+  void (*fail)();
+  int (*threads)();
+  Variable (*square)(const Variable& x);
+  Tensor (*product)(const Tensor& a, const Tensor& b);
+};
+
+/// From plugin.cpp if that is linked, and otherwise from loader.cpp.
+[[gnu::visibility("default")]] const Plugin& plugin();
