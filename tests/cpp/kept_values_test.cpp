@@ -235,9 +235,17 @@ TEST_CASE("a value is rebuilt with the thread count that its op had") {
   CHECK(tt::get_num_threads() == 1);
 }
 
-TEST_CASE("a second derivative rebuilds what only it reads") {
+TEST_CASE("the higher derivatives of cross_entropy do not need its logits again") {
   const Variable x = learnt({1, 2}, {0, 0});
-  const Variable loss = tt::cross_entropy(x * 2, tt::Tensor<std::int64_t>({1}, {0}));
+  std::vector<float> lent{0, 0};
+  const Tensor offset = tt::zeros({1, 2});
+  const Variable loss = tt::cross_entropy(x * 2 + tt::from_blob(lent.data(), {1, 2}) + offset,
+                                          tt::Tensor<std::int64_t>({1}, {0}));
+  SECTION("the gradient's graph can be checked") {
+    write_test(tt::grad(loss, x, {.create_graph = true})[0]);
+  }
+  SECTION("lent memory was refilled") { lent[0] = 5; }
+  SECTION("an input was overwritten") { tt::fill_(offset, 5); }
   const Variable slope = tt::grad(loss, x, {.create_graph = true})[0];
   expect_values(slope, {1, 2}, {-1, 1});
   // The Hessian is 4 (diag(p) - p p^T), with p = (0.5, 0.5).

@@ -46,6 +46,10 @@ class OpNode : public Node {
   /// Takes a new node, and computes its value. An operand that was left out is null.
   static NodePtr run(OpNode* fresh, std::span<const NodePtr> operands);
 
+  /// Takes a new node for a step that `op` took on its first input, and whose result it saved. The
+  /// input's value is not needed. The step's own rule may read only that result.
+  static NodePtr from_saved(OpNode* fresh, const Node& op, const RawTensor& saved);
+
   /// Spells omitted operands as None, and numbers the others as the node's edges.
   [[nodiscard]] std::string torch() const final;
   [[nodiscard]] NodePtr replay(std::span<const NodePtr> others) const final;

@@ -94,6 +94,19 @@ TINYTENSOR_DEFINE NodePtr OpNode::run(OpNode* fresh, std::span<const NodePtr> op
   return node;
 }
 
+TINYTENSOR_DEFINE_COLD NodePtr OpNode::from_saved(OpNode* fresh, const Node& op,
+                                                  const RawTensor& saved) {
+  NodePtr node(fresh);
+  fresh->value = saved;
+  fresh->note_result();
+  fresh->link(*op.inputs[0].node);
+  fresh->add = fresh->adder_;
+  fresh->settings = op.settings;
+  fresh->after_custom_op = op.after_custom_op;
+  fresh->reads_output = true;
+  return node;
+}
+
 inline void OpNode::keep_what_backward_reads() {
   CheckpointScope* const scope = CheckpointScope::innermost();
   const bool checkpointed = scope != nullptr && CheckpointScope::can_cover(*this);

@@ -23,6 +23,9 @@ class BackwardBase {
   /// The number of operands that are present.
   [[nodiscard]] std::size_t count() const { return slots_.size(); }
 
+  /// The op's node in the graph.
+  [[nodiscard]] const Node& node() const { return self_; }
+
   // An op's `reads` need not list an operand for the sake of these three.
   [[nodiscard]] const Shape& shape(std::size_t operand) const {
     return edge(operand).node->value.shape;

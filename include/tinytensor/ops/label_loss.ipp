@@ -9,6 +9,7 @@
 #include "tinytensor/core/spelling.hpp"
 #include "tinytensor/ops/arithmetic.hpp"
 #include "tinytensor/ops/label_loss.hpp"
+#include "tinytensor/ops/math.hpp"
 #include "tinytensor/ops/reduce.hpp"
 #include "tinytensor/ops/softmax.hpp"
 #include "tinytensor/ops/support/layout.hpp"
@@ -102,7 +103,10 @@ TINYTENSOR_COLD void LabelLoss::give_with_ops(Backward<T>& op) const {
   const Variable<T> slopes =
       Variable<T>(gradient(op, ones_like(op.grad.value()), false)) *
       reshape(op.grad, reduction.is_none() ? replaced(op.shape(0), dim, 1) : Shape{});
-  op.give(0, from_logits() ? slopes - softmax(op.input(0), dim) * sum(slopes, dim, true) : slopes);
+  if (!from_logits()) return op.give(0, slopes);
+  // The logits are not kept, and what they came from may have changed since.
+  const Variable<T> probabilities = exp(saved_log_softmax<T>(op.node(), dim, log_probabilities));
+  op.give(0, slopes - probabilities * sum(slopes, dim, true));
 }
 
 TINYTENSOR_COMPILE_OP(LabelLoss);

@@ -37,6 +37,10 @@ struct LogSoftmax {
   void backward(Backward<T>& op) const;
 };
 
+/// `log_softmax` of the first input of `op`, which saved that result. The input may be dropped.
+template <Floating T>
+Variable<T> saved_log_softmax(const Node& op, int dim, const RawTensor& saved);
+
 }  // namespace detail
 
 /// Probabilities along `dim`, computed without overflow.

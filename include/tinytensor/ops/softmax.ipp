@@ -64,7 +64,19 @@ void LogSoftmax::backward(Backward<T>& op) const {
   op.give(0, op.grad - exp(op.output()) * sum(op.grad, dim, true));
 }
 
+template <Floating T>
+TINYTENSOR_COLD Variable<T> saved_log_softmax(const Node& op, int dim, const RawTensor& saved) {
+  return variable<T>(OpNode::from_saved(new NodeOf<LogSoftmax, T>({dim}), op, saved));
+}
+
 TINYTENSOR_COMPILE_OP(Softmax);
 TINYTENSOR_COMPILE_OP(LogSoftmax);
+
+#ifdef TINYTENSOR_COMPILED
+#define TINYTENSOR_ROW(T, ...) \
+  template Variable<T> saved_log_softmax<T>(const Node&, int, const RawTensor&);
+TINYTENSOR_FLOATING_TYPES(TINYTENSOR_ROW)
+#undef TINYTENSOR_ROW
+#endif
 
 }  // namespace tinytensor::detail
