@@ -139,10 +139,17 @@ TEST_CASE("a frozen backbone holds only its result, as under NoGradGuard") {
   };
   const Tensor images = tt::randn({16, 16, 16, 16});
   constexpr std::int64_t result = std::int64_t{16} * 16 * 16 * 16 * 4;
+  const std::int64_t peak_under_guard = [&] {
+    const tt::NoGradGuard guard;
+    const BytesHeld unrecorded;
+    backbone(images);
+    return unrecorded.peak();
+  }();
   const BytesHeld bytes;
   SECTION("called as it is") {
     const Variable loss = tt::sum(head(backbone(images)));
     CHECK(bytes.now() == result);
+    CHECK(bytes.peak() <= peak_under_guard);
   }
   SECTION("under checkpoints") {
     const Variable loss = tt::sum(head(tt::checkpoint(backbone, tt::checkpoint(backbone, images))));
