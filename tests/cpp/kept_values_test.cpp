@@ -139,10 +139,17 @@ TEST_CASE("a frozen backbone holds only its result, as under NoGradGuard") {
   };
   const Tensor images = tt::randn({16, 16, 16, 16});
   constexpr std::int64_t result = std::int64_t{16} * 16 * 16 * 16 * 4;
+  const std::int64_t peak_under_guard = [&] {
+    const tt::NoGradGuard guard;
+    const BytesHeld unrecorded;
+    backbone(images);
+    return unrecorded.peak();
+  }();
   const BytesHeld bytes;
   SECTION("called as it is") {
     const Variable loss = tt::sum(head(backbone(images)));
     CHECK(bytes.now() == result);
+    CHECK(bytes.peak() <= peak_under_guard);
   }
   SECTION("under checkpoints") {
     const Variable loss = tt::sum(head(tt::checkpoint(backbone, tt::checkpoint(backbone, images))));
@@ -235,9 +242,17 @@ TEST_CASE("a value is rebuilt with the thread count that its op had") {
   CHECK(tt::get_num_threads() == 1);
 }
 
-TEST_CASE("a second derivative rebuilds what only it reads") {
+TEST_CASE("the higher derivatives of cross_entropy do not need its logits again") {
   const Variable x = learnt({1, 2}, {0, 0});
-  const Variable loss = tt::cross_entropy(x * 2, tt::Tensor<std::int64_t>({1}, {0}));
+  std::vector<float> lent{0, 0};
+  const Tensor offset = tt::zeros({1, 2});
+  const Variable loss = tt::cross_entropy(x * 2 + tt::from_blob(lent.data(), {1, 2}) + offset,
+                                          tt::Tensor<std::int64_t>({1}, {0}));
+  SECTION("the gradient's graph can be checked") {
+    write_test(tt::grad(loss, x, {.create_graph = true})[0]);
+  }
+  SECTION("lent memory was refilled") { lent[0] = 5; }
+  SECTION("an input was overwritten") { tt::fill_(offset, 5); }
   const Variable slope = tt::grad(loss, x, {.create_graph = true})[0];
   expect_values(slope, {1, 2}, {-1, 1});
   // The Hessian is 4 (diag(p) - p p^T), with p = (0.5, 0.5).
