@@ -46,8 +46,10 @@ endif()
 # One build of the library serves every program of the tree. It has no -march flag, as for a user.
 # With sanitizers, optimising it would take far longer than the tests that it would speed up.
 set_target_properties(tinytensor_compiled PROPERTIES CXX_EXTENSIONS OFF)
-target_compile_options(tinytensor_compiled PRIVATE
-  ${checks} ${optimiser_warnings} -UNDEBUG $<$<BOOL:${TINYTENSOR_SANITIZE}>:-O0>)
+target_compile_options(tinytensor_compiled PRIVATE ${checks} ${optimiser_warnings} -UNDEBUG)
+if(TINYTENSOR_SANITIZE)
+  target_compile_options(tinytensor_compiled PRIVATE -O0)
+endif()
 
 add_library(tinytensor_optimized INTERFACE)
 target_link_libraries(tinytensor_optimized INTERFACE tinytensor_flags)

@@ -51,7 +51,9 @@ class Template:
     class_name: str = ""
 
     def arguments(self, element: str, operand: str) -> list[str]:
-        choices = itertools.product(*self.parameters.values())
+        choices = list(itertools.product(*self.parameters.values()))
+        # An operator on two plain numbers is an error even inside `requires`.
+        choices = [choice for choice in choices if "{operand}" in "".join(choice)] or choices
         return [", ".join(choice).format(element=element, operand=operand) for choice in choices]
 
 
