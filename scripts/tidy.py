@@ -45,6 +45,7 @@ def compiler_flags() -> list[str]:
     for prefix in subprocess.check_output([python, "-c", code], text=True).splitlines():
         system += [f"{prefix}/include", f"{prefix}/include/torch/csrc/api/include"]
     flags = ["-std=c++20", "-w", f"-I{ROOT}/include", f'-DTINYTENSOR_SOURCE_DIR="{ROOT}"']
+    flags.append('-DPLUGIN_PATH="plugin.so"')  # tests/packaging's build defines it
     return flags + [f"-isystem{folder}" for folder in system]
 
 

@@ -35,7 +35,8 @@ T as_element([[maybe_unused]] std::string_view op, Number number) {
   if constexpr (info_of(dtype_of<T>).kind == NumberKind::integer) {
     if constexpr (std::floating_point<Number>) {
       // The largest T may round up as a Number, so the bound is the power of two above it.
-      constexpr Number above = 2 * static_cast<Number>(std::numeric_limits<T>::max() / 2 + 1);
+      constexpr T half = std::numeric_limits<T>::max() / 2 + 1;
+      constexpr Number above = 2 * static_cast<Number>(half);
       check(number >= static_cast<Number>(std::numeric_limits<T>::min()) && number < above &&
                 static_cast<Number>(static_cast<T>(number)) == number,
             op, ": an ", dtype_of<T>, " tensor cannot hold ", static_cast<double>(number),

@@ -13,18 +13,22 @@
 
 namespace tinytensor::detail {
 
-#define TINYTENSOR_IS_TAG(name, ...) tag == OpType::name ||
+#define TINYTENSOR_CASE(name, ...) case OpType::name:
 
 /// Whether the op of this tag takes elements of type `T`. The list that it stands in, in
 /// core/op_type.hpp, says so.
 template <class T>
 constexpr bool formula_takes(OpType tag, bool compares) {
-  if (TINYTENSOR_LOGICAL_FORMULAS(TINYTENSOR_IS_TAG) false) return !Numeric<T>;
-  if (TINYTENSOR_NUMERIC_FORMULAS(TINYTENSOR_IS_TAG) false) return Numeric<T> || compares;
-  return Floating<T>;
+  // clang-format off
+  switch (tag) {
+    TINYTENSOR_LOGICAL_FORMULAS(TINYTENSOR_CASE) return !Numeric<T>;
+    TINYTENSOR_NUMERIC_FORMULAS(TINYTENSOR_CASE) return Numeric<T> || compares;
+    default: return Floating<T>;
+  }
+  // clang-format on
 }
 
-#undef TINYTENSOR_IS_TAG
+#undef TINYTENSOR_CASE
 
 /// The term of a loss, and `Clamp`, are only parts of ops, and have no spelling.
 template <class Formula>
