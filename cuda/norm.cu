@@ -92,7 +92,8 @@ TINYTENSOR_KERNEL row_gradient_kernel(const Teams teams, const kernel::RowNormGr
     const T mean = job.mean[team.task];
     const T scale = job.scale[team.task];
     const auto y = [&](Index c) { return (job.in[start + c] - mean) * scale; };
-    const auto g = [&](Index c) { return weighted(job.upstream[start + c], job.weight, c); };
+    // The added zero keeps the product from being fused into `g - level`, as on the CPU.
+    const auto g = [&](Index c) { return weighted(job.upstream[start + c], job.weight, c) + T{0}; };
     const auto terms = [&](Index c) { return typename TwoSums<T>::State{g(c), g(c) * y(c)}; };
     const auto sums = team.fold(0, job.columns, add.identity(), terms, add);
     const T level = job.centered ? sums.first / count : T{0};

@@ -23,9 +23,8 @@ void f(tinytensor::Device device, const KERNEL& job) { launch(device, job); }
 BACK_END = """
 #include <tinytensor/backend/any_kernel.hpp>
 using namespace tinytensor::detail::kernel;
-template <class T> void run(const RunningSum<T>&);
-void run(const TopPositions<float>&);
-void run(const TopPositions<std::int64_t>&);
+template <class Kernel> requires(!std::is_same_v<Kernel, TopPositions<double>>)
+void run(const Kernel&);
 #ifdef COMPLETE
 void run(const TopPositions<double>&);
 #endif

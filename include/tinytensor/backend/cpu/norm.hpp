@@ -182,8 +182,11 @@ TINYTENSOR_INLINE void row_input_gradient(const RowNormGradient<T>& job, Index r
   const auto y = [&](Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
     return (load_streaming<P>(job.in + start + c, lanes) - mean) * scale;
   };
+  // The added zero rounds the product. Fused into `g - level`, it would leave its rounding error
+  // where a row of equal gradients must give zeros.
   const auto g = [&](Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
-    return load_streaming<P>(job.upstream + start + c, lanes) * load_or<P>(job.weight, c, lanes, 1);
+    const P upstream = load_streaming<P>(job.upstream + start + c, lanes);
+    return upstream * load_or<P>(job.weight, c, lanes, 1) + T{0};
   };
   const auto both = [&](Index c, Index lanes)
                         TINYTENSOR_INLINE_LAMBDA { return g(c, lanes) * y(c, lanes); };
