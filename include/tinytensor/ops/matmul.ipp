@@ -10,7 +10,6 @@
 #include "tinytensor/ops/reduce.hpp"
 #include "tinytensor/ops/support/broadcast.hpp"
 #include "tinytensor/ops/support/layout.hpp"
-#include "tinytensor/ops/support/reduce.hpp"
 #include "tinytensor/ops/view.hpp"
 #include "tinytensor/tensor/factories.hpp"
 
@@ -180,7 +179,7 @@ TINYTENSOR_COLD void Linear::give_with_ops(Backward<T>& op) {
   if (op.needs(1)) op.give(1, linear(transposed(grad), transposed(as_rows(op.input(0)))));
 }
 
-// The products are launched directly, since the views would take longer than a small layer's work.
+// The kernels are launched directly, since the views would take longer than a small layer's work.
 template <Floating T>
 void Linear::backward(Backward<T>& op) {
   if (grad_mode()) return give_with_ops(op);
@@ -188,7 +187,12 @@ void Linear::backward(Backward<T>& op) {
   const Tensor<T> rows = as_rows(op.grad.value());
   const Matrix grad = Matrix::of(raw(rows));
   const Device device = rows.device();
-  if (op.needs(2)) op.give_fused(2, reduce<kernel::Plus>({.dims = {0}}, "linear", rows));
+  if (op.needs(2)) {
+    const Tensor<T> sums = empty<T>(op.shape(2), device);
+    launch(device, kernel::Reduce<T, kernel::Plus>{
+                       sums.mutable_data(), row_major(rows).data(), {1, grad.rows, grad.columns}});
+    op.give_fused(2, sums);
+  }
   if (op.needs(0)) {
     op.give_fused(0, multiply(grad, Matrix::of(node_of(op.input(1))->value), op.shape(0), device));
   }
