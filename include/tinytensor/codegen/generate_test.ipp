@@ -31,15 +31,14 @@ TINYTENSOR_COLD void replace_test(const GenerateTestOptions& options, const Writ
 }
 
 TINYTENSOR_DEFINE_COLD void generate(const NodePtr& root, const GenerateTestOptions& options) {
-  replace_test(options,
-               [&](std::string_view stem) { write_test(root, nullptr, options.probes, stem); });
+  replace_test(options, [&](std::string_view stem) { write_test(root, {}, options.probes, stem); });
 }
 
 TINYTENSOR_DEFINE_COLD void generate(const NodePtr& root, const optim::OptimizerBase& optimizer,
                                      const GenerateTestOptions& options) {
   replace_test(options, [&](std::string_view stem) {
-    OptimizerPart part(optimizer, options.probes);
-    write_test(root, &part, options.probes, stem);
+    const TestPart part = TestPart::of(new OptimizerPart(optimizer, options.probes));
+    write_test(root, part, options.probes, stem);
   });
 }
 

@@ -11,7 +11,7 @@
 
 namespace tinytensor::detail::codegen {
 
-class OptimizerPart final : public TestPart {
+class OptimizerPart final : public Counted {
  public:
   TINYTENSOR_COLD OptimizerPart(const optim::OptimizerBase& optimizer, bool probes)
       : optimizer_(optimizer),
@@ -21,14 +21,14 @@ class OptimizerPart final : public TestPart {
     require_torch_spelling(optimizer);
   }
 
-  TINYTENSOR_COLD void add_roots(List<NodePtr>& roots) override {
+  TINYTENSOR_COLD void add_roots(List<NodePtr>& roots) {
     for (const NodePtr& parameter : parameters_) {
       if (!is_frozen(*parameter)) roots.push_back(parameter);
     }
   }
 
   /// Steps one parameter at a time, since a step works on copies of it and of its state.
-  TINYTENSOR_COLD void store(Recording& recording, RecordFile& record) override {
+  TINYTENSOR_COLD void store(Recording& recording, RecordFile& record) {
     // The update is element-wise, so probing it on large parameters would show nothing more.
     constexpr Index most_probed = Index{1} << 16U;
     Tally probed;  // by options
@@ -51,7 +51,7 @@ class OptimizerPart final : public TestPart {
     }
   }
 
-  TINYTENSOR_COLD void write_lines(const Recording& recording, StepWriter& script) const override {
+  TINYTENSOR_COLD void write_lines(const Recording& recording, StepWriter& script) const {
     // The script lists parameters in the order of the graph, not in the optimizer's.
     List<std::size_t> by_place(recording.nodes().size(), steps_.size());
     for (std::size_t i = 0; i < steps_.size(); ++i) {

@@ -44,21 +44,21 @@ struct TestFiles {
   }
 };
 
-/// `stem` is the script's path without its ".py". `optimizer` may be null.
-TINYTENSOR_COLD inline void write_test(const NodePtr& root, TestPart* optimizer, bool probes,
+/// `stem` is the script's path without its ".py". `optimizer` may be empty.
+TINYTENSOR_COLD inline void write_test(const NodePtr& root, const TestPart& optimizer, bool probes,
                                        std::string_view stem) {
   check(root != nullptr, "generate_test: the Variable is undefined");
   const GeneratorGuard generator;
   const MakeCustomOpPart make = make_custom_op_part;
-  const Shared<TestPart> custom_ops = make != nullptr ? make(root, stem, probes) : nullptr;
+  const TestPart custom_ops = make != nullptr ? make(root, stem, probes) : TestPart{};
   check(
       !root->is_leaf(), "generate_test: ", root->label(),
       " is the result of no op, so there is nothing to check; was it computed under a "
       "NoGradGuard, or from plain Tensors or detached values? Variable(x.value()) starts a graph");
   List<NodePtr> roots;
   roots.push_back(root);
-  if (optimizer != nullptr) optimizer->add_roots(roots);
-  if (custom_ops) custom_ops->add_roots(roots);
+  if (optimizer.object) optimizer.add_roots(*optimizer.object, roots);
+  if (custom_ops.object) custom_ops.add_roots(*custom_ops.object, roots);
   Recording recording(roots);
   name_nodes(recording);
 
@@ -73,11 +73,12 @@ TINYTENSOR_COLD inline void write_test(const NodePtr& root, TestPart* optimizer,
     file.add_gradients(root, noise.like(*root, shape, shape.numel() == 1 ? Kind::ones : Kind::any));
   }
   if (probes) record::Prober(recording, file, noise).probe_all();
-  if (custom_ops) custom_ops->store(recording, file);
-  if (optimizer != nullptr) optimizer->store(recording, file);
+  if (custom_ops.object) custom_ops.store(*custom_ops.object, recording, file);
+  if (optimizer.object) optimizer.store(*optimizer.object, recording, file);
 
   StepWriter step(recording);
-  if (optimizer != nullptr) optimizer->write_lines(recording, step);
+  if (custom_ops.object) custom_ops.write_lines(*custom_ops.object, recording, step);
+  if (optimizer.object) optimizer.write_lines(*optimizer.object, recording, step);
   files.script.write(script_text(file.finish(step.body()), step.body()));
   files.picture.write(picture_text(recording));
   files.commit(stem);

@@ -17,18 +17,17 @@
 
 namespace tinytensor::detail::codegen {
 
-class CustomOpPart final : public TestPart {
+class CustomOpPart final : public Counted {
  public:
   CustomOpPart(OutsideCalls::Batch outside, bool probes)
       : outside_(std::move(outside)), probes_(probes) {}
 
-  TINYTENSOR_COLD static Shared<TestPart> make(const NodePtr& root, std::string_view stem,
-                                               bool probes) {
-    return Shared<TestPart>(new CustomOpPart(OutsideCalls::take(root, stem), probes));
+  TINYTENSOR_COLD static TestPart make(const NodePtr& root, std::string_view stem, bool probes) {
+    return TestPart::of(new CustomOpPart(OutsideCalls::take(root, stem), probes));
   }
 
   /// Each call outside the graph becomes a node beside the graph.
-  TINYTENSOR_COLD void add_roots(List<NodePtr>& roots) override {
+  TINYTENSOR_COLD void add_roots(List<NodePtr>& roots) {
     for (const Shared<OutsideCall>& call : outside_.calls) {
       NodePtr node;
       std::string failure;
@@ -43,7 +42,7 @@ class CustomOpPart final : public TestPart {
     }
   }
 
-  TINYTENSOR_COLD void store(Recording& recording, RecordFile& record) override {
+  TINYTENSOR_COLD void store(Recording& recording, RecordFile& record) {
     List<RecordedNode>& nodes = recording.nodes();
     Tally calls;  // by op
     for (RecordedNode& entry : nodes) {
@@ -56,6 +55,9 @@ class CustomOpPart final : public TestPart {
     store_probes(recording, record, calls);
     record.graph_fields().add("unchecked_ops", unchecked_ops(calls));
   }
+
+  /// An op's line of the script says all there is to say.
+  void write_lines(const Recording& /*recording*/, StepWriter& /*script*/) const {}
 
  private:
   // Limits, for each op's name, that keep a record within a few times the size of the graph.
