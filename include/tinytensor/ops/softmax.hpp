@@ -39,7 +39,7 @@ struct LogSoftmax {
 
 /// `log_softmax` of the first input of `op`, which saved that result. The input may be dropped.
 template <Floating T>
-Variable<T> saved_log_softmax(const Node& op, int dim, const RawTensor& saved);
+TINYTENSOR_COLD Variable<T> saved_log_softmax(const Node& op, int dim, const RawTensor& saved);
 
 }  // namespace detail
 

@@ -65,7 +65,7 @@ void LogSoftmax::backward(Backward<T>& op) const {
 }
 
 template <Floating T>
-TINYTENSOR_COLD Variable<T> saved_log_softmax(const Node& op, int dim, const RawTensor& saved) {
+Variable<T> saved_log_softmax(const Node& op, int dim, const RawTensor& saved) {
   return variable<T>(OpNode::from_saved(new NodeOf<LogSoftmax, T>({dim}), op, saved));
 }
 
