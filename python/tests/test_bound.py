@@ -106,6 +106,8 @@ def test_pytorch_passes_without_the_fallback(source):
 
 @pytest.mark.parametrize("source", [s for s in SOURCES if "x" in compile(s, "", "eval").co_names])
 def test_special_values_pass(source):
+    if "cumprod" in source and torch.__version__ < "2.13":
+        pytest.skip("under a dispatch mode, this PyTorch's cumprod has other gradients at inf")
     x = make_case("x").inputs[0]
     x[0, :4] = torch.tensor([0.0, -0.0, 1e-40, 1e30])
     x[1, 0], x[2, 1], x[3, 2] = math.inf, -math.inf, math.nan
