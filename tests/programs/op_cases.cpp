@@ -22,15 +22,21 @@ struct Request {
   std::string prefix;
 };
 
+/// By name, so that a new case leaves the others' inputs as they are.
+std::uint64_t seed_of(const std::string& name) {
+  std::uint64_t seed = 0;
+  for (const char letter : name) seed = seed * 131 + static_cast<unsigned char>(letter);
+  return seed;
+}
+
 template <class T>
 void write_ops(const Request& request) {
   op_cases::Table<T> table;
   op_cases::add_basic(table);
   op_cases::add_layers(table);
-  std::uint64_t seed = 0;
   for (const auto& entry : table.cases()) {
-    ++seed;
     if (!entry.name.starts_with(request.prefix)) continue;
+    const std::uint64_t seed = seed_of(entry.name);
     for (const bool strided : {false, true}) {
       op_cases::check_what_is_kept<T>(entry, seed, strided, request.device);
       op_cases::Inputs<T> inputs(seed, strided, request.device);
