@@ -38,7 +38,7 @@ NodePtr add_gradients(NodePtr a, NodePtr b);
 /// A value that remembers how it was computed. Copies refer to the same node. Assigning to a
 /// module's parameter or buffer replaces it in the module; assigning to a copy of one does not.
 template <Element T = float>
-class Variable {
+class Variable : public OpMethods<Variable<T>, T> {
  public:
   /// The element type.
   using value_type = T;
@@ -97,6 +97,8 @@ class Variable {
 
   /// The size of each dimension.
   [[nodiscard]] Shape shape() const { return node().value.shape; }
+  /// The distance between neighbours along each dimension, in elements.
+  [[nodiscard]] Shape strides() const { return node().value.strides; }
   /// The number of dimensions.
   [[nodiscard]] int dim() const { return node().value.shape.rank(); }
   /// One dimension's size; a negative one counts from the end.
@@ -105,6 +107,8 @@ class Variable {
   [[nodiscard]] std::int64_t numel() const { return node().value.numel(); }
   /// Where the elements are.
   [[nodiscard]] Device device() const { return node().value.device(); }
+  /// Whether the elements lie in row-major order with no gaps.
+  [[nodiscard]] bool is_contiguous() const { return node().value.is_contiguous(); }
   /// The only element.
   [[nodiscard]] T item() const { return value().item(); }
   /// One element; a negative index counts from the end.

@@ -40,6 +40,7 @@
   X(conv1d) X(conv2d) X(conv2d_input) X(conv2d_weight) X(conv_transpose2d)                        \
   X(max_pool2d) X(max_pool2d_indices) X(avg_pool2d) X(adaptive_avg_pool2d) X(avg_pool2d_input)    \
   X(batch_norm) X(layer_norm) X(group_norm) X(rms_norm)                                           \
+  X(clone)                                                                                        \
   X(cross_entropy) X(nll_loss) X(binary_cross_entropy_with_logits)
 // clang-format on
 

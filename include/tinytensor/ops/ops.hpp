@@ -11,6 +11,7 @@
 #include "tinytensor/ops/compare.hpp"
 #include "tinytensor/ops/convolution.hpp"
 #include "tinytensor/ops/convolution_forms.hpp"
+#include "tinytensor/ops/copy.hpp"
 #include "tinytensor/ops/device.hpp"
 #include "tinytensor/ops/dropout.hpp"
 #include "tinytensor/ops/extremes.hpp"

@@ -115,6 +115,17 @@ X reshape(const X& input, const Shape& shape) {
   return detail::apply(detail::Reshape{{}, shape}, input);
 }
 
+/// `reshape` that never copies. It throws if the input's strides allow no view of that shape.
+template <Operand X>
+X view(const X& input, const Shape& shape) {
+  X result = reshape(input, shape);
+  detail::check(
+      detail::AnyOperand(result).value().storage == detail::AnyOperand(input).value().storage,
+      "view: shape ", input.shape(), " with strides ", input.strides(), " has no view of shape ",
+      shape, "; use reshape, which may copy");
+  return result;
+}
+
 /// Merges dimensions `start_dim` to `end_dim` into one.
 template <Operand X>
 X flatten(const X& input, Integer start_dim = 0, Integer end_dim = -1) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tinytensor/core/operand.hpp"
+#include "tinytensor/tensor/methods.hpp"
 #include "tinytensor/tensor/raw_tensor.hpp"
 
 namespace tinytensor {
@@ -63,7 +64,7 @@ RawTensor borrow(void* data, DType dtype, const Shape& shape, const Shape& strid
 
 /// An array of any rank up to `max_rank`. Copies and views share their elements; `clone` does not.
 template <Element T = float>
-class Tensor {
+class Tensor : public OpMethods<Tensor<T>, T> {
  public:
   /// The element type.
   using value_type = T;
@@ -134,6 +135,15 @@ class Tensor {
   /// This tensor if it is on `device` already, or else a copy there.
   [[nodiscard]] Tensor to(Device device) const {
     return detail::typed<T>(detail::to_device(inside_, device));
+  }
+  using OpMethods<Tensor, T>::to;
+
+  /// This tensor, which is in no graph.
+  [[nodiscard]] Tensor detach() const { return *this; }
+  /// A leaf that shares the elements. Unlike in PyTorch, it is the result that learns.
+  template <class Leaf = Variable<T>>
+  [[nodiscard]] Leaf requires_grad_(bool required = true) const {
+    return Leaf(*this, required);
   }
 
   /// The elements in row-major order.

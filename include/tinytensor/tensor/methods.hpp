@@ -1,0 +1,144 @@
+// Turns the rows of method_list.hpp into the methods of Tensor and Variable.
+//
+// The ops lie in a higher layer, so this file cannot name them. A method calls its op by the bare
+// name, which C++ looks up in the operand's namespace when the method is first used.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "tinytensor/core/device.hpp"
+#include "tinytensor/core/operand.hpp"
+#include "tinytensor/core/shape.hpp"
+
+namespace tinytensor {
+
+// Inside a method, the op's name would mean the method itself. Each method hides that meaning
+// behind one of these declarations, which no call matches.
+namespace detail::op_names_only {
+
+#define TINYTENSOR_METHOD(name, ...) void name();
+#define TINYTENSOR_SIZES_METHOD TINYTENSOR_METHOD
+#include "tinytensor/tensor/method_list.hpp"
+#undef TINYTENSOR_SIZES_METHOD
+#undef TINYTENSOR_METHOD
+
+template <class To>
+void cast();
+void to();
+void where();
+
+}  // namespace detail::op_names_only
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define TINYTENSOR_CALL(name, ...)     \
+  {                                    \
+    using detail::op_names_only::name; \
+    return name(__VA_ARGS__);          \
+  }
+
+// An argument in braces gets the default type of its template parameter. Each number of arguments
+// has an overload, so that the op's own default arguments apply.
+#define TINYTENSOR_UP_TO_0(name) auto name() const TINYTENSOR_CALL(name, self())
+#define TINYTENSOR_UP_TO_1(name, TA) \
+  TINYTENSOR_UP_TO_0(name)           \
+  template <class A = TA>            \
+  auto name(A&& a) const TINYTENSOR_CALL(name, self(), a)
+#define TINYTENSOR_UP_TO_2(name, TA, TB) \
+  TINYTENSOR_UP_TO_1(name, TA)           \
+  template <class A = TA, class B = TB>  \
+  auto name(A&& a, B&& b) const TINYTENSOR_CALL(name, self(), a, b)
+#define TINYTENSOR_UP_TO_3(name, TA, TB, TC)          \
+  TINYTENSOR_UP_TO_2(name, TA, TB)                    \
+  template <class A = TA, class B = TB, class C = TC> \
+  auto name(A&& a, B&& b, C&& c) const TINYTENSOR_CALL(name, self(), a, b, c)
+
+#define TINYTENSOR_TYPED_0(name) \
+  template <class... Rest>       \
+  auto name(Rest&&... rest) const TINYTENSOR_CALL(name, self(), rest...)
+#define TINYTENSOR_TYPED_1(name, TA)     \
+  TINYTENSOR_UP_TO_0(name)               \
+  template <class A = TA, class... Rest> \
+  auto name(A&& a, Rest&&... rest) const TINYTENSOR_CALL(name, self(), a, rest...)
+#define TINYTENSOR_TYPED_2(name, TA, TB)               \
+  TINYTENSOR_UP_TO_1(name, TA)                         \
+  template <class A = TA, class B = TB, class... Rest> \
+  auto name(A&& a, B&& b, Rest&&... rest) const TINYTENSOR_CALL(name, self(), a, b, rest...)
+#define TINYTENSOR_TYPED_3(name, TA, TB, TC)                         \
+  TINYTENSOR_UP_TO_2(name, TA, TB)                                   \
+  template <class A = TA, class B = TB, class C = TC, class... Rest> \
+  auto name(A&& a, B&& b, C&& c, Rest&&... rest)                     \
+      const TINYTENSOR_CALL(name, self(), a, b, c, rest...)
+#define TINYTENSOR_TYPED_4(name, TA, TB, TC, TD)                                   \
+  TINYTENSOR_UP_TO_3(name, TA, TB, TC)                                             \
+  template <class A = TA, class B = TB, class C = TC, class D = TD, class... Rest> \
+  auto name(A&& a, B&& b, C&& c, D&& d, Rest&&... rest)                            \
+      const TINYTENSOR_CALL(name, self(), a, b, c, d, rest...)
+
+#define TINYTENSOR_SIXTH(a, b, c, d, e, sixth, ...) sixth
+#define TINYTENSOR_METHOD(...)                                                              \
+  TINYTENSOR_SIXTH(__VA_ARGS__, TINYTENSOR_TYPED_4, TINYTENSOR_TYPED_3, TINYTENSOR_TYPED_2, \
+                   TINYTENSOR_TYPED_1, TINYTENSOR_TYPED_0, )                                \
+  (__VA_ARGS__)
+
+// clang-format off
+#define TINYTENSOR_SIZES_METHOD(name)                                      \
+  auto name(const Shape& sizes) const TINYTENSOR_CALL(name, self(), sizes) \
+  template <WholeNumber... Sizes>                                          \
+  auto name(Sizes... sizes) const TINYTENSOR_CALL(name, self(), Shape{Integer(sizes)...})
+// clang-format on
+// NOLINTEND(bugprone-macro-parentheses)
+
+/// The ops as methods of `Self`, a Tensor or Variable of `T`. Each takes the arguments of the
+/// function of its name, after the first.
+template <class Self, class T>
+class OpMethods {
+ public:
+#include "tinytensor/tensor/method_list.hpp"
+
+  /// This could mean every dimension or none. For every one, write `squeeze()`.
+  void squeeze(EmptyBraces dims) const = delete;
+
+  /// `where(condition, *this, other)`.
+  template <class Condition, class Other>
+  auto where(const Condition& condition, const Other& other) const {
+    using detail::op_names_only::where;
+    return where(condition, self(), other);
+  }
+
+  /// `cast<To>(*this)`, which is PyTorch's `to(dtype)`.
+  template <Element To>
+  auto to() const {
+    using detail::op_names_only::cast;
+    return cast<To>(self());
+  }
+  /// This value if it is on `device` already, or else a copy there.
+  [[nodiscard]] auto to(Device device) const {
+    using detail::op_names_only::to;
+    return to(self(), device);
+  }
+  /// `to(Device::cpu())`.
+  [[nodiscard]] auto cpu() const { return self().to(Device::cpu()); }
+  /// `to(Device::cuda(index))`.
+  [[nodiscard]] auto cuda(int index = 0) const { return self().to(Device::cuda(index)); }
+
+ private:
+  [[nodiscard]] const Self& self() const { return static_cast<const Self&>(*this); }
+};
+
+#undef TINYTENSOR_SIZES_METHOD
+#undef TINYTENSOR_METHOD
+#undef TINYTENSOR_SIXTH
+#undef TINYTENSOR_TYPED_4
+#undef TINYTENSOR_TYPED_3
+#undef TINYTENSOR_TYPED_2
+#undef TINYTENSOR_TYPED_1
+#undef TINYTENSOR_TYPED_0
+#undef TINYTENSOR_UP_TO_3
+#undef TINYTENSOR_UP_TO_2
+#undef TINYTENSOR_UP_TO_1
+#undef TINYTENSOR_UP_TO_0
+#undef TINYTENSOR_CALL
+
+}  // namespace tinytensor
