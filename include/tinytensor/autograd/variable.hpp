@@ -10,6 +10,7 @@
 
 #include "tinytensor/autograd/backward.hpp"
 #include "tinytensor/autograd/grad_mode.hpp"
+#include "tinytensor/autograd/hooks.hpp"
 #include "tinytensor/autograd/node_handle.hpp"
 #include "tinytensor/tensor/factories.hpp"
 #include "tinytensor/tensor/print.hpp"
@@ -155,11 +156,25 @@ class Variable : public OpMethods<Variable<T>, T> {
 
   /// A leaf's accumulated gradient. It is undefined until a `backward()` reaches the leaf.
   [[nodiscard]] Tensor<T> grad() const {
-    if (!is_leaf()) {
+    if (!is_leaf() && !retains_grad()) {
       detail::fail("grad: ", node().label(), " is not a leaf, and only leaves keep a gradient; ",
-                   "ask tinytensor::grad for it");
+                   "call retain_grad() before backward(), or ask tinytensor::grad for it");
     }
     return detail::typed<T>(node().grad());
+  }
+
+  /// Makes `backward()` fill `grad()`, though this is no leaf.
+  void retain_grad() const requires Floating<T> {
+    detail::GradientHooksOf<T>::of(node(), "retain_grad").retains = !is_leaf();
+  }
+  /// Whether it is no leaf, and `retain_grad()` was called.
+  [[nodiscard]] bool retains_grad() const { return node().hooks && node().hooks->retains; }
+
+  /// Calls `hook(gradient)` in every backward pass that comes by. What it returns, if anything,
+  /// replaces the gradient. It takes a Tensor, or a Variable for the sake of `create_graph`.
+  template <class Hook>
+  RemovableHandle register_hook(Hook hook) const requires Floating<T> {
+    return detail::GradientHooksOf<T>::of(node(), "register_hook").add(std::move(hook));
   }
 
   /// Forgets the gradient, so that `grad()` is undefined again.

@@ -50,6 +50,8 @@ class BatchNormBase : public NormBase<T> {
   BatchNormBase(int dimensions, std::int64_t num_features, const BatchNormOptions& options);
 
  private:
+  [[nodiscard]] Variable<T> forward(const Variable<T>& x) const;
+
   int dimensions_;
   BatchNormOptions options_;
 };

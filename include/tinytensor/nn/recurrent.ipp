@@ -155,8 +155,10 @@ LSTM<T>::LSTM(std::int64_t input_size, std::int64_t hidden_size, const Recurrent
 
 template <Floating T>
 auto LSTM<T>::operator()(const Variable<T>& x, const State& state) const -> Result {
-  const auto [output, end] = this->run(x, {state.h, state.c});
-  return {output, {end[0], end[1]}};
+  return this->with_hooks(x, [&](const Variable<T>& in) {
+    const auto [output, end] = this->run(in, {state.h, state.c});
+    return Result{output, {end[0], end[1]}};
+  });
 }
 
 template <Floating T>
@@ -166,8 +168,10 @@ GRU<T>::GRU(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOp
 
 template <Floating T>
 auto GRU<T>::operator()(const Variable<T>& x, const Variable<T>& state) const -> Result {
-  const auto [output, end] = this->run(x, {state, {}});
-  return {output, end[0]};
+  return this->with_hooks(x, [&](const Variable<T>& in) {
+    const auto [output, end] = this->run(in, {state, {}});
+    return Result{output, end[0]};
+  });
 }
 
 }  // namespace nn
