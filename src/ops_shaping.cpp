@@ -11,5 +11,6 @@
 #include "tinytensor/ops/order.ipp"
 #include "tinytensor/ops/pad.ipp"
 #include "tinytensor/ops/slice.ipp"
+#include "tinytensor/ops/update.ipp"
 #include "tinytensor/ops/view.ipp"
 #include "tinytensor/ops/where.ipp"

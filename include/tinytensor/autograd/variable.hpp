@@ -12,6 +12,7 @@
 #include "tinytensor/autograd/grad_mode.hpp"
 #include "tinytensor/autograd/hooks.hpp"
 #include "tinytensor/autograd/node_handle.hpp"
+#include "tinytensor/core/refusal.hpp"
 #include "tinytensor/tensor/factories.hpp"
 #include "tinytensor/tensor/print.hpp"
 
@@ -52,6 +53,11 @@ class Variable : public OpMethods<Variable<T>, T> {
       : inside_(value.defined() ? detail::make_leaf(detail::raw(value)) : nullptr) {
     if (requires_grad) requires_grad_(true);
   }
+
+  /// Refused: float from double, or the reverse.
+  TINYTENSOR_REFUSE((OtherFloating<T> Other),
+                    "float and double do not mix: write cast<float>(x) or cast<double>(x)",
+                    Variable(const Other&, bool = false));
 
   /// A copy refers to the same node.
   Variable(const Variable&) noexcept = default;
@@ -95,6 +101,9 @@ class Variable : public OpMethods<Variable<T>, T> {
   [[nodiscard]] Tensor<T> value() const { return detail::typed<T>(node().value); }
   /// Indices and masks have no gradient to lose, so they convert freely.
   operator Tensor<T>() const requires(!Floating<T>) { return value(); }
+  /// Refused: the Tensor would silently be outside the graph.
+  TINYTENSOR_REFUSE((), "a Tensor carries no gradient: use a Variable, or write x.value()",
+                        operator Tensor<T>() const requires Floating<T>);
 
   /// The size of each dimension.
   [[nodiscard]] Shape shape() const { return node().value.shape; }

@@ -142,6 +142,9 @@ class Sequential : public Module<T> {
   detail::Shared<Layers> layers_;
 };
 
+template <std::derived_from<ModuleBase> First, class... Rest>
+Sequential(const First&, const Rest&...) -> Sequential<typename First::value_type>;
+
 /// Modules of one class, named by their positions, such as the blocks of a transformer.
 template <std::derived_from<ModuleBase> Item>
 class ModuleList : public Module<typename Item::value_type> {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 
 #include "tinytensor/nn/module.hpp"
@@ -91,6 +92,10 @@ class LayerNorm : public NormBase<T> {
  public:
   /// One number stands for the last dimension's size. The scale starts at 1, and the shift at 0.
   explicit LayerNorm(const Dims& normalized_shape, const LayerNormOptions& options = {});
+  // Without this, `LayerNorm({4})` could also mean a copy of `LayerNorm(4)`.
+  explicit LayerNorm(std::initializer_list<std::int64_t> normalized_shape,
+                     const LayerNormOptions& options = {})
+      : LayerNorm(Dims(normalized_shape), options) {}
 
   /// Applies `layer_norm`, the same in training and in evaluation.
   Variable<T> operator()(const Variable<T>& x) const;
@@ -138,6 +143,10 @@ class RMSNorm : public NormBase<T> {
  public:
   /// One number stands for the last dimension's size. The scale starts at 1.
   explicit RMSNorm(const Dims& normalized_shape, const RMSNormOptions& options = {});
+  // Without this, `RMSNorm({4})` could also mean a copy of `RMSNorm(4)`.
+  explicit RMSNorm(std::initializer_list<std::int64_t> normalized_shape,
+                   const RMSNormOptions& options = {})
+      : RMSNorm(Dims(normalized_shape), options) {}
 
   /// Applies `rms_norm`. The shape of `x` must end in `normalized_shape`.
   Variable<T> operator()(const Variable<T>& x) const;

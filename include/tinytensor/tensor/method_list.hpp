@@ -5,6 +5,9 @@
 // four). `Self` stands for an operand, `T` is its element type, and `struct` declares an options
 // struct. A TINYTENSOR_SIZES_METHOD takes one Shape, with or without the braces.
 //
+// TINYTENSOR_IN_PLACE_METHOD(add) makes `add_` from the method `add`; its types, if any, are those
+// of exactly two parameters. A TINYTENSOR_WRITING_METHOD calls a function that returns nothing.
+//
 // methods.hpp includes this file twice, so it has no include guard.
 #ifdef TINYTENSOR_METHOD
 // clang-format off
@@ -98,10 +101,33 @@ TINYTENSOR_METHOD(clone)
 TINYTENSOR_METHOD(contiguous)
 TINYTENSOR_METHOD(type_as)
 
-/// Writing in place.
-TINYTENSOR_METHOD(copy_)
-TINYTENSOR_METHOD(fill_)
-TINYTENSOR_METHOD(lerp_)
+/// These write over the elements, outside any graph, and return this value.
+TINYTENSOR_WRITING_METHOD(copy_)
+TINYTENSOR_WRITING_METHOD(fill_)
+TINYTENSOR_WRITING_METHOD(lerp_)
+TINYTENSOR_WRITING_METHOD(normal_)
+TINYTENSOR_WRITING_METHOD(uniform_)
+TINYTENSOR_WRITING_METHOD(zero_)
+
+/// With an underscore after its name, an op puts its result in the place of this value.
+TINYTENSOR_IN_PLACE_METHOD(abs)
+TINYTENSOR_IN_PLACE_METHOD(add, Self, AddOptions)
+TINYTENSOR_IN_PLACE_METHOD(clamp, std::optional<T>, std::optional<T>)
+TINYTENSOR_IN_PLACE_METHOD(div, Self, DivOptions)
+TINYTENSOR_IN_PLACE_METHOD(exp)
+TINYTENSOR_IN_PLACE_METHOD(log)
+TINYTENSOR_IN_PLACE_METHOD(masked_fill)
+TINYTENSOR_IN_PLACE_METHOD(mul)
+TINYTENSOR_IN_PLACE_METHOD(neg)
+TINYTENSOR_IN_PLACE_METHOD(pow)
+TINYTENSOR_IN_PLACE_METHOD(relu)
+TINYTENSOR_IN_PLACE_METHOD(scatter_add)
+TINYTENSOR_IN_PLACE_METHOD(sigmoid)
+TINYTENSOR_IN_PLACE_METHOD(sqrt)
+TINYTENSOR_IN_PLACE_METHOD(sub, Self, AddOptions)
+TINYTENSOR_IN_PLACE_METHOD(tanh)
+TINYTENSOR_IN_PLACE_METHOD(tril)
+TINYTENSOR_IN_PLACE_METHOD(triu)
 
 // clang-format on
 #endif

@@ -6,13 +6,23 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "tinytensor/core/device.hpp"
 #include "tinytensor/core/operand.hpp"
+#include "tinytensor/core/refusal.hpp"
 #include "tinytensor/core/shape.hpp"
 
 namespace tinytensor {
+
+namespace detail {
+
+/// Puts `result` in the place of `target`, and returns the target. Defined in ops/update.hpp.
+template <class X, class Result>
+X& update_in_place(std::string_view op, X& target, const Result& result);
+
+}  // namespace detail
 
 // Inside a method, the op's name would mean the method itself. Each method hides that meaning
 // behind one of these declarations, which no call matches.
@@ -20,7 +30,11 @@ namespace detail::op_names_only {
 
 #define TINYTENSOR_METHOD(name, ...) void name();
 #define TINYTENSOR_SIZES_METHOD TINYTENSOR_METHOD
+#define TINYTENSOR_WRITING_METHOD TINYTENSOR_METHOD
+#define TINYTENSOR_IN_PLACE_METHOD(...)
 #include "tinytensor/tensor/method_list.hpp"
+#undef TINYTENSOR_IN_PLACE_METHOD
+#undef TINYTENSOR_WRITING_METHOD
 #undef TINYTENSOR_SIZES_METHOD
 #undef TINYTENSOR_METHOD
 
@@ -87,6 +101,30 @@ void where();
   auto name(const Shape& sizes) const TINYTENSOR_CALL(name, self(), sizes) \
   template <WholeNumber... Sizes>                                          \
   auto name(Sizes... sizes) const TINYTENSOR_CALL(name, self(), Shape{Integer(sizes)...})
+
+#define TINYTENSOR_WRITING_METHOD(name)    \
+  template <class... Rest>                 \
+  const Self& name(Rest&&... rest) const { \
+    using detail::op_names_only::name;     \
+    name(self(), rest...);                 \
+    return self();                         \
+  }
+
+// Only a Variable that is not const can be rebound, so each of these comes in two forms.
+#define TINYTENSOR_UPDATE(Const, name)                                \
+  template <class... Rest>                                            \
+  Const Self& name##_(Rest&&... rest) Const {                         \
+    return detail::update_in_place(#name "_", self(), name(rest...)); \
+  }
+#define TINYTENSOR_UPDATE_WITH_TWO(Const, name, TA, TB)            \
+  template <class A = TA, class B = TB>                            \
+  Const Self& name##_(A&& a, B&& b) Const {                        \
+    return detail::update_in_place(#name "_", self(), name(a, b)); \
+  }
+#define TINYTENSOR_IN_PLACE_METHOD(name, ...)                \
+  TINYTENSOR_UPDATE(, name) TINYTENSOR_UPDATE(const, name)   \
+  __VA_OPT__(TINYTENSOR_UPDATE_WITH_TWO(, name, __VA_ARGS__) \
+             TINYTENSOR_UPDATE_WITH_TWO(const, name, __VA_ARGS__))
 // clang-format on
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -123,12 +161,21 @@ class OpMethods {
   /// `to(Device::cuda(index))`.
   [[nodiscard]] auto cuda(int index = 0) const { return self().to(Device::cuda(index)); }
 
+  /// Refused: `if (x > 0)`, which could ask about any element or all.
+  TINYTENSOR_REFUSE((), "a tensor is no condition: write x.item(), or x.defined()",
+                    explicit operator bool() const);
+
  private:
+  [[nodiscard]] Self& self() { return static_cast<Self&>(*this); }
   [[nodiscard]] const Self& self() const { return static_cast<const Self&>(*this); }
 };
 
+#undef TINYTENSOR_IN_PLACE_METHOD
+#undef TINYTENSOR_WRITING_METHOD
 #undef TINYTENSOR_SIZES_METHOD
 #undef TINYTENSOR_METHOD
+#undef TINYTENSOR_UPDATE_WITH_TWO
+#undef TINYTENSOR_UPDATE
 #undef TINYTENSOR_SIXTH
 #undef TINYTENSOR_TYPED_4
 #undef TINYTENSOR_TYPED_3

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tinytensor/core/operand.hpp"
+#include "tinytensor/core/refusal.hpp"
 #include "tinytensor/tensor/methods.hpp"
 #include "tinytensor/tensor/raw_tensor.hpp"
 
@@ -78,6 +79,11 @@ class Tensor : public OpMethods<Tensor<T>, T> {
     T* out = mutable_data();
     for (const T value : values) *out++ = value;
   }
+
+  /// Refused: float from double, or the reverse.
+  TINYTENSOR_REFUSE((OtherFloating<T> Other),
+                    "float and double do not mix: write cast<float>(x) or cast<double>(x)",
+                    Tensor(const Other&));
 
   /// A copy shares the elements.
   Tensor(const Tensor&) = default;
