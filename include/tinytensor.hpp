@@ -16,6 +16,7 @@
 #include "tinytensor/debug/monitor.hpp"
 #include "tinytensor/debug/profiler.hpp"
 #include "tinytensor/io/checkpoint.hpp"
+#include "tinytensor/io/npy.hpp"
 #include "tinytensor/io/safetensors.hpp"
 #include "tinytensor/nn/nn.hpp"
 #include "tinytensor/ops/ops.hpp"
