@@ -44,7 +44,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_CXX_COMPILER_VERSION VERSION_GRE
 endif()
 
 tinytensor_glob(sources programs/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/(onnx_driver|op_cases|ranks).cpp$")
+list(FILTER sources EXCLUDE REGEX "/(onnx_driver|onnx_export|op_cases|ranks).cpp$")
 list(FILTER sources EXCLUDE REGEX "/image_driver.cpp$")
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)
@@ -58,6 +58,8 @@ add_test_program(op_cases_compiled programs/op_cases.cpp)
 
 if(TARGET tinytensor::onnx)
   add_test_program(onnx_driver programs/onnx_driver.cpp)
+  add_test_program(onnx_export programs/onnx_export.cpp)
+  target_compile_definitions(op_cases_compiled PRIVATE OP_CASES_ONNX)
 else()
   message(STATUS "Not building the ONNX tests: they need protozero (Debian's libprotozero-dev)")
 endif()
