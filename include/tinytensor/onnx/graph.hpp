@@ -45,7 +45,7 @@ struct Operation {
   std::vector<std::string> outputs;
   std::vector<Attribute> attributes;
   /// An If's two branches, from when they are read until branches.hpp moves their nodes out.
-  std::vector<Graph> branches{};
+  std::vector<Graph> branches;
   /// Whether it belongs to such a branch.
   bool in_branch = false;
   /// The tensor that says whether it runs, or empty if it always does.

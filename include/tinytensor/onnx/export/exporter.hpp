@@ -49,7 +49,7 @@ class Exporter {
     }
     write_all(needed_ops());
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
-      writer_.add_node({{}, "Identity", {sources_.of(*outputs_[i]).name}, {names[i]}, {}});
+      writer_.add_node({{}, "Identity", {sources_.of(*outputs_[i]).name}, {names[i]}, {}, {}});
       writer_.add_output(names[i], outputs_[i]->value);
     }
     writer_.save(path);

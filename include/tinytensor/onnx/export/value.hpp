@@ -60,7 +60,7 @@ inline Value node(std::string_view type, const std::vector<Input>& inputs,
                                   [](const Input& input) { return input.content.index() == 0; });
   const auto& leading = std::get<Value>(first->content);
   Writer& writer = *leading.writer;
-  Operation operation{{}, std::string(type), {}, {}, std::move(attributes)};
+  Operation operation{{}, std::string(type), {}, {}, std::move(attributes), {}};
   for (const Input& input : inputs) {
     if (const auto* number = std::get_if<double>(&input.content)) {
       operation.inputs.push_back(constant(writer, {}, std::vector{*number}, leading.dtype).name);
