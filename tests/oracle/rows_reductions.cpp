@@ -2,6 +2,7 @@
 #include <vector>
 
 #include "rows.hpp"
+#include "variance.hpp"
 
 namespace oracle {
 namespace {
@@ -11,21 +12,6 @@ namespace {
       a.is_tensor(1) ? Results(tt::pairwise(a[0], a[1]))              \
       : a.has(1)     ? Results(tt::name(a[0], a.whole(1), a.flag(2))) \
                      : Results(tt::name(a[0])))
-
-/// PyTorch's var takes `unbiased` too, and a lone bool in the place of `dim` is that.
-inline bool starts_with_unbiased(const Arguments& a) {
-  return py::isinstance<py::bool_>(a.object(1));
-}
-
-inline tt::Dims variance_dims(const Arguments& a) {
-  return starts_with_unbiased(a) ? tt::Dims() : a.dims(1);
-}
-
-inline tt::VarOptions variance_options(const Arguments& a) {
-  auto options = a.options(3, &tt::VarOptions::keepdim, &tt::VarOptions::correction);
-  if (!a.flag(starts_with_unbiased(a) ? 1 : 2, true)) options.correction = 0;
-  return options;
-}
 
 // clang-format off
 template <class T>

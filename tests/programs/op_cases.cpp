@@ -10,6 +10,7 @@
 
 #include "op_cases_basic.hpp"
 #include "op_cases_graph.hpp"
+#include "op_cases_indexing.hpp"
 #include "op_cases_layers.hpp"
 #include "random_graph.hpp"
 
@@ -39,6 +40,7 @@ template <class T>
 void write_ops(const Request& request) {
   op_cases::Table<T> table;
   op_cases::add_basic(table);
+  op_cases::add_indexing(table);
   op_cases::add_layers(table);
   for (const auto& entry : table.cases()) {
     if (!entry.name.starts_with(request.prefix)) continue;

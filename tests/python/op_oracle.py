@@ -227,12 +227,19 @@ def element_type(call):
 
 
 def infos_of(name):
-    infos = [info for info in op_db if info.name in (name, f"nn.functional.{name}")]
+    infos = [info for info in op_db if info.name == name]
+    infos = infos or [info for info in op_db if info.name == f"nn.functional.{name}"]
     # These variants repeat the others for a GPU library, or are for complex numbers.
     return [info for info in infos if info.variant_test_name not in ("without_cudnn", "complex")]
 
 
+def takes_floats(info):
+    return torch.float32 in info.supported_dtypes("cpu")
+
+
 def seeded_samples(info, dtype, requires_grad):
+    if not takes_floats(info):
+        dtype, requires_grad = torch.int64, False
     torch.manual_seed(0)
     random.seed(0)
     return list(info.sample_inputs("cpu", dtype, requires_grad=requires_grad))

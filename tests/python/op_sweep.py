@@ -177,6 +177,11 @@ def compare_extreme(name, info, plant, extreme):
     ]
 
 
+def pytorch_is_unordered(name, call, extreme):
+    """PyTorch cannot sort slices that hold a NaN, so its `unique` may even repeat some."""
+    return name == "unique" and call[1].get("dim") is not None and math.isnan(extreme)
+
+
 def check_extremes(name, limit=None):
     """Values and gradients, in both types. `limit` takes that many calls of each type."""
     outcome = Outcome()
@@ -186,6 +191,9 @@ def check_extremes(name, limit=None):
             calls = random.Random(0).sample(calls, min(limit, len(calls)))
         for info, plant, position, extreme in calls:
             outcome.ran += 1
+            if pytorch_is_unordered(name, plant(extreme), extreme):
+                outcome.known += 1
+                continue
             for text in compare_extreme(name, info, plant, extreme):
                 known = KNOWN_DIFFERENCES.get(name) if math.isinf(extreme) else None
                 if known and re.fullmatch(known, f"{position}: {text}"):

@@ -36,7 +36,7 @@ def test_some_reference_inputs_and_extreme_elements_agree(name):
         pytest.skip("the sweep is of the CPU's kernels; tests/cuda has a scenario of its own")
     references = op_sweep.check_reference_inputs(name, 15)
     extremes = op_sweep.check_extremes(name, 15)
-    assert extremes.ran > 0
+    assert extremes.ran > 0 or not op_oracle.takes_floats(op_oracle.infos_of(name)[0])
     problems = references.problems + extremes.problems
     assert not problems, "\n".join(problems[:10])
 

@@ -21,6 +21,7 @@
 #include "tinytensor/backend/reduce.hpp"
 #include "tinytensor/backend/scan.hpp"
 #include "tinytensor/backend/softmax.hpp"
+#include "tinytensor/backend/sort.hpp"
 #include "tinytensor/backend/type_list.hpp"
 #include "tinytensor/backend/update.hpp"
 #include "tinytensor/core/dtype.hpp"
@@ -89,12 +90,15 @@ template <class T>
 using ScansOf = TypeList<RunningSum<T>, RunningProduct<T>, TopPositions<T>>;
 template <class T>
 using ScanGradientsOf = TypeList<RunningProductGradient<T>>;
-struct Scans : Join<ForNumbers<ScansOf>, ForFloats<ScanGradientsOf>> {};
+template <class T>
+using SortsOf = TypeList<SortedPositions<T>, RunningBest<T>, Bisect<T>>;
+struct Scans : Join<ForNumbers<ScansOf>, ForFloats<ScanGradientsOf>, ForNumbers<SortsOf>> {};
 
 template <class T>
-using GatherOf = TypeList<Gather<T>>;
+using GatherOf = TypeList<Gather<T>, Scatter<T, Latest>>;
 template <class T>
-using ScatterOf = TypeList<ScatterAdd<T>>;
+using ScatterOf =
+    TypeList<Scatter<T, Plus>, Scatter<T, Times>, Scatter<T, Largest>, Scatter<T, Smallest>>;
 struct Indexing : Join<ForElements<GatherOf>, ForNumbers<ScatterOf>> {};
 
 template <class T>

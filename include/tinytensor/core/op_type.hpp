@@ -36,6 +36,8 @@
   X(reshape) X(flatten) X(transpose) X(permute) X(squeeze) X(unsqueeze) X(expand) X(repeat)       \
   X(narrow) X(select) X(slice) X(slice_scatter) X(cat) X(stack) X(flip) X(tril) X(triu) X(pad)    \
   X(gather) X(index_select) X(scatter_add) X(embedding)                                           \
+  X(diagonal) X(diagonal_scatter) X(unfold) X(scatter) X(scatter_reduce) X(nansum)                \
+  X(argsort) X(median) X(cummax) X(cummin) X(searchsorted)                                        \
   X(matmul) X(linear) X(softmax) X(log_softmax) X(scaled_dot_product_attention) X(dropout)        \
   X(conv1d) X(conv2d) X(conv2d_input) X(conv2d_weight) X(conv_transpose2d)                        \
   X(max_pool2d) X(max_pool2d_indices) X(avg_pool2d) X(adaptive_avg_pool2d) X(avg_pool2d_input)    \

@@ -115,15 +115,11 @@ X reshape(const X& input, const Shape& shape) {
   return detail::apply(detail::Reshape{{}, shape}, input);
 }
 
-/// `reshape` that never copies. It throws if the input's strides allow no view of that shape.
+/// `reshape`. Where the strides allow no view, PyTorch throws and this copies: a convolution's
+/// result lies in another order here, and `view({batch, -1})` must still work on it.
 template <Operand X>
 X view(const X& input, const Shape& shape) {
-  X result = reshape(input, shape);
-  detail::check(
-      detail::AnyOperand(result).value().storage == detail::AnyOperand(input).value().storage,
-      "view: shape ", input.shape(), " with strides ", input.strides(), " has no view of shape ",
-      shape, "; use reshape, which may copy");
-  return result;
+  return reshape(input, shape);
 }
 
 /// Merges dimensions `start_dim` to `end_dim` into one.

@@ -2,7 +2,7 @@
 //
 // A row names the op. C++ cannot deduce a type from braces, so if an argument may be written in
 // braces, the row also lists the types of the parameters after the first, up to that one (at most
-// four). `Self` stands for an operand, `T` is its element type, and `struct` declares an options
+// five). `Self` stands for an operand, `T` is its element type, and `struct` declares an options
 // struct. A TINYTENSOR_SIZES_METHOD takes one Shape, with or without the braces.
 //
 // TINYTENSOR_IN_PLACE_METHOD(add) makes `add_` from the method `add`; its types, if any, are those
@@ -96,6 +96,63 @@ TINYTENSOR_METHOD(slice_scatter, Self, Integer, std::optional<std::int64_t>, std
 TINYTENSOR_METHOD(tril)
 TINYTENSOR_METHOD(triu)
 
+/// Further shapes and orders.
+TINYTENSOR_METHOD(broadcast_to, Shape)
+TINYTENSOR_METHOD(diag)
+TINYTENSOR_METHOD(diag_embed)
+TINYTENSOR_METHOD(diagflat)
+TINYTENSOR_METHOD(diagonal)
+TINYTENSOR_METHOD(expand_as)
+TINYTENSOR_METHOD(fliplr)
+TINYTENSOR_METHOD(flipud)
+TINYTENSOR_METHOD(mT)
+TINYTENSOR_METHOD(movedim, Dims, Dims)
+TINYTENSOR_METHOD(numpy_T)
+TINYTENSOR_METHOD(ravel)
+TINYTENSOR_METHOD(repeat_interleave)
+TINYTENSOR_METHOD(reshape_as)
+TINYTENSOR_METHOD(roll, Dims, Dims)
+TINYTENSOR_METHOD(rot90, Integer, Dims)
+TINYTENSOR_METHOD(split_with_sizes, std::vector<std::int64_t>)
+TINYTENSOR_METHOD(t)
+TINYTENSOR_METHOD(tensor_split, std::vector<std::int64_t>)
+TINYTENSOR_SIZES_METHOD(tile)
+TINYTENSOR_METHOD(unbind)
+TINYTENSOR_METHOD(unflatten, Integer, Shape)
+TINYTENSOR_METHOD(unfold)
+TINYTENSOR_METHOD(view_as)
+
+/// Sorting, counting and further reductions.
+TINYTENSOR_METHOD(all, Dims)
+TINYTENSOR_METHOD(aminmax, std::optional<Integer>)
+TINYTENSOR_METHOD(any, Dims)
+TINYTENSOR_METHOD(argsort, struct SortOptions)
+TINYTENSOR_METHOD(bincount, struct BincountOptions, struct BincountOptions)
+TINYTENSOR_METHOD(count_nonzero, Dims)
+TINYTENSOR_METHOD(cummax)
+TINYTENSOR_METHOD(cummin)
+TINYTENSOR_METHOD(diff)
+TINYTENSOR_METHOD(kthvalue)
+TINYTENSOR_METHOD(median)
+TINYTENSOR_METHOD(msort)
+TINYTENSOR_METHOD(nanmean, Dims)
+TINYTENSOR_METHOD(nansum, Dims)
+TINYTENSOR_METHOD(prod)
+TINYTENSOR_METHOD(sort, struct SortOptions)
+TINYTENSOR_METHOD(trace)
+TINYTENSOR_METHOD(unique, struct UniqueOptions)
+TINYTENSOR_METHOD(unique_consecutive, struct UniqueOptions)
+
+/// Scatters and updates of slices.
+TINYTENSOR_METHOD(diagonal_scatter)
+TINYTENSOR_METHOD(index_add, Integer, Self, Self, struct AddOptions)
+TINYTENSOR_METHOD(index_copy)
+TINYTENSOR_METHOD(index_fill)
+TINYTENSOR_METHOD(scatter, Integer, Self, Self, struct ScatterOptions)
+TINYTENSOR_METHOD(scatter_reduce, Integer, Self, Self, Self, struct ScatterReduceOptions)
+TINYTENSOR_METHOD(select_scatter)
+TINYTENSOR_METHOD(take_along_dim)
+
 /// Copies and conversions.
 TINYTENSOR_METHOD(clone)
 TINYTENSOR_METHOD(contiguous)
@@ -115,13 +172,18 @@ TINYTENSOR_IN_PLACE_METHOD(add, Self, AddOptions)
 TINYTENSOR_IN_PLACE_METHOD(clamp, std::optional<T>, std::optional<T>)
 TINYTENSOR_IN_PLACE_METHOD(div, Self, DivOptions)
 TINYTENSOR_IN_PLACE_METHOD(exp)
+TINYTENSOR_IN_PLACE_METHOD(index_add)
+TINYTENSOR_IN_PLACE_METHOD(index_copy)
+TINYTENSOR_IN_PLACE_METHOD(index_fill)
 TINYTENSOR_IN_PLACE_METHOD(log)
 TINYTENSOR_IN_PLACE_METHOD(masked_fill)
 TINYTENSOR_IN_PLACE_METHOD(mul)
 TINYTENSOR_IN_PLACE_METHOD(neg)
 TINYTENSOR_IN_PLACE_METHOD(pow)
 TINYTENSOR_IN_PLACE_METHOD(relu)
+TINYTENSOR_IN_PLACE_METHOD(scatter)
 TINYTENSOR_IN_PLACE_METHOD(scatter_add)
+TINYTENSOR_IN_PLACE_METHOD(scatter_reduce)
 TINYTENSOR_IN_PLACE_METHOD(sigmoid)
 TINYTENSOR_IN_PLACE_METHOD(sqrt)
 TINYTENSOR_IN_PLACE_METHOD(sub, Self, AddOptions)

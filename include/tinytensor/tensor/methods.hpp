@@ -67,6 +67,10 @@ void where();
   TINYTENSOR_UP_TO_2(name, TA, TB)                    \
   template <class A = TA, class B = TB, class C = TC> \
   auto name(A&& a, B&& b, C&& c) const TINYTENSOR_CALL(name, self(), a, b, c)
+#define TINYTENSOR_UP_TO_4(name, TA, TB, TC, TD)                    \
+  TINYTENSOR_UP_TO_3(name, TA, TB, TC)                              \
+  template <class A = TA, class B = TB, class C = TC, class D = TD> \
+  auto name(A&& a, B&& b, C&& c, D&& d) const TINYTENSOR_CALL(name, self(), a, b, c, d)
 
 #define TINYTENSOR_TYPED_0(name) \
   template <class... Rest>       \
@@ -89,11 +93,15 @@ void where();
   template <class A = TA, class B = TB, class C = TC, class D = TD, class... Rest> \
   auto name(A&& a, B&& b, C&& c, D&& d, Rest&&... rest)                            \
       const TINYTENSOR_CALL(name, self(), a, b, c, d, rest...)
+#define TINYTENSOR_TYPED_5(name, TA, TB, TC, TD, TE)                              \
+  TINYTENSOR_UP_TO_4(name, TA, TB, TC, TD)                                        \
+  template <class A = TA, class B = TB, class C = TC, class D = TD, class E = TE> \
+  auto name(A&& a, B&& b, C&& c, D&& d, E&& e) const TINYTENSOR_CALL(name, self(), a, b, c, d, e)
 
-#define TINYTENSOR_SIXTH(a, b, c, d, e, sixth, ...) sixth
-#define TINYTENSOR_METHOD(...)                                                              \
-  TINYTENSOR_SIXTH(__VA_ARGS__, TINYTENSOR_TYPED_4, TINYTENSOR_TYPED_3, TINYTENSOR_TYPED_2, \
-                   TINYTENSOR_TYPED_1, TINYTENSOR_TYPED_0, )                                \
+#define TINYTENSOR_SEVENTH(a, b, c, d, e, f, seventh, ...) seventh
+#define TINYTENSOR_METHOD(...)                                                                \
+  TINYTENSOR_SEVENTH(__VA_ARGS__, TINYTENSOR_TYPED_5, TINYTENSOR_TYPED_4, TINYTENSOR_TYPED_3, \
+                     TINYTENSOR_TYPED_2, TINYTENSOR_TYPED_1, TINYTENSOR_TYPED_0, )            \
   (__VA_ARGS__)
 
 // clang-format off
@@ -176,12 +184,14 @@ class OpMethods {
 #undef TINYTENSOR_METHOD
 #undef TINYTENSOR_UPDATE_WITH_TWO
 #undef TINYTENSOR_UPDATE
-#undef TINYTENSOR_SIXTH
+#undef TINYTENSOR_SEVENTH
+#undef TINYTENSOR_TYPED_5
 #undef TINYTENSOR_TYPED_4
 #undef TINYTENSOR_TYPED_3
 #undef TINYTENSOR_TYPED_2
 #undef TINYTENSOR_TYPED_1
 #undef TINYTENSOR_TYPED_0
+#undef TINYTENSOR_UP_TO_4
 #undef TINYTENSOR_UP_TO_3
 #undef TINYTENSOR_UP_TO_2
 #undef TINYTENSOR_UP_TO_1

@@ -15,6 +15,7 @@
 #include "tinytensor/backend/cpu/reduce.hpp"
 #include "tinytensor/backend/cpu/scan.hpp"
 #include "tinytensor/backend/cpu/softmax.hpp"
+#include "tinytensor/backend/cpu/sort.hpp"
 #include "tinytensor/backend/cpu/update.hpp"
 
 #ifndef __CUDACC__

@@ -19,7 +19,7 @@ _MOVES = {
     "cat stack": "tensors",
     "embedding": "weight",
     "constant_pad_nd": "self value",
-    "scatter slice_scatter select_scatter": "self src value",
+    "scatter slice_scatter select_scatter diagonal_scatter": "self src value",
     "index_copy": "self source",
     "select_backward slice_backward diagonal_backward": "grad_output",
 }

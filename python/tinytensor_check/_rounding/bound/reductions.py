@@ -106,6 +106,29 @@ def _product_of_elements(call: Call) -> Tensor:
     return running.reshape(call.result.shape)
 
 
+@rule("scatter_reduce", decides=True)
+def _scatter_reduce(call: Call) -> Tensor:
+    reduce, operands = call.get("reduce"), {name: call.get(name) for name in ("self", "src")}
+    call.require_exact(call.get("index"))
+    if not call.result.is_floating_point():
+        call.require_exact(*operands.values())
+        return EXACT
+
+    def combined(how: str, change: Callable[[Tensor], Tensor]) -> Tensor:
+        changed = {name: change(x).expand(x.shape) for name, x in operands.items()}
+        return as_tensor(call.rerun({**changed, "reduce": how}))
+
+    if reduce in ("amax", "amin"):
+        exact = all(call.error(x) is EXACT for x in operands.values())
+        return EXACT if exact else combined("amax", call.error)
+    terms, absolute = combined("sum", torch.ones_like), combined(reduce, torch.abs)
+    if reduce != "prod":
+        return combined(reduce, call.error) + call.summation(terms, absolute, call.result)
+    margin = call.precision.margin
+    most = combined(reduce, lambda x: x.abs() + call.error(x) * margin)
+    return (most - absolute) / margin + call.summation(terms, most, most)
+
+
 def _bilinear(
     call: Call,
     product: Product,
