@@ -70,6 +70,7 @@ struct Lane {
   }
   TINYTENSOR_INLINE friend Lane sqrt(Lane x) { return std::sqrt(x.value); }
   TINYTENSOR_INLINE friend Lane exp(Lane x) { return std::exp(x.value); }
+  TINYTENSOR_INLINE friend Lane expm1(Lane x) { return std::expm1(x.value); }
   TINYTENSOR_INLINE friend Lane log(Lane x) { return std::log(x.value); }
   TINYTENSOR_INLINE friend Lane log1p(Lane x) { return std::log1p(x.value); }
   TINYTENSOR_INLINE friend Lane tanh(Lane x) { return std::tanh(x.value); }

@@ -12,6 +12,7 @@
 #include "op_cases_graph.hpp"
 #include "op_cases_indexing.hpp"
 #include "op_cases_layers.hpp"
+#include "op_cases_pointwise.hpp"
 #include "random_graph.hpp"
 
 #ifdef OP_CASES_ONNX
@@ -41,6 +42,7 @@ void write_ops(const Request& request) {
   op_cases::Table<T> table;
   op_cases::add_basic(table);
   op_cases::add_indexing(table);
+  op_cases::add_pointwise(table);
   op_cases::add_layers(table);
   for (const auto& entry : table.cases()) {
     if (!entry.name.starts_with(request.prefix)) continue;

@@ -24,6 +24,7 @@ SUBSET = int(os.environ.get("TINYTENSOR_ORACLE_SAMPLES", "0"))
 PAGE = Path(__file__).resolve().parents[2] / "docs/ops.md"
 TABLE = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end of table -->)", re.DOTALL)
 NARROW_INDICES = (torch.int32, torch.uint8)
+NO_SECOND_DERIVATIVE_IN_PYTORCH = {"hardsigmoid"}
 REFUSALS = (oracle.Error, oracle.Inexpressible)
 
 
@@ -280,7 +281,8 @@ def check_sample(name, info, sample, tally, counted):
         tally.refused[str(error)] += counted
         return
     passes = [(1, as_given), (1, with_gaps)]
-    if not counted and info.supports_autograd and not tally.second_derivative_throws:
+    twice = info.supports_autograd and name not in NO_SECOND_DERIVATIVE_IN_PYTORCH
+    if not counted and twice and not tally.second_derivative_throws:
         passes.append((2, as_given))
     for order, layout in passes:
         try:

@@ -20,6 +20,8 @@
   X(exp, Exp) X(log, Log) X(log1p, Log1p) X(sqrt, Sqrt) X(rsqrt, Rsqrt) X(sin, Sin) X(cos, Cos)   \
   X(erf, Erf) X(tanh, Tanh) X(sigmoid, Sigmoid) X(leaky_relu, LeakyRelu) X(gelu, Gelu, TanhGelu)  \
   X(silu, Silu) X(softplus, Softplus) X(div, TwoInputs<Div>) X(pow, TwoInputs<Pow>, PowNumber)    \
+  X(elu, Elu) X(hardtanh, Hardtanh) X(hardsigmoid, Hardsigmoid) X(hardswish, Hardswish)           \
+  X(mish, Mish)                                                                                   \
   X(mse_loss, ForwardOnly<SquaredError>) X(l1_loss, ForwardOnly<AbsoluteError>)                   \
   X(huber_loss, ForwardOnly<HuberError>)
 

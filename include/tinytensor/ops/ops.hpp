@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tinytensor/ops/activation.hpp"
+#include "tinytensor/ops/activation_variants.hpp"
 #include "tinytensor/ops/arithmetic.hpp"
 #include "tinytensor/ops/arithmetic_options.hpp"
 #include "tinytensor/ops/attention.hpp"

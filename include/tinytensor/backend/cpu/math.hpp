@@ -122,6 +122,18 @@ TINYTENSOR_INLINE Pack<T, Bytes> exp_of_nonpositive(const Pack<T, Bytes>& x) {
 }
 
 template <class T, int Bytes>
+TINYTENSOR_INLINE Pack<T, Bytes> expm1(const Pack<T, Bytes>& x) {
+  using P = Pack<T, Bytes>;
+  if constexpr (std::same_as<T, float>) {
+    // Far from zero nothing cancels.
+    const P near = SplitExponential<P>(where(abs(x) > 20, 0, x)).minus_one();
+    return with_sign_of(x, where(abs(x) > 20, exp(x) - 1, near));
+  } else {
+    return lane_by_lane(x, [](T value) { return std::expm1(value); });
+  }
+}
+
+template <class T, int Bytes>
 TINYTENSOR_INLINE Pack<T, Bytes> log(const Pack<T, Bytes>& x) {
   using P = Pack<T, Bytes>;
   if constexpr (std::same_as<T, float>) {
