@@ -61,6 +61,15 @@ struct Lane {
     return isnan(a).holds || a.value < b.value ? a : b;
   }
 
+  template <class Function>
+  TINYTENSOR_INLINE friend Lane lane_by_lane(Lane x, Function function) {
+    return function(x.value);
+  }
+  template <class Function>
+  TINYTENSOR_INLINE friend Lane lane_by_lane(Lane a, Lane b, Function function) {
+    return function(a.value, b.value);
+  }
+
   TINYTENSOR_INLINE friend Lane abs(Lane x) {
     if constexpr (Floating<T>) {
       return std::abs(x.value);

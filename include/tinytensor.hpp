@@ -22,6 +22,7 @@
 #include "tinytensor/ops/ops.hpp"
 #include "tinytensor/optim/methods.hpp"
 #include "tinytensor/optim/schedules.hpp"
+#include "tinytensor/tensor/literal.hpp"
 #include "tinytensor/tensor/print.hpp"
 #include "tinytensor/tensor/random.hpp"
 

@@ -60,6 +60,13 @@ F.mse_loss(x, y); F.l1_loss(x, y); F.huber_loss(x, y, delta=0.7); F.huber_loss(x
 F.binary_cross_entropy_with_logits(x, unit.sigmoid())
 F.binary_cross_entropy_with_logits(x, unit.detach().abs(), pos_weight=row.detach().abs())
 (index * 16.0 + 3) % 16; x.remainder(0.7); x.fmod(y); x.detach() // 0.3; (index / 2).floor()
+F.elu(y, 0.7); F.celu(y, 0.7); F.selu(y); F.hardtanh(y, -0.5, 2.0); F.hardsigmoid(x); F.mish(x)
+F.hardswish(y); F.softplus(x, -1.0, 40.0); x.sign(); x.ceil(); x.round(); x.trunc(); unit.tan()
+x.atan(); unit.sinh(); unit.cosh(); x.asinh(); (unit / 4).asin(); (unit / 4).acos(); unit.sinc()
+(unit / 4).atanh(); (positive + 1.5).acosh(); unit.expm1(); positive.log2(); positive.log10()
+x.erfc(); (unit / 4).erfinv(); unit.sigmoid().logit(); positive.lgamma(); positive.digamma()
+positive.polygamma(2); x.atan2(y); x.hypot(y); x.copysign(y); x.copysign(-1.0); x.logaddexp(y)
+x.xlogy(positive); F.binary_cross_entropy(unit.sigmoid(), unit.T.reshape(4, 6).sigmoid())
 x.to(torch.int64); mask.to(x.dtype); x.lerp(y, 0.1); x * torch.arange(6); F.relu(x @ y.T).sum(0)
 F.max_pool2d(F.conv2d(image, kernel).relu(), 2); (x * y).amax(1); (x + y).max(1).values
 """
@@ -197,11 +204,11 @@ def test_either_side_of_a_near_tie_passes():
 
 
 def test_a_primitive_with_no_rule_falls_back():
-    case = make_case("torch.lgamma(positive)")
+    case = make_case("torch.special.i1e(positive)")
     comparison = judge(case)[VALUE]
     assert comparison.status == "pass"
-    assert "cannot follow lgamma" in comparison.fallback
-    assert judge(case, lambda x: torch.lgamma(x) * 1.001)[VALUE].status == "fail"
+    assert "cannot follow special_i1e" in comparison.fallback
+    assert judge(case, lambda x: torch.special.i1e(x) * 1.001)[VALUE].status == "fail"
 
 
 @pytest.mark.parametrize(

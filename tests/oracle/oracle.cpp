@@ -24,6 +24,7 @@ DType dtype_named(const std::string& name) {
 Value make_leaf(const py::bytes& memory, const std::string& type, const py::tuple& shape,
                 const py::tuple& strides, Index offset, bool requires_grad, bool on_gpu) {
   const DType dtype = dtype_named(type);
+  require(shape.size() <= tt::max_rank, "the rank is at most 8");
   const std::string_view bytes = memory;
   const auto count = static_cast<Index>(bytes.size() / size_of(dtype));
   const RawTensor host = RawTensor::allocate(dtype, {count}, tt::Device::cpu());

@@ -24,7 +24,14 @@ SUBSET = int(os.environ.get("TINYTENSOR_ORACLE_SAMPLES", "0"))
 PAGE = Path(__file__).resolve().parents[2] / "docs/ops.md"
 TABLE = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end of table -->)", re.DOTALL)
 NARROW_INDICES = (torch.int32, torch.uint8)
-NO_SECOND_DERIVATIVE_IN_PYTORCH = {"hardsigmoid"}
+# PyTorch has none for the first, and for the other adds 1e-12 to the probabilities.
+NO_EXACT_SECOND_DERIVATIVE = {"hardsigmoid", "binary_cross_entropy"}
+# At NaN, PyTorch's vector loop gives these another gradient than its scalar loop.
+DEPEND_ON_THE_LOOP = {
+    *("elu", "celu", "selu"),
+    *("hardtanh", "relu6", "hardswish"),
+    *("hardshrink", "softshrink"),
+}
 REFUSALS = (oracle.Error, oracle.Inexpressible)
 
 
@@ -155,6 +162,11 @@ def with_broadcast_inputs(function, *args, **kwargs):
     return function(*args, **kwargs)
 
 
+def in_scalar_loop(function, x, *args, **kwargs):
+    """PyTorch's vector loops take no input with gaps."""
+    return function(torch.stack([x, x], -1)[..., 0], *args, **kwargs)
+
+
 def reference_for(name, info, kwargs, output):
     """PyTorch's op; a random one is given the mask that the library drew."""
     if name == "dropout" and kwargs.get("training", True) and kwargs.get("p", 0.5) > 0:
@@ -164,6 +176,14 @@ def reference_for(name, info, kwargs, output):
         attend = torch.ops.aten._scaled_dot_product_attention_math
         kept = from_ours(output.last_input())
         return lambda *args, **kwargs: attend(*args, **kwargs, dropout_mask=kept)[0]
+    if name in DEPEND_ON_THE_LOOP:
+        return functools.partial(in_scalar_loop, info.op)
+    if name in ("allclose", "equal"):
+        return lambda *args, **kwargs: torch.tensor(info.op(*args, **kwargs))
+    if name == "nan_to_num":
+        # The defaults are those of our type, also when PyTorch runs in float64.
+        limits = torch.finfo(from_ours(output).dtype)
+        return functools.partial(info.op, posinf=limits.max, neginf=limits.min)
     if name == "clamp":
         return functools.partial(with_broadcast_inputs, info.op)
     return info.op
@@ -218,11 +238,16 @@ def compare(name, info, call, dtype, order, layout):
 def as_call(sample):
     """`dtype=` means "cast the input first", which is done here."""
     call = (sample.input, *sample.args), dict(sample.kwargs)
+    if "device" in call[1] and "dtype" in call[1]:
+        # These are a factory's, which needs `dtype=` for the type of its result.
+        return map_tensors(functools.partial(copy_as, call[1]["dtype"]), call)
     dtype = call[1].pop("dtype", None)
     return call if dtype is None else (((copy_as(dtype, sample.input), *sample.args)), call[1])
 
 
 def element_type(call):
+    if call[1].get("dtype") == torch.float64:
+        return torch.float64
     types = {leaf.dtype for leaf in tree_leaves(call) if is_tensor(leaf)}
     return torch.float64 if torch.float64 in types else torch.float32
 
@@ -281,7 +306,7 @@ def check_sample(name, info, sample, tally, counted):
         tally.refused[str(error)] += counted
         return
     passes = [(1, as_given), (1, with_gaps)]
-    twice = info.supports_autograd and name not in NO_SECOND_DERIVATIVE_IN_PYTORCH
+    twice = info.supports_autograd and name not in NO_EXACT_SECOND_DERIVATIVE
     if not counted and twice and not tally.second_derivative_throws:
         passes.append((2, as_given))
     for order, layout in passes:

@@ -63,8 +63,8 @@ def reference_calls(name, dtype):
     for info in op_oracle.infos_of(name):
         if info.reference_inputs_func is None:
             continue
-        # These two make their integer and bool tensors with the same `requires_grad`, and fail.
-        late = name in ("clamp", "where")
+        # These make their integer and bool tensors with the same `requires_grad`, and fail.
+        late = name in ("addcmul", "clamp", "where")
         wanted = info.supports_autograd and not late
         torch.manual_seed(0)
         for sample in info.reference_inputs("cpu", dtype, requires_grad=wanted):
@@ -141,11 +141,23 @@ def agrees(got, exact, others=()):
     return (got == exact) | close & exact.isfinite() | unknown
 
 
+def pytorch_refuses(info, call, dtype):
+    """It does if, for example, a probability is infinite."""
+    try:
+        run_torch(info.op, call, dtype, 0)
+    except (RuntimeError, ValueError):
+        return True
+    return False
+
+
 def compare_extreme(name, info, plant, extreme):
     """Lists the results that are neither PyTorch's in float64, nor right where that is NaN."""
     call = plant(extreme)
     dtype = op_oracle.element_type(call)
-    got, output = run_ours(name, call, dtype, 1)
+    try:
+        got, output = run_ours(name, call, dtype, 1)
+    except oracle.Error as error:
+        return [] if pytorch_refuses(info, call, dtype) else [f"throws: {error}"]
     function = op_oracle.reference_for(name, info, call[1], output)
     exact = run_torch(function, call, torch.float64, 1)
     if all(agrees(got[key], exact[key]).all() for key in got):

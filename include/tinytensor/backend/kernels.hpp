@@ -31,6 +31,9 @@
 #include "tinytensor/formulas/functions.hpp"
 #include "tinytensor/formulas/losses.hpp"
 #include "tinytensor/formulas/math.hpp"
+#include "tinytensor/formulas/rounding.hpp"
+#include "tinytensor/formulas/special.hpp"
+#include "tinytensor/formulas/trigonometry.hpp"
 
 namespace tinytensor::detail::kernel {
 

@@ -11,6 +11,7 @@
 // clang-format off
 #define TINYTENSOR_NUMERIC_FORMULAS(X)                                                            \
   X(neg, ForwardOnly<Neg>) X(abs, Abs) X(clamp, Clamp<T>) X(relu, Relu)                           \
+  X(sign, ForwardOnly<Sign>)                                                                      \
   X(add, TwoInputs<Add>) X(sub, TwoInputs<Sub>) X(mul, TwoInputs<Mul>)                            \
   X(maximum, TwoInputs<Maximum>) X(minimum, TwoInputs<Minimum>)                                   \
   X(eq, TwoInputs<Equal>) X(ne, TwoInputs<NotEqual>) X(lt, TwoInputs<Less>)                       \
@@ -22,6 +23,17 @@
   X(silu, Silu) X(softplus, Softplus) X(div, TwoInputs<Div>) X(pow, TwoInputs<Pow>, PowNumber)    \
   X(elu, Elu) X(hardtanh, Hardtanh) X(hardsigmoid, Hardsigmoid) X(hardswish, Hardswish)           \
   X(mish, Mish)                                                                                   \
+  X(floor, ForwardOnly<Floor>) X(ceil, ForwardOnly<Ceil>) X(round, ForwardOnly<Round>)            \
+  X(trunc, ForwardOnly<Trunc>) X(tan, ForwardOnly<Tan>) X(asin, ForwardOnly<Asin>)                \
+  X(acos, ForwardOnly<Acos>) X(atan, ForwardOnly<Atan>) X(sinc, ForwardOnly<Sinc>)                \
+  X(sinh, ForwardOnly<Sinh>) X(cosh, ForwardOnly<Cosh>) X(asinh, ForwardOnly<Asinh>)              \
+  X(acosh, ForwardOnly<Acosh>) X(atanh, ForwardOnly<Atanh>) X(expm1, ForwardOnly<Expm1>)          \
+  X(log2, ForwardOnly<Log2>) X(log10, ForwardOnly<Log10>) X(logit, ForwardOnly<Logit>)            \
+  X(erfc, ForwardOnly<Erfc>) X(erfinv, ForwardOnly<Erfinv>) X(lgamma, ForwardOnly<Lgamma>)        \
+  X(polygamma, ForwardOnly<Polygamma>) X(fmod, TwoInputs<Fmod>)                                   \
+  X(remainder, TwoInputs<Remainder>) X(copysign, TwoInputs<Copysign>)                             \
+  X(atan2, TwoInputs<Atan2>) X(hypot, TwoInputs<Hypot>) X(xlogy, TwoInputs<Xlogy>)                \
+  X(logaddexp, TwoInputs<Logaddexp>)                                                              \
   X(mse_loss, ForwardOnly<SquaredError>) X(l1_loss, ForwardOnly<AbsoluteError>)                   \
   X(huber_loss, ForwardOnly<HuberError>)
 
@@ -33,6 +45,7 @@
   X(leaf) X(custom) X(fused_gradient)                                                             \
   TINYTENSOR_NUMERIC_FORMULAS(X) TINYTENSOR_FLOATING_FORMULAS(X) TINYTENSOR_LOGICAL_FORMULAS(X)   \
   X(prelu) X(where) X(masked_fill) X(cast) X(to)                                                  \
+  X(binary_cross_entropy)                                                                         \
   X(sum) X(mean) X(var) X(std) X(max) X(min) X(amax) X(amin) X(argmax) X(argmin)                  \
   X(logsumexp) X(cumsum) X(cumprod) X(topk)                                                       \
   X(reshape) X(flatten) X(transpose) X(permute) X(squeeze) X(unsqueeze) X(expand) X(repeat)       \

@@ -127,8 +127,10 @@ struct Elu {
     return where(x > 0, x * scale, expm1(x * input_scale) * (alpha * scale));
   }
   TINYTENSOR_INLINE auto backward(const auto& grad, const auto& x) const {
+    // PyTorch's gradient of `celu` divides by alpha as a float, also in double.
+    const double rate = input_scale == 1 ? 1 : 1.0 / static_cast<float>(alpha);
     // An overflow in the unused branch would make the second derivative NaN.
-    const auto curve = exp(where(x > 0, 0, x) * input_scale) * (alpha * scale * input_scale);
+    const auto curve = exp(where(x > 0, 0, x) * rate) * (alpha * scale * rate);
     return grad * where(x <= 0, curve, scale);
   }
 };
@@ -145,7 +147,7 @@ struct Hardtanh {
   static constexpr bool from_result() { return true; }
   TINYTENSOR_INLINE auto forward(const auto& x) const { return minimum(maximum(x, low), high); }
   TINYTENSOR_INLINE auto backward(const auto& grad, const auto& y) const {
-    return where(y > low, where(y < high, grad, 0), 0);
+    return where(y <= low, 0, where(y >= high, 0, grad));
   }
 };
 
@@ -155,7 +157,8 @@ struct Hardsigmoid {
   static constexpr std::string_view torch = "F.hardsigmoid({0})";
   TINYTENSOR_INLINE static auto forward(const auto& x) { return minimum(maximum(x + 3, 0), 6) / 6; }
   TINYTENSOR_INLINE static auto backward(const auto& grad, const auto& x) {
-    return where(abs(x) < 3, grad / 6, 0);
+    // PyTorch's slope is a float, also in double.
+    return where(abs(x) < 3, grad * (1.0F / 6), 0);
   }
 };
 

@@ -11,6 +11,7 @@
 #include "tinytensor/ops/cast.hpp"
 #include "tinytensor/ops/compare.hpp"
 #include "tinytensor/ops/math.hpp"
+#include "tinytensor/ops/rounding.hpp"
 #include "tinytensor/ops/where.hpp"
 
 namespace tinytensor {
@@ -105,6 +106,9 @@ TINYTENSOR_PROMOTING(Promotable, add)
 TINYTENSOR_PROMOTING(PromotedToSubtract, sub)
 TINYTENSOR_PROMOTING(Promotable, mul)
 TINYTENSOR_PROMOTING(PromotedToFloating, pow)
+TINYTENSOR_PROMOTING(Promotable, floor_divide)
+TINYTENSOR_PROMOTING(Promotable, remainder)
+TINYTENSOR_PROMOTING(Promotable, fmod)
 TINYTENSOR_PROMOTING(PromotableOperands, maximum)
 TINYTENSOR_PROMOTING(PromotableOperands, minimum)
 TINYTENSOR_PROMOTING(Promotable, eq)
@@ -143,6 +147,7 @@ TINYTENSOR_OPERATOR(PromotedToAdd, add, +)
 TINYTENSOR_OPERATOR(PromotedToSubtract, sub, -)
 TINYTENSOR_OPERATOR(PromotedToAdd, mul, *)
 TINYTENSOR_OPERATOR(HasIntegral, div, /)
+TINYTENSOR_OPERATOR(Promotable, remainder, %)
 TINYTENSOR_OPERATOR(Promotable, eq, ==)
 TINYTENSOR_OPERATOR(Promotable, ne, !=)
 TINYTENSOR_OPERATOR(Promotable, lt, <)

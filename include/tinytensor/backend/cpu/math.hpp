@@ -19,6 +19,13 @@ TINYTENSOR_INLINE Pack<T, Bytes> lane_by_lane(Pack<T, Bytes> x, Function functio
   return x;
 }
 
+template <class T, int Bytes, class Function>
+TINYTENSOR_INLINE Pack<T, Bytes> lane_by_lane(Pack<T, Bytes> a, const Pack<T, Bytes>& b,
+                                              Function function) {
+  for (int lane = 0; lane < a.width; ++lane) a.v[lane] = function(a.v[lane], b.v[lane]);
+  return a;
+}
+
 /// Horner's rule, highest power first.
 template <class P>
 TINYTENSOR_INLINE P polynomial(const P& x, float highest, auto... lower) {
