@@ -125,6 +125,17 @@ Tensor<Index> order_of_rows(const Tensor<T>& rows) {
   return order;
 }
 
+/// Positions that were found from the values of an `X`. As a Variable they count as detached, so
+/// that an export refuses them and does not take them for constants.
+template <class X>
+auto found_outside_the_graph(const Tensor<Index>& positions) {
+  if constexpr (IsVariable<X>) {
+    return Variable<Index>(positions).detach();
+  } else {
+    return positions;
+  }
+}
+
 /// Keeps the first of each run of equal slices, after sorting them if `sorts`.
 template <class X>
 UniqueResult<X> first_of_each_run(std::string_view op, const X& input, const UniqueOptions& options,
@@ -140,14 +151,16 @@ UniqueResult<X> first_of_each_run(std::string_view op, const X& input, const Uni
   const auto changes = any(ne(slice(ordered, 0, 1), slice(ordered, 0, 0, -1)), 1);
   const auto run = cat({zeros<Index>({count > 0 ? 1 : 0}, rows.device()), cumsum(changes, 0)});
   const auto counts = bincount(run);
+  const auto firsts = index_select(order, 0, cumsum(counts, 0) - counts);
 
   UniqueResult<X> result;
-  result.values = index_select(source, dim, index_select(order, 0, cumsum(counts, 0) - counts));
+  result.values = index_select(source, dim, found_outside_the_graph<X>(firsts));
   if (options.return_inverse) {
     const Shape shape = options.dim ? Shape{count} : input.shape();
-    result.inverse_indices = reshape(scatter(run, 0, order, run), shape);
+    result.inverse_indices =
+        found_outside_the_graph<X>(reshape(scatter(run, 0, order, run), shape));
   }
-  if (options.return_counts) result.counts = counts;
+  if (options.return_counts) result.counts = found_outside_the_graph<X>(counts);
   return result;
 }
 

@@ -13,6 +13,7 @@
 #include "tinytensor/autograd/walk.hpp"
 #include "tinytensor/onnx/export/layers.hpp"
 #include "tinytensor/onnx/export/losses.hpp"
+#include "tinytensor/onnx/export/positions.hpp"
 #include "tinytensor/onnx/export/reductions.hpp"
 #include "tinytensor/onnx/export/windows.hpp"
 
@@ -20,8 +21,8 @@ namespace tinytensor::detail::onnx::exporting {
 
 inline Exports exports() {
   Exports all;
-  for (const auto family :
-       {mathematics, logic, activations, shaping, indexing, reductions, layers, windows, losses}) {
+  for (const auto family : {mathematics, logic, activations, shaping, indexing, positioning,
+                            reductions, layers, windows, losses}) {
     for (const Export& row : family()) all.push_back(row);
   }
   return all;
