@@ -13,6 +13,7 @@ namespace tinytensor::detail::gpu {
 void run_family(Gpu& gpu, kernel::OneOf<kernel::Attentions> job);
 void run_family(Gpu& gpu, kernel::OneOf<kernel::Convolutions> job);
 void run_family(Gpu& gpu, kernel::OneOf<kernel::Copies> job);
+void run_family(Gpu& gpu, kernel::OneOf<kernel::Ctc> job);
 void run_family(Gpu& gpu, kernel::OneOf<kernel::Indexing> job);
 void run_family(Gpu& gpu, kernel::OneOf<kernel::Maps> job);
 void run_family(Gpu& gpu, kernel::OneOf<kernel::Matmuls> job);

@@ -2,6 +2,7 @@
 #include "tinytensor/nn/attention.ipp"
 #include "tinytensor/nn/clip.ipp"
 #include "tinytensor/nn/convolution.ipp"
+#include "tinytensor/nn/convolution_forms.ipp"
 #include "tinytensor/nn/linear.ipp"
 #include "tinytensor/nn/normalization.ipp"
 #include "tinytensor/nn/recurrent.ipp"
@@ -15,6 +16,9 @@ namespace tinytensor {
   template class nn::Conv1d<T>;                                                          \
   template class nn::Conv2d<T>;                                                          \
   template class nn::ConvTranspose2d<T>;                                                 \
+  template class nn::Conv3d<T>;                                                          \
+  template class nn::ConvTranspose1d<T>;                                                 \
+  template class nn::ConvTranspose3d<T>;                                                 \
   template class nn::NormBase<T>;                                                        \
   template class nn::BatchNormBase<T>;                                                   \
   template class nn::LayerNorm<T>;                                                       \

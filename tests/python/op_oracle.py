@@ -17,6 +17,7 @@ import tinytensor_oracle as oracle
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 ON_GPU = os.environ.get("TINYTENSOR_TEST_DEVICE") == "cuda"
@@ -167,6 +168,26 @@ def in_scalar_loop(function, x, *args, **kwargs):
     return function(torch.stack([x, x], -1)[..., 0], *args, **kwargs)
 
 
+class WithOurMask(TorchDispatchMode):
+    """Gives PyTorch's forms of dropout the library's mask, in the shape that they ask for."""
+
+    def __init__(self, output):
+        super().__init__()
+        self.output = output
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func.overloadpacket is not torch.ops.aten.bernoulli_:
+            return func(*args, **(kwargs or {}))
+        # The last operand is the mask, or for alpha dropout a shift, positive where it keeps.
+        kept, mask = from_ours(self.output.last_input()) > 0, args[0]
+        kept = kept[(None,) * (mask.dim() - kept.dim())]
+        return mask.copy_(kept[tuple(map(slice, mask.shape))])
+
+    def run(self, function, *args, **kwargs):
+        with self:
+            return function(*args, **kwargs)
+
+
 def reference_for(name, info, kwargs, output):
     """PyTorch's op; a random one is given the mask that the library drew."""
     if name == "dropout" and kwargs.get("training", True) and kwargs.get("p", 0.5) > 0:
@@ -184,6 +205,8 @@ def reference_for(name, info, kwargs, output):
         # The defaults are those of our type, also when PyTorch runs in float64.
         limits = torch.finfo(from_ours(output).dtype)
         return functools.partial(info.op, posinf=limits.max, neginf=limits.min)
+    if name in ("dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout"):
+        return functools.partial(WithOurMask(output).run, info.op)
     if name == "clamp":
         return functools.partial(with_broadcast_inputs, info.op)
     return info.op

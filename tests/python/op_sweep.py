@@ -29,7 +29,9 @@ LARGEST_IN_SUBSET = 5000
 # With an infinite element, these differ from PyTorch. docs/ops.md says why.
 KNOWN_DIFFERENCES = {
     "binary_cross_entropy_with_logits": r"1: output 0 has nan where PyTorch has -?inf",
+    "grid_sample": r"0: derivative 1 for input 1 has nan where PyTorch has -?inf",
     "group_norm": r"\d: derivative 1 for input 0 has nan where PyTorch has -?inf",
+    "instance_norm": r"3: derivative 1 for input 0 has nan where PyTorch has -?inf",
     "scaled_dot_product_attention": r"2: derivative 1 for input 1 has nan where PyTorch has -?inf"
     r"|0: (output 0 has 0.0|derivative 1 for input 2 has \S+) where PyTorch has nan",
 }
@@ -117,6 +119,9 @@ def plantings(name, dtype):
         # Given a mask, PyTorch's attention drops a NaN, which its own dropout would keep.
         call[1].pop("dropout_p", None)
         for position, leaf in enumerate(tree_flatten(call)[0]):
+            # With an extreme point in the grid, PyTorch's gradient can crash the process.
+            if (name, position) == ("grid_sample", 1):
+                continue
             if is_tensor(leaf) and leaf.is_floating_point() and leaf.numel():
                 for extreme in EXTREMES[dtype]:
                     plant = functools.partial(planted, call, position, draw.randrange(leaf.numel()))

@@ -13,12 +13,14 @@
 #include "tinytensor/backend/bernoulli.hpp"
 #include "tinytensor/backend/convolution.hpp"
 #include "tinytensor/backend/copy.hpp"
+#include "tinytensor/backend/ctc.hpp"
 #include "tinytensor/backend/indexing.hpp"
 #include "tinytensor/backend/map.hpp"
 #include "tinytensor/backend/matmul.hpp"
 #include "tinytensor/backend/max_pool.hpp"
 #include "tinytensor/backend/norm.hpp"
 #include "tinytensor/backend/reduce.hpp"
+#include "tinytensor/backend/resample.hpp"
 #include "tinytensor/backend/scan.hpp"
 #include "tinytensor/backend/softmax.hpp"
 #include "tinytensor/backend/sort.hpp"
@@ -81,8 +83,12 @@ using NormsOf = TypeList<RowNorm<T>, RowNormGradient<T>, ColumnNorm<T>, ColumnNo
 struct Norms : ForFloats<NormsOf> {};
 
 template <class T>
-using PoolingOf = TypeList<MaxPool<T>, MaxPoolGradient<T>, AvgPool<T>>;
+using PoolingOf = TypeList<MaxPool<T>, MaxPoolGradient<T>, AvgPool<T>, Resample<T>>;
 struct Pooling : ForFloats<PoolingOf> {};
+
+template <class T>
+using CtcOf = TypeList<CtcLoss<T>, CtcLossGradient<T>>;
+struct Ctc : ForFloats<CtcOf> {};
 
 template <class T>
 using ReductionsOf = TypeList<Reduce<T, Plus>, Reduce<T, Largest>, Reduce<T, Smallest>,
@@ -150,7 +156,7 @@ struct Maps : Join<ForNumbers<NumericMaps>, ForFloats<FloatingMaps>, ForIntegers
                    LogicalMaps<float>> {};
 
 using Families = TypeList<Copies, Matmuls, Convolutions, Attentions, Softmaxes, Norms, Pooling,
-                          Reductions, Scans, Indexing, Updates, Maps>;
+                          Reductions, Scans, Indexing, Updates, Maps, Ctc>;
 
 /// Where a kernel stands in the list. Both numbers are `not_listed` if it does not.
 struct Place {

@@ -10,7 +10,7 @@
 
 namespace tinytensor::nn {
 
-/// The options of `BatchNorm1d` and `BatchNorm2d`.
+/// The options of `BatchNorm1d`, `BatchNorm2d` and `BatchNorm3d`.
 struct BatchNormOptions {
   /// Added to the variance before its square root is taken.
   double eps = 1e-5;
@@ -34,7 +34,7 @@ class NormBase : public Module<T> {
   NormBase(const Shape& shape, bool has_weight, bool has_bias);
 };
 
-/// What `BatchNorm1d` and `BatchNorm2d` have in common.
+/// What the batch norms have in common.
 template <Floating T>
 class BatchNormBase : public NormBase<T> {
  public:
@@ -74,6 +74,15 @@ class BatchNorm2d : public BatchNormBase<T> {
   /// `num_features` is the number of channels. The running mean starts at 0, and the variance at 1.
   explicit BatchNorm2d(std::int64_t num_features, const BatchNormOptions& options = {})
       : BatchNormBase<T>(2, num_features, options) {}
+};
+
+/// As BatchNorm1d, for [batch, channels, depth, height, width].
+template <Floating T = float>
+class BatchNorm3d : public BatchNormBase<T> {
+ public:
+  /// `num_features` is the number of channels. The running mean starts at 0, and the variance at 1.
+  explicit BatchNorm3d(std::int64_t num_features, const BatchNormOptions& options = {})
+      : BatchNormBase<T>(3, num_features, options) {}
 };
 
 /// The options of `LayerNorm`.

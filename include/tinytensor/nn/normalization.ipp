@@ -46,8 +46,8 @@ Variable<T> BatchNormBase<T>::operator()(const Variable<T>& x) const {
 template <Floating T>
 Variable<T> BatchNormBase<T>::forward(const Variable<T>& x) const {
   detail::check(x.dim() == dimensions_ + 2 || (dimensions_ == 1 && x.dim() == 2), "BatchNorm",
-                dimensions_, "d: input ", x.shape(), " must have ",
-                dimensions_ == 1 ? "2 or 3" : "4", " dimensions");
+                dimensions_, "d: input ", x.shape(), " must have ", dimensions_ == 1 ? "2 or " : "",
+                dimensions_ + 2, " dimensions");
   const auto normalize = [&](const Tensor<T>& mean, const Tensor<T>& variance, bool training,
                              double momentum) {
     return batch_norm(x, mean, variance, this->weight, this->bias,

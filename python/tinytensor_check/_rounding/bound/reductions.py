@@ -72,6 +72,8 @@ rule("_adaptive_avg_pool2d_backward")(_linear_rule("grad_output", _adaptive_wind
 rule(
     "embedding_dense_backward max_pool2d_with_indices_backward "
     "upsample_nearest1d_backward upsample_nearest2d_backward "
+    "upsample_nearest3d_backward _upsample_nearest_exact1d_backward "
+    "_upsample_nearest_exact2d_backward _upsample_nearest_exact3d_backward "
     "reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward "
     "replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward"
 )(_linear_rule("grad_output", _counted))
