@@ -1,5 +1,5 @@
 // Saves models as ONNX for test_onnx_export.py, and tries what onnx::save must refuse.
-// Usage: onnx_export models|refusals FOLDER
+// Usage: onnx_export models|refusals|spellings FOLDER
 #include <cstdint>
 #include <filesystem>
 #include <iostream>
@@ -11,6 +11,7 @@
 
 #include "../../benchmarks/gpt.hpp"
 #include "../../benchmarks/resnet20.hpp"
+#include "spelled_op.hpp"
 
 namespace tt = tinytensor;
 
@@ -131,6 +132,8 @@ int main(int argc, char** argv) try {
   tt::manual_seed(0);
   if (words[0] == "refusals") {
     try_refusals(folder / "model.onnx");
+  } else if (words[0] == "spellings") {
+    for (const auto& one : std::filesystem::directory_iterator(folder)) save_spelled_op(one.path());
   } else {
     save_resnet20(folder / "resnet20");
     save_gpt(folder / "gpt");

@@ -160,6 +160,8 @@ def attention(draw):
     operands = [reals(draw, 2, 4, 3, 8), *(reals(draw, 2, heads, fresh, size) for size in (8, 6))]
     attributes = {"is_causal": draw.randint(0, 1), "softcap": draw.choice([0.0, 1.5])}
     outputs = ["y", "keys", "values"] if past else ["y"]
+    if not past and draw.random() < 0.5:
+        return single("Attention", [*operands, mask, None, None, integers(4, 5)], 24, **attributes)
     return single("Attention", [*operands, mask, *past], 23, outputs, **attributes)
 
 

@@ -28,6 +28,14 @@ inline Value logit_loss(const Op& op) {
   return total_loss(op, op.has("weight") ? terms * op["weight"] : terms);
 }
 
+/// As in PyTorch, a logarithm counts as at least -100.
+inline Value probability_loss(const Op& op) {
+  const Value yes = node("Max", {node("Log", {op["input"]}), -100});
+  const Value no = node("Max", {log_of_one_plus(-op["input"]), -100});
+  const Value terms = (op["target"] - 1) * no - op["target"] * yes;
+  return total_loss(op, op.has("weight") ? terms * op["weight"] : terms);
+}
+
 /// The loss of log-probabilities, against labels or probabilities.
 inline Value class_loss(const Op& op, const Value& logarithms) {
   const Shape shape = op.shape();
@@ -62,6 +70,7 @@ inline Exports losses() {
       {"huber_loss", "input target reduction delta",
        [](O op) { return total_loss(op, huber(distance(op), op.number("delta", 1))); }},
       {"binary_cross_entropy_with_logits", "input target weight reduction pos_weight", logit_loss},
+      {"binary_cross_entropy", "input target weight reduction", probability_loss},
       {"nll_loss", "input target weight ignore_index reduction",
        [](O op) { return class_loss(op, op["input"]); }, 2},
       {"cross_entropy", "input target weight ignore_index reduction label_smoothing",

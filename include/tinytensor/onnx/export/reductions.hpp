@@ -2,7 +2,7 @@
 #pragma once
 
 #include <algorithm>
-#include <string>
+#include <cmath>
 #include <string_view>
 
 #include "tinytensor/onnx/export/op.hpp"
@@ -52,6 +52,18 @@ inline Value top_indices(const Op& op, Index count, bool largest) {
                      {{"axis", op.dim(-1)}, {"largest", static_cast<Index>(largest)}}, 2));
 }
 
+inline Value vector_norm_of(const Op& op) {
+  const double order = op.number("ord", 2);
+  const auto over = [&](std::string_view type, const Value& x) {
+    return over_dims(op, type, x, op.flag("keepdim"));
+  };
+  if (order == 2) return over("ReduceL2", op["input"]);
+  const Value sizes = node("Abs", {op["input"]});
+  if (std::isinf(order)) return over(order > 0 ? "ReduceMax" : "ReduceMin", sizes);
+  if (order == 0) return over("ReduceSum", node("Sign", {sizes}));
+  return node("Pow", {over("ReduceSum", node("Pow", {sizes, order})), 1 / order});
+}
+
 inline Exports reductions() {
   using O = const Op&;
   return {
@@ -76,6 +88,7 @@ inline Exports reductions() {
       {"cumprod", "input dim", running_product, 1},
       {"topk.indices", "input k dim largest",
        [](O op) { return top_indices(op, op.integer("k", 0), op.flag("largest", true)); }, 1},
+      {"linalg.vector_norm", "input ord dim keepdim", vector_norm_of, 1},
       {"softmax", "input dim",
        [](O op) {
          return node("Softmax", {op["input"]}, {{"axis", op.dim()}});

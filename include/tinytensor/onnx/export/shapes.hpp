@@ -131,6 +131,21 @@ inline Value scattered(const Op& op, const std::string& reduction) {
               {{"axis", op.dim()}, {"reduction", reduction}});
 }
 
+/// Each of "calls" is `index_select(dim, torch.tensor([...]))`.
+inline Value selected_by_lists(const Op& op) {
+  Value x = op["input"];
+  for (const std::string& call : op.items("calls")) {
+    const Words arguments = Spelling("torch." + call).arguments;
+    const std::string list = Spelling(arguments.at(1)).arguments.at(0);
+    Integers places;
+    for (const std::string& at : split_at(',', list.substr(1, list.size() - 2))) {
+      places.push_back(parse_integer(at));
+    }
+    x = node("Gather", {x, places}, {{"axis", parse_integer(arguments[0])}});
+  }
+  return x;
+}
+
 inline Exports shaping() {
   using O = const Op&;
   return {
@@ -144,6 +159,7 @@ inline Exports shaping() {
                            op.integer("dim1", 0));
        },
        1},
+      {"clone", "input", [](O op) { return op["input"]; }},
       {"permute", "input dims", permuted},
       {"expand", "input size",
        [](O op) {
@@ -186,6 +202,7 @@ inline Exports indexing() {
        },
        1},
       {"scatter_add", "input dim index src", [](O op) { return scattered(op, "add"); }, 1},
+      {"index_select_by_lists", "input calls", selected_by_lists},
       {"embedding", "input weight padding_idx scale_grad_by_freq",
        [](O op) {
          return node("Gather", {op["weight"], op.tensor("input")});

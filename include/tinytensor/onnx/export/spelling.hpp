@@ -83,6 +83,15 @@ struct Spelling {
     if (close == expression.size()) return;
     const std::string callee = expression.substr(0, open);
     const std::string inside = expression.substr(open + 1, close - open - 1);
+    if (callee == "{0}.index_select" && inside.find("torch.tensor(") != std::string::npos) {
+      // A chain of selections by lists, as for nearest pixels: the calls become one argument.
+      const Words links = split_at('.', expression);
+      function = "index_select_by_lists";
+      arguments = {links[0], '[' + links[1]};
+      for (std::size_t i = 2; i < links.size(); ++i) arguments[1] += ", " + links[i];
+      arguments[1] += ']';
+      return;
+    }
     if (expression[open] == '[') {
       function = "getitem";
       arguments = {callee, '[' + inside + ']'};
@@ -90,6 +99,8 @@ struct Spelling {
       const std::size_t dot = std::min(callee.find('.'), callee.size());
       const std::string owner = callee.substr(0, dot);
       function = callee.substr(std::min(dot + 1, callee.size()));
+      // The method `unfold` is another op.
+      if (callee == "F.unfold") function = "im2col";
       if (!inside.empty()) arguments = split_at(',', inside);
       if (owner != "torch" && owner != "F") arguments.insert(arguments.begin(), owner);
     }
