@@ -11,6 +11,5 @@
 #include "tinytensor/ops/order.ipp"
 #include "tinytensor/ops/pad.ipp"
 #include "tinytensor/ops/slice.ipp"
-#include "tinytensor/ops/update.ipp"
 #include "tinytensor/ops/view.ipp"
 #include "tinytensor/ops/where.ipp"

@@ -35,8 +35,8 @@ void check_methods(const X& x) {
   expect_values(x.where(x.gt(4), 0), {2, 3}, {0, 0, 0, 0, 5, 6});
   expect_values(x.template to<std::int64_t>().type_as(x).cpu(), {2, 3}, x.to_vector());
   CHECK(x.to(tt::Device::cpu()).device().is_cpu());
-  CHECK_REFUSES(x.transpose(0, 1).view({6}), "use reshape");
-  expect_values(x.transpose(0, 1).contiguous().view({6}), {6}, {1, 4, 2, 5, 3, 6});
+  expect_values(x.transpose(0, 1).view({6}), {6}, {1, 4, 2, 5, 3, 6});
+  CHECK(x.transpose(0, 1).contiguous().is_contiguous());
 }
 
 }  // namespace

@@ -36,6 +36,8 @@ MISTAKES = {
     "tt::gather(x, 0, t)": "write cast<std::int64_t>(index)",
     "tt::embedding(x, ids)": "the indices come first",
     "tt::nll_loss(x, t)": "write cast<std::int64_t>(labels)",
+    "x[t]": "write cast<std::int64_t>(index)",
+    "x[{0, 0.5}]": "write cast<std::int64_t>(index)",
     "if (x > 0) {}": "write x.item()",
     "float total = 0; total += x": "write x.item()",
     "ids *= 0.5": "cast the target",

@@ -211,6 +211,10 @@ class Variable : public OpMethods<Variable<T>, T> {
  private:
   friend detail::Access;
   Variable(detail::Access /*key*/, detail::NodePtr node) : inside_(std::move(node)) {}
+  Variable(detail::Access /*key*/, const Variable& other, const void*& address)
+      : inside_(other.inside_.node()) {
+    address = this;
+  }
 
   [[nodiscard]] detail::Node& node() const {
     const detail::NodePtr& held = inside_.node();

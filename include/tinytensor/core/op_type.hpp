@@ -58,7 +58,7 @@
   X(max_pool2d) X(max_pool2d_indices) X(avg_pool2d) X(adaptive_avg_pool2d) X(avg_pool2d_input)    \
   X(interpolate) X(interpolate_input) X(im2col) X(fold) X(ctc_loss)                               \
   X(batch_norm) X(layer_norm) X(group_norm) X(rms_norm)                                           \
-  X(clone)                                                                                        \
+  X(clone) X(nonzero)                                                                             \
   X(cross_entropy) X(nll_loss) X(binary_cross_entropy_with_logits)
 // clang-format on
 

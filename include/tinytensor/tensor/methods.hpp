@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "tinytensor/core/device.hpp"
@@ -16,7 +17,17 @@
 
 namespace tinytensor {
 
+class Subscript;
+
 namespace detail {
+
+// `[]`, `index` and `index_put_`. They are defined in ops/subscript.hpp.
+template <class X>
+X read_subscript(const X& x, const Subscript& subscript);
+template <class X, class Base>
+X subscripted(Base&& base, const Subscript& subscript);
+template <class X, class Value>
+X& put_in_place(X& target, const Subscript& indices, const Value& value, bool accumulate);
 
 /// Puts `result` in the place of `target`, and returns the target. Defined in ops/update.hpp.
 template <class X, class Result>
@@ -142,6 +153,34 @@ template <class Self, class T>
 class OpMethods {
  public:
 #include "tinytensor/tensor/method_list.hpp"
+
+  /// Indexes as PyTorch does: `x[0]`, `x[mask]`, `x[{Slice(), indices}]`. Integers and slices give
+  /// a view, and masks and index tensors a copy. Assigning to either, in the same statement, writes
+  /// into this value.
+  Self operator[](Subscript&& subscript) & { return detail::subscripted<Self>(self(), subscript); }
+  Self operator[](Subscript&& subscript) const& {
+    return detail::subscripted<Self>(self(), subscript);
+  }
+  Self operator[](Subscript&& subscript) && {
+    return detail::subscripted<Self>(std::move(self()), subscript);
+  }
+
+  /// LibTorch's spelling of `(*this)[subscript]`, for reading.
+  [[nodiscard]] Self index(const Subscript& subscript) const {
+    return detail::read_subscript(self(), subscript);
+  }
+
+  /// `(*this)[indices] = values`. With `accumulate` the values are added, also where a position is
+  /// named twice.
+  template <class Value>
+  Self& index_put_(const Subscript& indices, const Value& values, Flag accumulate = false) {
+    return detail::put_in_place(self(), indices, values, accumulate);
+  }
+  template <class Value>
+  const Self& index_put_(const Subscript& indices, const Value& values,
+                         Flag accumulate = false) const {
+    return detail::put_in_place(self(), indices, values, accumulate);
+  }
 
   /// This could mean every dimension or none. For every one, write `squeeze()`.
   void squeeze(EmptyBraces dims) const = delete;

@@ -30,6 +30,11 @@ struct Access {
   static Handle wrap(Inside&& inside) {
     return Handle(Access{}, std::forward<Inside>(inside));
   }
+  /// Returns `handle`, and tells the address at which the caller gets it.
+  template <class Handle>
+  static Handle place(Handle&& handle, const void*& address) {
+    return Handle(Access{}, std::forward<Handle>(handle), address);
+  }
 };
 
 template <class T>
@@ -173,6 +178,9 @@ class Tensor : public OpMethods<Tensor<T>, T> {
   friend detail::Access;
   Tensor(detail::Access /*key*/, const detail::RawTensor& tensor) : inside_(tensor) {}
   Tensor(detail::Access /*key*/, detail::RawTensor&& tensor) : inside_(std::move(tensor)) {}
+  Tensor(detail::Access /*key*/, Tensor&& other, const void*& address) : Tensor(std::move(other)) {
+    address = this;
+  }
 
   [[nodiscard]] T element(std::int64_t offset) const {
     if (device().is_cpu()) return data()[offset];
