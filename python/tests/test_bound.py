@@ -31,7 +31,7 @@ row.expand(3, 6); x.narrow(1, 1, 2); x.select(0, 1); x[::2, 1:]; x.split(3)[1]; 
 torch.cat([x, y]); torch.stack([x, y], 1); x.tril(); x.triu(1); x.gather(1, index); x[index]
 x.index_select(1, labels); x.scatter_add(1, index, y); x.slice_scatter(y[:2], 0, 1, 3); x.clone()
 x.diagonal(1); x.diagonal_scatter(channel, 1); x.unfold(1, 3, 2); x.nansum(1); x.median()
-x.argsort(stable=True); (x * y).sort(descending=True).values; x.cummax(1).indices; x.cummin(0).values
+x.sort(stable=True).values; (x * y).sort(1, True).indices; x.cummax(1).indices; x.cummin(0).values
 torch.searchsorted(row.sort().values, x * 0.1); torch.bucketize(x, row.sort().values, right=True)
 x.scatter(1, index, y); x.scatter_reduce(1, index, y, 'amax'); y.scatter_reduce(1, index, y, 'prod')
 x.scatter_reduce(1, index, y, 'mean'); x.scatter_reduce(1, index, y, 'amin', include_self=False)
