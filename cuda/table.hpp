@@ -24,4 +24,8 @@ void run_family(Gpu& gpu, kernel::OneOf<kernel::Scans> job);
 void run_family(Gpu& gpu, kernel::OneOf<kernel::Softmaxes> job);
 void run_family(Gpu& gpu, kernel::OneOf<kernel::Updates> job);
 
+inline void run_family(Gpu& /*gpu*/, kernel::OneOf<kernel::CpuOnly> /*job*/) {
+  fail("linear algebra and Fourier transforms run only on the CPU");
+}
+
 }  // namespace tinytensor::detail::gpu

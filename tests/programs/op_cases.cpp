@@ -13,6 +13,7 @@
 #include "op_cases_indexing.hpp"
 #include "op_cases_layers.hpp"
 #include "op_cases_pointwise.hpp"
+#include "op_cases_products.hpp"
 #include "op_cases_spatial.hpp"
 #include "op_cases_subscripts.hpp"
 #include "random_graph.hpp"
@@ -48,6 +49,7 @@ void write_ops(const Request& request) {
   op_cases::add_layers(table);
   op_cases::add_spatial(table);
   op_cases::add_subscripts(table);
+  op_cases::add_algebra(table);
   for (const auto& entry : table.cases()) {
     if (!entry.name.starts_with(request.prefix)) continue;
     const std::uint64_t seed = seed_of(entry.name);

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import tinytensor_oracle as oracle
 import torch
+from op_conventions import convention_of
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -26,7 +27,7 @@ PAGE = Path(__file__).resolve().parents[2] / "docs/ops.md"
 TABLE = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end of table -->)", re.DOTALL)
 NARROW_INDICES = (torch.int32, torch.uint8)
 # PyTorch has none for the first, and for the other adds 1e-12 to the probabilities.
-NO_EXACT_SECOND_DERIVATIVE = {"hardsigmoid", "binary_cross_entropy"}
+NO_EXACT_SECOND_DERIVATIVE = {"cdist", "hardsigmoid", "binary_cross_entropy"}
 # At NaN, PyTorch's vector loop gives these another gradient than its scalar loop.
 DEPEND_ON_THE_LOOP = {
     *("elu", "celu", "selu"),
@@ -190,6 +191,8 @@ class WithOurMask(TorchDispatchMode):
 
 def reference_for(name, info, kwargs, output):
     """PyTorch's op; a random one is given the mask that the library drew."""
+    if convert := convention_of(name):
+        return lambda *args, **kwargs: convert(info.op(*args, **kwargs))
     if name == "dropout" and kwargs.get("training", True) and kwargs.get("p", 0.5) > 0:
         kept = from_ours(output.last_input())
         return lambda x, p=0.5, training=True: x * kept / (1 - p) if p < 1 else x * 0

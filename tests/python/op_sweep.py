@@ -24,6 +24,10 @@ EXTREMES = {
     torch.float32: (1e20, -1e20, math.inf, -math.inf, math.nan),
     torch.float64: (1e200, math.inf, -math.inf, math.nan),
 }
+MIXING = re.compile(
+    r"fft\.i?r?fft[2n]?|stft|logdet"
+    r"|linalg\.(solve|inv|det|slogdet|cholesky|qr|eigh|eigvalsh|svd|svdvals|pinv)"
+)
 PLANTED_SAMPLES = 8
 LARGEST_IN_SUBSET = 5000
 # With an infinite element, these differ from PyTorch. docs/ops.md says why.
@@ -199,6 +203,66 @@ def pytorch_is_unordered(name, call, extreme):
     return name == "unique" and call[1].get("dim") is not None and math.isnan(extreme)
 
 
+def mixes_all_elements(name, call):
+    """Whether the op is a Fourier transform, or factors a matrix."""
+    (x, *args), kwargs = call
+    if name in ("norm", "linalg.norm", "linalg.matrix_norm"):
+        order = args[0] if args else kwargs.get("ord")
+        return order == "nuc" or (order in (2, -2) and name != "norm" and x.dim() > 1)
+    return bool(MIXING.fullmatch(name))
+
+
+def scaled(call, position, factor):
+    leaves, structure = tree_flatten(call)
+    leaf = leaves[position]
+    leaves[position] = (leaf.detach() * factor).requires_grad_(leaf.requires_grad)
+    return tree_unflatten(leaves, structure)
+
+
+def compare_mixed(name, info, call, *, finite):
+    """For an op in which every element meets every other, in an order that is the algorithm's own.
+
+    An error is relative to the largest element of its result. Which elements an infinity or a NaN
+    spoils is open, but it must not vanish, and the numbers that remain must be right.
+    """
+    dtype = op_oracle.element_type(call)
+    try:
+        function = op_oracle.reference_for(name, info, call[1], None)
+        exact = run_torch(function, call, torch.float64, 1)
+    except torch.linalg.LinAlgError:
+        exact = {}
+
+    def is_spoilt(results):
+        outputs = [x for key, x in results.items() if key.startswith("output")]
+        return not outputs or not all(x.isfinite().all() for x in outputs)
+
+    try:
+        got = run_ours(name, call, dtype, 1)[0]
+    except oracle.Error as error:
+        return [] if (not exact if finite else is_spoilt(exact)) else [f"throws: {error}"]
+    if is_spoilt(exact) and not is_spoilt(got):
+        return ["is finite, where PyTorch throws or is not"]
+    problems = []
+    for key, wanted in exact.items():
+        rounded = wanted.to(dtype)
+        largest = wanted.nan_to_num(0, 0, 0).abs().max() if wanted.numel() else 0
+        relative = 1e-10 if dtype == torch.float64 else 2.0**-17
+        good = (got[key] - wanted).abs() <= relative * (1 + largest)
+        good |= ~rounded.isfinite() | (~got[key].isfinite() & (not finite))
+        if not good.all():
+            problems.append(f"{key} has {got[key][~good][0]} where PyTorch has {wanted[~good][0]}")
+    return problems
+
+
+def compare_any(name, info, plant, position, extreme):
+    if not mixes_all_elements(name, plant(extreme)):
+        return compare_extreme(name, info, plant, extreme)
+    if not math.isfinite(extreme):
+        return compare_mixed(name, info, plant(extreme), finite=False)
+    # One huge element would leave nothing of the others but rounding, so all are made huge.
+    return compare_mixed(name, info, scaled(plant.args[0], position, extreme), finite=True)
+
+
 def check_extremes(name, limit=None):
     """Values and gradients, in both types. `limit` takes that many calls of each type."""
     outcome = Outcome()
@@ -211,7 +275,7 @@ def check_extremes(name, limit=None):
             if pytorch_is_unordered(name, plant(extreme), extreme):
                 outcome.known += 1
                 continue
-            for text in compare_extreme(name, info, plant, extreme):
+            for text in compare_any(name, info, plant, position, extreme):
                 known = KNOWN_DIFFERENCES.get(name) if math.isinf(extreme) else None
                 if known and re.fullmatch(known, f"{position}: {text}"):
                     outcome.known += 1

@@ -14,7 +14,9 @@
 #include "tinytensor/backend/convolution.hpp"
 #include "tinytensor/backend/copy.hpp"
 #include "tinytensor/backend/ctc.hpp"
+#include "tinytensor/backend/fourier.hpp"
 #include "tinytensor/backend/indexing.hpp"
+#include "tinytensor/backend/linalg.hpp"
 #include "tinytensor/backend/map.hpp"
 #include "tinytensor/backend/matmul.hpp"
 #include "tinytensor/backend/max_pool.hpp"
@@ -114,6 +116,13 @@ template <class T>
 using UpdatesOf = TypeList<Update<T, SgdRule<T>>, Update<T, AdamRule<T>>>;
 struct Updates : ForFloats<UpdatesOf> {};
 
+// The ops that launch these refuse a tensor on a GPU.
+template <class T>
+using FouriersOf = TypeList<Fourier<T>>;
+struct CpuOnly : Join<TypeList<Lu<double>, Substitute<double>, Cholesky<double>, Qr<double>,
+                               SymmetricEigen<double>, Svd<double>>,
+                      ForFloats<FouriersOf>> {};
+
 // How a row of core/op_type.hpp marks a formula that is not one input with a gradient kernel.
 template <class Formula>
 struct TwoInputs;
@@ -156,7 +165,7 @@ struct Maps : Join<ForNumbers<NumericMaps>, ForFloats<FloatingMaps>, ForIntegers
                    LogicalMaps<float>> {};
 
 using Families = TypeList<Copies, Matmuls, Convolutions, Attentions, Softmaxes, Norms, Pooling,
-                          Reductions, Scans, Indexing, Updates, Maps, Ctc>;
+                          Reductions, Scans, Indexing, Updates, Maps, Ctc, CpuOnly>;
 
 /// Where a kernel stands in the list. Both numbers are `not_listed` if it does not.
 struct Place {

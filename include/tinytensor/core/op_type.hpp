@@ -58,6 +58,8 @@
   X(max_pool2d) X(max_pool2d_indices) X(avg_pool2d) X(adaptive_avg_pool2d) X(avg_pool2d_input)    \
   X(interpolate) X(interpolate_input) X(im2col) X(fold) X(ctc_loss)                               \
   X(batch_norm) X(layer_norm) X(group_norm) X(rms_norm)                                           \
+  X(vector_norm) X(solve) X(solve_triangular) X(inv) X(det) X(slogdet) X(cholesky)                \
+  X(qr) X(eigh) X(eigvalsh) X(svd) X(svdvals) X(pinv) X(fft)                                      \
   X(clone) X(nonzero)                                                                             \
   X(cross_entropy) X(nll_loss) X(binary_cross_entropy_with_logits)
 // clang-format on

@@ -8,6 +8,8 @@
 #include "tinytensor/backend/cpu/convolution.hpp"
 #include "tinytensor/backend/cpu/copy.hpp"
 #include "tinytensor/backend/cpu/ctc.hpp"
+#include "tinytensor/backend/cpu/factorizations.hpp"
+#include "tinytensor/backend/cpu/fourier.hpp"
 #include "tinytensor/backend/cpu/indexing.hpp"
 #include "tinytensor/backend/cpu/map.hpp"
 #include "tinytensor/backend/cpu/matmul.hpp"
@@ -17,6 +19,7 @@
 #include "tinytensor/backend/cpu/resample.hpp"
 #include "tinytensor/backend/cpu/scan.hpp"
 #include "tinytensor/backend/cpu/softmax.hpp"
+#include "tinytensor/backend/cpu/solve.hpp"
 #include "tinytensor/backend/cpu/sort.hpp"
 #include "tinytensor/backend/cpu/update.hpp"
 

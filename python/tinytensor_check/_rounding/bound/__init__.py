@@ -5,6 +5,7 @@ from . import (  # noqa: F401  (register rules)
     decisions,
     elementwise,
     expansions,
+    linalg,
     moves,
     reductions,
     resampling,
