@@ -80,6 +80,13 @@ TEST_CASE("The products that need no matmul take integers") {
   expect_values(tt::kron(b, a), {9}, {0, 0, 0, 1, 2, 3, 0, 0, 0});
 }
 
+TEST_CASE("Products, norms and determinants are methods too") {
+  const tt::Variable<float> a = learnt({2, 2}, {-4, 3, 0, 2});
+  expect_values(a.addmm(a, a.inverse(), {.beta = 0}).det(), {}, {1});
+  expect_values(a.norm({}, {1}, true), {2, 1}, {5, 2});
+  expect_values(a.mm(a).norm(1), {}, {26});
+}
+
 TEST_CASE("A distance of zero has a gradient of zero") {
   const tt::Variable<float> x = learnt({1, 2}, {3, 4});
   const tt::Tensor<float> same = x.value();

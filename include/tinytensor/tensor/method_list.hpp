@@ -144,7 +144,27 @@ TINYTENSOR_METHOD(topk)
 TINYTENSOR_METHOD(var, Dims, struct VarOptions)
 
 /// Products.
+TINYTENSOR_METHOD(addbmm, Self, Self, struct AddProductOptions)
+TINYTENSOR_METHOD(addmm, Self, Self, struct AddProductOptions)
+TINYTENSOR_METHOD(addmv, Self, Self, struct AddProductOptions)
+TINYTENSOR_METHOD(addr, Self, Self, struct AddProductOptions)
+TINYTENSOR_METHOD(baddbmm, Self, Self, struct AddProductOptions)
+TINYTENSOR_METHOD(bmm)
+TINYTENSOR_METHOD(cross)
+TINYTENSOR_METHOD(dot)
+TINYTENSOR_METHOD(inner)
+TINYTENSOR_METHOD(kron)
 TINYTENSOR_METHOD(matmul)
+TINYTENSOR_METHOD(mm)
+TINYTENSOR_METHOD(mv)
+TINYTENSOR_METHOD(outer)
+
+/// Norms and linear algebra.
+TINYTENSOR_METHOD(det)
+TINYTENSOR_METHOD(dist)
+TINYTENSOR_METHOD(inverse)
+TINYTENSOR_METHOD(logdet)
+TINYTENSOR_METHOD(norm, std::optional<double>, Dims)
 
 /// Shapes and views.
 TINYTENSOR_METHOD(chunk)
