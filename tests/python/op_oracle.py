@@ -26,7 +26,7 @@ SUBSET = int(os.environ.get("TINYTENSOR_ORACLE_SAMPLES", "0"))
 PAGE = Path(__file__).resolve().parents[2] / "docs/ops.md"
 TABLE = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end of table -->)", re.DOTALL)
 NARROW_INDICES = (torch.int32, torch.uint8)
-# PyTorch has none for the first, and for the other adds 1e-12 to the probabilities.
+# PyTorch has none for the first two, and for the last adds 1e-12 to the probabilities.
 NO_EXACT_SECOND_DERIVATIVE = {"cdist", "hardsigmoid", "binary_cross_entropy"}
 # At NaN, PyTorch's vector loop gives these another gradient than its scalar loop.
 DEPEND_ON_THE_LOOP = {
