@@ -28,6 +28,7 @@ namespace tinytensor {
   template class nn::MultiheadAttention<T>;                                              \
   template class nn::RNNBase<T>;                                                         \
   template class nn::LSTM<T>;                                                            \
+  template class nn::RNN<T>;                                                             \
   template class nn::GRU<T>;                                                             \
   template struct nn::AttentionMask<T>;                                                  \
   template Tensor<T> nn::utils::clip_grad_norm_(const std::vector<Variable<T>>&, double, \
