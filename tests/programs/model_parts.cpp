@@ -120,6 +120,11 @@ void losses(Recorder& r) {
   pair("MSELoss()", nn::MSELoss<double>());
   pair("L1Loss(reduction='none')", nn::L1Loss<double>({.reduction = "none"}));
   pair("HuberLoss('sum', 0.5)", nn::HuberLoss<double>({"sum", 0.5}));
+  pair("SmoothL1Loss(beta=0.5)", nn::SmoothL1Loss<double>({.beta = 0.5}));
+  pair("MultiLabelSoftMarginLoss(torch.ones(3))", nn::MultiLabelSoftMarginLoss<double>({weight}));
+  pair("KLDivLoss(reduction='batchmean', log_target=True)",
+       nn::KLDivLoss<double>({"batchmean", true}));
+  pair("PoissonNLLLoss(reduction='sum')", nn::PoissonNLLLoss<double>({.reduction = "sum"}));
   pair("BCEWithLogitsLoss()", nn::BCEWithLogitsLoss<double>());
   pair("BCEWithLogitsLoss(torch.ones(3), pos_weight=torch.ones(3))",
        nn::BCEWithLogitsLoss<double>({.weight = weight, .pos_weight = weight + 1}));
@@ -128,6 +133,57 @@ void losses(Recorder& r) {
            nn::CrossEntropyLoss<double>({weight, 1, "mean", 0.1}));
   labelled("NLLLoss(torch.ones(3), reduction='sum')",
            nn::NLLLoss<double>({.weight = weight, .reduction = "sum"}));
+}
+
+void activations(Recorder& r) {
+  // Scaled up, so that the inputs reach past every bend.
+  const auto wide = [&](const std::string& python, const auto& layer) {
+    r.record(python, layer, {{6, 8}}, "m(x[0] * 5)",
+             [&](const Variables& x) { return Variables{layer(x[0] * 5)}; });
+  };
+  wide("ELU()", nn::ELU<double>());
+  wide("ELU(0.5)", nn::ELU<double>(0.5));
+  wide("CELU(2)", nn::CELU<double>(2));
+  wide("SELU()", nn::SELU<double>());
+  wide("Mish()", nn::Mish<double>());
+  wide("Softsign()", nn::Softsign<double>());
+  wide("LogSigmoid()", nn::LogSigmoid<double>());
+  wide("Hardtanh()", nn::Hardtanh<double>());
+  wide("Hardtanh(-2, 0.5)", nn::Hardtanh<double>(-2, 0.5));
+  wide("ReLU6()", nn::ReLU6<double>());
+  wide("Hardsigmoid()", nn::Hardsigmoid<double>());
+  wide("Hardswish()", nn::Hardswish<double>());
+  wide("Threshold(1, -3)", nn::Threshold<double>(1, -3));
+  wide("Hardshrink(2)", nn::Hardshrink<double>(2));
+  wide("Softshrink()", nn::Softshrink<double>());
+  wide("Tanhshrink()", nn::Tanhshrink<double>());
+  wide("GLU()", nn::GLU<double>());
+  wide("GLU(0)", nn::GLU<double>(0));
+  wide("Softmin(0)", nn::Softmin<double>(0));
+}
+
+void losses_with_limited_inputs(Recorder& r) {
+  const tt::Shape shape{2, 3};
+  const nn::BCELoss<double> bce({Tensor({3}, {0.5, 2, 3})});
+  r.record(
+      "BCELoss(torch.ones(3))", bce, {shape, shape}, "m(x[0].sigmoid(), x[1].sigmoid())",
+      [&](const Variables& x) { return Variables{bce(tt::sigmoid(x[0]), tt::sigmoid(x[1]))}; });
+  const nn::GaussianNLLLoss<double> gaussian({.full = true});
+  r.record("GaussianNLLLoss(full=True)", gaussian, {shape, shape, shape},
+           "m(x[0], x[1], x[2].exp())",
+           [&](const Variables& x) { return Variables{gaussian(x[0], x[1], tt::exp(x[2]))}; });
+
+  const Tensor signs({6}, {1, -1, -1, 1, -1, 1});
+  const std::string python = "torch.tensor([1.0, -1, -1, 1, -1, 1]).double())";
+  const nn::MarginRankingLoss<double> ranking({.margin = 0.5});
+  r.record("MarginRankingLoss(0.5)", ranking, {{6}, {6}}, "m(*x, " + python,
+           [&](const Variables& x) { return Variables{ranking(x[0], x[1], signs)}; });
+  const nn::HingeEmbeddingLoss<double> hinge({.margin = 2});
+  r.record("HingeEmbeddingLoss(2)", hinge, {{6}}, "m(*x, " + python,
+           [&](const Variables& x) { return Variables{hinge(x[0], signs)}; });
+  const nn::SoftMarginLoss<double> soft;
+  r.record("SoftMarginLoss()", soft, {{6}}, "m(*x, " + python,
+           [&](const Variables& x) { return Variables{soft(x[0], signs)}; });
 }
 
 void initialisers(Recorder& r) {
@@ -345,6 +401,8 @@ int main() {
   transformers(recorder);
   recurrent(recorder);
   losses(recorder);
+  activations(recorder);
+  losses_with_limited_inputs(recorder);
   initialisers(recorder);
   optimizers();
   write_low_rank_muon();

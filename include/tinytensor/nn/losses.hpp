@@ -81,6 +81,20 @@ struct HuberLoss : LossBase<T, HuberLossOptions> {
   }
 };
 
+/// Applies `smooth_l1_loss`.
+template <Floating T = float>
+struct SmoothL1Loss : LossBase<T, SmoothL1LossOptions> {
+  /// Keeps the options for every call.
+  explicit SmoothL1Loss(const SmoothL1LossOptions& options = {})
+      : LossBase<T, SmoothL1LossOptions>(options) {}
+  /// A parabola up to `beta`, and a line of slope 1 beyond.
+  Variable<T> operator()(const Variable<T>& input, const Variable<T>& target) const {
+    return this->with_hooks(input, target, [this](const auto&... inputs) {
+      return smooth_l1_loss(inputs..., this->options_);
+    });
+  }
+};
+
 /// Applies `nll_loss`.
 template <Floating T = float>
 struct NLLLoss : WeightedLossBase<T, NllLossOptions<T>> {

@@ -1,10 +1,11 @@
 // Every module.
 #pragma once
 
+#include "tinytensor/nn/activation_variants.hpp"
 #include "tinytensor/nn/activations.hpp"
 #include "tinytensor/nn/attention.hpp"
-#include "tinytensor/nn/channel_norms.hpp"
 #include "tinytensor/nn/cells.hpp"
+#include "tinytensor/nn/channel_norms.hpp"
 #include "tinytensor/nn/clip.hpp"
 #include "tinytensor/nn/collections.hpp"
 #include "tinytensor/nn/containers.hpp"
@@ -12,7 +13,9 @@
 #include "tinytensor/nn/convolution_forms.hpp"
 #include "tinytensor/nn/ctc_loss.hpp"
 #include "tinytensor/nn/dropout_forms.hpp"
+#include "tinytensor/nn/hinge_losses.hpp"
 #include "tinytensor/nn/init.hpp"
+#include "tinytensor/nn/likelihood_losses.hpp"
 #include "tinytensor/nn/linear.hpp"
 #include "tinytensor/nn/losses.hpp"
 #include "tinytensor/nn/normalization.hpp"

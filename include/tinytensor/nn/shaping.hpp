@@ -26,6 +26,23 @@ class Flatten : public Module<T> {
   std::int64_t end_;
 };
 
+/// Applies `unflatten`.
+template <Floating T = float>
+class Unflatten : public Module<T> {
+ public:
+  /// Dimension `dim` becomes several of these sizes, of which one may be -1.
+  Unflatten(Integer dim, const Shape& sizes) : dim_(dim), sizes_(sizes) {}
+  /// Keeps the elements in row-major order.
+  Variable<T> operator()(const Variable<T>& x) const {
+    return this->with_hooks(x,
+                            [this](const Variable<T>& in) { return unflatten(in, dim_, sizes_); });
+  }
+
+ private:
+  std::int64_t dim_;
+  Shape sizes_;
+};
+
 /// Applies `max_pool2d`.
 template <Floating T = float>
 class MaxPool2d : public Module<T> {
