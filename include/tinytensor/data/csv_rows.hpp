@@ -153,8 +153,9 @@ inline std::size_t find_header(const CsvRows& rows) {
   const std::size_t sample = std::min(rows.size(), csv_sample_rows);
   std::vector<std::size_t> filled;
   for (std::size_t row = 0; row < sample; ++row) {
-    filled.resize(std::max(filled.size(), rows.filled_width(row)));
-    for (std::size_t column = 0; column < rows.filled_width(row); ++column) {
+    const std::size_t width = rows.filled_width(row);
+    filled.resize(std::max(filled.size(), width));
+    for (std::size_t column = 0; column < width; ++column) {
       filled[column] += rows.cell(row, column).empty() ? 0 : 1;
     }
   }
