@@ -29,7 +29,11 @@ void add_subscripts(Table<T>& table) {
     V h = in.normal({3, 4, 5}).tanh();
     h[1][Slice(None, None, 2)] = in.normal({5});
     h[{Slice(), in.mask({4})}] *= 2;
-    h[h < -0.5] = 0;
+    return h;
+  });
+  table.each("subscript_filled", {{3, 4}}, [](const V& x) {
+    V h = x.tanh();
+    h[h < 0] = 2;
     return h;
   });
   table.add("index_put", [](Inputs<T>& in) {

@@ -134,6 +134,15 @@ struct ScatterCall {
 
 template <class X>
 X with_chosen_replaced(const IndexPlan& plan, const X& view, const X& value, bool accumulate) {
+  const Chooser& first = plan.choosers[0];
+  const bool one_mask = plan.choosers.size() == 1 && first.tensor->value.dtype == DType::boolean;
+  if (one_mask && value.numel() == 1 && !accumulate) {
+    // No size then depends on the mask's elements, so the graph can be saved as ONNX.
+    const Shape shape = joined(part(view.shape(), first.dim, first.dim + first.span),
+                               filled(view.dim() - first.dim - first.span, 1));
+    const auto mask = to(handle_on<HandleLike<X, bool>>(first.tensor), view.device());
+    return where(in_shape(mask, shape), fitted(plan.op, value, view, {}), view);
+  }
   const ScatterCall<X> call(plan, view, value);
   const auto& [merged, table, index, source] = call;
   if (!accumulate) return call.unmerged(scatter(table, merged.dim, index, source));

@@ -121,6 +121,8 @@ class Exporter {
   }
 
   Value write(const Node& node) {
+    check(node.type != OpType::nonzero,
+          "its size depends on the values, as in x[mask]; use where or masked_fill");
     // Runtimes refuse empty tensors in many operators, and there is nothing to compute.
     const RawTensor& value = node.value;
     if (value.shape.numel() == 0) {
