@@ -6,6 +6,13 @@
 
 #include "tinytensor/core/macros.hpp"
 
+// Unrolled, these loops need more registers than a GPU's thread has.
+#ifdef __CUDA_ARCH__
+#define TINYTENSOR_ROLLED _Pragma("unroll 1")
+#else
+#define TINYTENSOR_ROLLED
+#endif
+
 namespace tinytensor::detail::series {
 
 TINYTENSOR_INLINE double erfinv(double y) {
@@ -25,13 +32,22 @@ TINYTENSOR_INLINE double erfinv(double y) {
   return std::copysign(x, y);
 }
 
+/// x^-n. Calls of `std::pow` would make a GPU spill registers.
+TINYTENSOR_INLINE double inverse_power(double x, int n) {
+  double power = 1;
+  TINYTENSOR_ROLLED
+  for (int i = 0; i < n; ++i) power *= x;
+  return 1 / power;
+}
+
 /// The sum over k from 1 of B(2k) / (2k)! * s (s + 1) ... (s + 2k - 2) / x^(s + 2k - 1), with the
 /// Bernoulli numbers B, less the first factor `s`. It ends the Euler-Maclaurin formula.
 TINYTENSOR_INLINE double bernoulli_tail(int s, double x, int terms) {
   const double numbers[] = {1.0 / 6,  -1.0 / 30,     1.0 / 42, -1.0 / 30,
                             5.0 / 66, -691.0 / 2730, 7.0 / 6,  -3617.0 / 510};
-  double factor = std::pow(x, -s - 1.0) / 2;
+  double factor = inverse_power(x, s + 1) / 2;
   double sum = 0;
+  TINYTENSOR_ROLLED
   for (int k = 1; k <= terms; ++k) {
     sum += numbers[k - 1] * factor;
     factor *= (s + 2.0 * k - 1) * (s + 2.0 * k) / ((2 * k + 1) * (2 * k + 2) * x * x);
@@ -43,9 +59,11 @@ TINYTENSOR_INLINE double bernoulli_tail(int s, double x, int terms) {
 /// `steps` terms are added one by one.
 TINYTENSOR_INLINE double zeta(int s, double x, int steps = 16, int terms = 8) {
   double sum = 0;
-  for (int k = 0; k < steps; ++k) sum += std::pow(x + k, -1.0 * s);
+  TINYTENSOR_ROLLED
+  for (int k = 0; k < steps; ++k) sum += inverse_power(x + k, s);
   x += steps;
-  return sum + std::pow(x, 1.0 - s) * (1.0 / (s - 1) + 0.5 / x) + s * bernoulli_tail(s, x, terms);
+  return sum + inverse_power(x, s - 1) * (1.0 / (s - 1) + 0.5 / x) +
+         s * bernoulli_tail(s, x, terms);
 }
 
 TINYTENSOR_INLINE double digamma(double x) {
@@ -57,6 +75,7 @@ TINYTENSOR_INLINE double digamma(double x) {
     sum = -std::numbers::pi / std::tan(std::numbers::pi * fraction);
     x = 1 - x;
   }
+  TINYTENSOR_ROLLED
   while (x < 10) sum -= 1 / x++;
   return sum + std::log(x) - 0.5 / x - bernoulli_tail(1, x, 8);
 }
@@ -73,7 +92,9 @@ TINYTENSOR_INLINE double polygamma(int order, double x) {
   if (order < 2) return order == 0 ? digamma(x) : trigamma(x);
   const int s = order + 1;
   const double sign = s % 2 == 0 ? 1 : -1;
-  const double scale = sign * std::tgamma(1.0 * s);
+  double scale = sign;
+  TINYTENSOR_ROLLED
+  for (int factor = 2; factor <= order; ++factor) scale *= factor;
   if (x > 0) return scale * zeta(s, x);
   if (x == std::floor(x)) return scale * INFINITY;
   // The terms at negative points are those at their mirror images, from `1 - fraction` to `-x`.
@@ -82,3 +103,5 @@ TINYTENSOR_INLINE double polygamma(int order, double x) {
 }
 
 }  // namespace tinytensor::detail::series
+
+#undef TINYTENSOR_ROLLED
