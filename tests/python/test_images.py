@@ -212,7 +212,7 @@ def test_the_example_learns_the_same_with_any_workers(run_program, pillow, need,
         return [float(loss) for loss in re.findall(r"loss (\S+),", log)]
 
     with_workers = losses(2)
-    assert with_workers[-1] < with_workers[0] / 2
+    assert 0 <= with_workers[-1] < with_workers[0] / 2
     assert losses(0) == with_workers
 
 
