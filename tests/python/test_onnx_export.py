@@ -127,6 +127,7 @@ def spellings():
     yield "F.unfold({0}, 3)", image[0]
     yield "F.max_pool2d({0}, 3, stride=2, padding=1, ceil_mode=True, return_indices=True)[1]", image
     yield "F.avg_pool2d({0}, 3, stride=2, padding=1, ceil_mode=True)", image
+    yield "F.avg_pool2d({0}, (2, 3), padding=1, count_include_pad=False)", image.double()
     yield "F.avg_pool2d({0}, 4, ceil_mode=True, divisor_override=5)", image
 
 

@@ -70,15 +70,6 @@ inline Value interpolated(const Op& op) {
   return node("Resize", {op["input"], Value(), stored}, attributes);
 }
 
-/// Dimension `d` becomes two: positions that are `far` apart, and from each of them
-/// positions that are `near` apart. `counts` says how many of each.
-inline Value in_windows(const Value& x, Index d, Pair counts, Index far, Index near) {
-  Integers places = counting(counts.height * counts.width);
-  for (Index& at : places) at = at / counts.width * far + at % counts.width * near;
-  const Value index = constant(*x.writer, {counts.height, counts.width}, places, DType::int64);
-  return node("Gather", {x, index}, {{"axis", d}});
-}
-
 /// `F.unfold`.
 inline Value patches(const Op& op) {
   const Shape padding = joined({0, 0}, op.per_side("padding", 0));

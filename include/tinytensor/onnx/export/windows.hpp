@@ -109,6 +109,29 @@ inline Value places_of_maxima(const Op& op) {
   return place;
 }
 
+/// Dimension `d` becomes two: positions that are `far` apart, and from each of them
+/// positions that are `near` apart. `counts` says how many of each.
+inline Value in_windows(const Value& x, Index d, Pair counts, Index far, Index near) {
+  Integers places = counting(counts.height * counts.width);
+  for (Index& at : places) at = at / counts.width * far + at % counts.width * near;
+  const Value index = constant(*x.writer, {counts.height, counts.width}, places, DType::int64);
+  return node("Gather", {x, index}, {{"axis", d}});
+}
+
+/// As AveragePool when it counts the padding. ONNX Runtime lacks that operator for doubles.
+inline Value gathered_means(const Value& input, const Pool& pool) {
+  const Shape padding = joined({0, 0}, pool.padding);
+  Integers pads = integers_of(padding);
+  pads.insert(pads.end(), padding.begin(), padding.end());
+  Value x = node("Pad", {pool.with_room(input, 0), pads});
+  for (int d = 0; d < pool.input.rank(); ++d) {
+    x = reduce("ReduceMean",
+               in_windows(x, d + 2, {pool.output[d], pool.kernel[d]}, pool.stride[d], 1), {d + 3},
+               false);
+  }
+  return x;
+}
+
 inline Value window_means(const Op& op) {
   const Pool pool(op);
   const bool with_padding = op.flag("count_include_pad", true);
@@ -116,8 +139,9 @@ inline Value window_means(const Op& op) {
     return node("AveragePool", {pool.with_room(op["input"], 0)},
                 pool.attributes({"count_include_pad", static_cast<Index>(counts_padding)}));
   };
-  if (!pool.overhangs() && !op.has("divisor_override")) return average(with_padding);
-  Value means = average(true);
+  const bool doubles = op.dtype == DType::float64;
+  if (!doubles && !pool.overhangs() && !op.has("divisor_override")) return average(with_padding);
+  Value means = doubles ? gathered_means(op["input"], pool) : average(true);
   const auto whole = static_cast<double>(pool.kernel.numel());
   if (op.has("divisor_override")) return means * (whole / op.number("divisor_override", 1));
   // Each dimension has a factor that leaves out of the count what PyTorch leaves out.
