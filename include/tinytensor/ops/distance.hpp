@@ -147,9 +147,8 @@ auto cosine_embedding_loss(const A& input1, const B& input2, const Target& targe
     return x / linalg::vector_norm(pad(x, {0, 1}, {.value = 1e-6}), 2, -1, true);
   };
   const auto cosine = sum(unit(input1) * unit(input2), -1);
-  const Tensor<ElementOf<Target>> labels = detail::value_of(target);
-  const auto unlike = where(labels == -1, clamp(cosine - options.margin, 0), 0);
-  return reduction.reduce(where(labels == 1, 1 - cosine, unlike));
+  const auto unlike = where(target == -1, clamp(cosine - options.margin, 0), 0);
+  return reduction.reduce(where(target == 1, 1 - cosine, unlike));
 }
 
 /// The options of `triplet_margin_loss`.
