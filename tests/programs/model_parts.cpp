@@ -186,6 +186,27 @@ void losses_with_limited_inputs(Recorder& r) {
            [&](const Variables& x) { return Variables{soft(x[0], signs)}; });
 }
 
+void pairs_of_vectors(Recorder& r) {
+  const auto pair = [&](const std::string& python, const auto& layer, std::int64_t second) {
+    r.record(python, layer, {{4, 3}, {4, second}}, "m(*x)",
+             [&](const Variables& x) { return Variables{layer(x[0], x[1])}; });
+  };
+  pair("Bilinear(3, 2, 5)", nn::Bilinear<double>(3, 2, 5), 2);
+  pair("Bilinear(3, 3, 1, False)", nn::Bilinear<double>(3, 3, 1, {.bias = false}), 3);
+  pair("CosineSimilarity(0)", nn::CosineSimilarity<double>({.dim = 0}), 3);
+  pair("PairwiseDistance(3)", nn::PairwiseDistance<double>({.p = 3}), 3);
+  r.first_values("Bilinear(9, 2, 900)", nn::Bilinear<double>(9, 2, 900));
+
+  const nn::CosineEmbeddingLoss<double> cosine({.margin = -0.5});
+  r.record("CosineEmbeddingLoss(-0.5)", cosine, {{4, 3}, {4, 3}},
+           "m(*x, torch.tensor([1, -1, -1, -1]))", [&](const Variables& x) {
+             return Variables{cosine(x[0], x[1], tt::Tensor<std::int64_t>({4}, {1, -1, -1, -1}))};
+           });
+  const nn::TripletMarginLoss<double> triplet({.margin = 2, .swap = true});
+  r.record("TripletMarginLoss(2, swap=True)", triplet, {{4, 3}, {4, 3}, {4, 3}}, "m(*x)",
+           [&](const Variables& x) { return Variables{triplet(x[0], x[1], x[2])}; });
+}
+
 void initialisers(Recorder& r) {
   namespace init = nn::init;
   const auto drawn = [&](const std::string& python, void (*rule)(const Variable&)) {
@@ -403,6 +424,7 @@ int main() {
   losses(recorder);
   activations(recorder);
   losses_with_limited_inputs(recorder);
+  pairs_of_vectors(recorder);
   initialisers(recorder);
   optimizers();
   write_low_rank_muon();
