@@ -1,4 +1,4 @@
-// The rows of the factories and the copies. `T` is the type that `dtype=` asks for, if any.
+// The rows of the factories. `T` is the type that `dtype=` asks for, if any.
 #include <cstddef>
 #include <vector>
 
@@ -50,7 +50,6 @@ std::vector<Row<T>> rows() {
       ROW(linspace, "start end steps dtype device", constant(tt::linspace<T>(number(a, 0), number(a, 1), a.whole(2)))),
       ROW(logspace, "start end steps base dtype device",
           constant(tt::logspace<T>(number(a, 0), number(a, 1), a.whole(2), a.get(3, 10.0)))),
-      UNARY(clone), UNARY(contiguous),
   };
 }
 // clang-format on

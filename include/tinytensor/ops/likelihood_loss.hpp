@@ -132,7 +132,7 @@ auto gaussian_nll_loss(const X& input, const Target& target, const Var& var,
                        const GaussianNllLossOptions& options = {}) {
   const detail::LossReduction reduction("gaussian_nll_loss", options.reduction);
   const Var given = reshape(var, detail::shape_of_variance(input.shape(), var.shape()));
-  const auto values = detail::value_of(given);
+  const Var values = given.detach();
   detail::check(detail::holds_everywhere(~(values < 0)), "gaussian_nll_loss: var is negative");
   // A constant makes up what is missing, since `clamp` would stop the gradient.
   const Var variance = given + clamp(options.eps - values, 0);
