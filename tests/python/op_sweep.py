@@ -32,6 +32,7 @@ PLANTED_SAMPLES = 8
 LARGEST_IN_SUBSET = 5000
 # With an infinite element, these differ from PyTorch. docs/ops.md says why.
 KNOWN_DIFFERENCES = {
+    "linalg.pinv": r"0: throws: pinv: .* holds -?inf",
     "binary_cross_entropy_with_logits": r"1: output 0 has nan where PyTorch has -?inf",
     "grid_sample": r"0: derivative 1 for input 1 has nan where PyTorch has -?inf",
     "group_norm": r"\d: derivative 1 for input 0 has nan where PyTorch has -?inf",

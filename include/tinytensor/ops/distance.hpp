@@ -112,7 +112,8 @@ auto cdist(const A& x1, const B& x2, const CdistOptions& options = {}) {
   detail::check(always || if_large || options.compute_mode == "donot_use_mm_for_euclid_dist",
                 "cdist: \"", options.compute_mode, "\" is not a compute_mode");
   const bool large = x1.size(-2) > 25 || x2.size(-2) > 25;
-  if (options.p != 2 || !(always || (if_large && large))) {
+  const bool empty = x1.numel() == 0 || x2.numel() == 0;
+  if (options.p != 2 || empty || !(always || (if_large && large))) {
     return linalg::vector_norm(unsqueeze(x1, -2) - unsqueeze(x2, -3), options.p, -1);
   }
   const B columns = transpose(x2, -2, -1);

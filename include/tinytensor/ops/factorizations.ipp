@@ -193,7 +193,7 @@ Tensor<T> PseudoInverse::forward(const Tensor<T>& a) const {
   const Index count = found.values.size(-1);
   for (Index first = 0; first < found.values.numel(); first += count) {
     auto* const values = found.values.mutable_data() + first;
-    const double limit = std::max(atol, rtol * values[0]);
+    const double limit = std::max(rtol * values[0], atol);
     for (Index i = 0; i < count; ++i) values[i] = values[i] > limit ? 1 / values[i] : 0;
   }
   return cast<T>(matmul(adjoint_of(found.right), unsqueeze(found.values, -1) * found.left));
