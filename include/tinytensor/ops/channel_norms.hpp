@@ -4,13 +4,13 @@
 #include <cstdint>
 
 #include "tinytensor/ops/arithmetic.hpp"
-#include "tinytensor/ops/avg_pool.hpp"
 #include "tinytensor/ops/batch_norm.hpp"
 #include "tinytensor/ops/cast.hpp"
 #include "tinytensor/ops/in_place.hpp"
 #include "tinytensor/ops/layer_norm.hpp"
 #include "tinytensor/ops/pad.hpp"
 #include "tinytensor/ops/reduce.hpp"
+#include "tinytensor/ops/slice.hpp"
 #include "tinytensor/ops/statistics.hpp"
 #include "tinytensor/ops/view.hpp"
 
@@ -81,10 +81,11 @@ X local_response_norm(const X& input, Integer size, const LocalResponseNormOptio
   detail::check(size > 0, "local_response_norm: size ", size, " must be positive");
   if (input.numel() == 0) return input;
   // In double, the squares cannot overflow.
-  const auto x = cast<double>(unsqueeze(flatten(input, 2), 1));
+  const auto x = cast<double>(flatten(input, 2));
   const auto squares = pad(x * x, {0, 0, size / 2, (size - 1) / 2});
-  const auto means = avg_pool2d(squares, {.kernel_size = {size, 1}, .stride = 1});
-  const auto out = x / pow(means * options.alpha + options.k, options.beta);
+  auto sums = narrow(squares, 1, 0, x.size(1));
+  for (std::int64_t i = 1; i < size; ++i) sums = sums + narrow(squares, 1, i, x.size(1));
+  const auto out = x / pow(sums * (options.alpha / size) + options.k, options.beta);
   return reshape(cast<ElementOf<X>>(out), input.shape());
 }
 

@@ -5,7 +5,6 @@
 #include <string>
 
 #include "tinytensor/ops/arithmetic.hpp"
-#include "tinytensor/ops/arithmetic_options.hpp"
 #include "tinytensor/ops/cast.hpp"
 #include "tinytensor/ops/compare.hpp"
 #include "tinytensor/ops/gather.hpp"
@@ -14,6 +13,7 @@
 #include "tinytensor/ops/matmul.hpp"
 #include "tinytensor/ops/pad.hpp"
 #include "tinytensor/ops/reduce.hpp"
+#include "tinytensor/ops/rounding.hpp"
 #include "tinytensor/ops/slice.hpp"
 #include "tinytensor/ops/support/cubic.hpp"
 #include "tinytensor/ops/view.hpp"
@@ -34,16 +34,13 @@ struct GridSampleOptions {
 
 namespace detail {
 
-template <class T>
-Tensor<T> whole_below(const Tensor<T>& x) {
-  return div(x, 1, {.rounding_mode = "floor"});
-}
-
-/// Ties go to the even number.
-template <class T>
-Tensor<T> whole_nearest(const Tensor<T>& x) {
-  const Tensor<T> up = whole_below(x + 0.5);
-  return where(up - x == 0.5, 2 * whole_below(up / 2), up);
+/// `floor`, by way of integers, which keeps it out of the backward pass. NaN gives a negative
+/// number.
+template <FloatingOperand X>
+X whole_part(const X& positions) {
+  constexpr double far = 0x1p62;
+  const X whole = floor(positions);
+  return cast<ElementOf<X>>(cast<Index>(where(abs(whole) < far, whole, -far)));
 }
 
 void check_grid(const Shape& input, const Shape& grid, const GridSampleOptions& options);
@@ -55,8 +52,8 @@ Tensor<double> pixel_coordinates(const Shape& theta, const Shape& size, bool ali
 /// The pixels that each point reads. All three are [batch, taps, points].
 template <class Grid>
 struct GridTaps {
-  Tensor<Index> pixels;
-  Tensor<bool> inside;
+  decltype(cast<Index>(Grid())) pixels;
+  decltype(cast<bool>(Grid())) inside;
   Grid weights;
 };
 
@@ -79,7 +76,7 @@ struct GridAxis {
     const Index span = options.align_corners ? size - 1 : size;
     if (span == 0) return at;
     const X distance = abs(at - edge);
-    const X in_period = distance - whole_below(value_of(distance) / (2 * span)) * (2 * span);
+    const X in_period = distance - whole_part(distance / (2 * span)) * (2 * span);
     return (span + edge) - abs(in_period - span);
   }
 
@@ -88,13 +85,12 @@ struct GridAxis {
   X padded(X at) const {
     if (options.padding_mode == "zeros") return at;
     if (options.padding_mode == "reflection") at = reflected(at);
-    const auto fixed = value_of(at);
-    return where((fixed > 0) & (fixed < size - 1), at, clamp(fixed, 0, size - 1));
+    return where(at <= 0, 0, where(at >= size - 1, size - 1, at));
   }
 
-  template <class T, class Grid>
-  GridTaps<Grid> reading(const Tensor<T>& pixels, const Grid& weights) const {
-    const Tensor<bool> inside = (pixels >= 0) & (pixels < size);
+  template <class Grid>
+  GridTaps<Grid> reading(const Grid& pixels, const Grid& weights) const {
+    const auto inside = (pixels >= 0) & (pixels < size);
     return {cast<Index>(where(inside, pixels, 0)), inside, weights};
   }
 
@@ -104,9 +100,9 @@ struct GridAxis {
     const Grid at = cubic ? in_pixels(coordinates) : padded(in_pixels(coordinates));
     if (options.mode == "nearest") {
       // The weight is 1, and gives the grid a gradient of zero.
-      return reading(whole_nearest(value_of(at)), where(ones<bool>({}, at.device()), 1, at));
+      return reading(round(at), where(ones<bool>({}, at.device()), 1, at));
     }
-    const auto left = whole_below(value_of(at));
+    const Grid left = whole_part(at);
     const Grid t = at - left;
     if (!cubic) return reading(cat({left, left + 1}, 1), cat({1 - t, t}, 1));
     constexpr double a = -0.75;

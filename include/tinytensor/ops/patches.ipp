@@ -18,7 +18,7 @@
 namespace tinytensor::detail {
 
 TINYTENSOR_DEFINE_COLD std::string spell(const UnfoldOptions& options) {
-  return text(options.kernel_size, keyword("dilation", options.dilation, 1),
+  return text("kernel_size=", options.kernel_size, keyword("dilation", options.dilation, 1),
               keyword("padding", options.padding, 0), keyword("stride", options.stride, 1));
 }
 
