@@ -65,9 +65,11 @@ class DictBase : public Module<typename Item::value_type> {
  protected:
   DictBase() = default;
 
-  /// The names and the items.
-  detail::Shared<detail::Collected<std::pair<std::string, Item>>> items_{
-      new detail::Collected<std::pair<std::string, Item>>};
+  /// Adds the item that `registered(bindings)` gives.
+  template <class Registered>
+  void add(const std::string& name, const Registered& registered) {
+    items_->all.emplace_back(name, registered(items_->bindings));
+  }
 
  private:
   [[nodiscard]] Item* find(const std::string& name) const {
@@ -76,6 +78,9 @@ class DictBase : public Module<typename Item::value_type> {
     }
     return nullptr;
   }
+
+  using Items = detail::Collected<std::pair<std::string, Item>>;
+  detail::Shared<Items> items_{new Items};
 };
 
 /// Modules of one class, by name. To mix classes, wrap each in a `Sequential`.
@@ -90,8 +95,10 @@ class ModuleDict : public DictBase<Item> {
 
   /// Adds and registers a module under a new name.
   void insert(const std::string& name, Item item) {
-    detail::ModuleAccess::add_member(*this, name, item, this->items_->bindings);
-    this->items_->all.emplace_back(name, std::move(item));
+    this->add(name, [&](detail::Bindings& bindings) -> Item&& {
+      detail::ModuleAccess::add_member(*this, name, item, bindings);
+      return std::move(item);
+    });
   }
 };
 
@@ -108,8 +115,9 @@ class ParameterDict : public DictBase<Variable<T>> {
   /// Makes a parameter of a Tensor, or shares a leaf that exists, under a new name.
   template <OperandOf<T> X>
   void insert(const std::string& name, const X& value) {
-    auto& items = *this->items_;
-    items.all.emplace_back(name, detail::collect_parameter(*this, name, value, items.bindings));
+    this->add(name, [&](detail::Bindings& bindings) {
+      return detail::collect_parameter(*this, name, value, bindings);
+    });
   }
 };
 
