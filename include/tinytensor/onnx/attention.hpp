@@ -77,7 +77,7 @@ Variable<T> attention_weights(Call<T>& call, Variable<T> scores, const Variable<
   // A query that sees no key gives zeros.
   const Tensor<bool> blind =
       sum(scores.value() != -std::numeric_limits<T>::infinity(), -1, true) == 0;
-  const Variable<T> weights = where(blind, 0, softmax(where(blind, 0, scores), -1));
+  Variable<T> weights = where(blind, 0, softmax(where(blind, 0, scores), -1));
   if (shown == 3) call.give(3, weights);
   return weights;
 }
@@ -87,7 +87,7 @@ AnyVariable attended(Call<T>& call) {
   check(call.has(4) == call.has(5), "past_key and past_value must be given together");
   const auto with_past = [&](std::size_t input) {
     const Variable<T> fresh = by_heads(call, input, "kv_num_heads");
-    const Variable<T> all =
+    Variable<T> all =
         call.has(input + 3) ? cat(std::vector{call.real(input + 3), fresh}, 2) : fresh;
     call.give(input, all);
     return all;

@@ -73,7 +73,7 @@ AnyVariable integer_product(Call<T>& call) {
   const auto centred = [&](std::size_t input) {
     check(call.type(input) == uint8_type || call.type(input) == int8_type,
           "it multiplies bytes, not ", type_name(call.type(input)));
-    const Tensor<T> x = cast<T>(call.whole(input));
+    Tensor<T> x = cast<T>(call.whole(input));
     if (!call.has(input + 2)) return x;
     // A vector has a zero point for each row of the left matrix, or each column of the right one.
     const Tensor<T> zero = cast<T>(call.whole(input + 2));
