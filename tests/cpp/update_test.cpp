@@ -64,6 +64,8 @@ TEST_CASE("a method with an underscore works in place, unless a graph needs the 
   const Tensor x = tt::empty({3}).fill_(2);
   x.mul_(tt::arange(3)).add_(x, {.alpha = 2}).clamp_({}, 10).masked_fill_(x == 0, -1);
   expect_values(x, {3}, {-1, 6, 10});
+  x.addcmul_(x, x, {.value = 0.25}).floor_().clamp_max_(20);
+  expect_values(x, {3}, {-1, 15, 20});
   x.slice(0, 1).zero_();
   expect_values(x, {3}, {-1, 0, 0});
 

@@ -6,7 +6,7 @@
 // struct. A TINYTENSOR_SIZES_METHOD takes one Shape, with or without the braces.
 //
 // TINYTENSOR_IN_PLACE_METHOD(add) makes `add_` from the method `add`; its types, if any, are those
-// of exactly two parameters. A TINYTENSOR_WRITING_METHOD calls a function that returns nothing.
+// of two or three parameters. A TINYTENSOR_WRITING_METHOD calls a function that returns nothing.
 //
 // methods.hpp includes this file twice, so it has no include guard.
 #ifdef TINYTENSOR_METHOD
@@ -270,9 +270,15 @@ TINYTENSOR_WRITING_METHOD(zero_)
 /// With an underscore after its name, an op puts its result in the place of this value.
 TINYTENSOR_IN_PLACE_METHOD(abs)
 TINYTENSOR_IN_PLACE_METHOD(add, Self, AddOptions)
+TINYTENSOR_IN_PLACE_METHOD(addcdiv, Self, Self, AddcOptions)
+TINYTENSOR_IN_PLACE_METHOD(addcmul, Self, Self, AddcOptions)
+TINYTENSOR_IN_PLACE_METHOD(ceil)
 TINYTENSOR_IN_PLACE_METHOD(clamp, std::optional<T>, std::optional<T>)
+TINYTENSOR_IN_PLACE_METHOD(clamp_max)
+TINYTENSOR_IN_PLACE_METHOD(clamp_min)
 TINYTENSOR_IN_PLACE_METHOD(div, Self, DivOptions)
 TINYTENSOR_IN_PLACE_METHOD(exp)
+TINYTENSOR_IN_PLACE_METHOD(floor)
 TINYTENSOR_IN_PLACE_METHOD(index_add)
 TINYTENSOR_IN_PLACE_METHOD(index_copy)
 TINYTENSOR_IN_PLACE_METHOD(index_fill)
@@ -280,9 +286,11 @@ TINYTENSOR_IN_PLACE_METHOD(log)
 TINYTENSOR_IN_PLACE_METHOD(masked_fill)
 TINYTENSOR_IN_PLACE_METHOD(masked_scatter)
 TINYTENSOR_IN_PLACE_METHOD(mul)
+TINYTENSOR_IN_PLACE_METHOD(nan_to_num)
 TINYTENSOR_IN_PLACE_METHOD(neg)
 TINYTENSOR_IN_PLACE_METHOD(pow)
 TINYTENSOR_IN_PLACE_METHOD(relu)
+TINYTENSOR_IN_PLACE_METHOD(round)
 TINYTENSOR_IN_PLACE_METHOD(scatter)
 TINYTENSOR_IN_PLACE_METHOD(scatter_add)
 TINYTENSOR_IN_PLACE_METHOD(scatter_reduce)

@@ -140,10 +140,17 @@ void where();
   Const Self& name##_(A&& a, B&& b) Const {                        \
     return detail::update_in_place(#name "_", self(), name(a, b)); \
   }
-#define TINYTENSOR_IN_PLACE_METHOD(name, ...)                \
-  TINYTENSOR_UPDATE(, name) TINYTENSOR_UPDATE(const, name)   \
-  __VA_OPT__(TINYTENSOR_UPDATE_WITH_TWO(, name, __VA_ARGS__) \
-             TINYTENSOR_UPDATE_WITH_TWO(const, name, __VA_ARGS__))
+#define TINYTENSOR_UPDATE_WITH_THREE(Const, name, TA, TB, TC)         \
+  template <class A = TA, class B = TB, class C = TC>                 \
+  Const Self& name##_(A&& a, B&& b, C&& c) Const {                    \
+    return detail::update_in_place(#name "_", self(), name(a, b, c)); \
+  }
+#define TINYTENSOR_UPDATE_WITH(...) \
+  TINYTENSOR_SEVENTH(, __VA_ARGS__, TINYTENSOR_UPDATE_WITH_THREE, TINYTENSOR_UPDATE_WITH_TWO, ) \
+  (__VA_ARGS__)
+#define TINYTENSOR_IN_PLACE_METHOD(name, ...)              \
+  TINYTENSOR_UPDATE(, name) TINYTENSOR_UPDATE(const, name) \
+  __VA_OPT__(TINYTENSOR_UPDATE_WITH(, name, __VA_ARGS__) TINYTENSOR_UPDATE_WITH(const, name, __VA_ARGS__))
 // clang-format on
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -221,6 +228,8 @@ class OpMethods {
 #undef TINYTENSOR_WRITING_METHOD
 #undef TINYTENSOR_SIZES_METHOD
 #undef TINYTENSOR_METHOD
+#undef TINYTENSOR_UPDATE_WITH
+#undef TINYTENSOR_UPDATE_WITH_THREE
 #undef TINYTENSOR_UPDATE_WITH_TWO
 #undef TINYTENSOR_UPDATE
 #undef TINYTENSOR_SEVENTH
