@@ -101,3 +101,13 @@ TEST_CASE("a class template is float unless its arguments say otherwise") {
   STATIC_CHECK(std::is_same_v<decltype(schedule), const tt::optim::StepLR<double>>);
   STATIC_CHECK(std::is_same_v<decltype(nn::Sequential(layer)), nn::Sequential<double>>);
 }
+
+TEST_CASE("advice on mistakes leaves a user's overloads for each type unambiguous") {
+  static_assert(!std::is_convertible_v<tt::Tensor<float>, tt::Variable<double>>);
+  struct Width {
+    static int of(const tt::Variable<float>& /*x*/) { return 4; }
+    static int of(const tt::Variable<double>& /*x*/) { return 8; }
+  };
+  CHECK(Width::of(tt::ones({})) == 4);
+  CHECK(Width::of(tt::ones<double>({})) == 8);
+}

@@ -22,7 +22,7 @@ MISTAKES = {
     "t == d": "write cast<float>(x) or cast<double>(x)",
     "t *= d": "write cast<float>(x) or cast<double>(x)",
     "x.maximum(d)": "write cast<float>(x) or cast<double>(x)",
-    "layer(d)": "write cast<float>(x) or cast<double>(x)",
+    "x = d": "write cast<float>(x) or cast<double>(x)",
     "t = d": "write cast<float>(x) or cast<double>(x)",
     "t = layer(x)": "write x.value()",
     "tt::matmul(x, ids)": "write cast<float>(x)",

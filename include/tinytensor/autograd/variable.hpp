@@ -54,11 +54,6 @@ class Variable : public OpMethods<Variable<T>, T> {
     if (requires_grad) requires_grad_(true);
   }
 
-  /// Refused: float from double, or the reverse.
-  TINYTENSOR_REFUSE((OtherFloating<T> Other),
-                    "float and double do not mix: write cast<float>(x) or cast<double>(x)",
-                    Variable(const Other&, bool = false));
-
   /// A copy refers to the same node.
   Variable(const Variable&) noexcept = default;
   /// Leaves the original undefined, unless it is a module's member.
@@ -69,6 +64,10 @@ class Variable : public OpMethods<Variable<T>, T> {
   Variable& operator=(const Variable&) & = default;
   /// The same, and leaves the other undefined, unless that is a module's member.
   Variable& operator=(Variable&&) & = default;  // NOLINT(performance-noexcept-move-constructor)
+  /// Refused: float from double, or the reverse.
+  TINYTENSOR_REFUSE((OtherFloating<T> Other),
+                    "float and double do not mix: write cast<float>(x) or cast<double>(x)",
+                    Variable& operator=(const Other&) &);
   /// Becomes a constant. A module's parameter refuses, since it would stop learning.
   template <std::same_as<Tensor<T>> Constant>
   Variable& operator=(const Constant& constant) & {
@@ -101,9 +100,6 @@ class Variable : public OpMethods<Variable<T>, T> {
   [[nodiscard]] Tensor<T> value() const { return detail::typed<T>(node().value); }
   /// Indices and masks have no gradient to lose, so they convert freely.
   operator Tensor<T>() const requires(!Floating<T>) { return value(); }
-  /// Refused: the Tensor would silently be outside the graph.
-  TINYTENSOR_REFUSE((), "a Tensor carries no gradient: use a Variable, or write x.value()",
-                        operator Tensor<T>() const requires Floating<T>);
 
   /// The size of each dimension.
   [[nodiscard]] Shape shape() const { return node().value.shape; }

@@ -4,6 +4,7 @@
 //
 // The arguments are the template parameters, the advice and the declaration. Unlike a
 // static_assert, the error points at the user's own line, and `requires { f(a); }` is false.
+// Never refuse an implicit conversion so: it would make a user's overloads ambiguous.
 #pragma once
 
 #include <cstddef>

@@ -85,11 +85,6 @@ class Tensor : public OpMethods<Tensor<T>, T> {
     for (const T value : values) *out++ = value;
   }
 
-  /// Refused: float from double, or the reverse.
-  TINYTENSOR_REFUSE((OtherFloating<T> Other),
-                    "float and double do not mix: write cast<float>(x) or cast<double>(x)",
-                    Tensor(const Other&));
-
   /// A copy shares the elements.
   Tensor(const Tensor&) = default;
   /// Leaves the original undefined.
@@ -100,6 +95,14 @@ class Tensor : public OpMethods<Tensor<T>, T> {
   Tensor& operator=(const Tensor&) & = default;
   /// The same, and leaves the other undefined.
   Tensor& operator=(Tensor&&) & noexcept = default;
+  /// Refused: float from double, or the reverse.
+  TINYTENSOR_REFUSE((OtherFloating<T> Other),
+                    "float and double do not mix: write cast<float>(x) or cast<double>(x)",
+                    Tensor& operator=(const Other&) &);
+  /// Refused: the Tensor would silently be outside the graph.
+  TINYTENSOR_REFUSE((std::same_as<Variable<T>> Other),
+                    "a Tensor carries no gradient: use a Variable, or write x.value()",
+                    Tensor& operator=(const Other&) & requires Floating<T>);
 
   /// Assigning to a temporary view writes into it: `slice(cache, 0, 0, 2) = keys`. The source is
   /// broadcast. It throws if no other tensor would see the change, as in `(a + b) = c`.
