@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -100,17 +99,13 @@ class Sequential : public Module<T> {
                     "a layer must map a Variable to a Variable");
       detail::check(size() == 0, "Sequential: only the first layer can take indices");
     }
-    using Input = std::conditional_t<takes_values, Variable<T>, Indices>;
-    auto* const held = new detail::LayerOf<Layer, Input, T>(std::move(layer));
-    Step<Input> step(held);
     if constexpr (std::derived_from<Layer, ModuleBase>) {
-      detail::ModuleAccess::handle(*this).add_member_child(
-          name, detail::ModuleAccess::handle(held->layer), nullptr, layers_->bindings);
+      detail::ModuleAccess::handle(*this).add_child(name, detail::ModuleAccess::handle(layer));
     }
     if constexpr (takes_values) {
-      add(std::move(step));
+      add(Step<Variable<T>>(new detail::LayerOf<Layer, Variable<T>, T>(std::move(layer))));
     } else {
-      layers_->on_indices = std::move(step);
+      layers_->on_indices = Step<Indices>(new detail::LayerOf<Layer, Indices, T>(std::move(layer)));
     }
   }
 
@@ -129,21 +124,16 @@ class Sequential : public Module<T> {
   using Indices = Tensor<std::int64_t>;
   template <class Input>
   using Step = detail::Shared<detail::AnyLayer<Input, T>>;
-  // All copies of the Sequential have the same layers, so their bindings are kept here.
   struct Layers final : detail::Counted {
     Step<Indices> on_indices;
     detail::List<Step<Variable<T>>> on_values;
-    detail::Bindings bindings;
   };
 
   void add(Step<Variable<T>> layer);
-  [[nodiscard]] Variable<T> run(Variable<T> x) const;
+  [[nodiscard]] Variable<T> apply(Variable<T> x) const;
 
   detail::Shared<Layers> layers_;
 };
-
-template <std::derived_from<ModuleBase> First, class... Rest>
-Sequential(const First&, const Rest&...) -> Sequential<typename First::value_type>;
 
 /// Modules of one class, named by their positions, such as the blocks of a transformer.
 template <std::derived_from<ModuleBase> Item>
