@@ -25,6 +25,12 @@ if(ZLIB_FOUND)
   tinytensor_add_interface(data LIBRARIES tinytensor::tinytensor ZLIB::ZLIB)
 endif()
 
+find_package(JPEG QUIET)
+find_package(PNG QUIET)
+if(ZLIB_FOUND AND JPEG_FOUND AND PNG_FOUND)
+  tinytensor_add_interface(vision LIBRARIES tinytensor::data JPEG::JPEG PNG::PNG)
+endif()
+
 # protozero's headers come with no CMake package.
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp)
 mark_as_advanced(PROTOZERO_INCLUDE_DIR)

@@ -33,9 +33,9 @@ void run(Gpu& gpu, const kernel::Gather<T>& job) {
          job.table);
 }
 
-// Several values may be added to one entry. Atomics would add them in another order on each run,
+// Several values may meet at one entry. Atomics would combine them in another order on each run,
 // so instead each entry has one owner. A line is the indices that differ only along the indexed
-// dimension. Sorting it brings equal indices together, and the first of each run adds up them all.
+// dimension. Sorting it brings equal indices together, and the first of each run combines them.
 struct ScatterPlan {
   Walk<3> along;
   Walk<3> lines;
@@ -64,10 +64,9 @@ TINYTENSOR_KERNEL dense_keys_kernel(const ScatterPlan plan, const Index* index, 
   }
 }
 
-template <class T>
-TINYTENSOR_KERNEL scatter_add_kernel(const ScatterPlan plan, const IndexGuard guard,
-                                     const Index* keys, const Index* order, Index stride,
-                                     const T* values, T* table) {
+template <class T, class Combine>
+TINYTENSOR_KERNEL scatter_kernel(const ScatterPlan plan, const IndexGuard guard, const Index* keys,
+                                 const Index* order, Index stride, const T* values, T* table) {
   const Index length = plan.along.count();
   for (const Index i : grid_stride(plan.keys() * plan.columns.count())) {
     const auto [entry, column] = plan.by_columns.divide(i);
@@ -81,16 +80,16 @@ TINYTENSOR_KERNEL scatter_add_kernel(const ScatterPlan plan, const IndexGuard gu
     const auto in_column = plan.columns(column);
     const T* const terms = values + in_line[in_values] + in_column[in_values];
     T* const target = table + in_line[in_table] + in_column[in_table] + key * stride;
-    Lane<T> sum = *target;
+    Lane<T> total = *target;
     for (Index next = rank; next < length && line_keys[sorted[next]] == key; ++next) {
-      sum = sum + terms[plan.along(sorted[next])[in_values]];
+      total = Combine{}(total, Lane<T>(terms[plan.along(sorted[next])[in_values]]));
     }
-    *target = sum.value;
+    *target = total.value;
   }
 }
 
-template <class T>
-void run(Gpu& gpu, const kernel::ScatterAdd<T>& job) {
+template <class T, class Combine>
+void run(Gpu& gpu, const kernel::Scatter<T, Combine>& job) {
   const kernel::IndexWalk& walk = job.walk;
   if (walk.count == 0) return;
   const ScatterPlan plan(walk);
@@ -98,8 +97,9 @@ void run(Gpu& gpu, const kernel::ScatterAdd<T>& job) {
   const Workspace<Index> order(gpu, plan.keys());
   launch(gpu, plan.keys(), dense_keys_kernel, plan, walk.index, keys.data());
   sort_positions(gpu, plan.lines.count(), plan.along.count(), keys.data(), order.data());
-  launch(gpu, walk.count, scatter_add_kernel<T>, plan, gpu.guard(walk.op, walk.dim, walk.dim_size),
-         keys.data(), order.data(), walk.dim_stride, job.values, job.table);
+  launch(gpu, walk.count, scatter_kernel<T, Combine>, plan,
+         gpu.guard(walk.op, walk.dim, walk.dim_size), keys.data(), order.data(), walk.dim_stride,
+         job.values, job.table);
 }
 
 }  // namespace

@@ -61,6 +61,15 @@ struct Lane {
     return isnan(a).holds || a.value < b.value ? a : b;
   }
 
+  template <class Function>
+  TINYTENSOR_INLINE friend Lane lane_by_lane(Lane x, Function function) {
+    return function(x.value);
+  }
+  template <class Function>
+  TINYTENSOR_INLINE friend Lane lane_by_lane(Lane a, Lane b, Function function) {
+    return function(a.value, b.value);
+  }
+
   TINYTENSOR_INLINE friend Lane abs(Lane x) {
     if constexpr (Floating<T>) {
       return std::abs(x.value);
@@ -70,6 +79,7 @@ struct Lane {
   }
   TINYTENSOR_INLINE friend Lane sqrt(Lane x) { return std::sqrt(x.value); }
   TINYTENSOR_INLINE friend Lane exp(Lane x) { return std::exp(x.value); }
+  TINYTENSOR_INLINE friend Lane expm1(Lane x) { return std::expm1(x.value); }
   TINYTENSOR_INLINE friend Lane log(Lane x) { return std::log(x.value); }
   TINYTENSOR_INLINE friend Lane log1p(Lane x) { return std::log1p(x.value); }
   TINYTENSOR_INLINE friend Lane tanh(Lane x) { return std::tanh(x.value); }

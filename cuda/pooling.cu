@@ -1,4 +1,4 @@
-// Pooling, with a thread for each element. Channels are innermost, so neighbours read neighbours.
+// Pooling and resampling, with a thread for each element, so that neighbours read neighbours.
 #include "table.hpp"
 #include "window.cuh"
 
@@ -120,6 +120,23 @@ void run(Gpu& gpu, const kernel::AvgPool<T>& job) {
   const Index count = window.batch * pixels * job.averaging.channels;
   launch(gpu, count, job.transposed ? spread_kernel<T> : average_kernel<T>, count, Sliding(window),
          Divisor(job.averaging.channels), job);
+}
+
+template <class T>
+TINYTENSOR_KERNEL resample_kernel(Index count, const Divisor by_inner, const Divisor by_outputs,
+                                  const kernel::Resample<T> job) {
+  for (const Index i : grid_stride(count)) {
+    const auto [row, column] = by_inner.divide(i);
+    const auto [line, output] = by_outputs.divide(row);
+    job.out[i] = job.element(line * job.extent.count * job.extent.inner + column, output);
+  }
+}
+
+template <class T>
+void run(Gpu& gpu, const kernel::Resample<T>& job) {
+  const Index count = job.extent.outer * job.outputs * job.extent.inner;
+  launch(gpu, count, resample_kernel<T>, count, Divisor(job.extent.inner), Divisor(job.outputs),
+         job);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Running sums and products, and the positions of the best elements.
+// Running sums and products, sorting and searching.
 #include "copy.hpp"
 #include "lane.cuh"
 #include "reduce.cuh"
@@ -136,6 +136,21 @@ void run(Gpu& gpu, const kernel::TopPositions<T>& job) {
   }
   const Index row = job.kept * inner;
   copy_strided(gpu, {outer, row}, job.out, {row, 1}, sorted, {count * inner, 1});
+}
+
+template <class T>
+void run(Gpu& gpu, const kernel::SortedPositions<T>& job) {
+  run(gpu, kernel::TopPositions<T>{job.out, job.in, job.extent, job.extent.count, job.descending});
+}
+
+template <class T>
+void run(Gpu& gpu, const kernel::RunningBest<T>& job) {
+  launch(gpu, job.extent.outer * job.extent.inner, line_kernel<kernel::RunningBest<T>>, job);
+}
+
+template <class T>
+void run(Gpu& gpu, const kernel::Bisect<T>& job) {
+  launch(gpu, job.extent.outer * job.extent.inner, line_kernel<kernel::Bisect<T>>, job);
 }
 
 }  // namespace

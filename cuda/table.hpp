@@ -13,6 +13,7 @@ namespace tinytensor::detail::gpu {
 void run_family(Gpu& gpu, kernel::OneOf<kernel::Attentions> job);
 void run_family(Gpu& gpu, kernel::OneOf<kernel::Convolutions> job);
 void run_family(Gpu& gpu, kernel::OneOf<kernel::Copies> job);
+void run_family(Gpu& gpu, kernel::OneOf<kernel::Ctc> job);
 void run_family(Gpu& gpu, kernel::OneOf<kernel::Indexing> job);
 void run_family(Gpu& gpu, kernel::OneOf<kernel::Maps> job);
 void run_family(Gpu& gpu, kernel::OneOf<kernel::Matmuls> job);
@@ -22,5 +23,9 @@ void run_family(Gpu& gpu, kernel::OneOf<kernel::Reductions> job);
 void run_family(Gpu& gpu, kernel::OneOf<kernel::Scans> job);
 void run_family(Gpu& gpu, kernel::OneOf<kernel::Softmaxes> job);
 void run_family(Gpu& gpu, kernel::OneOf<kernel::Updates> job);
+
+inline void run_family(Gpu& /*gpu*/, kernel::OneOf<kernel::CpuOnly> /*job*/) {
+  fail("linear algebra and Fourier transforms run only on the CPU");
+}
 
 }  // namespace tinytensor::detail::gpu

@@ -8,7 +8,14 @@ import shutil
 import sys
 from pathlib import Path
 
-from scripts.dependencies import provide_libraries, provide_python
+from scripts.dependencies import (
+    CPP_PACKAGES,
+    missing_modules,
+    pip_install,
+    provide_libraries,
+    provide_python,
+    use_extra_packages,
+)
 from scripts.gpu import run_gpu
 from scripts.shell import BUILD, ROOT, Failure, add_to_search_path, call, jobs, say
 
@@ -24,9 +31,10 @@ usage: ./run COMMAND [ARGUMENT...]
   zoo [--help]                     plant faults and score the checker
   gpu [--help]                     test and time the CUDA back end, and write one report
   build [TARGET...]                build the tests and examples into build/bin
+  reference [FOLDER]               write the API reference, by default into build/reference
 
-What is missing of Eigen, zlib, Catch2 and PyTorch is set up in .deps. PYTHON=... picks the
-interpreter and CXX=... the compiler; docs/install.md has the other settings.
+What is missing of Eigen, zlib, libjpeg-turbo, libpng, Catch2 and PyTorch is set up in .deps.
+PYTHON=... picks the interpreter and CXX=... the compiler; docs/install.md has the other settings.
 """
 TEST_MODULES = ["pytest", "xdist", "pybind11", "expecttest", "onnx", "onnxruntime"]
 MODEL_PACKAGES = ["timm", "transformers"]
@@ -47,8 +55,8 @@ def build(targets: list[str], folder: Path = BUILD, **settings: str) -> None:
 
 def build_tests(targets: list[str]) -> str:
     """Builds targets that may be tests or examples, and returns the Python that checks them."""
-    provide_libraries(["eigen", "zlib", "catch2"])
-    python = provide_python(TEST_MODULES, MODEL_PACKAGES)
+    provide_libraries(list(CPP_PACKAGES))
+    python = provide_python([*TEST_MODULES, "tensorboard"], MODEL_PACKAGES)
     build(targets, BUILD_TESTS="ON", BUILD_EXAMPLES="ON", PYTHON=python)
     return python
 
@@ -108,6 +116,15 @@ def run_zoo(arguments: list[str]) -> None:
     call(python, "-m", "zoo.run", *arguments)
 
 
+def run_reference(arguments: list[str]) -> None:
+    provide_libraries(["eigen"])
+    folder = use_extra_packages(sys.executable)
+    if missing_modules(sys.executable, ["clang"]):
+        pip_install(sys.executable, folder, ["clang"])
+    add_to_search_path("PYTHONPATH", ROOT)
+    call(sys.executable, "-m", "scripts.reference", *arguments)
+
+
 COMMANDS = {
     "demo": run_demo,
     "test": run_tests,
@@ -115,6 +132,7 @@ COMMANDS = {
     "zoo": run_zoo,
     "gpu": run_gpu,
     "build": build_tests,
+    "reference": run_reference,
 }
 
 

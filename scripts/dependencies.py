@@ -13,11 +13,22 @@ from pathlib import Path
 
 from scripts.shell import DEPENDENCIES, ROOT, Failure, add_to_search_path, call, say
 
-CPP_PACKAGES = {"eigen": "eigen>=3.4,<6", "zlib": "zlib", "catch2": "catch2=3"}
+CPP_PACKAGES = {
+    "eigen": "eigen>=3.4,<6",
+    "zlib": "zlib",
+    "libjpeg-turbo": "libjpeg-turbo",
+    "libpng": "libpng",
+    "catch2": "catch2=3",
+}
 # From conda-forge, because PyPI's PyTorch for Linux brings gigabytes of CUDA with it.
 PYTORCH_PACKAGES = ["python=3.12", "pytorch-cpu=2.13", "numpy", "safetensors", "pip"]
 # Later releases of onnx leave the converted models out of their test suite.
-PIP_NAMES = {"xdist": "pytest-xdist", "onnx": "onnx==1.21.*", "rattler": "py-rattler>=0.15,<1"}
+PIP_NAMES = {
+    "xdist": "pytest-xdist",
+    "onnx": "onnx==1.21.*",
+    "rattler": "py-rattler>=0.15,<1",
+    "clang": "libclang==18.1.1",
+}
 
 
 def missing_modules(python: str, modules: list[str]) -> list[str]:

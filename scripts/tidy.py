@@ -19,6 +19,7 @@ from pathlib import Path
 
 from scripts import mpi
 from scripts.dependencies import (
+    CPP_PACKAGES,
     eigen_include_folder,
     provide_libraries,
     provide_python,
@@ -35,11 +36,11 @@ def tracked_sources() -> list[Path]:
 
 
 def compiler_flags() -> list[str]:
-    provide_libraries(["eigen", "zlib", "catch2"])
+    provide_libraries(list(CPP_PACKAGES))
     python = provide_python(["pybind11"])
     answer = subprocess.check_output([python, "-m", "pybind11", "--includes"], text=True)
     system = [eigen_include_folder(), *(flag[2:] for flag in shlex.split(answer))]
-    system += [f"{DEPENDENCIES}/{name}/include" for name in ("zlib", "catch2")]
+    system += [f"{DEPENDENCIES}/{name}/include" for name in CPP_PACKAGES]
     system += mpi.include_folders()
     code = "import sys, torch; print(sys.prefix); print(*torch.__path__)"
     for prefix in subprocess.check_output([python, "-c", code], text=True).splitlines():

@@ -2,6 +2,7 @@
 #include "tinytensor/io/atomic_file.ipp"
 #include "tinytensor/io/checkpoint.ipp"
 #include "tinytensor/io/json_string.ipp"
+#include "tinytensor/io/npy.ipp"
 #include "tinytensor/io/partial_file.ipp"
 #include "tinytensor/io/safetensors.ipp"
 #include "tinytensor/io/safetensors_writer.ipp"

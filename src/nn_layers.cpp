@@ -2,6 +2,7 @@
 #include "tinytensor/nn/attention.ipp"
 #include "tinytensor/nn/clip.ipp"
 #include "tinytensor/nn/convolution.ipp"
+#include "tinytensor/nn/convolution_forms.ipp"
 #include "tinytensor/nn/linear.ipp"
 #include "tinytensor/nn/normalization.ipp"
 #include "tinytensor/nn/recurrent.ipp"
@@ -15,6 +16,9 @@ namespace tinytensor {
   template class nn::Conv1d<T>;                                                          \
   template class nn::Conv2d<T>;                                                          \
   template class nn::ConvTranspose2d<T>;                                                 \
+  template class nn::Conv3d<T>;                                                          \
+  template class nn::ConvTranspose1d<T>;                                                 \
+  template class nn::ConvTranspose3d<T>;                                                 \
   template class nn::NormBase<T>;                                                        \
   template class nn::BatchNormBase<T>;                                                   \
   template class nn::LayerNorm<T>;                                                       \
@@ -24,6 +28,7 @@ namespace tinytensor {
   template class nn::MultiheadAttention<T>;                                              \
   template class nn::RNNBase<T>;                                                         \
   template class nn::LSTM<T>;                                                            \
+  template class nn::RNN<T>;                                                             \
   template class nn::GRU<T>;                                                             \
   template struct nn::AttentionMask<T>;                                                  \
   template Tensor<T> nn::utils::clip_grad_norm_(const std::vector<Variable<T>>&, double, \

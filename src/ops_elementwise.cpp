@@ -1,9 +1,13 @@
 // The element-wise ops, for tinytensor::compiled.
 #include "tinytensor/ops/arithmetic_options.ipp"
 #include "tinytensor/ops/elementwise.ipp"
+#include "tinytensor/ops/likelihood_loss.ipp"
 #include "tinytensor/ops/math.ipp"
 
 #include "tinytensor/backend/kernels.hpp"
+#include "tinytensor/ops/rounding.hpp"
+#include "tinytensor/ops/special.hpp"
+#include "tinytensor/ops/trigonometry.hpp"
 
 namespace tinytensor::detail {
 

@@ -1,5 +1,6 @@
 // The ops that view, copy, choose and convert elements, for tinytensor::compiled.
 #include "tinytensor/ops/cast.ipp"
+#include "tinytensor/ops/copy.ipp"
 #include "tinytensor/ops/device.ipp"
 #include "tinytensor/ops/gather.ipp"
 #include "tinytensor/ops/in_place.ipp"

@@ -30,6 +30,11 @@ x.T.reshape(-1); image.flatten(1); image.permute(3, 1, 0, 2); x[None].squeeze(0)
 row.expand(3, 6); x.narrow(1, 1, 2); x.select(0, 1); x[::2, 1:]; x.split(3)[1]; x.flip(0)
 torch.cat([x, y]); torch.stack([x, y], 1); x.tril(); x.triu(1); x.gather(1, index); x[index]
 x.index_select(1, labels); x.scatter_add(1, index, y); x.slice_scatter(y[:2], 0, 1, 3); x.clone()
+x.diagonal(1); x.diagonal_scatter(channel, 1); x.unfold(1, 3, 2); x.nansum(1); x.median()
+x.sort(stable=True).values; (x * y).sort(1, True).indices; x.cummax(1).indices; x.cummin(0).values
+torch.searchsorted(row.sort().values, x * 0.1); torch.bucketize(x, row.sort().values, right=True)
+x.scatter(1, index, y); x.scatter_reduce(1, index, y, 'amax'); y.scatter_reduce(1, index, y, 'prod')
+x.scatter_reduce(1, index, y, 'mean'); x.scatter_reduce(1, index, y, 'amin', include_self=False)
 x.softmax(1); x.log_softmax(0); x.masked_fill(mask & (index > 0), -math.inf).softmax(1)
 F.relu(x); F.leaky_relu(x, 0.1); F.prelu(image, channel); F.gelu(x); F.gelu(x, approximate='tanh')
 F.silu(x); F.softplus(x); F.softplus(x, 2.0, 1.0); F.linear(x, y); F.linear(image, y, channel)
@@ -38,6 +43,13 @@ F.conv2d(image, kernel, channel, 2, 1); F.conv2d(image[0], kernel[:, :2], None, 
 F.conv2d(image, kernel, padding='same'); F.conv_transpose2d(image, kernel, channel, 2, 1, 1)
 F.max_pool2d(image, 3, 2, 1); F.avg_pool2d(image, 3, 2, 1, True, False); F.avg_pool2d(image, 2)
 F.adaptive_avg_pool2d(image, 4); F.adaptive_avg_pool2d(image, 1); F.adaptive_avg_pool2d(image, 9)
+F.interpolate(image, scale_factor=2); F.interpolate(image[None], (3, 7, 9), mode='nearest-exact')
+F.interpolate(image[0], 11, mode='linear'); F.interpolate(image, (4, 11), mode='bilinear')
+F.interpolate(image, 9, mode='bicubic', align_corners=True); F.unfold(image, 3, 1, 1, 2)
+F.interpolate(image[None], scale_factor=1.7, mode='trilinear'); F.fold(x, (3, 4), 2)
+F.interpolate(image, 2, mode='bilinear', antialias=True); F.interpolate(image[None], 5)
+F.interpolate(image, (2, 9), mode='bicubic', antialias=True)
+F.ctc_loss(unit.T[:, None].log_softmax(2), labels[None] % 3 + 1, [6], [2], reduction='none')
 F.batch_norm(image, None, None, channel, channel, True); F.batch_norm(x, None, None, training=True)
 F.batch_norm(image, channel.detach(), channel.detach().abs(), channel, channel)
 F.layer_norm(x, [6], row, row); F.layer_norm(image, [6, 6]); F.rms_norm(x, [6], row, 1e-5)
@@ -55,6 +67,13 @@ F.mse_loss(x, y); F.l1_loss(x, y); F.huber_loss(x, y, delta=0.7); F.huber_loss(x
 F.binary_cross_entropy_with_logits(x, unit.sigmoid())
 F.binary_cross_entropy_with_logits(x, unit.detach().abs(), pos_weight=row.detach().abs())
 (index * 16.0 + 3) % 16; x.remainder(0.7); x.fmod(y); x.detach() // 0.3; (index / 2).floor()
+F.elu(y, 0.7); F.celu(y, 0.7); F.selu(y); F.hardtanh(y, -0.5, 2.0); F.hardsigmoid(x); F.mish(x)
+F.hardswish(y); F.softplus(x, -1.0, 40.0); x.sign(); x.ceil(); x.round(); x.trunc(); unit.tan()
+x.atan(); unit.sinh(); unit.cosh(); x.asinh(); (unit / 4).asin(); (unit / 4).acos(); unit.sinc()
+(unit / 4).atanh(); (positive + 1.5).acosh(); unit.expm1(); positive.log2(); positive.log10()
+x.erfc(); (unit / 4).erfinv(); unit.sigmoid().logit(); positive.lgamma(); positive.digamma()
+positive.polygamma(2); x.atan2(y); x.hypot(y); x.copysign(y); x.copysign(-1.0); x.logaddexp(y)
+x.xlogy(positive); F.binary_cross_entropy(unit.sigmoid(), unit.T.reshape(4, 6).sigmoid())
 x.to(torch.int64); mask.to(x.dtype); x.lerp(y, 0.1); x * torch.arange(6); F.relu(x @ y.T).sum(0)
 F.max_pool2d(F.conv2d(image, kernel).relu(), 2); (x * y).amax(1); (x + y).max(1).values
 """
@@ -194,11 +213,11 @@ def test_either_side_of_a_near_tie_passes():
 
 
 def test_a_primitive_with_no_rule_falls_back():
-    case = make_case("torch.lgamma(positive)")
+    case = make_case("torch.special.i1e(positive)")
     comparison = judge(case)[VALUE]
     assert comparison.status == "pass"
-    assert "cannot follow lgamma" in comparison.fallback
-    assert judge(case, lambda x: torch.lgamma(x) * 1.001)[VALUE].status == "fail"
+    assert "cannot follow special_i1e" in comparison.fallback
+    assert judge(case, lambda x: torch.special.i1e(x) * 1.001)[VALUE].status == "fail"
 
 
 @pytest.mark.parametrize(

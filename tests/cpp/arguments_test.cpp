@@ -79,16 +79,14 @@ TEST_CASE("a list of numbers is never taken for options") {
   expect_values(tt::avg_pool2d(column, {.kernel_size = {8, 1}}), {1, 1, 1}, {3.5});
 }
 
-TEST_CASE("a fraction never stands beside an integer tensor") {
+TEST_CASE("a fraction is never truncated to suit an integer tensor") {
   ONLY_THE_SECOND(Wholes, (tt::clamp(x, 0.5)), (tt::clamp(tt::cast<float>(x), 0.5)));
   ONLY_THE_SECOND(Wholes, (tt::clamp(x, 0, INFINITY)), (tt::clamp(x, 0, {})));
   ONLY_THE_SECOND(Wholes, (tt::clamp(x, {}, std::optional(0.5))),
                   (tt::clamp(x, std::nullopt, std::optional(1))));
   ONLY_THE_SECOND(Wholes, (tt::masked_fill(x, mask, -INFINITY)), (tt::masked_fill(x, mask, -1)));
-  ONLY_THE_SECOND(Wholes, (tt::where(mask, x, 0.5)), (tt::where(mask, x, 1)));
   ONLY_THE_SECOND(Wholes, (tt::fill_(x, 0.5)), (tt::fill_(x, 1)));
-  ONLY_THE_SECOND(Wholes, (x < 0.5), (x < 1));
-  ONLY_THE_SECOND(Wholes, (tt::pow(x, 0.5)), (x * 2));
+  ONLY_THE_SECOND(Wholes, (tt::pow(x, 2)), (tt::pow(x, 0.5)));
 
   constexpr std::int64_t most = std::numeric_limits<std::int64_t>::max();
   const Wholes x = tt::arange(3);

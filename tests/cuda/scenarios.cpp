@@ -208,6 +208,54 @@ void optimizers() {
                              [](float weight) { return std::abs(weight + 0.5F) < 1e-6F; }));
 }
 
+/// The weights after three steps on `device`, with a hook that clips the gradient.
+template <class Optimizer>
+tt::Tensor<float> trained_on(tt::Device device, const typename Optimizer::Options& options) {
+  tt::manual_seed(1);
+  const V weight(tt::randn({6, 3}).to(device), true);
+  const auto x = tt::randn({9, 6}).to(device);
+  weight.register_hook([](const tt::Tensor<float>& grad) { return tt::clamp(grad, -5, 5); });
+  Optimizer optimizer({weight}, options);
+  const auto closure = [&] {
+    optimizer.zero_grad();
+    const V loss = tt::mse_loss(tt::matmul(x, weight), tt::narrow(x, 1, 0, 3));
+    loss.backward();
+    return loss;
+  };
+  for (int step = 0; step < 3; ++step) {
+    if constexpr (requires { optimizer.step(closure); }) {
+      optimizer.step(closure);
+    } else {
+      closure();
+      optimizer.step();
+    }
+  }
+  return weight.value().to(tt::Device::cpu());
+}
+
+template <class Optimizer>
+void expect_same_as_on_cpu(const typename Optimizer::Options& options) {
+  const auto difference = trained_on<Optimizer>(gpu, options) - trained_on<Optimizer>({}, options);
+  EXPECT(tt::amax(tt::abs(difference)).item() < 1e-4F);
+}
+
+void composed_optimizers() {
+  expect_same_as_on_cpu<tt::optim::RMSprop<float>>({.momentum = 0.5, .centered = true});
+  expect_same_as_on_cpu<tt::optim::Adagrad<float>>({.lr = 0.1, .initial_accumulator_value = 1});
+  expect_same_as_on_cpu<tt::optim::Muon<float>>({.lr = 0.1});
+  expect_same_as_on_cpu<tt::optim::LBFGS<float>>(
+      {.max_iter = 2, .max_eval = 9, .line_search_fn = "strong_wolfe"});
+}
+
+void transformer() {
+  nn::TransformerEncoderLayer<float> layer(8, 2, {.dim_feedforward = 4, .dropout = 0});
+  layer.to(gpu);
+  nn::init::orthogonal_(layer.linear1.weight);
+  const nn::GRUCell<float> cell(8, 3);
+  cell.to(gpu);
+  write(cell(nn::TransformerEncoder(layer, 1)(normal({5, 8}), {.is_causal = true})));
+}
+
 void checkpoints() {
   Training first(gpu);
   first.train(2);
@@ -384,6 +432,8 @@ int main(int argc, char** argv) {
                       {"tf32", tf32},
                       {"crossing", crossing},
                       {"optimizers", optimizers},
+                      {"composed_optimizers", composed_optimizers},
+                      {"transformer", transformer},
                       {"checkpoints", checkpoints},
                       {"monitor", monitor},
                       {"errors", errors},

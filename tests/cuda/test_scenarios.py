@@ -18,6 +18,7 @@ SCRIPTS = {
     "products": 3,
     "crossing": 1,
     "optimizers": 5,
+    "transformer": 1,
 }
 
 
@@ -32,6 +33,10 @@ def test_pytorch_confirms(run_program, tmp_path, name, count):
 )
 def test_scenario(run_program, name):
     run_program("scenarios", name)
+
+
+def test_optimizers_that_are_built_from_ops_agree_with_the_cpu(run_program):
+    run_program("scenarios", "composed_optimizers")
 
 
 @pytest.mark.skipif(SIMULATED, reason="it needs 9 GiB of device memory")

@@ -1,15 +1,19 @@
 """Runs fuzzers side by side from valid seeds: run.py BUILD_FOLDER NAME..."""
 
 import gzip
+import io
 import os
 import struct
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import onnx
 import torch
+from PIL import Image
 from safetensors.torch import save
 
 SECONDS = os.environ.get("FUZZ_SECONDS", "20")
@@ -21,6 +25,36 @@ def data_set_seeds():
     doubles = struct.pack(">4BI2d", 0, 0, 14, 1, 2, 1.5, float("nan"))
     plain = [images, doubles, bytes(3073)]
     return [*plain, *map(gzip.compress, plain), bytes([len(labels)]) + labels + images]
+
+
+def csv_seeds():
+    texts = [
+        'a,b,c\n1,-2.5e3,"x ""y""\n"\n3,"1,234",NA\n',
+        "\ufeffsep=;\r\nTitle;;\r\n;;\r\na;b;\r\n1.234,5;\u22127;\r\nTotal;1.000;\r\n",
+        "\ta\r9223372036854775807\tinf\r1 000\tTRUE\r",
+    ]
+    return [text.encode() for text in texts]
+
+
+def written(save):
+    file = io.BytesIO()
+    save(file)
+    return file.getvalue()
+
+
+def image_seeds():
+    picture = Image.effect_mandelbrot((20, 12), (-2, -1, 1, 1), 9)
+    forms = [("PNG", mode, False) for mode in ["1", "LA", "P", "RGBA", "I;16"]]
+    forms += [("JPEG", mode, steps) for mode in ["L", "RGB", "CMYK"] for steps in [False, True]]
+    return [
+        written(partial(picture.convert(mode).save, format=kind, progressive=steps))
+        for kind, mode, steps in forms
+    ]
+
+
+def npy_seeds():
+    arrays = [np.ones((2, 3), code, "F") for code in ["<f2", ">f8", "|b1", ">i2", "<u4"]]
+    return [written(partial(np.save, arr=each)) for each in [*arrays, np.float32(1), np.ones(0)]]
 
 
 def safetensors_seeds():
@@ -47,7 +81,14 @@ def onnx_seeds():
     return [make.make_model(graph).SerializeToString() for graph in graphs]
 
 
-SEEDS = {"data_sets": data_set_seeds, "onnx_loader": onnx_seeds, "safetensors": safetensors_seeds}
+SEEDS = {
+    "csv": csv_seeds,
+    "data_sets": data_set_seeds,
+    "image_files": image_seeds,
+    "npy": npy_seeds,
+    "onnx_loader": onnx_seeds,
+    "safetensors": safetensors_seeds,
+}
 
 
 def fuzz(build, name):

@@ -103,6 +103,22 @@ inline void read(py::handle from, tt::Padding& to) {
   to = from.cast<std::string>();
 }
 
+inline void read(py::handle from, tt::Triple& to) {
+  tt::Shape sizes;
+  read(from, sizes);
+  require(sizes.rank() != 2, "one number or three are needed");
+  if (!sizes.empty()) to = {sizes[0], sizes[sizes.rank() / 2], sizes[-1]};
+}
+
+inline void read(py::handle from, tt::Padding3d& to) {
+  if (!py::isinstance<py::str>(from)) return read(from, static_cast<tt::Triple&>(to));
+  to = from.cast<std::string>();
+}
+
+inline void read(py::handle from, tt::ScaleFactors& to) {
+  read(is_list(from) ? from : py::make_tuple(from), to.values);
+}
+
 /// A call's arguments, in the order of PyTorch's signature. Those left out are None.
 class Arguments {
  public:

@@ -5,7 +5,7 @@
 #include <tinytensor/autograd/rebuild.hpp>
 #include <vector>
 
-#include "table.hpp"
+#include "rows.hpp"
 
 namespace oracle {
 namespace {
@@ -24,6 +24,7 @@ DType dtype_named(const std::string& name) {
 Value make_leaf(const py::bytes& memory, const std::string& type, const py::tuple& shape,
                 const py::tuple& strides, Index offset, bool requires_grad, bool on_gpu) {
   const DType dtype = dtype_named(type);
+  require(shape.size() <= tt::max_rank, "the rank is at most 8");
   const std::string_view bytes = memory;
   const auto count = static_cast<Index>(bytes.size() / size_of(dtype));
   const RawTensor host = RawTensor::allocate(dtype, {count}, tt::Device::cpu());
@@ -58,8 +59,7 @@ py::list to_python(const Results& results) {
 
 template <class T>
 py::list call(const std::string& name, const py::tuple& positional, const py::dict& keywords) {
-  static const std::vector<Row<T>> rows = all_rows<T>();
-  for (const Row<T>& row : rows) {
+  for (const Row<T>& row : all_rows<T>()) {
     if (row.name == name) return to_python(row.run({row.signature, positional, keywords}));
   }
   throw py::key_error(name);
@@ -98,6 +98,7 @@ PYBIND11_MODULE(tinytensor_oracle, module) {
   module.def("names", [] {
     py::list names;
     for (const Row<float>& row : all_rows<float>()) names.append(row.name);
+    names.attr("sort")();
     return names;
   });
   define_for<float>(module);

@@ -239,7 +239,7 @@ def assert_samples_run(folder):
     (folder / "fashion-mnist").symlink_to(SAMPLE)
     printed = call(folder / "a.out", cwd=folder).stdout
     assert manual.find("training", "trainable", language="").code in printed
-    for name in ["out/step.py", "monitor.csv", "monitor.svg", "y.safetensors"]:
+    for name in ["out/step.py", "monitor.csv", "monitor.svg", "runs/first", "y.safetensors"]:
         assert (folder / name).exists()
     assert_script_passes(folder)
 
@@ -247,6 +247,16 @@ def assert_samples_run(folder):
 def test_samples_of_the_manual_run(tmp_path, build_samples):
     build_samples("pages.cpp.in", "-lz")
     assert_samples_run(tmp_path)
+
+
+def test_image_samples_run(tmp_path, build_samples, tool, missing):
+    probe = ["-E", "-include", "jconfig.h", "-include", "png.h", "-x", "c++", os.devnull]
+    if call(tool("clang++"), *probe, check=False).returncode != 0:
+        missing("the samples need Debian's libjpeg-dev and libpng-dev")
+    for name in ["cat", "dog"]:
+        (tmp_path / "photos" / name).mkdir(parents=True)
+        shutil.copy(SOURCE / "docs/images/report.png", tmp_path / "photos" / name)
+    call(build_samples("vision.cpp.in", "-ljpeg", "-lpng", "-lz"), cwd=tmp_path)
 
 
 def test_onnx_samples_run_and_fine_tune_as_pytorch_does(tmp_path, build_samples, tool, missing):
@@ -339,7 +349,7 @@ def test_missing_libraries_are_set_up_with_only_pip(tmp_path, missing):
     }
     code = (
         "from scripts.dependencies import *\n"
-        "provide_libraries(['eigen', 'zlib', 'catch2'])\n"
+        "provide_libraries(list(CPP_PACKAGES))\n"
         "print('still missing:', probe('missing.txt'))"
     )
     first = call(sys.executable, "-c", code, cwd=SOURCE, env=environment).stdout

@@ -170,9 +170,9 @@ void custom_ops() {
   write_custom("wrong_backward", square("{0} ** 2", 1, 2.002F));
   write_custom("wrong_shape", square("({0} ** 2).T"));
   write_custom("quoted", square("(lambda x: x * x)({0})  # not plain"));
-  write_custom("no_rule", square("torch.lgamma({0}.abs() + 1) * 0 + {0} ** 2"));
-  write_custom("no_rule_wrong", square("torch.lgamma({0}.abs() + 1) * 0 + {0} ** 2", 1.01F));
-  write_custom("no_rule_unprobed", square("torch.lgamma({0} * 0 + 1) + {0} ** 2", 1.01F), false);
+  write_custom("no_rule", square("torch.special.i1e({0}) * 0 + {0} ** 2"));
+  write_custom("no_rule_wrong", square("torch.special.i1e({0}) * 0 + {0} ** 2", 1.01F));
+  write_custom("no_rule_unprobed", square("torch.special.i1e({0} * 0) + {0} ** 2", 1.01F), false);
   write_custom("bad_syntax", square("torch.square({0}"));
   write_custom("bad_name", square("torch.squarify({0})"));
   write_custom("bad_random", square("F.dropout({0})"));

@@ -1,5 +1,6 @@
 // Writes a test script for each op case or random graph, and checks what each op case keeps.
-// Usage: op_cases ops|graphs float|double FOLDER [cpu|cuda [NAME_PREFIX]]
+// With `onnx` it exports each case.
+// Usage: op_cases ops|graphs|onnx float|double FOLDER [cpu|cuda [NAME_PREFIX]]
 #include <cstdint>
 #include <filesystem>
 #include <iostream>
@@ -9,8 +10,17 @@
 
 #include "op_cases_basic.hpp"
 #include "op_cases_graph.hpp"
+#include "op_cases_indexing.hpp"
 #include "op_cases_layers.hpp"
+#include "op_cases_pointwise.hpp"
+#include "op_cases_products.hpp"
+#include "op_cases_spatial.hpp"
+#include "op_cases_subscripts.hpp"
 #include "random_graph.hpp"
+
+#ifdef OP_CASES_ONNX
+#include "exported_case.hpp"
+#endif
 
 namespace {
 
@@ -20,17 +30,35 @@ struct Request {
   std::filesystem::path folder;
   tt::Device device;
   std::string prefix;
+  bool exports;
 };
+
+/// By name, so that a new case leaves the others' inputs as they are.
+std::uint64_t seed_of(const std::string& name) {
+  std::uint64_t seed = 0;
+  for (const char letter : name) seed = seed * 131 + static_cast<unsigned char>(letter);
+  return seed;
+}
 
 template <class T>
 void write_ops(const Request& request) {
   op_cases::Table<T> table;
   op_cases::add_basic(table);
+  op_cases::add_indexing(table);
+  op_cases::add_pointwise(table);
   op_cases::add_layers(table);
-  std::uint64_t seed = 0;
+  op_cases::add_spatial(table);
+  op_cases::add_subscripts(table);
+  op_cases::add_algebra(table);
   for (const auto& entry : table.cases()) {
-    ++seed;
     if (!entry.name.starts_with(request.prefix)) continue;
+    const std::uint64_t seed = seed_of(entry.name);
+#ifdef OP_CASES_ONNX
+    if (request.exports) {
+      if (!entry.non_finite) op_cases::export_case<T>(entry, seed, request.folder / entry.name);
+      continue;
+    }
+#endif
     for (const bool strided : {false, true}) {
       op_cases::check_what_is_kept<T>(entry, seed, strided, request.device);
       op_cases::Inputs<T> inputs(seed, strided, request.device);
@@ -64,7 +92,7 @@ int main(int argc, char** argv) try {
   const std::vector<std::string> words(argv + 1, argv + argc);
   const bool cuda = words.size() > 3 && words[3] == "cuda";
   const Request request{words.at(2), cuda ? tt::Device::cuda() : tt::Device::cpu(),
-                        words.size() > 4 ? words[4] : ""};
+                        words.size() > 4 ? words[4] : "", words[0] == "onnx"};
   tt::set_num_threads(3);
   words[1] == "double" ? write<double>(words[0], request) : write<float>(words[0], request);
   std::cout << to_string(tt::detail::active_isa()) << '\n';

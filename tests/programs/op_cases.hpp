@@ -7,6 +7,7 @@
 #include <functional>
 #include <limits>
 #include <optional>
+#include <set>
 #include <string>
 #include <tinytensor.hpp>
 #include <utility>
@@ -59,8 +60,12 @@ class Inputs {
 
   tt::Variable<T> leaf(const tt::Tensor<T>& values) {
     const bool learns = only_learning_.value_or(leaves_.size()) == leaves_.size();
-    return leaves_.emplace_back(placed(values), learns);
+    const bool turned = backwards.contains(leaves_.size());
+    return leaves_.emplace_back(placed(turned ? in_reverse(values) : values), learns);
   }
+
+  /// The leaves, by number, whose elements come in reverse order: other inputs of the same kind.
+  std::set<std::size_t> backwards;
 
   /// Those made so far, in order.
   [[nodiscard]] const std::vector<tt::Variable<T>>& leaves() const { return leaves_; }
@@ -79,6 +84,10 @@ class Inputs {
   }
 
  private:
+  static tt::Tensor<T> in_reverse(const tt::Tensor<T>& values) {
+    return tt::reshape(tt::flip(tt::flatten(values), 0), values.shape());
+  }
+
   tt::Generator generator_;
   bool strided_;
   tt::Device device_;

@@ -128,6 +128,7 @@ inline void plain_layers(Recorder& r) {
   r.record("ReplicationPad2d((1, 2, 0, 3))", nn::ReplicationPad2d<double>({1, 2, 0, 3}), images);
   r.record("Flatten()", nn::Flatten<double>(), images);
   r.record("Flatten(0, 2)", nn::Flatten<double>(0, 2), images);
+  r.record("Unflatten(1, (2, -1))", nn::Unflatten<double>(1, {2, -1}), images);
   r.record("Identity()", nn::Identity<double>(), rows);
   r.record("ReLU()", nn::ReLU<double>(), rows);
   r.record("LeakyReLU()", nn::LeakyReLU<double>(), rows);

@@ -53,19 +53,41 @@ def run_jobs(run_program, folders, command="outputs"):
     ]
 
 
+def outputs_in_onnx_runtime(model, inputs):
+    """The outputs by name, with the graph run as it is written."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    names = [port.name for port in model.graph.output]
+    return dict(zip(names, session.run(names, inputs), strict=True))
+
+
 def every_tensor_in_onnx_runtime(model, inputs):
-    """Every node's results, with the graph run as it is written."""
+    """Every node's results."""
     names = [name for node in model.graph.node for name in node.output if name]
     exposed = onnx.ModelProto()
     exposed.CopyFrom(model)
     del exposed.graph.output[:]
     exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(exposed.SerializeToString(), options)
-    return dict(zip(names, session.run(names, inputs), strict=True))
+    return outputs_in_onnx_runtime(exposed, inputs)
+
+
+def each_node_in_onnx_runtime(model, tensors):
+    """Every node's results, each computed from `tensors` and not from those of other nodes.
+
+    `tensors` has the inputs and every node's results, in the types that the file gives them.
+    """
+    ports = model_of([], tensors, []).graph.input
+    apart = onnx.ModelProto()
+    apart.CopyFrom(model)
+    for field in ("input", "output", "value_info"):
+        apart.graph.ClearField(field)
+    apart.graph.input.extend(ports)
+    for node in apart.graph.node:
+        node.output[:] = [name and name + "'" for name in node.output]
+    return {name[:-1]: x for name, x in every_tensor_in_onnx_runtime(apart, tensors).items()}
 
 
 def assert_same_tensors(ours, expected, tolerance):

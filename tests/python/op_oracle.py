@@ -15,8 +15,10 @@ from pathlib import Path
 
 import tinytensor_oracle as oracle
 import torch
+from op_conventions import convention_of
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 ON_GPU = os.environ.get("TINYTENSOR_TEST_DEVICE") == "cuda"
@@ -24,6 +26,14 @@ SUBSET = int(os.environ.get("TINYTENSOR_ORACLE_SAMPLES", "0"))
 PAGE = Path(__file__).resolve().parents[2] / "docs/ops.md"
 TABLE = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end of table -->)", re.DOTALL)
 NARROW_INDICES = (torch.int32, torch.uint8)
+# PyTorch has none for the first two, and for the last adds 1e-12 to the probabilities.
+NO_EXACT_SECOND_DERIVATIVE = {"cdist", "hardsigmoid", "binary_cross_entropy"}
+# At NaN, PyTorch's vector loop gives these another gradient than its scalar loop.
+DEPEND_ON_THE_LOOP = {
+    *("elu", "celu", "selu"),
+    *("hardtanh", "relu6", "hardswish"),
+    *("hardshrink", "softshrink"),
+}
 REFUSALS = (oracle.Error, oracle.Inexpressible)
 
 
@@ -154,8 +164,35 @@ def with_broadcast_inputs(function, *args, **kwargs):
     return function(*args, **kwargs)
 
 
+def in_scalar_loop(function, x, *args, **kwargs):
+    """PyTorch's vector loops take no input with gaps."""
+    return function(torch.stack([x, x], -1)[..., 0], *args, **kwargs)
+
+
+class WithOurMask(TorchDispatchMode):
+    """Gives PyTorch's forms of dropout the library's mask, in the shape that they ask for."""
+
+    def __init__(self, output):
+        super().__init__()
+        self.output = output
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func.overloadpacket is not torch.ops.aten.bernoulli_:
+            return func(*args, **(kwargs or {}))
+        # The last operand is the mask, or for alpha dropout a shift, positive where it keeps.
+        kept, mask = from_ours(self.output.last_input()) > 0, args[0]
+        kept = kept[(None,) * (mask.dim() - kept.dim())]
+        return mask.copy_(kept[tuple(map(slice, mask.shape))])
+
+    def run(self, function, *args, **kwargs):
+        with self:
+            return function(*args, **kwargs)
+
+
 def reference_for(name, info, kwargs, output):
     """PyTorch's op; a random one is given the mask that the library drew."""
+    if convert := convention_of(name):
+        return lambda *args, **kwargs: convert(info.op(*args, **kwargs))
     if name == "dropout" and kwargs.get("training", True) and kwargs.get("p", 0.5) > 0:
         kept = from_ours(output.last_input())
         return lambda x, p=0.5, training=True: x * kept / (1 - p) if p < 1 else x * 0
@@ -163,6 +200,16 @@ def reference_for(name, info, kwargs, output):
         attend = torch.ops.aten._scaled_dot_product_attention_math
         kept = from_ours(output.last_input())
         return lambda *args, **kwargs: attend(*args, **kwargs, dropout_mask=kept)[0]
+    if name in DEPEND_ON_THE_LOOP:
+        return functools.partial(in_scalar_loop, info.op)
+    if name in ("allclose", "equal"):
+        return lambda *args, **kwargs: torch.tensor(info.op(*args, **kwargs))
+    if name == "nan_to_num":
+        # The defaults are those of our type, also when PyTorch runs in float64.
+        limits = torch.finfo(from_ours(output).dtype)
+        return functools.partial(info.op, posinf=limits.max, neginf=limits.min)
+    if name in ("dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout"):
+        return functools.partial(WithOurMask(output).run, info.op)
     if name == "clamp":
         return functools.partial(with_broadcast_inputs, info.op)
     return info.op
@@ -217,22 +264,34 @@ def compare(name, info, call, dtype, order, layout):
 def as_call(sample):
     """`dtype=` means "cast the input first", which is done here."""
     call = (sample.input, *sample.args), dict(sample.kwargs)
+    if "device" in call[1] and "dtype" in call[1]:
+        # These are a factory's, which needs `dtype=` for the type of its result.
+        return map_tensors(functools.partial(copy_as, call[1]["dtype"]), call)
     dtype = call[1].pop("dtype", None)
     return call if dtype is None else (((copy_as(dtype, sample.input), *sample.args)), call[1])
 
 
 def element_type(call):
+    if call[1].get("dtype") == torch.float64:
+        return torch.float64
     types = {leaf.dtype for leaf in tree_leaves(call) if is_tensor(leaf)}
     return torch.float64 if torch.float64 in types else torch.float32
 
 
 def infos_of(name):
-    infos = [info for info in op_db if info.name in (name, f"nn.functional.{name}")]
+    infos = [info for info in op_db if info.name == name]
+    infos = infos or [info for info in op_db if info.name == f"nn.functional.{name}"]
     # These variants repeat the others for a GPU library, or are for complex numbers.
     return [info for info in infos if info.variant_test_name not in ("without_cudnn", "complex")]
 
 
+def takes_floats(info):
+    return torch.float32 in info.supported_dtypes("cpu")
+
+
 def seeded_samples(info, dtype, requires_grad):
+    if not takes_floats(info):
+        dtype, requires_grad = torch.int64, False
     torch.manual_seed(0)
     random.seed(0)
     return list(info.sample_inputs("cpu", dtype, requires_grad=requires_grad))
@@ -273,7 +332,8 @@ def check_sample(name, info, sample, tally, counted):
         tally.refused[str(error)] += counted
         return
     passes = [(1, as_given), (1, with_gaps)]
-    if not counted and info.supports_autograd and not tally.second_derivative_throws:
+    twice = info.supports_autograd and name not in NO_EXACT_SECOND_DERIVATIVE
+    if not counted and twice and not tally.second_derivative_throws:
         passes.append((2, as_given))
     for order, layout in passes:
         try:

@@ -24,12 +24,19 @@ EXTREMES = {
     torch.float32: (1e20, -1e20, math.inf, -math.inf, math.nan),
     torch.float64: (1e200, math.inf, -math.inf, math.nan),
 }
+MIXING = re.compile(
+    r"fft\.i?r?fft[2n]?|stft|logdet"
+    r"|linalg\.(solve|inv|det|slogdet|cholesky|qr|eigh|eigvalsh|svd|svdvals|pinv)"
+)
 PLANTED_SAMPLES = 8
 LARGEST_IN_SUBSET = 5000
 # With an infinite element, these differ from PyTorch. docs/ops.md says why.
 KNOWN_DIFFERENCES = {
+    "linalg.pinv": r"0: throws: pinv: .* holds -?inf",
     "binary_cross_entropy_with_logits": r"1: output 0 has nan where PyTorch has -?inf",
+    "grid_sample": r"0: derivative 1 for input 1 has nan where PyTorch has -?inf",
     "group_norm": r"\d: derivative 1 for input 0 has nan where PyTorch has -?inf",
+    "instance_norm": r"3: derivative 1 for input 0 has nan where PyTorch has -?inf",
     "scaled_dot_product_attention": r"2: derivative 1 for input 1 has nan where PyTorch has -?inf"
     r"|0: (output 0 has 0.0|derivative 1 for input 2 has \S+) where PyTorch has nan",
 }
@@ -63,8 +70,8 @@ def reference_calls(name, dtype):
     for info in op_oracle.infos_of(name):
         if info.reference_inputs_func is None:
             continue
-        # These two make their integer and bool tensors with the same `requires_grad`, and fail.
-        late = name in ("clamp", "where")
+        # These make their integer and bool tensors with the same `requires_grad`, and fail.
+        late = name in ("addcmul", "clamp", "where")
         wanted = info.supports_autograd and not late
         torch.manual_seed(0)
         for sample in info.reference_inputs("cpu", dtype, requires_grad=wanted):
@@ -117,6 +124,9 @@ def plantings(name, dtype):
         # Given a mask, PyTorch's attention drops a NaN, which its own dropout would keep.
         call[1].pop("dropout_p", None)
         for position, leaf in enumerate(tree_flatten(call)[0]):
+            # With an extreme point in the grid, PyTorch's gradient can crash the process.
+            if (name, position) == ("grid_sample", 1):
+                continue
             if is_tensor(leaf) and leaf.is_floating_point() and leaf.numel():
                 for extreme in EXTREMES[dtype]:
                     plant = functools.partial(planted, call, position, draw.randrange(leaf.numel()))
@@ -141,11 +151,23 @@ def agrees(got, exact, others=()):
     return (got == exact) | close & exact.isfinite() | unknown
 
 
+def pytorch_refuses(info, call, dtype):
+    """It does if, for example, a probability is infinite."""
+    try:
+        run_torch(info.op, call, dtype, 0)
+    except (RuntimeError, ValueError):
+        return True
+    return False
+
+
 def compare_extreme(name, info, plant, extreme):
     """Lists the results that are neither PyTorch's in float64, nor right where that is NaN."""
     call = plant(extreme)
     dtype = op_oracle.element_type(call)
-    got, output = run_ours(name, call, dtype, 1)
+    try:
+        got, output = run_ours(name, call, dtype, 1)
+    except oracle.Error as error:
+        return [] if pytorch_refuses(info, call, dtype) else [f"throws: {error}"]
     function = op_oracle.reference_for(name, info, call[1], output)
     exact = run_torch(function, call, torch.float64, 1)
     if all(agrees(got[key], exact[key]).all() for key in got):
@@ -177,6 +199,71 @@ def compare_extreme(name, info, plant, extreme):
     ]
 
 
+def pytorch_is_unordered(name, call, extreme):
+    """PyTorch cannot sort slices that hold a NaN, so its `unique` may even repeat some."""
+    return name == "unique" and call[1].get("dim") is not None and math.isnan(extreme)
+
+
+def mixes_all_elements(name, call):
+    """Whether the op is a Fourier transform, or factors a matrix."""
+    (x, *args), kwargs = call
+    if name in ("norm", "linalg.norm", "linalg.matrix_norm"):
+        order = args[0] if args else kwargs.get("ord")
+        return order == "nuc" or (order in (2, -2) and name != "norm" and x.dim() > 1)
+    return bool(MIXING.fullmatch(name))
+
+
+def scaled(call, position, factor):
+    leaves, structure = tree_flatten(call)
+    leaf = leaves[position]
+    leaves[position] = (leaf.detach() * factor).requires_grad_(leaf.requires_grad)
+    return tree_unflatten(leaves, structure)
+
+
+def compare_mixed(name, info, call, *, finite):
+    """For an op in which every element meets every other, in an order that is the algorithm's own.
+
+    An error is relative to the largest element of its result. Which elements an infinity or a NaN
+    spoils is open, but it must not vanish, and the numbers that remain must be right.
+    """
+    dtype = op_oracle.element_type(call)
+    try:
+        function = op_oracle.reference_for(name, info, call[1], None)
+        exact = run_torch(function, call, torch.float64, 1)
+    except torch.linalg.LinAlgError:
+        exact = {}
+
+    def is_spoilt(results):
+        outputs = [x for key, x in results.items() if key.startswith("output")]
+        return not outputs or not all(x.isfinite().all() for x in outputs)
+
+    try:
+        got = run_ours(name, call, dtype, 1)[0]
+    except oracle.Error as error:
+        return [] if (not exact if finite else is_spoilt(exact)) else [f"throws: {error}"]
+    if is_spoilt(exact) and not is_spoilt(got):
+        return ["is finite, where PyTorch throws or is not"]
+    problems = []
+    for key, wanted in exact.items():
+        rounded = wanted.to(dtype)
+        largest = wanted.nan_to_num(0, 0, 0).abs().max() if wanted.numel() else 0
+        relative = 1e-10 if dtype == torch.float64 else 2.0**-17
+        good = (got[key] - wanted).abs() <= relative * (1 + largest)
+        good |= ~rounded.isfinite() | (~got[key].isfinite() & (not finite))
+        if not good.all():
+            problems.append(f"{key} has {got[key][~good][0]} where PyTorch has {wanted[~good][0]}")
+    return problems
+
+
+def compare_any(name, info, plant, position, extreme):
+    if not mixes_all_elements(name, plant(extreme)):
+        return compare_extreme(name, info, plant, extreme)
+    if not math.isfinite(extreme):
+        return compare_mixed(name, info, plant(extreme), finite=False)
+    # One huge element would leave nothing of the others but rounding, so all are made huge.
+    return compare_mixed(name, info, scaled(plant.args[0], position, extreme), finite=True)
+
+
 def check_extremes(name, limit=None):
     """Values and gradients, in both types. `limit` takes that many calls of each type."""
     outcome = Outcome()
@@ -186,7 +273,10 @@ def check_extremes(name, limit=None):
             calls = random.Random(0).sample(calls, min(limit, len(calls)))
         for info, plant, position, extreme in calls:
             outcome.ran += 1
-            for text in compare_extreme(name, info, plant, extreme):
+            if pytorch_is_unordered(name, plant(extreme), extreme):
+                outcome.known += 1
+                continue
+            for text in compare_any(name, info, plant, position, extreme):
                 known = KNOWN_DIFFERENCES.get(name) if math.isinf(extreme) else None
                 if known and re.fullmatch(known, f"{position}: {text}"):
                     outcome.known += 1

@@ -30,6 +30,8 @@ CONFINED = {
     CPU: ("tinytensor/backend/", "src/backend"),
     "Eigen/": (CPU, "tinytensor/eigen.hpp"),
     "zlib.h": ("tinytensor/data/",),
+    "jpeglib.h": ("tinytensor/data/jpeg.hpp",),
+    "png.h": ("tinytensor/data/png.hpp",),
     "protozero/": ("tinytensor/onnx/",),
     "mpi.h": ("tinytensor/distributed/",),
 }
@@ -115,7 +117,7 @@ def reached_with(prefixes, file, graph):
 
 
 def test_the_main_header_and_the_library_need_only_eigen():
-    optional = ("zlib.h", "protozero/", "mpi.h")
+    optional = ("zlib.h", "jpeglib.h", "png.h", "protozero/", "mpi.h")
     assert reached_with(optional, "tinytensor.hpp", HEADER_ONLY) == []
     sources = [file for file in COMPILED if file.startswith("src/") and file.count("/") == 1]
     assert sources

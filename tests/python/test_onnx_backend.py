@@ -25,6 +25,9 @@ DISPUTED = (
     r"test_resize_downsample_scales_(linear|cubic)_align_corners"
     r"|test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 )
+# onnx 1.21 caps Attention's scores after it adds the mask, which lets masked keys through. Here too
+# ONNX Runtime settles it: the cap comes first, and the fourth output's modes follow that order.
+DISPUTED += r"|test_attention_.*qk_matmul_(softcap|bias(_.d_mask(_causal)?)?)"
 DAMAGED_COPIES = int(os.environ.get("TINYTENSOR_ONNX_DAMAGE", "3"))
 CONVERTED = ["pytorch-converted", "pytorch-operator"]
 
@@ -37,16 +40,24 @@ class Case:
     source: object
 
     @property
+    def nodes(self):
+        """With those in the branches of each If."""
+        nodes = list(self.model.graph.node)
+        for node in nodes:
+            if node.op_type == "If":
+                nodes += [inner for branch in node.attribute for inner in branch.g.node]
+        return nodes
+
+    @property
     def operators(self):
-        nodes = self.model.graph.node
-        return {f"{node.domain}.{node.op_type}".removeprefix(".") for node in nodes}
+        return {f"{node.domain}.{node.op_type}".removeprefix(".") for node in self.nodes}
 
     @property
     def types(self):
         graph = self.model.graph
         numbers = [port.type.tensor_type.elem_type for port in [*graph.input, *graph.output]]
         numbers += [tensor.data_type for tensor in graph.initializer]
-        for attribute in (one for node in graph.node for one in node.attribute):
+        for attribute in (one for node in self.nodes for one in node.attribute):
             numbers += [attribute.i] if attribute.name == "to" else []
             numbers += [attribute.t.data_type] if attribute.HasField("t") else []
         return set(map(onnx.TensorProto.DataType.Name, numbers))
@@ -139,7 +150,8 @@ def test_enough_is_claimed(cases, claimed, supported, missing):
     counts = Counter(case.kind for case in passing)
     print(f"onnx {onnx.__version__}: {counts} of {Counter(case.kind for case in cases)}")
     assert counts["node"] >= 350
-    assert supported == {name for case in passing for name in case.operators}
+    # The suite has no case for this one; test_onnx_operators.py has.
+    assert supported - {name for case in passing for name in case.operators} == {"RandomNormalLike"}
     if not any(case.kind in CONVERTED for case in cases):
         missing(f"onnx {onnx.__version__} has no converted models; 1.21 has")
     assert sum(counts[kind] for kind in CONVERTED) >= 100

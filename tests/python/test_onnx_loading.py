@@ -55,12 +55,21 @@ def field(number, payload):
 def nested_branches(depth):
     inner = b""
     for _ in range(depth):
-        inner = field(1, field(4, b"If") + field(3, b"deep") + field(5, field(6, inner)))
+        branch = field(1, b"then_branch") + field(6, inner)
+        inner = field(1, field(4, b"If") + field(3, b"deep") + field(5, branch))
     return field(7, inner) + field(8, b"\x10\x12")
 
 
 def relu(source, result):
     return node("Relu", [source], [result], result + " maker")
+
+
+def branch(nodes, *outputs, weights=None):
+    return model_of(nodes, {}, outputs, weights).graph
+
+
+def choice(condition, outputs, then, otherwise):
+    return node("If", [condition], outputs, then_branch=then, else_branch=otherwise)
 
 
 BAD_FILES = {
@@ -88,7 +97,13 @@ BAD_FILES = {
     "inputs": (graph(node("Add", ["x"], ["y"])), "Add with 1 inputs"),
     "cast": (graph(node("Cast", ["x"], ["y"], to=Types.STRING)), "Cast to type string"),
     "double": (model_of([relu("x", "y")], {"x": np.ones(2)}, ["y"]), "onnx::load<double>"),
-    "nesting": (nested_branches(20_000), 'operator "If", at "deep"'),
+    "nesting": (nested_branches(20_000), 'If node "deep" passes the limit of 16 nested graphs'),
+    "no branch": (graph(node("If", ["x"], ["y"])), 'If node "y" has no then_branch'),
+    "uneven": (graph(choice("x", ["y"], branch([], "x"), branch([], "x", "x"))), "of it gives 2"),
+    "scope": (
+        graph(choice("x", ["y"], branch([relu("x", "a")], "a"), branch([], "a"))),
+        'If node "y" reads "a", but no initializer',
+    ),
     "entries": (field(7, field(1, field(1, b"") * 2_000_001)), "limit of 2000000"),
     "parent": (external("../w.bin"), "must be inside the model's folder"),
     "detour": (external("a/../../w.bin"), "must be inside the model's folder"),
@@ -191,6 +206,25 @@ def test_a_long_chain_in_reverse_order_runs(run):
     names = ["x", *map(str, range(1, 20_001)), "y"]
     nodes = [node("Identity", [a], [b]) for a, b in itertools.pairwise(names)]
     assert run(graph(*nodes[::-1]))["y"].tolist() == [1, -2]
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner", "expected"),
+    [(True, True, [11, 18]), (True, False, [1, 0]), (False, [True, True], [-1, 2])],
+)
+def test_only_the_branches_that_are_taken_run(outer, inner, expected, run):
+    """All branches call their result "a". The last inner condition would be an error."""
+    add = branch([node("Add", ["x", "w"], ["a"])], "a", weights={"w": WEIGHT})
+    then = branch([choice("inner", ["b"], add, branch([relu("x", "a")], "a"))], "b")
+    nodes = [choice("outer", ["y"], then, branch([node("Neg", ["x"], ["a"])], "a"))]
+    inputs = X | {"outer": np.array(outer), "inner": np.array(inner)}
+    assert run(model_of(nodes, inputs, ["y"]), inputs)["y"].tolist() == expected
+
+
+def test_a_condition_must_be_one_element(run):
+    inputs = X | {"c": np.array([True, True])}
+    model = model_of([choice("c", ["y"], branch([], "x"), branch([], "x"))], inputs, ["y"])
+    assert 'If node "y": its condition is [2]' in run(model, inputs)
 
 
 def test_calls(run_program, tmp_path):

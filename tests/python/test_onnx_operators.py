@@ -26,12 +26,12 @@ def integers(*values):
     return np.array(values, np.int64)
 
 
-def single(operator, operands, opset=19, **attributes):
+def single(operator, operands, opset=19, outputs=("y",), **attributes):
     """A model of one node, and its inputs. None is an input that is left out."""
     names = ["" if x is None else f"x{i}" for i, x in enumerate(operands)]
     inputs = {name: x for name, x in zip(names, operands, strict=True) if name}
-    node = helper.make_node(operator, names, ["y"], **attributes)
-    return model_of([node], inputs, ["y"], opset=opset), inputs
+    node = helper.make_node(operator, names, outputs, **attributes)
+    return model_of([node], inputs, outputs, opset=opset), inputs
 
 
 def window(draw, least_size=1):
@@ -129,9 +129,77 @@ def integer_arithmetic(draw):
     return single(operator, [integers(*draw.sample(range(-20, 20), 4)).reshape(4, 1), second])
 
 
+def recurrence(draw):
+    operator, gates = draw.choice([("LSTM", 4), ("GRU", 3), ("RNN", 1)])
+    direction = draw.choice(["forward", "reverse", "bidirectional"])
+    sides = 2 if direction == "bidirectional" else 1
+    attributes = {"direction": direction, "hidden_size": 2, "clip": draw.choice([None, 0.7])}
+    lengths = np.array([draw.randint(1, 4) for _ in range(3)], np.int32)
+    optional = [reals(draw, sides, 4 * gates), lengths, reals(draw, sides, 3, 2)]
+    outputs = ["y", "h"]
+    if operator == "LSTM":
+        optional += [reals(draw, sides, 3, 2), reals(draw, sides, 6)]
+        attributes["input_forget"] = draw.randint(0, 1)
+        outputs.append("c")
+    elif operator == "GRU":
+        attributes["linear_before_reset"] = draw.randint(0, 1)
+    else:
+        attributes["activations"] = draw.choices(["Relu", "Tanh", "Sigmoid"], k=sides)
+    weights = [reals(draw, sides, 2 * gates, size) / 2 for size in (5, 2)]
+    operands = [reals(draw, 4, 3, 5), *weights, *(draw.choice([x, x, None]) for x in optional)]
+    return single(operator, operands, outputs=outputs, **attributes)
+
+
+def attention(draw):
+    heads = draw.choice([1, 2, 4])
+    seen = reals(draw, 3, 5) > -1
+    seen[:, 0] = True
+    mask = draw.choice([None, seen, reals(draw, 2, 1, 3, 5)])
+    fresh = draw.choice([3, 5])
+    past = [reals(draw, 2, heads, 2, size) for size in (8, 6)] if fresh == 3 else []
+    operands = [reals(draw, 2, 4, 3, 8), *(reals(draw, 2, heads, fresh, size) for size in (8, 6))]
+    attributes = {"is_causal": draw.randint(0, 1), "softcap": draw.choice([0.0, 1.5])}
+    outputs = ["y", "keys", "values"] if past else ["y"]
+    if not past and draw.random() < 0.5:
+        return single("Attention", [*operands, mask, None, None, integers(4, 5)], 24, **attributes)
+    return single("Attention", [*operands, mask, *past], 23, outputs, **attributes)
+
+
+def scattering(draw):
+    reduction = draw.choice(["add", "mul", "max", "min"])
+    depth = draw.randint(1, 3)
+    indices = integers(*(draw.randrange(-2, 2) for _ in range(6 * depth))).reshape(2, 3, depth)
+    operands = [reals(draw, 2, 3, 4), indices, reals(draw, 2, 3, *(2, 3, 4)[depth:])]
+    return single("ScatterND", operands, reduction=reduction)
+
+
+def integer_product(draw):
+    """The sums pass 2^24, where a float would round them."""
+    numbers = np.random.default_rng(draw.getrandbits(32))
+    size = draw.choice([1, 256, 700])
+    a, b = (numbers.integers(200, 256, shape, np.uint8) for shape in [(2, 3, size), (size, 4)])
+    zeros = [np.array(3, np.uint8), numbers.integers(0, 9, draw.choice([(), (4,)]), np.uint8)]
+    return single("MatMulInteger", [a, b, *zeros[: draw.randint(0, 2)]])
+
+
+def quantising(draw):
+    x = reals(draw, 3, 4) * draw.choice([0, 1, 100]) + draw.choice([0, 0, -5, 5])
+    return single("DynamicQuantizeLinear", [x], outputs=["y", "scale", "zero"])
+
+
+def searching(draw):
+    x = np.round(reals(draw, *draw.sample([2, 3, 4], draw.randint(1, 3))))
+    x = draw.choice([x, x.astype(np.int32)])
+    if draw.random() < 0.5:
+        return single("NonZero", [draw.choice([x, x > 0, x > 9])])
+    attributes = {"axis": draw.choice([0, -1]), "largest": draw.randint(0, 1)}
+    return single("TopK", [x, integers(draw.randint(1, 2))], outputs=["y", "at"], **attributes)
+
+
 MAKERS = [
     *(convolution, transposed_convolution, pool, resize, slicing, padding, older_softmax, slopes),
-    *(casts, integer_arithmetic),
+    *(casts, integer_arithmetic, recurrence, attention, scattering, integer_product, quantising),
+    searching,
 ]
 
 
@@ -146,6 +214,19 @@ def test_random_forms_agree_with_onnx_runtime(make, run_program, tmp_path):
         except AssertionError as error:
             faults.append(f"{helper.printable_graph(model.graph)}\n{error}")
     assert not faults, "\n".join(faults)
+
+
+def test_noise_has_its_mean_and_scale_and_repeats_only_with_a_seed(run_program, tmp_path):
+    like = [np.zeros((100, 100), np.float32)]
+    cases = [single("RandomNormalLike", like, mean=3.0, scale=2.0, seed=s) for s in (None, 1.0)] * 2
+    folders = [job(tmp_path / str(i), *case) for i, case in enumerate(cases)]
+    free, seeded, free_again, seeded_again = (x["y"] for x in run_jobs(run_program, folders))
+    for noise in (free, seeded):
+        assert noise.shape == (100, 100)
+        # Five standard errors of the mean.
+        assert (noise.mean(), noise.std()) == pytest.approx((3, 2), abs=0.1)
+    assert np.array_equal(seeded, seeded_again)
+    assert not np.array_equal(free, free_again)
 
 
 def test_a_crop_may_reach_into_the_other_ends_padding(run_program, tmp_path):

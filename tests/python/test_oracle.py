@@ -13,6 +13,7 @@ else:
     op_oracle = op_sweep = None
 
 NAMES = op_oracle.oracle.names() if op_oracle else ["none"]
+TAKE_NO_TENSOR = {"arange", "eye", "full", "ones", "zeros"}
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +37,8 @@ def test_some_reference_inputs_and_extreme_elements_agree(name):
         pytest.skip("the sweep is of the CPU's kernels; tests/cuda has a scenario of its own")
     references = op_sweep.check_reference_inputs(name, 15)
     extremes = op_sweep.check_extremes(name, 15)
-    assert extremes.ran > 0
+    has_floats = op_oracle.takes_floats(op_oracle.infos_of(name)[0]) and name not in TAKE_NO_TENSOR
+    assert extremes.ran > 0 or not has_floats
     problems = references.problems + extremes.problems
     assert not problems, "\n".join(problems[:10])
 

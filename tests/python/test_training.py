@@ -44,7 +44,7 @@ def leaves(result):
 
 
 def check_layer(tensors, metadata):
-    module = eval(metadata["module"], dict(vars(nn))).double()
+    module = eval(metadata["module"], {**vars(nn), "torch": torch}).double()
     module.load_state_dict(under("before.", tensors), strict=True)
     assert metadata.get("order", "").split() == list(module.state_dict())
     inputs = [x.requires_grad_() for _, x in sorted(under("input.", tensors).items())]

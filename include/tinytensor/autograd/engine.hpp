@@ -21,6 +21,8 @@ class GradientObserver {
 
   /// Whether to carry gradients into this node at all.
   [[nodiscard]] virtual bool wants(const Node& /*node*/) const { return true; }
+  /// Comes before `on_gradient` for a node that has hooks. They run only if the observer runs them.
+  virtual void on_hooks(const Node& /*node*/, NodePtr& /*gradient*/) {}
   /// A node's whole gradient, once every consumer has given its share.
   virtual void on_gradient(const Node& node, const NodePtr& gradient) = 0;
   /// All that `consumer` gives to the input at `edge`, summed if it used that input more than once.
@@ -41,6 +43,7 @@ void observe_backward(const NodePtr& root, const RawTensor& seed, GradientObserv
 /// Gathers the leaves' gradients, and stores them only once the whole pass has succeeded.
 class LeafAccumulator final : public GradientObserver {
  public:
+  void on_hooks(const Node& node, NodePtr& gradient) override;
   void on_gradient(const Node& node, const NodePtr& gradient) override;
   /// Adds each gradient to its leaf's `grad()`. `root_serial` is for `LeafGradient`.
   void store(std::uint64_t root_serial);

@@ -29,8 +29,9 @@ class BackwardPass {
   /// Passes a node's gradient on to its inputs. All its consumers must have been visited.
   void visit(std::size_t id) {
     const Node& node = *walk_.node(id);
-    const NodePtr gradient = std::move(awaited_[id].total);
+    NodePtr gradient = std::move(awaited_[id].total);
     if (!gradient) return;
+    if (node.hooks) observer_.on_hooks(node, gradient);
     observer_.on_gradient(node, gradient);
     if (node.inputs.empty()) return;
     rebuilder_.advance_to(node);
@@ -117,6 +118,13 @@ TINYTENSOR_DEFINE void observe_backward(const NodePtr& root, const RawTensor& se
                                         GradientObserver& observer) {
   const NodePtr seed_node = make_leaf(seed);
   propagate(Walk({&root, 1}, Walk::Follow::gradients), {&root, 1}, {&seed_node, 1}, observer);
+}
+
+TINYTENSOR_DEFINE_COLD void LeafAccumulator::on_hooks(const Node& node, NodePtr& gradient) {
+  node.hooks->changed_gradient = node.hooks->run(node, gradient);
+  if (!node.hooks->retains) return;
+  // If the value is dropped, no Variable is left to ask for `grad()`.
+  if (NodePtr kept = node.if_kept()) arrivals_.push_back({std::move(kept), gradient, false});
 }
 
 TINYTENSOR_DEFINE void LeafAccumulator::on_gradient(const Node& node, const NodePtr& gradient) {

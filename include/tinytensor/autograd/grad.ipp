@@ -29,6 +29,8 @@ class GradientCollector final : public GradientObserver {
 
   [[nodiscard]] bool wants(const Node& node) const override { return roles_[walk_.id(node)] != 0; }
 
+  void on_hooks(const Node& node, NodePtr& gradient) override { node.hooks->run(node, gradient); }
+
   void on_gradient(const Node& node, const NodePtr& gradient) override {
     if (roles_[walk_.id(node)] == asked_for) gradients_[walk_.id(node)] = gradient;
   }

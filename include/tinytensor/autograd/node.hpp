@@ -135,6 +135,18 @@ class Registration : public Counted {
   bool was_merged_with_buffer = false;
 };
 
+/// What `register_hook` and `retain_grad` have put on a node. hooks.hpp has the one kind.
+class GradientHooks : public Counted {
+ public:
+  /// Calls the hooks, which may write to `gradient` or replace it. Returns whether any did.
+  virtual bool run(const Node& node, NodePtr& gradient) const = 0;
+
+  /// Whether the node keeps a `grad()`, though it is no leaf.
+  bool retains = false;
+  /// Whether they changed the gradient in the last `backward()` that came by.
+  std::atomic<bool> changed_gradient{false};
+};
+
 /// The base class is a leaf. Nodes do not depend on the element type, so a graph can mix types.
 class Node : public Counted {
  public:
@@ -218,6 +230,7 @@ class Node : public Counted {
   Adder add = nullptr;
   Shared<LeafGradient> leaf;
   Shared<Registration> registration;
+  Shared<GradientHooks> hooks;
   /// Identifies the node for good, as its address would not, and orders the nodes of one thread.
   const std::uint64_t serial = next_serial();
   /// Identifies the innermost call of `checkpoint` that covers the op; 0 if none does.

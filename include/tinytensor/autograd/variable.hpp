@@ -10,7 +10,9 @@
 
 #include "tinytensor/autograd/backward.hpp"
 #include "tinytensor/autograd/grad_mode.hpp"
+#include "tinytensor/autograd/hooks.hpp"
 #include "tinytensor/autograd/node_handle.hpp"
+#include "tinytensor/core/refusal.hpp"
 #include "tinytensor/tensor/factories.hpp"
 #include "tinytensor/tensor/print.hpp"
 
@@ -38,7 +40,7 @@ NodePtr add_gradients(NodePtr a, NodePtr b);
 /// A value that remembers how it was computed. Copies refer to the same node. Assigning to a
 /// module's parameter or buffer replaces it in the module; assigning to a copy of one does not.
 template <Element T = float>
-class Variable {
+class Variable : public OpMethods<Variable<T>, T> {
  public:
   /// The element type.
   using value_type = T;
@@ -62,6 +64,10 @@ class Variable {
   Variable& operator=(const Variable&) & = default;
   /// The same, and leaves the other undefined, unless that is a module's member.
   Variable& operator=(Variable&&) & = default;  // NOLINT(performance-noexcept-move-constructor)
+  /// Refused: float from double, or the reverse.
+  TINYTENSOR_REFUSE((OtherFloating<T> Other),
+                    "float and double do not mix: write cast<float>(x) or cast<double>(x)",
+                    Variable& operator=(const Other&) &);
   /// Becomes a constant. A module's parameter refuses, since it would stop learning.
   template <std::same_as<Tensor<T>> Constant>
   Variable& operator=(const Constant& constant) & {
@@ -97,6 +103,8 @@ class Variable {
 
   /// The size of each dimension.
   [[nodiscard]] Shape shape() const { return node().value.shape; }
+  /// The distance between neighbours along each dimension, in elements.
+  [[nodiscard]] Shape strides() const { return node().value.strides; }
   /// The number of dimensions.
   [[nodiscard]] int dim() const { return node().value.shape.rank(); }
   /// One dimension's size; a negative one counts from the end.
@@ -105,6 +113,8 @@ class Variable {
   [[nodiscard]] std::int64_t numel() const { return node().value.numel(); }
   /// Where the elements are.
   [[nodiscard]] Device device() const { return node().value.device(); }
+  /// Whether the elements lie in row-major order with no gaps.
+  [[nodiscard]] bool is_contiguous() const { return node().value.is_contiguous(); }
   /// The only element.
   [[nodiscard]] T item() const { return value().item(); }
   /// One element; a negative index counts from the end.
@@ -151,11 +161,25 @@ class Variable {
 
   /// A leaf's accumulated gradient. It is undefined until a `backward()` reaches the leaf.
   [[nodiscard]] Tensor<T> grad() const {
-    if (!is_leaf()) {
+    if (!is_leaf() && !retains_grad()) {
       detail::fail("grad: ", node().label(), " is not a leaf, and only leaves keep a gradient; ",
-                   "ask tinytensor::grad for it");
+                   "call retain_grad() before backward(), or ask tinytensor::grad for it");
     }
     return detail::typed<T>(node().grad());
+  }
+
+  /// Makes `backward()` fill `grad()`, though this is no leaf.
+  void retain_grad() const requires Floating<T> {
+    detail::GradientHooksOf<T>::of(node(), "retain_grad").retains = !is_leaf();
+  }
+  /// Whether it is no leaf, and `retain_grad()` was called.
+  [[nodiscard]] bool retains_grad() const { return node().hooks && node().hooks->retains; }
+
+  /// Calls `hook(gradient)` in every backward pass that comes by. What it returns, if anything,
+  /// replaces the gradient. It takes a Tensor, or a Variable for the sake of `create_graph`.
+  template <class Hook>
+  RemovableHandle register_hook(Hook hook) const requires Floating<T> {
+    return detail::GradientHooksOf<T>::of(node(), "register_hook").add(std::move(hook));
   }
 
   /// Forgets the gradient, so that `grad()` is undefined again.
@@ -183,6 +207,10 @@ class Variable {
  private:
   friend detail::Access;
   Variable(detail::Access /*key*/, detail::NodePtr node) : inside_(std::move(node)) {}
+  Variable(detail::Access /*key*/, const Variable& other, const void*& address)
+      : inside_(other.inside_.node()) {
+    address = this;
+  }
 
   [[nodiscard]] detail::Node& node() const {
     const detail::NodePtr& held = inside_.node();

@@ -1,8 +1,9 @@
-// The kernels that read or add at positions given by an index tensor.
+// The kernels that read or write at positions given by an index tensor.
 #pragma once
 
 #include <string_view>
 
+#include "tinytensor/backend/reduce.hpp"
 #include "tinytensor/core/layout.hpp"
 
 namespace tinytensor::detail::kernel {
@@ -27,11 +28,27 @@ struct Gather {
   const T* table;
 };
 
-template <class T>
-struct ScatterAdd {
+// Two more ways to combine, beside those of reduce.hpp.
+struct Times {
+  template <class T>
+  static constexpr T identity = 1;
+  TINYTENSOR_INLINE auto operator()(const auto& a, const auto& b) const { return a * b; }
+};
+
+struct Latest {
+  TINYTENSOR_INLINE auto operator()(const auto& /*a*/, const auto& b) const { return b; }
+};
+
+/// Combines each value into its entry of the table. Values that meet at one entry come in their
+/// order along the indexed dimension.
+template <class T, class Combine>
+struct Scatter {
   IndexWalk walk;
   const T* values;
   T* table;
 };
+
+template <class T>
+using ScatterAdd = Scatter<T, Plus>;
 
 }  // namespace tinytensor::detail::kernel

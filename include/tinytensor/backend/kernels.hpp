@@ -13,14 +13,19 @@
 #include "tinytensor/backend/bernoulli.hpp"
 #include "tinytensor/backend/convolution.hpp"
 #include "tinytensor/backend/copy.hpp"
+#include "tinytensor/backend/ctc.hpp"
+#include "tinytensor/backend/fourier.hpp"
 #include "tinytensor/backend/indexing.hpp"
+#include "tinytensor/backend/linalg.hpp"
 #include "tinytensor/backend/map.hpp"
 #include "tinytensor/backend/matmul.hpp"
 #include "tinytensor/backend/max_pool.hpp"
 #include "tinytensor/backend/norm.hpp"
 #include "tinytensor/backend/reduce.hpp"
+#include "tinytensor/backend/resample.hpp"
 #include "tinytensor/backend/scan.hpp"
 #include "tinytensor/backend/softmax.hpp"
+#include "tinytensor/backend/sort.hpp"
 #include "tinytensor/backend/type_list.hpp"
 #include "tinytensor/backend/update.hpp"
 #include "tinytensor/core/dtype.hpp"
@@ -30,6 +35,9 @@
 #include "tinytensor/formulas/functions.hpp"
 #include "tinytensor/formulas/losses.hpp"
 #include "tinytensor/formulas/math.hpp"
+#include "tinytensor/formulas/rounding.hpp"
+#include "tinytensor/formulas/special.hpp"
+#include "tinytensor/formulas/trigonometry.hpp"
 
 namespace tinytensor::detail::kernel {
 
@@ -77,8 +85,12 @@ using NormsOf = TypeList<RowNorm<T>, RowNormGradient<T>, ColumnNorm<T>, ColumnNo
 struct Norms : ForFloats<NormsOf> {};
 
 template <class T>
-using PoolingOf = TypeList<MaxPool<T>, MaxPoolGradient<T>, AvgPool<T>>;
+using PoolingOf = TypeList<MaxPool<T>, MaxPoolGradient<T>, AvgPool<T>, Resample<T>>;
 struct Pooling : ForFloats<PoolingOf> {};
+
+template <class T>
+using CtcOf = TypeList<CtcLoss<T>, CtcLossGradient<T>>;
+struct Ctc : ForFloats<CtcOf> {};
 
 template <class T>
 using ReductionsOf = TypeList<Reduce<T, Plus>, Reduce<T, Largest>, Reduce<T, Smallest>,
@@ -89,17 +101,27 @@ template <class T>
 using ScansOf = TypeList<RunningSum<T>, RunningProduct<T>, TopPositions<T>>;
 template <class T>
 using ScanGradientsOf = TypeList<RunningProductGradient<T>>;
-struct Scans : Join<ForNumbers<ScansOf>, ForFloats<ScanGradientsOf>> {};
+template <class T>
+using SortsOf = TypeList<SortedPositions<T>, RunningBest<T>, Bisect<T>>;
+struct Scans : Join<ForNumbers<ScansOf>, ForFloats<ScanGradientsOf>, ForNumbers<SortsOf>> {};
 
 template <class T>
-using GatherOf = TypeList<Gather<T>>;
+using GatherOf = TypeList<Gather<T>, Scatter<T, Latest>>;
 template <class T>
-using ScatterOf = TypeList<ScatterAdd<T>>;
+using ScatterOf =
+    TypeList<Scatter<T, Plus>, Scatter<T, Times>, Scatter<T, Largest>, Scatter<T, Smallest>>;
 struct Indexing : Join<ForElements<GatherOf>, ForNumbers<ScatterOf>> {};
 
 template <class T>
 using UpdatesOf = TypeList<Update<T, SgdRule<T>>, Update<T, AdamRule<T>>>;
 struct Updates : ForFloats<UpdatesOf> {};
+
+// The ops that launch these refuse a tensor on a GPU.
+template <class T>
+using FouriersOf = TypeList<Fourier<T>>;
+struct CpuOnly : Join<TypeList<Lu<double>, Substitute<double>, Cholesky<double>, Qr<double>,
+                               SymmetricEigen<double>, Svd<double>>,
+                      ForFloats<FouriersOf>> {};
 
 // How a row of core/op_type.hpp marks a formula that is not one input with a gradient kernel.
 template <class Formula>
@@ -143,7 +165,7 @@ struct Maps : Join<ForNumbers<NumericMaps>, ForFloats<FloatingMaps>, ForIntegers
                    LogicalMaps<float>> {};
 
 using Families = TypeList<Copies, Matmuls, Convolutions, Attentions, Softmaxes, Norms, Pooling,
-                          Reductions, Scans, Indexing, Updates, Maps>;
+                          Reductions, Scans, Indexing, Updates, Maps, Ctc, CpuOnly>;
 
 /// Where a kernel stands in the list. Both numbers are `not_listed` if it does not.
 struct Place {

@@ -63,9 +63,10 @@ struct RunningProductGradient {
     }
   }
 
-  /// The tail behind a zero may overflow though no result does, and must not turn into NaN.
+  /// The tail behind a zero may overflow though no result does, and must not turn into NaN. A
+  /// tail that a zero has ended stays zero, whatever comes before.
   TINYTENSOR_INLINE static double scaled(double tail, T factor) {
-    return factor == 0 ? 0 : tail * factor;
+    return factor == 0 || tail == 0 ? 0 : tail * factor;
   }
 };
 

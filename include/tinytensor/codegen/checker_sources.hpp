@@ -7391,7 +7391,16 @@ class Verdict:
 )embedded"},
 {"_rounding/bound/__init__.py", R"embedded("""A running error bound for any PyTorch expression, forward and backward."""
 
-from . import decisions, elementwise, expansions, moves, reductions  # noqa: F401  (register rules)
+from . import (  # noqa: F401  (register rules)
+    ctc,
+    decisions,
+    elementwise,
+    expansions,
+    linalg,
+    moves,
+    reductions,
+    resampling,
+)
 from .mode import BoundMode, RandomExpressionError
 
 __all__ = ["BoundMode", "RandomExpressionError"]
@@ -7567,6 +7576,57 @@ def rule(names: str, *, rounds: bool = True, decides: bool = False) -> Callable[
 
     return register
 )embedded"},
+{"_rounding/bound/ctc.py", R"embedded("""Rules for the loss of connectionist temporal classification."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from .call import Call, as_tensor, rule, total
+from .ledger import EXACT
+
+
+def _used_frames(call: Call) -> Tensor:
+    """Whether each of [frames, batch] lies within its sequence."""
+    frames = torch.arange(call.get("log_probs").shape[0])
+    return frames[:, None] < torch.as_tensor(call.get("input_lengths"))
+
+
+@rule("_ctc_loss")
+def _loss(call: Call) -> tuple[Tensor, Tensor]:
+    """Each frame adds to the log-probabilities of the paths so far, and rounds them twice.
+
+    Paths that matter are about as probable as the whole target, or more so. Where a frame's
+    probabilities add up to more than 1, they can be that much above or below it.
+    """
+    call.require_exact(call.get("targets"))
+    log_probs, loss = call.get("log_probs"), call.result[0]
+    used = _used_frames(call)
+    excess = torch.where(used, log_probs.logsumexp(2).clamp(min=0), 0.0).sum(0)
+    own = call.summation(2 * as_tensor(used.sum(0)), loss.abs() + excess + 2, loss)
+    carried = call.spread(lambda x: call.with_first(x)[0], log_probs, call.error(log_probs), loss)
+    # Only the gradient reads the table of paths, and its rule goes by the loss's error.
+    return total(carried, own), EXACT
+
+
+@rule("_ctc_loss_backward")
+def _gradient(call: Call) -> Tensor:
+    """It is `grad * (probability - share)`, where `share` is that of the paths through an element.
+
+    The share's logarithm is made of three sums like the loss: to the element, from it, and of all.
+    """
+    log_probs, grad = call.get("log_probs"), call.get("grad")[:, None]
+    probability = log_probs.exp()
+    first = (grad * probability).abs()
+    second = (grad * probability - call.result).abs()
+    of_sums = 3 * call.error(call.get("neg_log_likelihood")).expand(grad.shape[0])[:, None]
+    of_element = call.error(log_probs) + 2
+    own = first * of_element + second * (of_sums + of_element + 2 * log_probs.abs())
+    of_grad = call.error(call.get("grad")).expand(grad.shape[0])[:, None]
+    carried = of_grad * (probability + 1)
+    return torch.where(_used_frames(call)[..., None], own + carried + call.rounding(), 0.0)
+)embedded"},
 {"_rounding/bound/decisions.py", R"embedded("""Rules for primitives that compare or select.
 
 A comparison within its operands' error is *unsure*: its estimate is one whole value, so whatever
@@ -7732,6 +7792,43 @@ def _ranks_can_change(
     near = gaps <= reach[..., 1:] + reach[..., :-1]
     before, after = (torch.nn.functional.pad(near, padding) for padding in ((1, 0), (0, 1)))
     return (before | after)[..., :count].movedim(-1, dim)
+
+
+@rule("sort", rounds=False, decides=True)
+def _sort(call: Call) -> tuple[Tensor, Tensor]:
+    x, dim = call.args[0], call.get("dim")
+    values, reach = _monotone(call, call.result[0]), _reach(call, x)
+    # Only a stable sort says where equal elements go.
+    if x.numel() <= 1 or (reach is EXACT and call.get("stable")):
+        return values, EXACT
+    unsure = _ranks_can_change(x, reach, dim, x.shape[dim], largest=call.get("descending"))
+    return values, _unsure(call, unsure) * x.shape[dim] if unsure.any() else EXACT
+
+
+@rule("median cummax cummin", rounds=False, decides=True)
+def _by_rank(call: Call) -> Tensor | tuple[Tensor, Tensor]:
+    if isinstance(call.result, Tensor):
+        return _monotone(call, call.result)
+    call.require_exact(call.args[0])
+    return EXACT, EXACT
+
+
+@rule("searchsorted bucketize", rounds=False)
+def _search(call: Call) -> Tensor:
+    """A position is farthest when the values and the sequence move apart."""
+    call.require_exact(call.get("sorter"))
+    if _reach(call, *call.args[:2]) is EXACT:
+        return EXACT
+
+    def shifted(value: Any, sign: int) -> Any:
+        reach = _reach(call, value)
+        return value if reach is EXACT else value + sign * reach
+
+    def found(sign: int) -> Tensor:
+        operands = shifted(call.args[0], sign), shifted(call.args[1], -sign)
+        return as_tensor(call.primitive(*operands, *call.args[2:], **call.kwargs))
+
+    return (found(1) - found(-1)).abs_() / call.precision.unit
 )embedded"},
 {"_rounding/bound/elementwise.py", R"embedded("""Rules for arithmetic and for functions of one element."""
 
@@ -7829,13 +7926,15 @@ def _argument_error(call: Call, value: Any, *, rounded: bool) -> Tensor:
     return total(call.error(value), flushed, reduced)
 
 
-def _function_rule(*, lowest: float | None = None, absolute: float = 0) -> RuleFunction:
+def _function_rule(
+    *, lowest: float | None = None, highest: float | None = None, absolute: float = 0
+) -> RuleFunction:
     def estimate(call: Call) -> Tensor:
         def function(x: Tensor) -> Any:
-            return call.with_first(x if lowest is None else x.clamp(min=lowest))
+            return call.rerun({"self": x if lowest is None else x.clamp(lowest, highest)})
 
-        error = _argument_error(call, call.args[0], rounded=True)
-        spread = call.spread(function, as_tensor(call.args[0]), error, call.result)
+        error = _argument_error(call, call.get("self"), rounded=True)
+        spread = call.spread(function, as_tensor(call.get("self")), error, call.result)
         return spread + call.rounding(4) + absolute
 
     return estimate
@@ -7844,9 +7943,23 @@ def _function_rule(*, lowest: float | None = None, absolute: float = 0) -> RuleF
 rule("exp exp2 expm1 tan sinh cosh atan asinh")(_function_rule())
 rule("log log2 log10 rsqrt")(_function_rule(lowest=0))
 rule("log1p")(_function_rule(lowest=-1))
+rule("asin acos atanh erfinv")(_function_rule(lowest=-1, highest=1))
+rule("acosh")(_function_rule(lowest=1))
 # Vector code for these is accurate relative to 1, not to the result.
 rule("tanh sigmoid")(_function_rule(absolute=1))
 rule("erf erfc")(_function_rule(absolute=4))
+# These add up terms of about 1, which cancel near their zeros.
+rule("lgamma digamma polygamma")(_function_rule(absolute=8))
+
+
+@rule("atan2 hypot copysign")
+def _function_of_two(call: Call) -> Tensor:
+    a, b = (as_tensor(each) for each in call.args)
+    function = call.primitive.overloadpacket
+    error_a, error_b = (_argument_error(call, each, rounded=False) for each in call.args)
+    from_a = call.spread(lambda moved: function(moved, b), a, error_a, call.result)
+    from_b = call.spread(lambda moved: function(a, moved), b, error_b, call.result)
+    return total(from_a, from_b, call.rounding(4))
 
 
 @rule("sin cos")
@@ -8097,6 +8210,265 @@ class Ledger:
         worst = tight if same else updated(old.worst, estimate.worst)
         self._entries[storage] = Estimate(tight, worst)
 )embedded"},
+{"_rounding/bound/linalg.py", R"embedded("""Rules for linear algebra and for the Fourier transform.
+
+A stable algorithm gives the exact result for a matrix that is slightly off. So each rule finds how
+far off that may be, and multiplies it by the result's sensitivity: the bound grows with the
+condition number. Where the matrix could be singular, or two of its values equal, nothing is known.
+"""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from .call import Call, as_tensor, rule
+from .ledger import EXACT
+
+_MATRIX = (-2, -1)
+
+
+def _length(x: Tensor, dims: int | tuple[int, ...]) -> Tensor:
+    """The 2-norm, with `dims` kept. The squares of estimates could overflow or underflow."""
+    if x.numel() == 0:
+        return x.sum(dims, keepdim=True)
+    scale = x.abs().amax(dims, keepdim=True).clamp(min=1e-300)
+    length: Tensor = scale * torch.linalg.vector_norm(x / scale, dim=dims, keepdim=True)
+    return length
+
+
+def _roundings(call: Call, a: Tensor) -> float:
+    """How many roundings add up in an element, in a factorisation of `a`."""
+    call.estimates_differ = True
+    size = max(a.shape[-2:])
+    return 4.0 + 4 * size if call.worst_case else 2 + math.sqrt(size)
+
+
+def _error(call: Call, x: Tensor) -> Tensor:
+    return call.error(x).expand(x.shape) + call.precision.underflow
+
+
+def _distance(call: Call, a: Tensor, error: Tensor) -> Tensor:
+    """How far each matrix may be from the one for which the result is exact, in the 2-norm."""
+    return _length(error, _MATRIX) + _roundings(call, a) * _length(a, _MATRIX)
+
+
+def _unless(call: Call, doubtful: Tensor, estimate: Tensor) -> Tensor:
+    return torch.where(doubtful | estimate.isnan(), call.precision.unknown, estimate)
+
+
+def _reaches(call: Call, distance: Tensor, gap: Tensor) -> Tensor:
+    """Where moving by `distance` closes so much of `gap` that first order says nothing."""
+    return ~(2 * call.precision.margin * distance < gap)
+
+
+def _singular_values(a: Tensor) -> Tensor:
+    """As [..., 1, k]. PyTorch refuses infinities and NaN, whose distance is NaN anyway."""
+    values: Tensor = torch.linalg.svdvals(a.nan_to_num(0.0, 0.0, 0.0))
+    return values.unsqueeze(-2)
+
+
+def _identity(a: Tensor) -> Tensor:
+    return torch.eye(a.shape[-1], dtype=torch.float64).expand(a.shape)
+
+
+def _mirrored(a: Tensor, *, upper: bool) -> Tensor:
+    """The symmetric matrix of which one triangle is read."""
+    return a.triu() + a.triu(1).mT if upper else a.tril() + a.tril(-1).mT
+
+
+@rule("_linalg_check_errors", rounds=False)
+def _no_result(_: Call) -> Tensor:
+    return EXACT
+
+
+def _solution(call: Call, inverse: Tensor, distance: Tensor, x: Tensor, b_error: Tensor) -> Tensor:
+    """For `a x = b`, where dx = inverse (db - da x)."""
+    moved = _length(inverse, -1) * (distance * _length(x, -2)) + inverse.abs() @ b_error
+    return _unless(call, _reaches(call, distance, 1 / _length(inverse, _MATRIX)), moved + x.abs())
+
+
+def _solution_on_either_side(call: Call, inverse: Tensor, distance: Tensor, x: Tensor) -> Tensor:
+    b_error = _error(call, call.get("B"))
+    if x.dim() < inverse.dim():  # vectors
+        return _solution(call, inverse, distance, x[..., None], b_error[..., None])[..., 0]
+    if call.get("left"):
+        return _solution(call, inverse, distance, x, b_error)
+    return _solution(call, inverse.mT, distance, x.mT, b_error.mT).mT
+
+
+# The LU factors that these return for the gradient carry the matrix's own error, for `_lu_solve`.
+@rule("_linalg_solve_ex")
+def _solve(call: Call) -> tuple[Tensor, ...]:
+    a = call.args[0]
+    inverse = call.once("inverse", lambda: torch.linalg.inv_ex(a).inverse)
+    distance = _distance(call, a, _error(call, a))
+    moved = _solution_on_either_side(call, inverse, distance, call.result[0])
+    return moved, call.error(a), EXACT, EXACT
+
+
+@rule("linalg_lu_solve")
+def _lu_solve(call: Call) -> Tensor:
+    packed = call.args[0]
+    inverse = call.once("inverse", lambda: call.rerun({"B": _identity(packed)}))
+    a = call.once("a", lambda: (packed.tril(-1) + _identity(packed)) @ packed.triu())
+    distance = _distance(call, a, _error(call, packed))
+    return _solution_on_either_side(call, inverse, distance, call.result)
+
+
+@rule("linalg_inv_ex")
+def _inverse(call: Call) -> tuple[Tensor, Tensor]:
+    a, inverse = call.args[0], call.result[0]
+    distance = _distance(call, a, _error(call, a))
+    return _solution(call, inverse, distance, inverse, torch.zeros_like(a)), EXACT
+
+
+@rule("linalg_solve_triangular")
+def _triangular_solve(call: Call) -> Tensor:
+    # Substitution moves each element in proportion to its own size.
+    a, unit = call.args[0], int(call.get("unitriangular"))
+    off = _error(call, a) + _roundings(call, a) * a.abs()
+    off = off.triu(unit) if call.get("upper") else off.tril(-unit)
+    off = off + unit * _roundings(call, a) * _identity(a)
+    inverse = call.once("inverse", lambda: call.rerun({"B": _identity(a)}).abs())
+    x, b_error = call.result.abs(), _error(call, call.get("B"))
+    if call.get("left"):
+        return as_tensor(inverse @ (off @ x + b_error))
+    return as_tensor((x @ off + b_error) @ inverse)
+
+
+@rule("_linalg_det")
+def _determinant(call: Call) -> tuple[Tensor, ...]:
+    # Each singular value moves by the distance at most, which also holds for a singular matrix.
+    a = call.args[0]
+    distance = _distance(call, a, _error(call, a))
+    most = _singular_values(a) + distance * call.precision.margin
+    moved = (distance / most).sum(_MATRIX) * most.log().sum(_MATRIX).exp()
+    return moved + call.precision.underflow, call.error(a), EXACT
+
+
+@rule("_linalg_slogdet")
+def _log_determinant(call: Call) -> tuple[Tensor, ...]:
+    a = call.args[0]
+    distance, values = _distance(call, a, _error(call, a)), _singular_values(a)
+    doubtful = _reaches(call, distance, values).flatten(-2).any(-1)
+    moved = (distance / values + _roundings(call, a) * values.log().abs()).sum(_MATRIX)
+    sign = doubtful.double() / call.precision.unit
+    return sign, _unless(call, doubtful, moved), call.error(a), EXACT
+
+
+@rule("linalg_cholesky_ex")
+def _cholesky(call: Call) -> tuple[Tensor, Tensor]:
+    # dL is L times the lower triangle of L^-1 dA L^-T. Element [i, j] of A is off in proportion to
+    # the lengths of rows i and j of L, so a badly scaled matrix is no worse than any other.
+    a, upper = call.args[0], call.get("upper")
+    lower = call.result[0].mT if upper else call.result[0]
+    inverse = torch.linalg.solve_triangular(lower, _identity(a), upper=False).abs()
+    gain = _length(inverse * _length(lower, -1).mT, -1)
+    carried = inverse @ _mirrored(_error(call, a), upper=upper) @ inverse.mT
+    relative = (carried + _roundings(call, a) * gain * gain.mT).tril()
+    doubtful = _reaches(call, _length(relative, _MATRIX), as_tensor(1))
+    moved = _unless(call, doubtful, lower.abs() @ relative).tril()
+    return moved.mT if upper else moved, EXACT
+
+
+@rule("linalg_qr")
+def _qr(call: Call) -> tuple[Tensor, Tensor]:
+    # Each column is off in proportion to its own length. A column of Q depends on those before it,
+    # through dA R^-1.
+    a, (q, r) = call.args[0], call.result
+    count, lengths = min(a.shape[-2:]), _length(a, -2)
+    if count == 0:
+        return EXACT, EXACT
+    off = _length(_error(call, a), -2) + _roundings(call, a) * lengths
+    square = r[..., :count, :count]
+    inverse = torch.linalg.solve_triangular(square, _identity(square), upper=True)
+    turn = 2 * _length(off[..., :count].mT * inverse, -2).square().cumsum(-1).sqrt()
+    turn = turn[..., torch.arange(r.shape[-2]).clamp(max=count - 1)]
+    doubtful = _reaches(call, turn, as_tensor(1))
+    of_r = _unless(call, doubtful.mT, off + turn.mT * lengths).triu()
+    return _unless(call, doubtful, turn) if q.numel() else EXACT, of_r
+
+
+def _vectors(call: Call, vectors: Tensor, values: Tensor, distance: Tensor) -> Tensor:
+    """Each column turns towards each other one, by the distance over the gap between their values.
+
+    In a tall matrix it also turns out of their span, where the value is zero.
+    """
+    count = values.shape[-1]
+    if vectors.numel() == 0 or count == 0:
+        return EXACT
+    gaps = (values[..., None] - values[..., None, :]).abs()
+    gaps = gaps.masked_fill(torch.eye(count, dtype=torch.bool), math.inf)
+    squares = vectors[..., :count].square() @ (distance / gaps).square()
+    nearest = gaps.amin(-2, keepdim=True)
+    if vectors.shape[-2] > count:
+        squares = squares + (distance / values[..., None, :]).square()
+        nearest = nearest.minimum(values[..., None, :])
+    moved = 2 * squares.sqrt() + _roundings(call, vectors)
+    # Further columns, which only make the matrix square, may be any.
+    further = (0, vectors.shape[-1] - count)
+    moved = _unless(call, _reaches(call, distance, nearest), moved)
+    return torch.nn.functional.pad(moved, further, value=call.precision.unknown)
+
+
+@rule("_linalg_eigh")
+def _eigenpairs(call: Call) -> tuple[Tensor, Tensor]:
+    a, upper, (values, vectors) = call.args[0], call.get("UPLO") == "U", call.result
+    distance = _distance(call, _mirrored(a, upper=upper), _mirrored(_error(call, a), upper=upper))
+    return distance[..., 0], _vectors(call, vectors, values, distance)
+
+
+@rule("_linalg_svd")
+def _singular_triples(call: Call) -> tuple[Tensor, ...]:
+    a, (u, values, vh) = call.args[0], call.result
+    distance = _distance(call, a, _error(call, a))
+    if u.numel() == 0:
+        return EXACT, distance[..., 0], EXACT
+    of_v = _vectors(call, vh.mT, values, distance)
+    return _vectors(call, u, values, distance), distance[..., 0], of_v if of_v is EXACT else of_v.mT
+
+
+@rule("linalg_pinv")
+def _pseudo_inverse(call: Call) -> Tensor:
+    a = call.args[0]
+    if a.numel() == 0:
+        return EXACT
+    if call.get("hermitian"):
+        a = _mirrored(a, upper=False)
+    distance, values = _distance(call, a, _error(call, a)), _singular_values(a)
+    # The values that were kept are the largest, and as many as the trace of A P.
+    rank = (a * call.result.mT).sum(_MATRIX, keepdim=True).round()
+    kept = torch.arange(values.shape[-1]) < rank
+    least = values.masked_fill(~kept, math.inf).amin(-1, keepdim=True)
+    dropped = values.masked_fill(kept, 0.0).amax(-1, keepdim=True)
+    # A value near the limit may fall on its other side. Without a limit, PyTorch's is by type.
+    atol, rtol = (call.get(name) for name in ("atol", "rtol"))
+    usual = 2 * call.precision.unit * max(a.shape[-2:])
+    atol, rtol = as_tensor(0 if atol is None else atol), as_tensor(usual if rtol is None else rtol)
+    limit = torch.maximum(atol[..., None, None], rtol[..., None, None] * values[..., :1])
+    doubtful = _reaches(call, distance, values - limit) & kept
+    doubtful |= _reaches(call, distance, limit - values) & ~kept
+    moved = 3 * distance / (least * (least - dropped))
+    return _unless(call, doubtful.any(-1, keepdim=True), moved)
+
+
+@rule("_fft_c2c")
+def _fourier_transform(call: Call) -> Tensor:
+    """Every output has a share of every input. Estimates are of real and imaginary parts."""
+    x = torch.view_as_real(call.args[0].resolve_conj())
+    dims = tuple(dim % (x.dim() - 1) for dim in call.get("dim"))
+    count = math.prod(x.shape[dim] for dim in dims)
+    scale = count ** (-call.get("normalization") / 2)
+    carried = _error(call, x).sum((*dims, -1), keepdim=True)
+    # Each pass rounds. The errors are spread over the outputs, unless all fall on one frequency.
+    call.estimates_differ = True
+    passes = 2 + math.log2(count)
+    own = passes * _length(x, (*dims, -1)) * (4 * math.sqrt(count) if call.worst_case else 1)
+    return as_tensor(scale * (carried + own) + passes * call.result.abs()[..., None])
+)embedded"},
 {"_rounding/bound/mode.py", R"embedded("""The dispatch mode that carries an error estimate through every primitive."""
 
 from __future__ import annotations
@@ -8129,6 +8501,7 @@ from .ledger import EXACT, NO_ERROR, Estimate, Ledger
 aten = torch.ops.aten
 
 _COMPARISONS = frozenset(COMPARISONS.split())
+_CONTIGUOUS = {"memory_format": torch.contiguous_format}
 
 
 class RandomExpressionError(Exception):
@@ -8137,6 +8510,16 @@ class RandomExpressionError(Exception):
 
 def _listed(result: Any) -> Sequence[Any]:
     return result if isinstance(result, list | tuple) else (result,)
+
+
+def _takes_complex(primitive: Any) -> bool:
+    """The bound follows complex numbers, as pairs of real ones, only through these."""
+    return primitive is aten._fft_c2c.default or is_view(primitive)
+
+
+def _contiguous_pairs(x: Tensor) -> Tensor:
+    """A complex tensor's contiguous copy, as the gradient of a transform makes one."""
+    return torch.view_as_complex(torch.view_as_real(x).clone(memory_format=torch.contiguous_format))
 
 
 @cache
@@ -8179,7 +8562,9 @@ class BoundMode(Mode):
         kwargs = kwargs or {}
         if self.precision.dtype == torch.float32:
             args = with_float32_extremes(args)
-        if any(each.is_complex() for each in tensors_in(args)):
+        if any(each.is_complex() for each in tensors_in(args)) and not _takes_complex(func):
+            if kwargs == _CONTIGUOUS and func is aten.clone.default and not args[0].is_conj():
+                return self.follow(_contiguous_pairs, args, {})
             self.unmodelled.append("complex numbers")
             return func(*args, **kwargs)
         dtype = kwargs.get("dtype")
@@ -8213,6 +8598,11 @@ class BoundMode(Mode):
             args = self._with_rounded_threshold(primitive, args)
         call = Call(primitive, args, kwargs, self.ledger, self.precision)
         results = _listed(call.result)
+        if isinstance(call.result, Tensor) and call.result.is_complex():
+            if not _takes_complex(primitive):
+                self.unmodelled.append("complex numbers")
+                return call.result
+            results = [torch.view_as_real(call.result)]
         if primitive.overloadpacket.__name__ in PRODUCTS:
             self.multiplied_infinity |= not all(x.sum().isfinite() for x in tensors_in(results))
         self.selections += rule.decides and len(results) > 1
@@ -8334,12 +8724,14 @@ from .ledger import EXACT
 _MOVES = {
     "clone flip roll repeat tril triu gather index_select index take masked_select im2col "
     "pixel_shuffle pixel_unshuffle diag_embed upsample_nearest1d upsample_nearest2d "
+    "upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d "
+    "_upsample_nearest_exact3d "
     "reflection_pad1d reflection_pad2d reflection_pad3d "
     "replication_pad1d replication_pad2d replication_pad3d": "self",
     "cat stack": "tensors",
     "embedding": "weight",
     "constant_pad_nd": "self value",
-    "scatter slice_scatter select_scatter": "self src value",
+    "scatter slice_scatter select_scatter diagonal_scatter": "self src value",
     "index_copy": "self source",
     "select_backward slice_backward diagonal_backward": "grad_output",
 }
@@ -8506,6 +8898,8 @@ rule("_adaptive_avg_pool2d_backward")(_linear_rule("grad_output", _adaptive_wind
 rule(
     "embedding_dense_backward max_pool2d_with_indices_backward "
     "upsample_nearest1d_backward upsample_nearest2d_backward "
+    "upsample_nearest3d_backward _upsample_nearest_exact1d_backward "
+    "_upsample_nearest_exact2d_backward _upsample_nearest_exact3d_backward "
     "reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward "
     "replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward"
 )(_linear_rule("grad_output", _counted))
@@ -8538,6 +8932,29 @@ def _product_of_elements(call: Call) -> Tensor:
     if call.primitive.overloadpacket is torch.ops.aten.prod:
         running = running.select(dim, -1)
     return running.reshape(call.result.shape)
+
+
+@rule("scatter_reduce", decides=True)
+def _scatter_reduce(call: Call) -> Tensor:
+    reduce, operands = call.get("reduce"), {name: call.get(name) for name in ("self", "src")}
+    call.require_exact(call.get("index"))
+    if not call.result.is_floating_point():
+        call.require_exact(*operands.values())
+        return EXACT
+
+    def combined(how: str, change: Callable[[Tensor], Tensor]) -> Tensor:
+        changed = {name: change(x).expand(x.shape) for name, x in operands.items()}
+        return as_tensor(call.rerun({**changed, "reduce": how}))
+
+    if reduce in ("amax", "amin"):
+        exact = all(call.error(x) is EXACT for x in operands.values())
+        return EXACT if exact else combined("amax", call.error)
+    terms, absolute = combined("sum", torch.ones_like), combined(reduce, torch.abs)
+    if reduce != "prod":
+        return combined(reduce, call.error) + call.summation(terms, absolute, call.result)
+    margin = call.precision.margin
+    most = combined(reduce, lambda x: x.abs() + call.error(x) * margin)
+    return (most - absolute) / margin + call.summation(terms, most, most)
 
 
 def _bilinear(
@@ -8636,6 +9053,67 @@ def _convolution_gradients(call: Call) -> tuple[Tensor, ...]:
         own = call.summation(positions(gradient), gradient.abs().sum(dims), call.result[2])
         errors[2] = carried + own
     return tuple(errors)
+)embedded"},
+{"_rounding/bound/resampling.py", R"embedded("""Rules for linear and cubic interpolation."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from .call import Call, as_tensor, rule, total
+from .ledger import EXACT
+
+_PRIMITIVES = (
+    "upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d "
+    "_upsample_bilinear2d_aa _upsample_bicubic2d_aa"
+)
+
+
+def _nearby_sums(tensor: Tensor, reach: int, widths: list[float]) -> Tensor:
+    """Adds up the pixels under a filter that is `widths` times as wide, and as much lower."""
+    for dim, width in enumerate(widths, 2):
+        radius = math.ceil(reach * width)
+        padded = torch.nn.functional.pad(tensor.movedim(dim, -1), (radius, radius))
+        tensor = padded.unfold(-1, 2 * radius + 1, 1).sum(-1).movedim(-1, dim) / width
+    return tensor
+
+
+@rule(" ".join(f"{name} {name}_backward" for name in _PRIMITIVES.split()))
+def _interpolation(call: Call) -> Tensor:
+    """Kernels round an output's position, and each weight moves by about as much as that does.
+
+    So a pixel with a tiny weight counts as much as its neighbours, and the error grows with the
+    image's size.
+    """
+    name = call.primitive.overloadpacket.__name__
+    x, backward = call.args[0], name.endswith("_backward")
+    if x.numel() == 0:
+        return EXACT
+    sources = (call.result if backward else x).shape[2:]
+    ratios = [
+        size / outputs for size, outputs in zip(sources, call.get("output_size"), strict=True)
+    ]
+    widths = [max(ratio, 1.0) if "_aa" in name else 1.0 for ratio in ratios]
+    reach = 2 if "bicubic" in name else 1
+    # The linear filter has no negative weights.
+    blend = getattr(torch.ops.aten, name.replace("bicubic", "bilinear"))
+
+    def envelope(sizes: Tensor) -> Tensor:
+        if backward:
+            return _nearby_sums(blend(sizes, *call.args[1:], **call.kwargs), reach, widths)
+        return as_tensor(blend(_nearby_sums(sizes, reach, widths), *call.args[1:], **call.kwargs))
+
+    absolute = call.once("absolute", lambda: envelope(as_tensor(x).abs()))
+    terms = math.prod(
+        2 * reach * (max(1 / ratio, 1.0) if backward else width)
+        for ratio, width in zip(ratios, widths, strict=True)
+    )
+    error = call.error(x)
+    carried = EXACT if error is EXACT else envelope(error.expand(x.shape).contiguous())
+    return total(carried, absolute * sum(sources), call.summation(terms, absolute, call.result))
 )embedded"},
 {"_rounding/bound/winograd.py", R"embedded("""The extra rounding of Winograd's convolution, which libraries choose without being asked."""
 
@@ -9184,6 +9662,7 @@ def sampled(
 from __future__ import annotations
 
 import math
+import re
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9207,6 +9686,10 @@ class OwnUpdate:
     @property
     def argument_names(self) -> tuple[str, ...]:
         return ("param", "grad", *self.state_names)
+
+    @property
+    def multiplies_matrices(self) -> bool:
+        return re.search(r"@|matmul|mm\(", self.statements) is not None
 
     def body(self) -> list[str]:
         """The function's lines, which a repro script shows too."""
@@ -9243,8 +9726,10 @@ def step_of_torch_class(
     keywords = ", ".join(f"{name}={_literal(value)}" for name, value in options.items())
     lines = ["param.grad = grad", f"optimizer = torch.optim.{kind}([param], {keywords})"]
     if step > 1:  # otherwise the optimizer makes its own
-        state = "".join(f"{name}={name}, " for name in state_names)
-        lines.append(f"optimizer.state[param] = dict({state}step=torch.tensor(step - 1.0))")
+        state = ", ".join(f"{name}={name}" for name in state_names)
+        lines.append(f"optimizer.state[param] = dict({state})")
+    # As an integer the count is exact, so the bound can follow it into a number, as in Adagrad.
+    lines.append("for kept in optimizer.state.values(): kept['step'] = torch.tensor(step - 1)")
     lines.append("optimizer.step()")
     lines += [f'{name} = optimizer.state[param]["{name}"]' for name in state_names]
     return OwnUpdate(kind, "\n".join(lines), {}, step, state_names)
@@ -11022,10 +11507,11 @@ import torch
 from torch import Tensor
 
 from ..._errors import CannotCheckError, describe
-from ..._judge.compare import mismatch
+from ..._judge.compare import COARSE_SHARE, mismatch
 from ..._judge.finding import Judge
 from ..._judge.findings import Findings
 from ..._rounding.case import VALUE, Case, Target, reference_settings
+from ..._rounding.expected import peak
 from ..._rounding.own_update import OwnOptimizer, OwnUpdate, step_of_torch_class
 from ..._rounding.precision import precision_of
 from ..._rounding.update import KNOWN_KINDS, Update, state_names
@@ -11097,6 +11583,18 @@ def check_step(program: Program, findings: Findings, node: Node, step: Step) -> 
     findings.verdict.counts.probes += bool(step.overrides)
 
 
+def _judge_of(case: Case, probe: str | None) -> Judge:
+    """Through a chain of matrix products, as in Muon, the derived bound can outgrow the step
+    itself, and would then let any step pass. Such a step gets a sampled bound."""
+    judge = Judge(case, probe)
+    if not (isinstance(case.function, OwnUpdate) and case.function.multiplies_matrices):
+        return judge
+    value = judge.expected(VALUE)
+    if peak(value.worst) <= COARSE_SHARE * peak(value.reference - case.inputs[0]):
+        return judge
+    return Judge(replace(case, deep=True), probe)
+
+
 def _check_rows(
     program: Program, findings: Findings, node: Node, step: Step, outputs: dict[str, str], rows: Any
 ) -> None:
@@ -11119,7 +11617,7 @@ def _check_rows(
         name: Target("state", 2 + i) for i, name in enumerate(update.state_names)
     }
     probe = ", ".join(f"{name} {value}" for name, value in step.overrides.items()) or None
-    judge, site = Judge(case, probe), node.site._replace(op=update.kind)
+    judge, site = _judge_of(case, probe), node.site._replace(op=update.kind)
     first_row = 0 if rows is ... else rows.start
 
     # The state first: it is the simpler formula, and the weight follows from it.

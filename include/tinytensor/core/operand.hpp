@@ -43,6 +43,10 @@ concept OperandLike = OperandOf<X, ElementOf<Other>>;
 template <class X>
 concept FloatingOperand = Operand<X> && Floating<ElementOf<X>>;
 
+/// An operand of a floating-point type other than `T`, which is one too.
+template <class X, class T>
+concept OtherFloating = Floating<T> && FloatingOperand<X> && !OperandOf<X, T>;
+
 /// An operand of any type but bool.
 template <class X>
 concept NumericOperand = Operand<X> && Numeric<ElementOf<X>>;

@@ -35,6 +35,14 @@ std::string exact_literal(T value) {
   }
 }
 
+/// Numbers as a Python list.
+template <class Numbers>
+TINYTENSOR_COLD std::string list_literal(const Numbers& numbers) {
+  std::string list;
+  for (const auto number : numbers) list += (list.empty() ? "" : ", ") + literal(number);
+  return '[' + list + ']';
+}
+
 /// `, name=value`, or nothing if the value is the default.
 template <class T>
 TINYTENSOR_COLD std::string keyword(std::string_view name, const T& value,

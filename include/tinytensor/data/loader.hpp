@@ -1,9 +1,13 @@
-// Cuts tensors into batches, in a new order each epoch. This header does not need zlib.
+// Cuts tensors or a Dataset into batches, in a new order each epoch. This header needs no zlib.
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
+#include <functional>
+#include <future>
 #include <iterator>
 #include <limits>
 #include <memory>
@@ -12,6 +16,8 @@
 #include <utility>
 #include <vector>
 
+#include "tinytensor/data/dataset.hpp"
+#include "tinytensor/data/workers.hpp"
 #include "tinytensor/tensor/random.hpp"
 
 namespace tinytensor::detail {
@@ -46,9 +52,13 @@ struct LoaderOptions {
   std::int64_t batch_size = 1;
   /// Gives the rows in a new random order each epoch.
   bool shuffle = false;
+  /// The threads that read a Dataset ahead, two batches each. With 0, a batch is read when it is
+  /// asked for. The batches are the same for any number.
+  int num_workers = 0;
   /// Leaves out an epoch's last batch if it is short.
   bool drop_last = false;
-  /// Decides the order of every epoch. By default it is drawn from the default generator.
+  /// Decides the order of every epoch, and a Dataset's random numbers. By default it is drawn from
+  /// the default generator.
   std::optional<std::uint64_t> seed{};
   /// Gives this process its part of each batch of `batch_size * ranks` rows. The parts of a short
   /// batch differ by at most a row, and may be empty. The default seed is then 0, as all must
@@ -72,6 +82,25 @@ struct LoaderCursor {
   void go_to(std::int64_t new_epoch, std::int64_t new_position) {
     *this = {seed, new_epoch, new_position, {}};
   }
+
+  [[nodiscard]] bool is_at(const LoaderCursor& other) const {
+    return seed == other.seed && epoch == other.epoch && position == other.position;
+  }
+};
+
+/// The batches that workers are reading, in order. A copy starts with none, and with no threads.
+template <class Batch>
+struct ReadAhead {
+  ReadAhead() = default;
+  ReadAhead(const ReadAhead& /*other*/) {}
+  ReadAhead& operator=(const ReadAhead&) = delete;
+  ~ReadAhead() = default;
+
+  /// Each batch, with where it starts.
+  std::deque<std::pair<LoaderCursor, std::future<Batch>>> batches;
+  /// Where the last of them ends.
+  LoaderCursor end;
+  typename Workers<Batch>::Owner workers;
 };
 
 /// The whole state of a loader. Its iterators share it, so they stay valid when the loader is moved
@@ -86,33 +115,64 @@ struct LoaderState {
 
   // The order depends on the seed and the epoch alone, so a resumed run or another process gets
   // the same one.
-  [[nodiscard]] Tensor<std::int64_t> epoch_order() const {
+  [[nodiscard]] Tensor<std::int64_t> epoch_order(const LoaderCursor& at) const {
     if (!options.shuffle) return arange(rows);
-    Generator generator(cursor.seed, static_cast<std::uint64_t>(cursor.epoch) * rows);
+    Generator generator(at.seed, static_cast<std::uint64_t>(at.epoch) * rows);
     return randperm(rows, generator);
   }
 
-  Batch next() {
-    if (!cursor.order.defined()) cursor.order = epoch_order();
-    const std::int64_t count = std::min(options.batch_size, rows - cursor.position);
+  /// This process's rows of the batch at `at`, which moves on to the next batch.
+  BatchPlan advance(LoaderCursor& at) const {
+    if (!at.order.defined()) at.order = epoch_order(at);
+    const std::int64_t count = std::min(options.batch_size, rows - at.position);
     const auto [rank, ranks] = options.shard.value_or(data::Shard{});
     const std::int64_t first = ceil_div(count * rank, ranks);
     const std::int64_t own = ceil_div(count * (rank + 1), ranks) - first;
-    const std::int64_t* const chosen = cursor.order.data() + cursor.position + first;
-    Batch batch = std::apply(
-        [&](const auto&... each) { return Batch(take_rows(each, chosen, own)...); }, tensors);
-    cursor.position += count;
-    if (has_batch_at(cursor.position)) return batch;
-    cursor.go_to(cursor.epoch + 1, 0);
-    loop_unfinished = false;
-    return batch;
+    // The seed is inverted so that the samples do not repeat the draws that made the order.
+    const RandomStream seeds{RandomStream::mix(~at.seed),
+                             static_cast<std::uint64_t>(at.epoch) * rows};
+    BatchPlan plan{at.order, at.position + first, own, seeds};
+    at.position += count;
+    if (!has_batch_at(at.position)) at.go_to(at.epoch + 1, 0);
+    return plan;
+  }
+
+  /// It moves on before it reads, so a program that catches a batch's error gets the next batch.
+  Batch next() {
+    const LoaderCursor start = cursor;
+    const BatchPlan plan = advance(cursor);
+    if (cursor.epoch != start.epoch) loop_unfinished = false;
+    return options.num_workers == 0 ? read(plan) : from_workers(start);
+  }
+
+  Batch from_workers(const LoaderCursor& start) {
+    if (!ahead.workers || !ahead.workers->in_this_process()) {
+      ahead.batches.clear();
+      ahead.workers = Workers<Batch>::start(options.num_workers);
+    }
+    // After a `break` or `load_state`, the loader is no longer where the workers expected.
+    if (ahead.batches.empty() || !ahead.batches.front().first.is_at(start)) {
+      ahead.workers->drop_waiting();
+      ahead.batches.clear();
+      ahead.end = start;
+    }
+    while (std::ssize(ahead.batches) <= Index{2} * options.num_workers) {
+      const LoaderCursor at = ahead.end;
+      const auto job = [reader = read, plan = advance(ahead.end)] { return reader(plan); };
+      ahead.batches.emplace_back(at, ahead.workers->submit(job));
+    }
+    std::future<Batch> batch = std::move(ahead.batches.front().second);
+    ahead.batches.pop_front();
+    return batch.get();
   }
 
   /// Its `batch_size` counts the rows of all ranks.
   data::LoaderOptions options;
   std::int64_t rows = 0;
-  Batch tensors;
+  /// Any thread may call it.
+  std::function<Batch(const BatchPlan&)> read;
   LoaderCursor cursor;
+  ReadAhead<Batch> ahead;
   /// Whether a range-for has taken batches of this epoch.
   bool loop_unfinished = false;
   /// How many range-fors have begun, and the number of the one that last moved the cursor.
@@ -124,8 +184,8 @@ struct LoaderState {
 
 namespace tinytensor::data {
 
-/// Gives batches of the rows of tensors, which are copies, on the CPU. A range-for gives an epoch,
-/// and `next()` goes on for ever.
+/// Gives batches of the rows of tensors, or of a Dataset's samples, as copies on the CPU. A
+/// range-for gives an epoch, and `next()` goes on for ever.
 ///
 ///     DataLoader loader({.batch_size = 128, .shuffle = true}, images, labels);
 ///     for (const auto& [x, y] : loader) { ... }
@@ -140,21 +200,25 @@ requires(sizeof...(Types) > 0) class DataLoader {
   /// The tensors must agree in their first dimension, and give at least one batch.
   explicit DataLoader(const LoaderOptions& options, const Tensor<Types>&... tensors)
       : state_(std::make_shared<State>()) {
-    const std::int64_t rows = state_->rows = common_rows({tensors.shape()...});
-    detail::check(options.batch_size > 0, "DataLoader: batch_size ", options.batch_size,
-                  " must be positive");
-    const auto [rank, ranks] = options.shard.value_or(Shard{});
-    detail::check(rank >= 0 && rank < ranks, "DataLoader: there is no rank ", rank, " of ", ranks);
-    state_->options = options;
-    state_->options.batch_size = std::min(options.batch_size, rows + 1) * ranks;
-    detail::check(size() > 0, "DataLoader: ", rows, " rows give no batch of ", options.batch_size,
-                  ranks > 1 ? " for each rank" : "");
-    state_->tensors = {tensors.to(Device::cpu()).contiguous()...};
-    if (options.seed) {
-      state_->cursor.seed = *options.seed;
-    } else if (options.shuffle && !options.shard) {
-      state_->cursor.seed = detail::draw(default_generator(), 1).bits(0);
-    }
+    set_up(options, common_rows({tensors.shape()...}), /*draws=*/options.shuffle);
+    state_->options.num_workers = 0;  // there is nothing to wait for
+    state_->read = [all = Batch(tensors.to(Device::cpu()).contiguous()...)](const auto& plan) {
+      const auto take = [&](const auto&... each) {
+        return Batch(detail::take_rows(each, plan.rows(), plan.count)...);
+      };
+      return std::apply(take, all);
+    };
+  }
+
+  /// Keeps a copy of the data set, which may be moved in. Its samples are read only as batches need
+  /// them, and those of one batch must agree in shape.
+  template <std::derived_from<Dataset<Types...>> Samples>
+  explicit DataLoader(const LoaderOptions& options, Samples dataset)
+      : state_(std::make_shared<State>()) {
+    const std::shared_ptr<const Dataset<Types...>> samples =
+        std::make_shared<Samples>(std::move(dataset));
+    set_up(options, samples->size(), /*draws=*/true);
+    state_->read = [samples](const auto& plan) { return detail::read_batch(*samples, plan); };
   }
 
   /// A copy goes on from the same place, on its own.
@@ -260,6 +324,26 @@ requires(sizeof...(Types) > 0) class DataLoader {
  private:
   static constexpr std::int64_t max_epoch = std::numeric_limits<std::int64_t>::max() / 2;
 
+  /// `draws` says whether the loader needs a seed.
+  void set_up(const LoaderOptions& options, std::int64_t rows, bool draws) {
+    detail::check(options.batch_size > 0, "DataLoader: batch_size ", options.batch_size,
+                  " must be positive");
+    detail::check(options.num_workers >= 0, "DataLoader: num_workers ", options.num_workers,
+                  " is negative");
+    const auto [rank, ranks] = options.shard.value_or(Shard{});
+    detail::check(rank >= 0 && rank < ranks, "DataLoader: there is no rank ", rank, " of ", ranks);
+    state_->rows = rows;
+    state_->options = options;
+    state_->options.batch_size = std::min(options.batch_size, rows + 1) * ranks;
+    detail::check(rows > 0 && size() > 0, "DataLoader: ", rows, " rows give no batch of ",
+                  options.batch_size, ranks > 1 ? " for each rank" : "");
+    if (options.seed) {
+      state_->cursor.seed = *options.seed;
+    } else if (draws && !options.shard) {
+      state_->cursor.seed = detail::draw(default_generator(), 1).bits(0);
+    }
+  }
+
   static std::int64_t common_rows(const std::vector<Shape>& shapes) {
     for (const Shape& shape : shapes) {
       detail::check(!shape.empty(), "DataLoader: a tensor is undefined or has no dimensions");
@@ -276,5 +360,8 @@ requires(sizeof...(Types) > 0) class DataLoader {
 
   std::shared_ptr<State> state_;
 };
+
+template <Element... Types>
+DataLoader(const LoaderOptions&, const Dataset<Types...>&) -> DataLoader<Types...>;
 
 }  // namespace tinytensor::data

@@ -48,6 +48,8 @@ class Monitor {
   [[nodiscard]] const std::vector<Finding>& findings() const { return findings_; }
   /// Every step so far.
   [[nodiscard]] const std::vector<StepRecord>& history() const { return history_; }
+  /// The optimizer's parameters, in the order of a step's records.
+  [[nodiscard]] std::vector<Variable<T>> parameters() const;
 
   /// Writes one row for each step and parameter.
   void write_csv(const std::filesystem::path& path) const;

@@ -65,6 +65,11 @@ void Monitor<T>::step(const Variable<T>& loss, const std::vector<Variable<T>>& o
 }
 
 template <Floating T>
+std::vector<Variable<T>> Monitor<T>::parameters() const {
+  return static_cast<const optim::Optimizer<T>&>(*optimizer_).parameters();
+}
+
+template <Floating T>
 void Monitor<T>::write_csv(const std::filesystem::path& path) const {
   detail::write_whole_file(path, detail::history_csv(*this));
 }

@@ -56,6 +56,8 @@ class AveragingPass final : public GradientObserver {
     for (auto& [leaf, average] : averages) leaf->set_grad(std::move(average));
   }
 
+  void on_hooks(const Node& node, NodePtr& gradient) override { others_.on_hooks(node, gradient); }
+
   void on_gradient(const Node& node, const NodePtr& gradient) override {
     if (node.is_leaf()) hand_over(node, gradient);
     Job::get().advance();

@@ -113,4 +113,78 @@ struct Softplus {
   }
 };
 
+// As in PyTorch, `selu` and `celu` are this with a scale on the result or on the input.
+struct Elu {
+  static constexpr OpType type = OpType::elu;
+  double alpha;
+  double scale = 1;
+  double input_scale = 1;
+  [[nodiscard]] std::string torch() const {
+    if (scale != 1) return "F.selu({0})";
+    return text(input_scale == 1 ? "F.elu({0}" : "F.celu({0}", keyword("alpha", alpha, 1), ')');
+  }
+  TINYTENSOR_INLINE auto forward(const auto& x) const {
+    return where(x > 0, x * scale, expm1(x * input_scale) * (alpha * scale));
+  }
+  TINYTENSOR_INLINE auto backward(const auto& grad, const auto& x) const {
+    // PyTorch's gradient of `celu` divides by alpha as a float, also in double.
+    const double rate = input_scale == 1 ? 1 : 1.0 / static_cast<float>(alpha);
+    // An overflow in the unused branch would make the second derivative NaN.
+    const auto curve = exp(where(x > 0, 0, x) * rate) * (alpha * scale * rate);
+    return grad * where(x <= 0, curve, scale);
+  }
+};
+
+// Unlike `clamp`, it passes no gradient on a bound.
+struct Hardtanh {
+  static constexpr OpType type = OpType::hardtanh;
+  static constexpr bool piecewise_linear = true;
+  double low;
+  double high;
+  [[nodiscard]] std::string torch() const {
+    return text("F.hardtanh({0}, ", literal(low), ", ", literal(high), ')');
+  }
+  static constexpr bool from_result() { return true; }
+  TINYTENSOR_INLINE auto forward(const auto& x) const { return minimum(maximum(x, low), high); }
+  TINYTENSOR_INLINE auto backward(const auto& grad, const auto& y) const {
+    return where(y <= low, 0, where(y >= high, 0, grad));
+  }
+};
+
+struct Hardsigmoid {
+  static constexpr OpType type = OpType::hardsigmoid;
+  static constexpr bool piecewise_linear = true;
+  static constexpr std::string_view torch = "F.hardsigmoid({0})";
+  TINYTENSOR_INLINE static auto forward(const auto& x) { return minimum(maximum(x + 3, 0), 6) / 6; }
+  TINYTENSOR_INLINE static auto backward(const auto& grad, const auto& x) {
+    // PyTorch's slope is a float, also in double.
+    return where(abs(x) < 3, grad * (1.0F / 6), 0);
+  }
+};
+
+struct Hardswish {
+  static constexpr OpType type = OpType::hardswish;
+  static constexpr std::string_view torch = "F.hardswish({0})";
+  TINYTENSOR_INLINE static auto forward(const auto& x) { return x * Hardsigmoid::forward(x); }
+  TINYTENSOR_INLINE static auto backward(const auto& grad, const auto& x) {
+    return where(x <= -3, 0, where(x < 3, grad * (x / 3 + 0.5), grad));
+  }
+};
+
+struct Mish {
+  static constexpr OpType type = OpType::mish;
+  static constexpr std::string_view torch = "F.mish({0})";
+  // tanh(log(1 + e^x)) as a ratio of polynomials in e^x. From 20 on it is 1, even in double.
+  TINYTENSOR_INLINE static auto gate(const auto& x) {
+    const auto power = exp(where(x > 20, 20, x));
+    const auto grown = power * (power + 2);
+    return grown / (grown + 2);
+  }
+  TINYTENSOR_INLINE static auto forward(const auto& x) { return x * gate(x); }
+  TINYTENSOR_INLINE static auto backward(const auto& grad, const auto& x) {
+    const auto t = gate(x);
+    return grad * (t + x * sigmoid(x) * (1 - t * t));
+  }
+};
+
 }  // namespace tinytensor::detail

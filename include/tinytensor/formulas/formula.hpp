@@ -54,6 +54,13 @@ concept LinearFormula = Formula::linear;
 template <class Formula>
 concept PiecewiseLinearFormula = Formula::piecewise_linear;
 
+/// The base of formulas of one input that change only in steps. Their gradient is zero.
+struct Staircase {};
+
+/// The base of formulas of one input that are too rare to be worth a gradient kernel. Their
+/// `backward` runs only on Variables, so it may call any op.
+struct GradientByOps {};
+
 /// The base of formulas that give bool, and so need no rules.
 struct Comparison {};
 

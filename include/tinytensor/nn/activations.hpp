@@ -12,35 +12,45 @@ namespace tinytensor::nn {
 template <Floating T = float>
 struct Identity : Module<T> {
   /// `x` itself: no copy, and no node in the graph.
-  Variable<T> operator()(const Variable<T>& x) const { return x; }
+  Variable<T> operator()(const Variable<T>& x) const {
+    return this->with_hooks(x, [](const Variable<T>& in) { return in; });
+  }
 };
 
 /// Applies `relu`.
 template <Floating T = float>
 struct ReLU : Module<T> {
   /// `max(x, 0)` for each element.
-  Variable<T> operator()(const Variable<T>& x) const { return relu(x); }
+  Variable<T> operator()(const Variable<T>& x) const {
+    return this->with_hooks(x, [](const Variable<T>& in) { return relu(in); });
+  }
 };
 
 /// Applies `tanh`.
 template <Floating T = float>
 struct Tanh : Module<T> {
   /// The hyperbolic tangent of each element.
-  Variable<T> operator()(const Variable<T>& x) const { return tanh(x); }
+  Variable<T> operator()(const Variable<T>& x) const {
+    return this->with_hooks(x, [](const Variable<T>& in) { return tanh(in); });
+  }
 };
 
 /// Applies `sigmoid`.
 template <Floating T = float>
 struct Sigmoid : Module<T> {
   /// `1 / (1 + exp(-x))` for each element.
-  Variable<T> operator()(const Variable<T>& x) const { return sigmoid(x); }
+  Variable<T> operator()(const Variable<T>& x) const {
+    return this->with_hooks(x, [](const Variable<T>& in) { return sigmoid(in); });
+  }
 };
 
 /// Applies `silu`.
 template <Floating T = float>
 struct SiLU : Module<T> {
   /// `x * sigmoid(x)` for each element.
-  Variable<T> operator()(const Variable<T>& x) const { return silu(x); }
+  Variable<T> operator()(const Variable<T>& x) const {
+    return this->with_hooks(x, [](const Variable<T>& in) { return silu(in); });
+  }
 };
 
 /// Applies `gelu`.
@@ -53,7 +63,10 @@ class GELU : public Module<T> {
                   options.approximate, R"(", not "none" or "tanh")");
   }
   /// Each element times the standard normal distribution function at it.
-  Variable<T> operator()(const Variable<T>& x) const { return gelu(x, {tanh_ ? "tanh" : "none"}); }
+  Variable<T> operator()(const Variable<T>& x) const {
+    return this->with_hooks(
+        x, [this](const Variable<T>& in) { return gelu(in, {tanh_ ? "tanh" : "none"}); });
+  }
 
  private:
   bool tanh_;
@@ -68,7 +81,9 @@ class LeakyReLU : public Module<T> {
   /// The same, with the slope as a number.
   explicit LeakyReLU(Scalar auto negative_slope) : options_{static_cast<double>(negative_slope)} {}
   /// `x` where it is positive, and `x * negative_slope` elsewhere.
-  Variable<T> operator()(const Variable<T>& x) const { return leaky_relu(x, options_); }
+  Variable<T> operator()(const Variable<T>& x) const {
+    return this->with_hooks(x, [this](const Variable<T>& in) { return leaky_relu(in, options_); });
+  }
 
  private:
   LeakyReluOptions options_;
@@ -81,7 +96,9 @@ class Softplus : public Module<T> {
   /// By default, `beta` is 1 and `threshold` is 20.
   explicit Softplus(SoftplusOptions options = {}) : options_(options) {}
   /// `log(1 + exp(beta * x)) / beta` for each element.
-  Variable<T> operator()(const Variable<T>& x) const { return softplus(x, options_); }
+  Variable<T> operator()(const Variable<T>& x) const {
+    return this->with_hooks(x, [this](const Variable<T>& in) { return softplus(in, options_); });
+  }
 
  private:
   SoftplusOptions options_;
@@ -95,7 +112,9 @@ class PReLU : public Module<T> {
   explicit PReLU(std::int64_t num_parameters = 1, double init = 0.25)
       : weight(this->register_parameter("weight", full<T>({num_parameters}, init))) {}
   /// `x` where it is positive, and `x` times its slope elsewhere. Dimension 1 holds the channels.
-  Variable<T> operator()(const Variable<T>& x) const { return prelu(x, weight); }
+  Variable<T> operator()(const Variable<T>& x) const {
+    return this->with_hooks(x, [this](const Variable<T>& in) { return prelu(in, weight); });
+  }
 
   /// The slopes, [num_parameters].
   Variable<T> weight;
@@ -108,7 +127,9 @@ class Softmax : public Module<T> {
   /// A negative `dim` counts from the end.
   explicit Softmax(Integer dim) : dim_(dim) {}
   /// Probabilities that sum to 1 along `dim`.
-  Variable<T> operator()(const Variable<T>& x) const { return softmax(x, dim_); }
+  Variable<T> operator()(const Variable<T>& x) const {
+    return this->with_hooks(x, [this](const Variable<T>& in) { return softmax(in, dim_); });
+  }
 
  private:
   std::int64_t dim_;
@@ -121,7 +142,9 @@ class LogSoftmax : public Module<T> {
   /// A negative `dim` counts from the end.
   explicit LogSoftmax(Integer dim) : dim_(dim) {}
   /// Log-probabilities along `dim`, as `nll_loss` takes them.
-  Variable<T> operator()(const Variable<T>& x) const { return log_softmax(x, dim_); }
+  Variable<T> operator()(const Variable<T>& x) const {
+    return this->with_hooks(x, [this](const Variable<T>& in) { return log_softmax(in, dim_); });
+  }
 
  private:
   std::int64_t dim_;
@@ -137,7 +160,10 @@ class Dropout : public Module<T> {
     this->set_description(detail::text(p));
   }
   /// In training, draws a mask from the default generator, and divides what is kept by `1 - p`.
-  Variable<T> operator()(const Variable<T>& x) const { return dropout(x, p_, this->is_training()); }
+  Variable<T> operator()(const Variable<T>& x) const {
+    return this->with_hooks(
+        x, [this](const Variable<T>& in) { return dropout(in, p_, this->is_training()); });
+  }
 
  private:
   double p_;

@@ -84,6 +84,9 @@ class MultiheadAttention : public Module<T> {
 
   Variable<T> projection(const char* name, const Shape& shape);
 
+  [[nodiscard]] Result forward(const Variable<T>& query, const Variable<T>& key,
+                               const Variable<T>& value, const Arguments& arguments) const;
+
   /// Each as [batch, heads, length, features].
   [[nodiscard]] Three project(const Variable<T>& query, const Variable<T>& key,
                               const Variable<T>& value) const;

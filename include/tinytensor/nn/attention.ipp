@@ -70,6 +70,15 @@ template <Floating T>
 auto MultiheadAttention<T>::operator()(const Variable<T>& query, const Variable<T>& key,
                                        const Variable<T>& value, const Arguments& arguments) const
     -> Result {
+  return this->with_hooks(query, key, value, [&](const auto& q, const auto& k, const auto& v) {
+    return forward(q, k, v, arguments);
+  });
+}
+
+template <Floating T>
+auto MultiheadAttention<T>::forward(const Variable<T>& query, const Variable<T>& key,
+                                    const Variable<T>& value, const Arguments& arguments) const
+    -> Result {
   const bool batched = query.dim() == 3;
   const auto [q, k, v] = project(query, key, value);
   Result result = attend(q, k, v, arguments, batched);

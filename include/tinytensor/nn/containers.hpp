@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -99,13 +100,17 @@ class Sequential : public Module<T> {
                     "a layer must map a Variable to a Variable");
       detail::check(size() == 0, "Sequential: only the first layer can take indices");
     }
+    using Input = std::conditional_t<takes_values, Variable<T>, Indices>;
+    auto* const held = new detail::LayerOf<Layer, Input, T>(std::move(layer));
+    Step<Input> step(held);
     if constexpr (std::derived_from<Layer, ModuleBase>) {
-      detail::ModuleAccess::handle(*this).add_child(name, detail::ModuleAccess::handle(layer));
+      detail::ModuleAccess::handle(*this).add_member_child(
+          name, detail::ModuleAccess::handle(held->layer), nullptr, layers_->bindings);
     }
     if constexpr (takes_values) {
-      add(Step<Variable<T>>(new detail::LayerOf<Layer, Variable<T>, T>(std::move(layer))));
+      add(std::move(step));
     } else {
-      layers_->on_indices = Step<Indices>(new detail::LayerOf<Layer, Indices, T>(std::move(layer)));
+      layers_->on_indices = std::move(step);
     }
   }
 
@@ -124,16 +129,21 @@ class Sequential : public Module<T> {
   using Indices = Tensor<std::int64_t>;
   template <class Input>
   using Step = detail::Shared<detail::AnyLayer<Input, T>>;
+  // All copies of the Sequential have the same layers, so their bindings are kept here.
   struct Layers final : detail::Counted {
     Step<Indices> on_indices;
     detail::List<Step<Variable<T>>> on_values;
+    detail::Bindings bindings;
   };
 
   void add(Step<Variable<T>> layer);
-  [[nodiscard]] Variable<T> apply(Variable<T> x) const;
+  [[nodiscard]] Variable<T> run(Variable<T> x) const;
 
   detail::Shared<Layers> layers_;
 };
+
+template <std::derived_from<ModuleBase> First, class... Rest>
+Sequential(const First&, const Rest&...) -> Sequential<typename First::value_type>;
 
 /// Modules of one class, named by their positions, such as the blocks of a transformer.
 template <std::derived_from<ModuleBase> Item>

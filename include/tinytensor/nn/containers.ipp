@@ -34,15 +34,19 @@ Sequential<T>::Sequential() : layers_(new Layers) {
 
 template <Floating T>
 Variable<T> Sequential<T>::operator()(const Variable<T>& x) const {
-  detail::check(!layers_->on_indices, "Sequential: the first layer takes int64 indices");
-  return apply(x);
+  return this->with_hooks(x, [this](const Variable<T>& in) {
+    detail::check(!layers_->on_indices, "Sequential: the first layer takes int64 indices");
+    return run(in);
+  });
 }
 
 template <Floating T>
 Variable<T> Sequential<T>::operator()(const Tensor<std::int64_t>& indices) const {
-  detail::check(layers_->on_indices != nullptr,
-                "Sequential: the first layer does not take int64 indices");
-  return apply((*layers_->on_indices)(indices, *this));
+  return this->with_hooks(indices, [this](const Indices& in) {
+    detail::check(layers_->on_indices != nullptr,
+                  "Sequential: the first layer does not take int64 indices");
+    return run((*layers_->on_indices)(in, *this));
+  });
 }
 
 template <Floating T>
@@ -51,7 +55,7 @@ void Sequential<T>::add(Step<Variable<T>> layer) {
 }
 
 template <Floating T>
-Variable<T> Sequential<T>::apply(Variable<T> x) const {
+Variable<T> Sequential<T>::run(Variable<T> x) const {
   for (const auto& layer : layers_->on_values) x = (*layer)(x, *this);
   detail::note_run(*this);
   return x;

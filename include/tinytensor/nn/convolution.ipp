@@ -34,11 +34,13 @@ Conv1d<T>::Conv1d(std::int64_t in_channels, std::int64_t out_channels, std::int6
 
 template <Floating T>
 Variable<T> Conv1d<T>::operator()(const Variable<T>& x) const {
-  return conv1d(x, this->weight, this->bias,
-                {.stride = options_.stride,
-                 .padding = options_.padding,
-                 .dilation = options_.dilation,
-                 .groups = options_.groups});
+  return this->with_hooks(x, [this](const Variable<T>& in) {
+    return conv1d(in, this->weight, this->bias,
+                  {.stride = options_.stride,
+                   .padding = options_.padding,
+                   .dilation = options_.dilation,
+                   .groups = options_.groups});
+  });
 }
 
 template <Floating T>
@@ -50,11 +52,13 @@ Conv2d<T>::Conv2d(std::int64_t in_channels, std::int64_t out_channels, Pair kern
 
 template <Floating T>
 Variable<T> Conv2d<T>::operator()(const Variable<T>& x) const {
-  return conv2d(x, this->weight, this->bias,
-                {.stride = options_.stride,
-                 .padding = options_.padding,
-                 .dilation = options_.dilation,
-                 .groups = options_.groups});
+  return this->with_hooks(x, [this](const Variable<T>& in) {
+    return conv2d(in, this->weight, this->bias,
+                  {.stride = options_.stride,
+                   .padding = options_.padding,
+                   .dilation = options_.dilation,
+                   .groups = options_.groups});
+  });
 }
 
 template <Floating T>
@@ -66,12 +70,14 @@ ConvTranspose2d<T>::ConvTranspose2d(std::int64_t in_channels, std::int64_t out_c
 
 template <Floating T>
 Variable<T> ConvTranspose2d<T>::operator()(const Variable<T>& x) const {
-  return conv_transpose2d(x, this->weight, this->bias,
-                          {.stride = options_.stride,
-                           .padding = options_.padding,
-                           .output_padding = options_.output_padding,
-                           .groups = options_.groups,
-                           .dilation = options_.dilation});
+  return this->with_hooks(x, [this](const Variable<T>& in) {
+    return conv_transpose2d(in, this->weight, this->bias,
+                            {.stride = options_.stride,
+                             .padding = options_.padding,
+                             .output_padding = options_.output_padding,
+                             .groups = options_.groups,
+                             .dilation = options_.dilation});
+  });
 }
 
 }  // namespace tinytensor::nn

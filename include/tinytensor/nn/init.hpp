@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cmath>
+#include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "tinytensor/autograd/variable.hpp"
@@ -67,6 +69,80 @@ void kaiming_normal_(const Variable<T>& weight, double a = 0) {
   normal_(weight, 0,
           std::sqrt(2 / ((1 + a * a) * detail::fan("kaiming_normal_", weight.shape(), 1))));
 }
+
+/// As `xavier_uniform_`, from a normal distribution.
+template <Floating T>
+void xavier_normal_(const Variable<T>& weight, double gain = 1) {
+  const double fans = detail::fan("xavier_normal_", weight.shape(), 0) +
+                      detail::fan("xavier_normal_", weight.shape(), 1);
+  normal_(weight, 0, gain * std::sqrt(2 / fans));
+}
+
+/// The gain that keeps a signal's variance through a nonlinearity: "linear", a convolution such as
+/// "conv2d", "sigmoid", "tanh", "relu", "leaky_relu" with that slope, or "selu".
+double calculate_gain(std::string_view nonlinearity, double negative_slope = 0.01);
+
+/// The options of `kaiming_uniform_` and `kaiming_normal_`.
+struct KaimingOptions {
+  /// The slope of a "leaky_relu".
+  double a = 0;
+  /// "fan_in" keeps the variance of the forward pass, and "fan_out" that of the backward pass.
+  std::string mode = "fan_in";
+  /// What follows the layer, as `calculate_gain` names it.
+  std::string nonlinearity = "leaky_relu";
+
+  /// The standard deviation for a weight of this shape. `op` is for errors.
+  [[nodiscard]] double deviation(std::string_view op, const Shape& weight) const;
+};
+
+/// He's rule for any nonlinearity: uniform, with variance `gain^2 / fan`.
+template <Floating T>
+void kaiming_uniform_(const Variable<T>& weight, const KaimingOptions& options) {
+  const double bound = std::sqrt(3.0) * options.deviation("kaiming_uniform_", weight.shape());
+  uniform_(weight, -bound, bound);
+}
+
+/// The same from a normal distribution.
+template <Floating T>
+void kaiming_normal_(const Variable<T>& weight, const KaimingOptions& options) {
+  normal_(weight, 0, options.deviation("kaiming_normal_", weight.shape()));
+}
+
+/// The options of `trunc_normal_`.
+struct TruncNormalOptions {
+  /// The mean of the normal distribution, before it is cut.
+  double mean = 0;
+  /// Its standard deviation.
+  double std = 1;
+  /// The lowest value. It is absolute, and not in units of `std`.
+  double a = -2;
+  /// The highest value.
+  double b = 2;
+};
+
+/// Draws from the part of a normal distribution that lies from `a` to `b`.
+template <Floating T>
+void trunc_normal_(const Variable<T>& parameter, const TruncNormalOptions& options = {});
+
+/// The same, with the options in their order.
+template <Floating T>
+void trunc_normal_(const Variable<T>& parameter, Scalar auto mean, double deviation = 1,
+                   double a = -2, double b = 2) {
+  trunc_normal_(parameter, TruncNormalOptions{static_cast<double>(mean), deviation, a, b});
+}
+
+/// Draws a matrix whose rows or columns, whichever are fewer, are orthogonal and of length `gain`.
+/// All dimensions after the first count as the columns.
+template <Floating T>
+void orthogonal_(const Variable<T>& weight, double gain = 1);
+
+/// Sets a matrix to the identity, as far as its shape allows.
+template <Floating T>
+void eye_(const Variable<T>& weight);
+
+/// Sets a convolution's weight so that each of `groups` passes on as many channels as it can.
+template <Floating T>
+void dirac_(const Variable<T>& weight, std::int64_t groups = 1);
 
 }  // namespace nn::init
 }  // namespace tinytensor

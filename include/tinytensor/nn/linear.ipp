@@ -18,7 +18,7 @@ Linear<T>::Linear(std::int64_t in_features, std::int64_t out_features, LinearOpt
 
 template <Floating T>
 Variable<T> Linear<T>::operator()(const Variable<T>& x) const {
-  return linear(x, weight, bias);
+  return this->with_hooks(x, [this](const Variable<T>& in) { return linear(in, weight, bias); });
 }
 
 template <Floating T>
@@ -37,7 +37,8 @@ Embedding<T>::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim,
 
 template <Floating T>
 Variable<T> Embedding<T>::operator()(const Tensor<std::int64_t>& indices) const {
-  return embedding(indices, weight, options_);
+  return this->with_hooks(indices,
+                          [this](const auto& in) { return embedding(in, weight, options_); });
 }
 
 }  // namespace tinytensor::nn

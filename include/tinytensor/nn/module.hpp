@@ -5,11 +5,14 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <typeinfo>
 #include <utility>
 #include <vector>
 
 #include "tinytensor/autograd/variable.hpp"
+#include "tinytensor/nn/hooks.hpp"
 #include "tinytensor/nn/module_handle.hpp"
+#include "tinytensor/nn/traversal.hpp"
 #include "tinytensor/state/loading.hpp"
 
 namespace tinytensor {
@@ -44,6 +47,10 @@ class ModuleBase {
 
   /// Moves the parameters, their gradients and the buffers. Handles on them stay valid.
   void to(Device device) const;
+
+  /// Whether its `operator()` goes through `with_hooks`, as that of every class in `nn` does. If
+  /// yours does, override this. Otherwise a hook would never fire, so registering one throws.
+  [[nodiscard]] virtual bool runs_hooks() const;
 
  protected:
   /// A module with no members.
@@ -134,7 +141,68 @@ class Module : public ModuleBase {
   /// Freezes every parameter, or lets it learn again.
   void requires_grad_(bool required = true) const;
 
+  /// This module and all below it, each before its children. A shared one comes once.
+  [[nodiscard]] ModuleRange<T> modules() const {
+    return detail::Access::wrap<ModuleRange<T>>(detail::submodules(*this, true));
+  }
+  /// The modules directly below this one.
+  [[nodiscard]] ModuleRange<T> children() const {
+    return detail::Access::wrap<ModuleRange<T>>(detail::submodules(*this, false));
+  }
+
+  /// As `modules()`, each with its path, such as "blocks.0.fc". That of this module is empty.
+  [[nodiscard]] std::vector<std::pair<std::string, Module&>> named_modules() const {
+    return with_paths(true);
+  }
+  /// As `children()`, each with its name.
+  [[nodiscard]] std::vector<std::pair<std::string, Module&>> named_children() const {
+    return with_paths(false);
+  }
+
+  /// Calls `function` on every module below this one, children first, and then on this one. A
+  /// function that takes a class, such as `Linear<T>&`, is called on the modules of that class.
+  template <class Function>
+  void apply(Function function) const {
+    using Layer = std::remove_pointer_t<decltype(detail::visited_class<T>(function))>;
+    detail::visit_layers<T, Layer>(
+        {"", &detail::ModuleAccess::handle(*this).module, &typeid(*this)}, function);
+  }
+
+  /// Calls `hook(module, inputs, output)` after every call of this module or a copy of it. A
+  /// Variable that it returns replaces the output. Throws unless `runs_hooks()`.
+  template <class Hook>
+  RemovableHandle register_forward_hook(Hook hook) const {
+    return hooks_to_add_to("register_forward_hook").add_after(std::move(hook));
+  }
+
+  /// Calls `hook(module, inputs)` before every call. A Variable that it returns replaces the first
+  /// input. Throws unless `runs_hooks()`.
+  template <class Hook>
+  RemovableHandle register_forward_pre_hook(Hook hook) const {
+    return hooks_to_add_to("register_forward_pre_hook").add_before(std::move(hook));
+  }
+
  protected:
+  /// Returns `forward(x)`, and runs the module's hooks around that. The result is a Variable, or a
+  /// struct with one named `output`.
+  template <Operand X, class Forward>
+  auto with_hooks(const X& x, const Forward& forward) const {
+    if (detail::hooks_of(*this)) return detail::call_between_hooks<T>(*this, forward, x);
+    return forward(x);
+  }
+  /// The same for two inputs.
+  template <Operand X, Operand Y, class Forward>
+  auto with_hooks(const X& x, const Y& y, const Forward& forward) const {
+    if (detail::hooks_of(*this)) return detail::call_between_hooks<T>(*this, forward, x, y);
+    return forward(x, y);
+  }
+  /// The same for three inputs.
+  template <Operand X, Operand Y, Operand Z, class Forward>
+  auto with_hooks(const X& x, const Y& y, const Z& z, const Forward& forward) const {
+    if (detail::hooks_of(*this)) return detail::call_between_hooks<T>(*this, forward, x, y, z);
+    return forward(x, y, z);
+  }
+
   /// Makes a learning leaf of `value`. An undefined one, such as an absent bias, is not listed
   /// until a parameter is assigned to the member.
   Variable<T> register_parameter(const std::string& name, const Tensor<T>& value);
@@ -178,6 +246,9 @@ class Module : public ModuleBase {
   }
 
  private:
+  [[nodiscard]] std::vector<std::pair<std::string, Module&>> with_paths(bool recurse) const;
+  [[nodiscard]] detail::ForwardHooksOf<T>& hooks_to_add_to(const char* caller) const;
+
   template <class U>
   Variable<U> as_member(const std::string& name, Variable<U> leaf, bool is_parameter) {
     detail::ModuleHandle& handle = detail::ModuleAccess::handle(*this);
@@ -192,4 +263,5 @@ class Module : public ModuleBase {
 #ifndef TINYTENSOR_COMPILED
 #include "tinytensor/nn/module.ipp"
 #include "tinytensor/nn/module_handle.ipp"
+#include "tinytensor/nn/traversal.ipp"
 #endif

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <string_view>
+#include <typeinfo>
 
 #include "tinytensor/core/list.hpp"
 #include "tinytensor/nn/module.hpp"
@@ -12,6 +14,10 @@ namespace detail {
 
 TINYTENSOR_DEFINE ModuleState& state_of(const nn::ModuleBase& module) {
   return *ModuleAccess::handle(module).state();
+}
+
+TINYTENSOR_DEFINE Shared<ForwardHooks>& hooks_of(const nn::ModuleBase& module) {
+  return ModuleAccess::handle(module).state()->hooks;
 }
 
 /// The name under which a state holds `weight`. That is its path, except in an older state, which
@@ -89,6 +95,15 @@ TINYTENSOR_DEFINE_COLD void ModuleBase::to(Device device) const {
   }
 }
 
+// The class itself must be one of ours, since one derived from it may have another operator().
+// tests/lint/test_hooks.py checks that all of ours keep this promise.
+TINYTENSOR_DEFINE_COLD bool ModuleBase::runs_hooks() const {
+  const std::string_view mangled = typeid(*this).name();
+  // A plain Module is a copy of the base of some other class, which may be a user's.
+  return mangled.starts_with("N10tinytensor2nn") &&
+         !mangled.starts_with("N10tinytensor2nn6ModuleI");
+}
+
 TINYTENSOR_DEFINE_COLD void ModuleBase::set_description(const std::string& description) {
   detail::state_of(*this).description = description;
 }
@@ -113,6 +128,26 @@ std::vector<std::pair<std::string, Variable<T>>> Module<T>::named_parameters() c
 template <Floating T>
 void Module<T>::requires_grad_(bool required) const {
   for (const Variable<T>& parameter : parameters()) parameter.requires_grad_(required);
+}
+
+template <Floating T>
+std::vector<std::pair<std::string, Module<T>&>> Module<T>::with_paths(bool recurse) const {
+  std::vector<std::pair<std::string, Module&>> all;
+  for (const detail::Submodule& one : detail::submodules(*this, recurse)) {
+    all.emplace_back(one.path, static_cast<Module&>(*one.module));
+  }
+  return all;
+}
+
+template <Floating T>
+detail::ForwardHooksOf<T>& Module<T>::hooks_to_add_to(const char* caller) const {
+  detail::check(
+      runs_hooks(), caller,
+      ": the hook would never fire, because this module's class has its own operator(); ",
+      "let that return with_hooks(x, function), and override runs_hooks() to return true");
+  detail::Shared<detail::ForwardHooks>& hooks = detail::hooks_of(*this);
+  if (!hooks) hooks = detail::Shared<detail::ForwardHooks>(new detail::ForwardHooksOf<T>);
+  return static_cast<detail::ForwardHooksOf<T>&>(*hooks);
 }
 
 template <Floating T>

@@ -36,6 +36,8 @@ class Bindings {
 
   const Shared<Binding>& add(Slot& slot, bool watch_only = false);
 
+  [[nodiscard]] bool contains(const Binding& binding) const;
+
   /// Closes these, and makes a new one for each of `original`, which lies `distance` bytes before.
   /// They are offered to the members of `module`, which are copied or moved next.
   void offer_copies(const ModuleHandle& module, Bindings& original, std::uintptr_t distance,
@@ -81,6 +83,11 @@ class ModuleHandle : public Membership {
   void watch(const Membership& argument);
 
   [[nodiscard]] Bindings& own_bindings() { return bindings_; }
+  /// Whether the binding is that of a member of this copy of the module.
+  [[nodiscard]] bool owns(const Binding& binding) const { return bindings_.contains(binding); }
+
+  /// Makes a new module, which has no members, a handle on another's state.
+  void adopt(const Shared<ModuleState>& state) { state_ = state; }
 
   /// The module that this is part of.
   nn::ModuleBase& module;

@@ -61,6 +61,12 @@ TINYTENSOR_DEFINE_COLD const Shared<Binding>& Bindings::add(Slot& slot, bool wat
   return all_.back();
 }
 
+TINYTENSOR_DEFINE_COLD bool Bindings::contains(const Binding& binding) const {
+  bool found = false;
+  for (const Shared<Binding>& one : all_) found = found || one.get() == &binding;
+  return found;
+}
+
 TINYTENSOR_DEFINE_COLD void Bindings::offer_copies(const ModuleHandle& module, Bindings& original,
                                                    std::uintptr_t distance, bool moving) {
   close(&module);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 
 #include "tinytensor/nn/module.hpp"
@@ -9,7 +10,7 @@
 
 namespace tinytensor::nn {
 
-/// The options of `BatchNorm1d` and `BatchNorm2d`.
+/// The options of `BatchNorm1d`, `BatchNorm2d` and `BatchNorm3d`.
 struct BatchNormOptions {
   /// Added to the variance before its square root is taken.
   double eps = 1e-5;
@@ -33,7 +34,7 @@ class NormBase : public Module<T> {
   NormBase(const Shape& shape, bool has_weight, bool has_bias);
 };
 
-/// What `BatchNorm1d` and `BatchNorm2d` have in common.
+/// What the batch norms have in common.
 template <Floating T>
 class BatchNormBase : public NormBase<T> {
  public:
@@ -50,6 +51,8 @@ class BatchNormBase : public NormBase<T> {
   BatchNormBase(int dimensions, std::int64_t num_features, const BatchNormOptions& options);
 
  private:
+  [[nodiscard]] Variable<T> forward(const Variable<T>& x) const;
+
   int dimensions_;
   BatchNormOptions options_;
 };
@@ -73,6 +76,15 @@ class BatchNorm2d : public BatchNormBase<T> {
       : BatchNormBase<T>(2, num_features, options) {}
 };
 
+/// As BatchNorm1d, for [batch, channels, depth, height, width].
+template <Floating T = float>
+class BatchNorm3d : public BatchNormBase<T> {
+ public:
+  /// `num_features` is the number of channels. The running mean starts at 0, and the variance at 1.
+  explicit BatchNorm3d(std::int64_t num_features, const BatchNormOptions& options = {})
+      : BatchNormBase<T>(3, num_features, options) {}
+};
+
 /// The options of `LayerNorm`.
 struct LayerNormOptions {
   /// Added to the variance before its square root is taken.
@@ -89,6 +101,10 @@ class LayerNorm : public NormBase<T> {
  public:
   /// One number stands for the last dimension's size. The scale starts at 1, and the shift at 0.
   explicit LayerNorm(const Dims& normalized_shape, const LayerNormOptions& options = {});
+  // Without this, `LayerNorm({4})` could also mean a copy of `LayerNorm(4)`.
+  explicit LayerNorm(std::initializer_list<std::int64_t> normalized_shape,
+                     const LayerNormOptions& options = {})
+      : LayerNorm(Dims(normalized_shape), options) {}
 
   /// Applies `layer_norm`, the same in training and in evaluation.
   Variable<T> operator()(const Variable<T>& x) const;
@@ -136,6 +152,10 @@ class RMSNorm : public NormBase<T> {
  public:
   /// One number stands for the last dimension's size. The scale starts at 1.
   explicit RMSNorm(const Dims& normalized_shape, const RMSNormOptions& options = {});
+  // Without this, `RMSNorm({4})` could also mean a copy of `RMSNorm(4)`.
+  explicit RMSNorm(std::initializer_list<std::int64_t> normalized_shape,
+                   const RMSNormOptions& options = {})
+      : RMSNorm(Dims(normalized_shape), options) {}
 
   /// Applies `rms_norm`. The shape of `x` must end in `normalized_shape`.
   Variable<T> operator()(const Variable<T>& x) const;

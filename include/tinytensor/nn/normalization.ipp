@@ -40,9 +40,14 @@ BatchNormBase<T>::BatchNormBase(int dimensions, std::int64_t num_features,
 
 template <Floating T>
 Variable<T> BatchNormBase<T>::operator()(const Variable<T>& x) const {
+  return this->with_hooks(x, [this](const Variable<T>& in) { return forward(in); });
+}
+
+template <Floating T>
+Variable<T> BatchNormBase<T>::forward(const Variable<T>& x) const {
   detail::check(x.dim() == dimensions_ + 2 || (dimensions_ == 1 && x.dim() == 2), "BatchNorm",
-                dimensions_, "d: input ", x.shape(), " must have ",
-                dimensions_ == 1 ? "2 or 3" : "4", " dimensions");
+                dimensions_, "d: input ", x.shape(), " must have ", dimensions_ == 1 ? "2 or " : "",
+                dimensions_ + 2, " dimensions");
   const auto normalize = [&](const Tensor<T>& mean, const Tensor<T>& variance, bool training,
                              double momentum) {
     return batch_norm(x, mean, variance, this->weight, this->bias,
@@ -66,7 +71,9 @@ LayerNorm<T>::LayerNorm(const Dims& normalized_shape, const LayerNormOptions& op
 
 template <Floating T>
 Variable<T> LayerNorm<T>::operator()(const Variable<T>& x) const {
-  return layer_norm(x, shape_, this->weight, this->bias, {.eps = eps_});
+  return this->with_hooks(x, [this](const Variable<T>& in) {
+    return layer_norm(in, shape_, this->weight, this->bias, {.eps = eps_});
+  });
 }
 
 template <Floating T>
@@ -80,7 +87,9 @@ GroupNorm<T>::GroupNorm(std::int64_t num_groups, std::int64_t num_channels,
 
 template <Floating T>
 Variable<T> GroupNorm<T>::operator()(const Variable<T>& x) const {
-  return group_norm(x, groups_, this->weight, this->bias, {.eps = eps_});
+  return this->with_hooks(x, [this](const Variable<T>& in) {
+    return group_norm(in, groups_, this->weight, this->bias, {.eps = eps_});
+  });
 }
 
 template <Floating T>
@@ -91,7 +100,9 @@ RMSNorm<T>::RMSNorm(const Dims& normalized_shape, const RMSNormOptions& options)
 
 template <Floating T>
 Variable<T> RMSNorm<T>::operator()(const Variable<T>& x) const {
-  return rms_norm(x, shape_, this->weight, {.eps = eps_});
+  return this->with_hooks(x, [this](const Variable<T>& in) {
+    return rms_norm(in, shape_, this->weight, {.eps = eps_});
+  });
 }
 
 }  // namespace nn

@@ -1,9 +1,10 @@
-// Recurrent layers: LSTM and GRU.
+// Recurrent layers: LSTM, GRU and RNN.
 #pragma once
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -25,7 +26,23 @@ struct RecurrentOptions {
   bool bidirectional = false;
 };
 
-/// What `LSTM` and `GRU` have in common: the layers, the directions and their parameters.
+/// The options of `RNN`. All but `nonlinearity` are those of `RecurrentOptions`.
+struct RNNOptions {
+  /// How many layers are stacked.
+  std::int64_t num_layers = 1;
+  /// "tanh" or "relu".
+  std::string nonlinearity = "tanh";
+  /// Whether the projections have biases.
+  bool bias = true;
+  /// Puts the batch before the length in the input and the output.
+  bool batch_first = false;
+  /// Applied between the layers.
+  double dropout = 0;
+  /// Each layer also runs from the end.
+  bool bidirectional = false;
+};
+
+/// What the recurrent layers have in common: the layers, the directions and their parameters.
 template <Floating T>
 class RNNBase : public Module<T> {
  public:
@@ -117,6 +134,22 @@ class GRU : public RNNBase<T> {
   /// The parameters have PyTorch's names and gate order, and start uniform within
   /// `1 / sqrt(hidden_size)`.
   GRU(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options = {});
+
+  /// The last layer's output at every step, and the final state. The first state is zero unless
+  /// given.
+  Result operator()(const Variable<T>& x, const Variable<T>& state = {}) const;
+};
+
+/// Elman's recurrent network, over the same shapes as LSTM. Each step is the nonlinearity of the
+/// projections of the input and of the last output.
+template <Floating T = float>
+class RNN : public RNNBase<T> {
+ public:
+  /// What a call returns: an `output` and a `state`, shaped as those of `GRU`.
+  using Result = typename GRU<T>::Result;
+
+  /// The parameters have PyTorch's names, and start uniform within `1 / sqrt(hidden_size)`.
+  RNN(std::int64_t input_size, std::int64_t hidden_size, const RNNOptions& options = {});
 
   /// The last layer's output at every step, and the final state. The first state is zero unless
   /// given.

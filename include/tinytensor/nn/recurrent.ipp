@@ -3,40 +3,13 @@
 
 #include <vector>
 
+#include "tinytensor/nn/gates.hpp"
 #include "tinytensor/nn/init.hpp"
 #include "tinytensor/nn/recurrent.hpp"
 #include "tinytensor/ops/ops.hpp"
 
 namespace tinytensor {
 namespace detail {
-
-/// Block `i` of `count` along the last dimension.
-template <class T>
-Variable<T> gate(const Variable<T>& all, Index i, Index count) {
-  const Index width = all.size(-1) / count;
-  return narrow(all, -1, i * width, width);
-}
-
-template <class T>
-std::array<Variable<T>, 2> lstm_cell(const Variable<T>& input, const Variable<T>& hidden,
-                                     const std::array<Variable<T>, 2>& state) {
-  const Variable<T> gates = input + hidden;
-  const Variable<T> admit = sigmoid(gate(gates, 0, 4));
-  const Variable<T> keep = sigmoid(gate(gates, 1, 4));
-  const Variable<T> candidate = tanh(gate(gates, 2, 4));
-  const Variable<T> show = sigmoid(gate(gates, 3, 4));
-  const Variable<T> memory = keep * state[1] + admit * candidate;
-  return {show * tanh(memory), memory};
-}
-
-template <class T>
-std::array<Variable<T>, 2> gru_cell(const Variable<T>& input, const Variable<T>& hidden,
-                                    const std::array<Variable<T>, 2>& state) {
-  const Variable<T> reset = sigmoid(gate(input, 0, 3) + gate(hidden, 0, 3));
-  const Variable<T> keep = sigmoid(gate(input, 1, 3) + gate(hidden, 1, 3));
-  const Variable<T> candidate = tanh(gate(input, 2, 3) + reset * gate(hidden, 2, 3));
-  return {candidate + keep * (state[0] - candidate), {}};
-}
 
 /// Adds each step of `x` to `steps`. A slice's gradient can be as large as what it was cut from.
 /// Halving makes their total grow as n log n in the number of steps, where selecting each from the
@@ -155,8 +128,10 @@ LSTM<T>::LSTM(std::int64_t input_size, std::int64_t hidden_size, const Recurrent
 
 template <Floating T>
 auto LSTM<T>::operator()(const Variable<T>& x, const State& state) const -> Result {
-  const auto [output, end] = this->run(x, {state.h, state.c});
-  return {output, {end[0], end[1]}};
+  return this->with_hooks(x, [&](const Variable<T>& in) {
+    const auto [output, end] = this->run(in, {state.h, state.c});
+    return Result{output, {end[0], end[1]}};
+  });
 }
 
 template <Floating T>
@@ -166,8 +141,28 @@ GRU<T>::GRU(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOp
 
 template <Floating T>
 auto GRU<T>::operator()(const Variable<T>& x, const Variable<T>& state) const -> Result {
-  const auto [output, end] = this->run(x, {state, {}});
-  return {output, end[0]};
+  return this->with_hooks(x, [&](const Variable<T>& in) {
+    const auto [output, end] = this->run(in, {state, {}});
+    return Result{output, end[0]};
+  });
+}
+
+template <Floating T>
+RNN<T>::RNN(std::int64_t input_size, std::int64_t hidden_size, const RNNOptions& options)
+    : RNNBase<T>({.name = "RNN",
+                  .gates = 1,
+                  .parts = 1,
+                  .next = detail::plain_cell_for<T>("RNN", options.nonlinearity)},
+                 input_size, hidden_size,
+                 {options.num_layers, options.bias, options.batch_first, options.dropout,
+                  options.bidirectional}) {}
+
+template <Floating T>
+auto RNN<T>::operator()(const Variable<T>& x, const Variable<T>& state) const -> Result {
+  return this->with_hooks(x, [&](const Variable<T>& in) {
+    const auto [output, end] = this->run(in, {state, {}});
+    return Result{output, end[0]};
+  });
 }
 
 }  // namespace nn

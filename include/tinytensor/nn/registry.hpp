@@ -17,6 +17,7 @@
 #include "tinytensor/autograd/membership.hpp"
 #include "tinytensor/core/list.hpp"
 #include "tinytensor/core/locks.hpp"
+#include "tinytensor/nn/hooks.hpp"
 
 namespace tinytensor {
 
@@ -70,6 +71,8 @@ class ModuleSlot final : public Slot {
   const std::type_info* type = nullptr;
   /// Assigns one module of that class to another. Null if the class may not allow that.
   void (*assign_module)(nn::ModuleBase& target, const nn::ModuleBase& source) = nullptr;
+  /// What `modules()` lists if no member holds the submodule. It is made when first needed.
+  Shared<Counted> stand_in;
 
  private:
   friend ModuleState;
@@ -120,6 +123,7 @@ class ModuleState final : public Counted {
   List<Shared<ModuleSlot>> slots;
   std::string description;
   bool training = true;
+  Shared<ForwardHooks> hooks;
   /// For a `Sequential`, its thread's `last_serial()` when it last ran. Other modules cannot tell
   /// when they run, and count as having just done so.
   std::atomic<std::uint64_t> last_run{std::numeric_limits<std::uint64_t>::max()};

@@ -139,6 +139,7 @@ TINYTENSOR_DEFINE_COLD void ModuleSlot::release_leaf() const noexcept {
 ModuleState::~ModuleState() {
   for (const Shared<ModuleSlot>& slot : slots) {
     if (slot->node) slot->release_leaf();
+    slot->stand_in = nullptr;
     if (slot->child.use_count() > 1) {
       const RegistryLock lock;
       remove_one<const ModuleSlot*>(slot->child->parents_, slot.get());

@@ -17,11 +17,30 @@ class Flatten : public Module<T> {
   explicit Flatten(Integer start_dim = 1, Integer end_dim = -1)
       : start_(start_dim), end_(end_dim) {}
   /// Keeps the elements in row-major order.
-  Variable<T> operator()(const Variable<T>& x) const { return flatten(x, start_, end_); }
+  Variable<T> operator()(const Variable<T>& x) const {
+    return this->with_hooks(x, [this](const Variable<T>& in) { return flatten(in, start_, end_); });
+  }
 
  private:
   std::int64_t start_;
   std::int64_t end_;
+};
+
+/// Applies `unflatten`.
+template <Floating T = float>
+class Unflatten : public Module<T> {
+ public:
+  /// Dimension `dim` becomes several of these sizes, of which one may be -1.
+  Unflatten(Integer dim, const Shape& sizes) : dim_(dim), sizes_(sizes) {}
+  /// Keeps the elements in row-major order.
+  Variable<T> operator()(const Variable<T>& x) const {
+    return this->with_hooks(x,
+                            [this](const Variable<T>& in) { return unflatten(in, dim_, sizes_); });
+  }
+
+ private:
+  std::int64_t dim_;
+  Shape sizes_;
 };
 
 /// Applies `max_pool2d`.
@@ -36,7 +55,9 @@ class MaxPool2d : public Module<T> {
   explicit MaxPool2d(std::integral auto kernel_size)
       : MaxPool2d(MaxPool2dOptions{.kernel_size = kernel_size}) {}
   /// The largest element of each window, channel by channel.
-  Variable<T> operator()(const Variable<T>& x) const { return max_pool2d(x, options_); }
+  Variable<T> operator()(const Variable<T>& x) const {
+    return this->with_hooks(x, [this](const Variable<T>& in) { return max_pool2d(in, options_); });
+  }
 
  private:
   MaxPool2dOptions options_;
@@ -54,7 +75,9 @@ class AvgPool2d : public Module<T> {
   explicit AvgPool2d(std::integral auto kernel_size)
       : AvgPool2d(AvgPool2dOptions{.kernel_size = kernel_size}) {}
   /// The mean of each window, channel by channel.
-  Variable<T> operator()(const Variable<T>& x) const { return avg_pool2d(x, options_); }
+  Variable<T> operator()(const Variable<T>& x) const {
+    return this->with_hooks(x, [this](const Variable<T>& in) { return avg_pool2d(in, options_); });
+  }
 
  private:
   AvgPool2dOptions options_;
@@ -69,7 +92,10 @@ class AdaptiveAvgPool2d : public Module<T> {
     this->set_description(to_string(output_size));
   }
   /// The means of windows that are sized to cover the image, channel by channel.
-  Variable<T> operator()(const Variable<T>& x) const { return adaptive_avg_pool2d(x, size_); }
+  Variable<T> operator()(const Variable<T>& x) const {
+    return this->with_hooks(
+        x, [this](const Variable<T>& in) { return adaptive_avg_pool2d(in, size_); });
+  }
 
  private:
   Pair size_;

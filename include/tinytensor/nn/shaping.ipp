@@ -17,7 +17,9 @@ Pad2dBase<T>::Pad2dBase(const Dims& padding, const char* mode)
 
 template <Floating T>
 Variable<T> Pad2dBase<T>::operator()(const Variable<T>& x) const {
-  return pad(x, std::vector<std::int64_t>(amounts_.begin(), amounts_.end()), {.mode = mode_});
+  return this->with_hooks(x, [this](const Variable<T>& in) {
+    return pad(in, std::vector<std::int64_t>(amounts_.begin(), amounts_.end()), {.mode = mode_});
+  });
 }
 
 }  // namespace tinytensor::nn

@@ -33,6 +33,7 @@ class Call {
        std::span<const Index> types)
       : opset(version),
         outputs(operation.outputs.size()),
+        output_types(operation.outputs.size()),
         operation_(operation),
         inputs_(inputs),
         types_(types) {}
@@ -40,12 +41,19 @@ class Call {
   const Index opset;
   /// The first is what the operator returns. It sets the others that it `wants`.
   std::vector<AnyVariable> outputs;
-  /// ONNX's number for the outputs' element type. If the operator leaves it 0, each output has the
-  /// type of the first input that is held as the same C++ type.
-  Index output_type = 0;
+  /// ONNX's number for each output's element type. Where the operator leaves it 0, the output has
+  /// the type of the first input that is held as the same C++ type.
+  std::vector<Index> output_types;
 
   [[nodiscard]] bool wants(std::size_t output) const {
     return output < outputs.size() && !operation_.outputs[output].empty();
+  }
+
+  /// Sets a further output, unless it is left out.
+  void give(std::size_t output, const AnyVariable& result, Index type_number = 0) {
+    if (!wants(output)) return;
+    outputs[output] = result;
+    output_types[output] = type_number;
   }
 
   [[nodiscard]] std::size_t count() const { return inputs_.size(); }
@@ -66,6 +74,13 @@ class Call {
   [[nodiscard]] bool is_real(std::size_t input) const { return is_floating(dtype(input)); }
   [[nodiscard]] bool learns(std::size_t input) const {
     return has(input) && node_of(value(input))->requires_grad();
+  }
+
+  /// Throws unless the input is left out or has this shape.
+  void require_shape(std::size_t input, const Shape& needed) const {
+    if (!has(input) || shape(input) == needed) return;
+    fail("input ", json_string(operation_.inputs[input]), " is ", shape(input), ", where ", needed,
+         " is needed");
   }
 
   [[nodiscard]] Variable<T> real(std::size_t input) const {
@@ -118,7 +133,7 @@ class Call {
   /// The tensor in the attribute "value". The output takes its element type.
   [[nodiscard]] const RawTensor& stored_value() {
     const auto& stored = attribute<RawTensor>("value");
-    output_type = operation_.find("value")->type;
+    output_types[0] = operation_.find("value")->type;
     return stored;
   }
 

@@ -36,8 +36,12 @@ inline constexpr std::array<ElementType, 17> element_types{{{"undefined"},
                                                             {"bfloat16", "BF16"}}};
 
 inline constexpr Index float_type = 1;
+inline constexpr Index uint8_type = 2;
+inline constexpr Index int8_type = 3;
+inline constexpr Index int32_type = 6;
 inline constexpr Index int64_type = 7;
 inline constexpr Index bool_type = 9;
+inline constexpr Index double_type = 11;
 
 inline ElementType element_type(Index number) {
   const auto position = static_cast<std::size_t>(number);

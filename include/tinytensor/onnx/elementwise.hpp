@@ -87,7 +87,7 @@ template <class T>
 AnyVariable converted(Call<T>& call, Index number) {
   const StoredType* const type = stored_type(number);
   check(type != nullptr, "it cannot cast to type ", type_name(number));
-  call.output_type = number;
+  call.output_types[0] = number;
   if (call.type(0) == number) return call.value(0);
   if (is_floating(type->read_as)) return rounded_to(as_real(call, 0), *type);
   return call.dispatch([&](auto get) -> AnyVariable {
@@ -147,6 +147,16 @@ AnyVariable inference_dropout(Call<T>& call) {
   check(!drops, "training mode is not supported; export the model in eval mode");
   if (call.wants(1)) call.outputs[1] = ones<bool>(call.shape(0));
   return call.real(0);
+}
+
+/// If, whose inputs are the condition and then each branch's results; see branches.hpp.
+template <class T>
+AnyVariable chosen_branch(Call<T>& call) {
+  check(call.shape(0).numel() == 1, "its condition is ", call.shape(0), ", not one element");
+  const std::size_t count = call.outputs.size();
+  const std::size_t first = call.mask(0).item() ? 1 : 1 + count;
+  for (std::size_t i = 0; i < count; ++i) call.give(i, call.value(first + i), call.type(first + i));
+  return call.outputs[0];
 }
 
 template <class T>
@@ -267,6 +277,7 @@ Operators<T> logic() {
       {"Or", 2, 2, legacy, [](C c) -> AnyVariable { return c.mask(0) | aligned(c, c.mask(1)); }},
       {"Xor", 2, 2, legacy,
        [](C c) { return comparison(c, [](auto a, auto b) { return ~(a == b); }); }},
+      {"If", 1, any_number, "then_branch else_branch", chosen_branch<T>, any_number},
       {"Where", 3, 3, "",
        [](C c) {
          return c.same_type([&](auto get) { return where(c.mask(0), get(1), get(2)); }, 1);

@@ -21,16 +21,20 @@ inline constexpr Index newest_opset = 29;
 inline constexpr std::uintmax_t max_file_bytes = (std::uintmax_t{1} << 31U) - 1;
 /// Nodes, their inputs, outputs and attributes, and the graph's tensors, counted together.
 inline constexpr std::size_t max_entries = 2'000'000;
+/// How deep one If may lie in the branches of others.
+inline constexpr int max_nesting = 16;
 
 struct Attribute {
   std::string name;
-  /// Empty for the kinds that are not read, such as a nested graph.
+  /// Empty for the kinds that are not read, and for a nested graph.
   std::variant<std::monostate, double, Index, std::string, RawTensor, std::vector<double>,
-               std::vector<Index>>
+               std::vector<Index>, std::vector<std::string>>
       value;
   /// ONNX's number for a tensor's element type.
   Index type = 0;
 };
+
+struct Graph;
 
 /// ONNX calls this a node. An empty name among the inputs or outputs is one that is left out.
 struct Operation {
@@ -40,6 +44,12 @@ struct Operation {
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
   std::vector<Attribute> attributes;
+  /// An If's two branches, from when they are read until branches.hpp moves their nodes out.
+  std::vector<Graph> branches;
+  /// Whether it belongs to such a branch.
+  bool in_branch = false;
+  /// The tensor that says whether it runs, or empty if it always does.
+  std::string guard{};
 
   [[nodiscard]] const Attribute* find(std::string_view wanted) const {
     const auto found = std::find_if(attributes.begin(), attributes.end(),

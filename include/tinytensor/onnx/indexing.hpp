@@ -99,9 +99,10 @@ AnyVariable gathered_elements(Call<T>& call) {
   return call.same_type([&](auto get) { return gather(get(0), call.axis(0), positions(call)); });
 }
 
-/// Each row of the indices gives the coordinates of one slice, after the batch's own.
+/// Each row of the second input gives the coordinates of one slice of the first, after the batch's
+/// own. The result numbers those slices in row-major order.
 template <class T>
-AnyVariable gathered_by_coordinates(Call<T>& call) {
+Integers slice_numbers(const Call<T>& call) {
   const Shape in = call.shape(0);
   const Shape rows = part(call.shape(1), 0, call.shape(1).rank() - 1);
   const Index depth = call.shape(1)[-1];
@@ -118,10 +119,49 @@ AnyVariable gathered_by_coordinates(Call<T>& call) {
       slices[row] = slices[row] * in[d] + from_start(coordinates[row * depth + d - first], in[d]);
     }
   }
+  return slices;
+}
+
+template <class T>
+AnyVariable gathered_by_coordinates(Call<T>& call) {
+  const Integers slices = slice_numbers(call);
+  const Shape in = call.shape(0);
+  const Shape rows = erased(call.shape(1), call.shape(1).rank() - 1);
+  const int last = dimension(call.integer("batch_dims", 0), std::min(in.rank(), rows.rank() + 1)) +
+                   static_cast<int>(call.shape(1)[-1]);
   const Shape rest = part(in, last, in.rank());
   return call.same_type([&](auto get) {
     const auto table = reshape(get(0), {part(in, 0, last).numel(), rest.numel()});
     return reshape(index_select(table, 0, vector_of(slices)), joined(rows, rest));
+  });
+}
+
+/// A row for each dimension, and a column for each element that is not zero.
+template <class T>
+AnyVariable nonzero_coordinates(Call<T>& call) {
+  const Shape shape = call.shape(0);
+  const AnyVariable mask = call.dispatch([](auto get) { return cast<bool>(value_of(get(0))); });
+  const Tensor<bool> dense = mask.as<bool>().value().contiguous();
+  Integers places;
+  for (Index i = 0; i < dense.numel(); ++i) {
+    if (dense.data()[i]) places.push_back(i);
+  }
+  Integers coordinates;
+  for (int d = 0; d < shape.rank(); ++d) {
+    const Index stride = part(shape, d + 1, shape.rank()).numel();
+    for (const Index place : places) coordinates.push_back(place / stride % shape[d]);
+  }
+  call.output_types[0] = int64_type;
+  return Tensor<Index>({shape.rank(), static_cast<Index>(places.size())}, coordinates);
+}
+
+template <class T>
+AnyVariable top_elements(Call<T>& call) {
+  const Index count = call.has(1) ? call.whole(1).item() : call.template attribute<Index>("k");
+  return call.same_type([&](auto get) {
+    const auto top = topk(get(0), count, call.axis(-1), call.flag("largest", true));
+    call.give(1, value_of(top.indices), int64_type);
+    return top.values;
   });
 }
 
@@ -214,6 +254,8 @@ Operators<T> indexing() {
       {"Gather", 2, 2, "axis", gathered<T>},
       {"GatherElements", 2, 2, "axis", gathered_elements<T>},
       {"GatherND", 2, 2, "batch_dims", gathered_by_coordinates<T>},
+      {"NonZero", 1, 1, "", nonzero_coordinates<T>},
+      {"TopK", 1, 2, "axis k largest sorted", top_elements<T>, 2},
       {"Pad", 1, 4, "mode pads value", padded<T>, 1, 1},
       {"Trilu", 1, 2, "upper", triangle<T>},
   };

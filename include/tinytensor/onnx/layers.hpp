@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <string>
+#include <vector>
 
 #include "tinytensor/onnx/indexing.hpp"
 #include "tinytensor/onnx/shapes.hpp"
@@ -26,6 +28,14 @@ AnyVariable general_product(Call<T>& call) {
   if (alpha != 1) result = result * alpha;
   if (!c.defined()) return result;
   return result + expand(beta == 1 ? c : c * beta, result.shape());
+}
+
+template <class T>
+AnyVariable einstein_sum(Call<T>& call) {
+  std::vector<Variable<T>> operands;
+  operands.reserve(call.count());
+  for (std::size_t i = 0; i < call.count(); ++i) operands.push_back(call.real(i));
+  return einsum(call.template attribute<std::string>("equation"), operands);
 }
 
 template <class T, bool Logarithm>
@@ -134,6 +144,7 @@ Operators<T> layers() {
   return {
       {"MatMul", 2, 2, "", [](Call<T>& c) -> AnyVariable { return matmul(c.real(0), c.real(1)); }},
       {"Gemm", 2, 3, "alpha beta transA transB broadcast", general_product<T>},
+      {"Einsum", 1, any_number, "equation", einstein_sum<T>},
       {"Softmax", 1, 1, "axis", normalized_exponential<T, false>},
       {"LogSoftmax", 1, 1, "axis", normalized_exponential<T, true>},
       {"BatchNormalization", 5, 5, "epsilon momentum training_mode is_test spatial",

@@ -121,12 +121,14 @@ class Model : public nn::Module<T> {
     return names_of(program_->graph.outputs);
   }
 
-  /// Every tensor that a node gives, in the order in which they are computed.
+  /// Every tensor that a node gives, in the order in which they are computed. Those inside the
+  /// branches of an If are left out.
   [[nodiscard]] std::vector<std::string> tensor_names() const {
     std::vector<std::string> names = program_->graph.untied;
     for (const auto& step : program_->wiring.steps) {
-      for (const std::string& name : program_->graph.operations[step.operation].outputs) {
-        if (!name.empty()) names.push_back(name);
+      const detail::onnx::Operation& operation = program_->graph.operations[step.operation];
+      for (const std::string& name : operation.outputs) {
+        if (!name.empty() && !operation.in_branch) names.push_back(name);
       }
     }
     return names;

@@ -9,10 +9,14 @@
 #include <variant>
 #include <vector>
 
+#include "tinytensor/onnx/attention.hpp"
 #include "tinytensor/onnx/elementwise.hpp"
 #include "tinytensor/onnx/layers.hpp"
+#include "tinytensor/onnx/quantisation.hpp"
+#include "tinytensor/onnx/recurrent.hpp"
 #include "tinytensor/onnx/reductions.hpp"
 #include "tinytensor/onnx/resize.hpp"
+#include "tinytensor/onnx/scatter.hpp"
 #include "tinytensor/onnx/windows.hpp"
 
 namespace tinytensor::detail::onnx {
@@ -22,7 +26,8 @@ const Operators<T>& operators() {
   static const Operators<T> table = [] {
     Operators<T> all;
     for (const auto family : {activations<T>, mathematics<T>, logic<T>, shaping<T>, indexing<T>,
-                              reductions<T>, windows<T>, layers<T>, resizing<T>}) {
+                              reductions<T>, windows<T>, layers<T>, resizing<T>, scattering<T>,
+                              recurrent<T>, attention<T>, quantisation<T>}) {
       for (const Operator<T>& row : family()) all.push_back(row);
     }
     return all;

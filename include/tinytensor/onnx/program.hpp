@@ -54,7 +54,7 @@ class Program {
       slots.types[slot] = port.type;
     }
     for (const Wiring::Step* step : steps) {
-      execute(*step, slots);
+      if (is_taken(*step, slots)) execute(*step, slots);
       // Let go of each input after its last reader, so that its memory can be reused.
       for (const std::size_t slot : step->inputs) {
         if (slot != none && --readers[slot] == 0) slots.values[slot] = {};
@@ -62,7 +62,11 @@ class Program {
     }
     std::vector<AnyVariable> results;
     results.reserve(wanted.size());
-    for (const std::string& name : wanted) results.push_back(slots.values[wiring.slot_of(name)]);
+    for (const std::string& name : wanted) {
+      results.push_back(slots.values[wiring.slot_of(name)]);
+      check(results.back().defined(), "onnx: ", json_string(name),
+            " lies in a branch that was not taken");
+    }
     return results;
   }
 
@@ -165,10 +169,21 @@ class Program {
     return result == DType::int64 ? int64_type : float_type;
   }
 
+  /// False for a node in a branch that is not taken.
+  [[nodiscard]] bool is_taken(const Wiring::Step& step, const Slots& slots) const {
+    if (graph.operations[step.operation].guard.empty()) return true;
+    const AnyVariable& guard = slots.values[step.inputs.back()];
+    if (!guard.defined()) return false;
+    // The If itself refuses a condition of any other size.
+    const Variable<bool> holds = guard.as<bool>();
+    return holds.numel() == 1 && holds.item();
+  }
+
   void execute(const Wiring::Step& step, Slots& slots) const {
     const Operation& operation = graph.operations[step.operation];
     Slots operands;
-    for (const std::size_t slot : step.inputs) {
+    for (std::size_t i = 0; i < operation.inputs.size(); ++i) {
+      const std::size_t slot = step.inputs[i];
       operands.values.push_back(slot == none ? AnyVariable() : slots.values[slot]);
       operands.types.push_back(slot == none ? 0 : slots.types[slot]);
     }
@@ -183,8 +198,8 @@ class Program {
       const std::size_t slot = step.outputs[i];
       if (slot == none) continue;
       const AnyVariable& output = call.outputs[i];
-      slots.types[slot] =
-          call.output_type != 0 ? call.output_type : inherited_type(dtype_in(output), operands);
+      const Index stated = call.output_types[i];
+      slots.types[slot] = stated != 0 ? stated : inherited_type(dtype_in(output), operands);
       slots.values[slot] = wrapped(output, slots.types[slot]);
       const NodePtr& result = node_of(slots.values[slot]);
       // An operand that was only passed on keeps its own name.

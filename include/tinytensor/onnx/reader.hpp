@@ -9,11 +9,12 @@
 #include <utility>
 #include <vector>
 
+#include "tinytensor/onnx/branches.hpp"
 #include "tinytensor/onnx/tensor_reader.hpp"
 
 namespace tinytensor::detail::onnx {
 
-/// It never enters a nested graph or type, so no file can make it recurse.
+/// It recurses only into the branches of an If, and at most `max_nesting` deep.
 class Reader {
  public:
   /// Errors give the reason alone.
@@ -36,6 +37,7 @@ class Reader {
     } catch (const protozero::exception& error) {
       fail("it is damaged, or not an ONNX file: ", error.what());
     }
+    inline_branches(reader.graph_);
     return std::move(reader.graph_);
   }
 
@@ -55,7 +57,7 @@ class Reader {
     int graphs = 0;
     int opsets = 0;
     for (Fields fields(message); const auto field = fields.next();) {
-      if (field == 7) read_graph(fields.bytes());
+      if (field == 7) read_graph(fields.bytes(), graph_, 0);
       if (field == 8) read_opset(fields.bytes());
       graphs += static_cast<int>(field == 7);
       opsets += static_cast<int>(field == 8);
@@ -74,17 +76,17 @@ class Reader {
     if (is_standard(domain)) graph_.opset = version;
   }
 
-  void read_graph(std::string_view message) {
+  void read_graph(std::string_view message, Graph& graph, int depth) {
     for (Fields fields(message); const auto field = fields.next();) {
-      if (field == 1) add(graph_.operations, read_operation(fields.bytes()));
-      if (field == 5) add(graph_.initializers, read_tensor(fields.bytes()));
-      if (field == 11) add(graph_.inputs, read_port(fields.bytes()));
-      if (field == 12) add(graph_.outputs, read_port(fields.bytes()));
+      if (field == 1) add(graph.operations, read_operation(fields.bytes(), depth));
+      if (field == 5) add(graph.initializers, read_tensor(fields.bytes()));
+      if (field == 11) add(graph.inputs, read_port(fields.bytes()));
+      if (field == 12) add(graph.outputs, read_port(fields.bytes()));
       if (field == 15) add(graph_.unsupported, "a sparse initializer");
     }
   }
 
-  Operation read_operation(std::string_view message) {
+  Operation read_operation(std::string_view message, int depth) {
     Operation operation;
     std::string_view domain;
     for (Fields fields(message); const auto field = fields.next();) {
@@ -96,7 +98,30 @@ class Reader {
       if (field == 7) domain = fields.bytes();
     }
     if (!is_standard(domain)) operation.type = text(domain, '.', operation.type);
+    if (operation.type == "If") {
+      check(depth < max_nesting, operation, " passes the limit of ", max_nesting, " nested graphs");
+      for (const std::string_view name : {"then_branch", "else_branch"}) {
+        const std::string_view branch = nested_graph(message, name);
+        check(!branch.empty(), operation, " has no ", name);
+        read_graph(branch, operation.branches.emplace_back(), depth + 1);
+      }
+    }
     return operation;
+  }
+
+  /// The graph in a node's attribute of that name, or nothing.
+  static std::string_view nested_graph(std::string_view node, std::string_view wanted) {
+    for (Fields fields(node); const auto field = fields.next();) {
+      if (field != 5) continue;
+      std::string_view name;
+      std::string_view graph;
+      for (Fields attribute(fields.bytes()); const auto kind = attribute.next();) {
+        if (kind == 1) name = attribute.bytes();
+        if (kind == 6) graph = attribute.bytes();
+      }
+      if (name == wanted) return graph;
+    }
+    return {};
   }
 
   Attribute read_attribute(std::string_view message) {
@@ -108,6 +133,7 @@ class Reader {
     std::string_view tensor;
     std::vector<double> reals;
     std::vector<Index> integers;
+    std::vector<std::string> words;
     for (Fields fields(message); const auto field = fields.next();) {
       if (field == 1) attribute.name = fields.bytes();
       if (field == 2) real = fields.single();
@@ -116,6 +142,7 @@ class Reader {
       if (field == 5) tensor = fields.bytes();
       if (field == 7) fields.add_singles(reals);
       if (field == 8) fields.add_integers(integers);
+      if (field == 9) add(words, fields.bytes());
       if (field == 20) kind = fields.integer();
     }
     if (kind == 1) attribute.value = real;
@@ -128,6 +155,7 @@ class Reader {
     }
     if (kind == 6) attribute.value = reals;
     if (kind == 7) attribute.value = integers;
+    if (kind == 8) attribute.value = words;
     return attribute;
   }
 

@@ -117,7 +117,7 @@ AnyVariable position_of_extreme(Call<T>& call) {
   const int d = call.axis(0);
   const bool keep = call.flag("keepdims", true);
   const bool last = call.flag("select_last_index");
-  call.output_type = int64_type;
+  call.output_types[0] = int64_type;
   return call.dispatch([&](auto get) {
     const auto x = last ? reversed(value_of(get(0)), d) : value_of(get(0));
     const Tensor<Index> found = Largest ? argmax(x, d, keep) : argmin(x, d, keep);
@@ -155,6 +155,12 @@ Operators<T> reductions() {
       {"ReduceL1", 1, 2, axes, [](C c) -> AnyVariable { return summed(c, abs(c.real(0))); }},
       {"ReduceL2", 1, 2, axes, length<T>},
       {"ReduceLogSum", 1, 2, axes, logarithm_of_sum<T>},
+      {"ReduceLogSumExp", 1, 2, axes,
+       [](C c) -> AnyVariable {
+         return over_axes(c, c.real(0), [](const Variable<T>& x, const Shape& dims, bool keep) {
+           return logsumexp(x, dims, keep);
+         });
+       }},
       {"ReduceSumSquare", 1, 2, axes,
        [](C c) -> AnyVariable { return summed(c, c.real(0) * c.real(0)); }},
       {"ArgMax", 1, 1, search, position_of_extreme<T, true>},

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tinytensor/onnx/narrowing.hpp"
+#include "tinytensor/ops/support/cubic.hpp"
 
 namespace tinytensor::detail::onnx {
 
@@ -189,9 +190,7 @@ class Resizer {
   [[nodiscard]] double weight_at(double distance) const {
     const double t = std::abs(distance);
     if (mode_ == "linear") return std::max(1 - t, 0.0);
-    const double a = call_.number("cubic_coeff_a", -0.75);
-    if (t <= 1) return ((a + 2) * t - (a + 3)) * t * t + 1;
-    return t < 2 ? a * (((t - 5) * t + 8) * t - 4) : 0;
+    return cubic_weight(t, call_.number("cubic_coeff_a", -0.75));
   }
 
   template <class X, class U = ElementOf<X>>

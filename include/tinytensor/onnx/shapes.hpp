@@ -2,11 +2,14 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <concepts>
+#include <cstdint>
 #include <vector>
 
 #include "tinytensor/onnx/call.hpp"
 #include "tinytensor/ops/support/window.hpp"
+#include "tinytensor/tensor/random.hpp"
 
 namespace tinytensor::detail::onnx {
 
@@ -30,6 +33,19 @@ AnyVariable constant_of_shape(Call<T>& call) {
   return any_leaf(contiguous(value.view(shape, filled(shape.rank(), 0))));
 }
 
+/// With a seed, each run draws the same numbers. They are not those of other runtimes.
+template <class T>
+AnyVariable normal_noise(Call<T>& call) {
+  const Index type = call.integer("dtype", call.type(0));
+  check(stored_type(type) != nullptr && is_floating(stored_type(type)->read_as),
+        "it cannot draw numbers of type ", type_name(type));
+  call.output_types[0] = type;
+  Generator seeded(std::bit_cast<std::uint64_t>(call.number("seed", 0)));
+  const Tensor<T> noise =
+      randn<T>(call.shape(0), call.given("seed") ? seeded : default_generator());
+  return noise * call.number("scale", 1) + call.number("mean", 0);
+}
+
 template <class T>
 AnyVariable range(Call<T>& call) {
   return call.same_type([](auto get) {
@@ -51,13 +67,13 @@ AnyVariable shape_of(Call<T>& call) {
   };
   const Index start = position(call.integer("start", 0));
   const Index end = std::max(start, position(call.integer("end", rank)));
-  call.output_type = int64_type;
+  call.output_types[0] = int64_type;
   return vector_of({shape.begin() + start, shape.begin() + end});
 }
 
 template <class T>
 AnyVariable element_count(Call<T>& call) {
-  call.output_type = int64_type;
+  call.output_types[0] = int64_type;
   return full<Index>({}, call.shape(0).numel());
 }
 
@@ -161,6 +177,7 @@ Operators<T> shaping() {
       {"Identity", 1, 1, "", [](C c) { return c.value(0); }},
       {"Constant", 0, 0, "value value_float value_floats value_int value_ints", constant<T>},
       {"ConstantOfShape", 1, 1, "value", constant_of_shape<T>},
+      {"RandomNormalLike", 1, 1, "dtype mean scale seed", normal_noise<T>, 1, 0},
       {"Range", 3, 3, "stash_type", range<T>, 1, 0},
       {"Shape", 1, 1, "start end", shape_of<T>},
       {"Size", 1, 1, "", element_count<T>},

@@ -38,7 +38,8 @@ inline void untie_equal_weights(Graph& graph, std::uintmax_t max_bytes) {
   std::vector<Operation> kept;
   for (Operation& operation : graph.operations) {
     // The last reader keeps the weight, which nothing would use otherwise.
-    const bool copies = operation.type == "Identity" && weights.contains(operation.inputs[0]) &&
+    const bool copies = operation.type == "Identity" && !operation.in_branch &&
+                        weights.contains(operation.inputs[0]) &&
                         !outputs.contains(operation.outputs[0]) && readers[operation.inputs[0]] > 1;
     if (!copies) {
       kept.push_back(std::move(operation));

@@ -20,6 +20,7 @@ class Wiring {
 
   struct Step {
     std::size_t operation;
+    /// The operation's inputs, and then its guard if it has one.
     std::vector<std::size_t> inputs;
     std::vector<std::size_t> outputs;
   };
@@ -82,6 +83,7 @@ class Wiring {
       fail(operation, " reads ", json_string(name),
            ", but no initializer, input or node gives that tensor");
     }
+    if (!operation.guard.empty()) step.inputs.push_back(slot_of(operation.guard));
   }
 
   // Depth first, with a stack of its own, since a chain of nodes may be very long.

@@ -33,6 +33,12 @@ auto cast(const X& input) {
   }
 }
 
+/// `input` as the element type of `other`.
+template <Operand X, Operand Other>
+auto type_as(const X& input, const Other& /*other*/) {
+  return cast<ElementOf<Other>>(input);
+}
+
 }  // namespace tinytensor
 
 #ifndef TINYTENSOR_COMPILED

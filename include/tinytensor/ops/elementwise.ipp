@@ -1,6 +1,7 @@
 // Defines what elementwise.hpp declares.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <optional>
 #include <string>
@@ -36,7 +37,8 @@ Tensor<T> Unary<Formula>::forward(const Tensor<T>& x) const {
 
 template <class Formula>
 void Unary<Formula>::reads([[maybe_unused]] Reads& op) const {
-  if constexpr (!LinearFormula<Formula> && !GivesBools<Formula>) {
+  if constexpr (!LinearFormula<Formula> && !GivesBools<Formula> &&
+                !std::derived_from<Formula, Staircase>) {
     reads_result(formula) ? op.output() : op.input(0);
   }
 }
@@ -46,6 +48,10 @@ template <Floating T>
 void Unary<Formula>::backward(Backward<T>& op) const {
   if constexpr (LinearFormula<Formula>) {
     op.give(0, unary(formula, op.grad));
+  } else if constexpr (std::derived_from<Formula, Staircase>) {
+    op.give(0, Variable<T>(zeros_like(op.grad)));
+  } else if constexpr (std::derived_from<Formula, GradientByOps>) {
+    op.give(0, formula.backward(op.grad, reads_result(formula) ? op.output() : op.input(0)));
   } else {
     give_through_formula(formula, op);
   }

@@ -6,6 +6,7 @@
 
 #include "tinytensor/autograd/apply.hpp"
 #include "tinytensor/ops/operands.hpp"
+#include "tinytensor/ops/subscript_origin.hpp"
 #include "tinytensor/tensor/factories.hpp"
 
 namespace tinytensor {
@@ -33,14 +34,18 @@ bool is_seen_elsewhere(const X& handle) {
 
 template <class Target, class Source>
 void assign_to_temporary(const Target& target, const Source& source) {
-  constexpr std::string_view op = "assignment";
-  const RawTensor& tensor =
-      target_of_assignment(target, target.defined() && is_seen_elsewhere(target));
   if constexpr (Scalar<Source>) {
     static_assert(NumberFor<Source, Target>, "the number would be truncated; cast it");
-    overwrite_with(op, tensor, raw(full<ElementOf<Target>>({}, source, tensor.device())));
+    const Device device = target.defined() ? target.device() : Device::cpu();
+    assign_to_temporary(target, full<ElementOf<Target>>({}, source, device));
   } else {
+    constexpr std::string_view op = "assignment";
     check(source.defined(), op, ": the source is undefined; zero_grad() forgets a gradient");
+    if (const SubscriptOrigin* const origin = SubscriptOrigin::of(&target)) {
+      return origin->assign(*origin, source);
+    }
+    const RawTensor& tensor =
+        target_of_assignment(target, target.defined() && is_seen_elsewhere(target));
     overwrite_with(op, tensor, outside_graph(op, source));
   }
 }

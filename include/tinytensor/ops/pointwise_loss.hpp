@@ -5,6 +5,7 @@
 
 #include "tinytensor/autograd/apply.hpp"
 #include "tinytensor/formulas/losses.hpp"
+#include "tinytensor/ops/arithmetic.hpp"
 #include "tinytensor/ops/loss_reduction.hpp"
 
 namespace tinytensor {
@@ -66,6 +67,23 @@ auto huber_loss(const X& input, const Target& target, const HuberLossOptions& op
       detail::DifferenceLoss<detail::HuberError>{{options.delta},
                                                  {"huber_loss", options.reduction}},
       input, target);
+}
+
+/// The options of `smooth_l1_loss`.
+struct SmoothL1LossOptions {
+  /// "none", "mean" or "sum".
+  std::string reduction = "mean";
+  /// The size of difference at which the loss turns from quadratic to linear. 0 gives `l1_loss`.
+  double beta = 1;
+};
+
+/// `huber_loss` divided by its delta, so that the straight parts have a slope of 1.
+template <FloatingOperand X, OperandLike<X> Target>
+auto smooth_l1_loss(const X& input, const Target& target, const SmoothL1LossOptions& options = {}) {
+  detail::check(options.beta >= 0, "smooth_l1_loss: beta ", options.beta, " cannot be negative");
+  if (options.beta == 0) return l1_loss(input, target, {options.reduction});
+  const auto loss = huber_loss(input, target, {options.reduction, options.beta});
+  return options.beta == 1 ? loss : loss / options.beta;
 }
 
 }  // namespace tinytensor

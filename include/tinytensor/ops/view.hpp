@@ -115,6 +115,13 @@ X reshape(const X& input, const Shape& shape) {
   return detail::apply(detail::Reshape{{}, shape}, input);
 }
 
+/// `reshape`. Where the strides allow no view, PyTorch throws and this copies: a convolution's
+/// result lies in another order here, and `view({batch, -1})` must still work on it.
+template <Operand X>
+X view(const X& input, const Shape& shape) {
+  return reshape(input, shape);
+}
+
 /// Merges dimensions `start_dim` to `end_dim` into one.
 template <Operand X>
 X flatten(const X& input, Integer start_dim = 0, Integer end_dim = -1) {

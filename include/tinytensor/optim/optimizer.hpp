@@ -95,6 +95,10 @@ class OptimizerBase {
   virtual void update_all(std::span<const detail::RawUpdate> updates,
                           const detail::GroupOptions& options) const = 0;
 
+  /// For state that belongs to no single parameter, such as the history of L-BFGS.
+  virtual void save_joint_state(StateDict& /*state*/) const {}
+  virtual void plan_joint_state(detail::Loading& /*loading*/) {}
+
   void plan_load(detail::Loading& loading);
 
   /// Null once it was moved from.

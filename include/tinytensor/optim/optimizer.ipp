@@ -159,7 +159,9 @@ TINYTENSOR_DEFINE void OptimizerBase::set_lr(double lr) {
 }
 
 TINYTENSOR_DEFINE_COLD StateDict OptimizerBase::state_dict() const {
-  return detail::saved_state::save(*detail::OptimizerAccess::state(*this));
+  StateDict saved = detail::saved_state::save(*detail::OptimizerAccess::state(*this));
+  save_joint_state(saved);
+  return saved;
 }
 
 TINYTENSOR_DEFINE_COLD void OptimizerBase::load_state_dict(const StateDict& state) {
@@ -168,6 +170,7 @@ TINYTENSOR_DEFINE_COLD void OptimizerBase::load_state_dict(const StateDict& stat
 
 TINYTENSOR_DEFINE_COLD void OptimizerBase::plan_load(detail::Loading& loading) {
   detail::saved_state::plan_load(*detail::OptimizerAccess::state(*this), loading);
+  plan_joint_state(loading);
 }
 
 }  // namespace optim

@@ -26,6 +26,8 @@ class RateRule : public Counted {
 
   /// A group's rate for `step`, from its current and its starting rate.
   virtual double rate(std::int64_t step, double current, double initial) = 0;
+  /// For a schedule that changes more than the rate.
+  virtual void set_other_options(std::int64_t /*step*/, GroupOptions& /*group*/) {}
 
   /// A saved state loads only into a schedule of the same name.
   const std::string name;

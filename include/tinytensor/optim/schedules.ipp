@@ -91,6 +91,11 @@ class SequentialRule final : public RateRule {
     return later_->rate(step - start_, step == start_ ? initial : current, initial);
   }
 
+  void set_other_options(std::int64_t step, GroupOptions& group) override {
+    if (step < start_) return earlier_->set_other_options(step, group);
+    later_->set_other_options(step - start_, group);
+  }
+
  private:
   /// Null if `start_` is 0.
   Shared<RateRule> earlier_;
@@ -165,7 +170,9 @@ TINYTENSOR_DEFINE void LRSchedulerBase::move_to(std::int64_t step) {
     detail::check_not_negative("schedule", "the learning rate", rates[group]);
   }
   for (std::size_t group = 0; group < rates.size(); ++group) {
-    detail::OptimizerAccess::options(*optimizer_, group).lr() = rates[group];
+    detail::GroupOptions& options = detail::OptimizerAccess::options(*optimizer_, group);
+    options.lr() = rates[group];
+    rule_->set_other_options(step, options);
   }
   steps_ = step;
 }

@@ -56,6 +56,7 @@ class Recording {
       if (walk_.node(id)->grad().defined()) keep_stored_grad(*roots[0], nodes_[place]);
     }
     root_ = place_of(*roots[0]);
+    allow_for_hooks();
   }
 
   [[nodiscard]] List<RecordedNode>& nodes() { return nodes_; }
@@ -90,6 +91,21 @@ class Recording {
       entry.unchecked_grad = "changed after backward()";
     } else {
       entry.stored_grad = make_leaf(stored.value);
+    }
+  }
+
+  /// The record's own backward pass runs no hook, so that none has its side effects twice. Each op
+  /// is still checked, but where a hook changed a gradient, the `grad()` below it is another one.
+  TINYTENSOR_COLD void allow_for_hooks() {
+    List<std::size_t> changed(nodes_.size());
+    for (std::size_t place = nodes_.size(); place-- > 0;) {
+      RecordedNode& entry = nodes_[place];
+      const GradientHooks* const hooks = entry.node->hooks.get();
+      if (changed[place] == 0 && (hooks == nullptr || !hooks->changed_gradient)) continue;
+      for (const std::size_t input : entry.inputs) changed[input] = 1;
+      if (!entry.stored_grad) continue;
+      entry.stored_grad = nullptr;
+      entry.unchecked_grad = "changed by a hook, and generate_test runs no hook";
     }
   }
 

@@ -1,6 +1,7 @@
 // Functions that make tensors of constants and ranges.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <type_traits>
 
@@ -15,6 +16,9 @@ TINYTENSOR_NOINLINE Tensor<T> fill(Tensor<T> dense, std::type_identity_t<T> valu
 
 /// How many numbers `arange` gives over a distance, or -1 if the step never gets there.
 Index range_length(double distance, double step);
+
+/// Number `i` of the `steps` that `linspace` gives.
+double evenly_between(double start, double end, Index i, Index steps);
 
 }  // namespace detail
 
@@ -68,6 +72,40 @@ Tensor<T> ones_like(const Tensor<T>& other) {
   return full_like(other, 1);
 }
 
+/// A tensor of `value`, with the element type and device of `other`.
+template <Operand X>
+Tensor<ElementOf<X>> new_full(const X& other, const Shape& shape, Scalar auto value) {
+  return full<ElementOf<X>>(shape, value, other.device());
+}
+
+/// Zeros, with the element type and device of `other`.
+template <Operand X>
+Tensor<ElementOf<X>> new_zeros(const X& other, const Shape& shape) {
+  return new_full(other, shape, 0);
+}
+
+/// Ones, with the element type and device of `other`.
+template <Operand X>
+Tensor<ElementOf<X>> new_ones(const X& other, const Shape& shape) {
+  return new_full(other, shape, 1);
+}
+
+/// A matrix with ones on its diagonal, and zeros elsewhere.
+template <Element T = float>
+Tensor<T> eye(Integer rows, Integer columns, Device device = {}) {
+  detail::check(rows >= 0 && columns >= 0, "eye: the size ", rows, " by ", columns, " is negative");
+  const Tensor<T> out = zeros<T>({rows, columns});
+  T* values = out.mutable_data();
+  for (std::int64_t i = 0; i < rows && i < columns; ++i) values[i * columns + i] = 1;
+  return out.to(device);
+}
+
+/// The identity matrix.
+template <Element T = float>
+Tensor<T> eye(Integer size, Device device = {}) {
+  return eye<T>(size, size, device);
+}
+
 /// `start`, `start + step`, ... up to but not including `end`. As in PyTorch, the result is int64
 /// if all three are integers and float otherwise, unless a type is given.
 template <class T = void, Scalar Start, Scalar End, Scalar Step = int>
@@ -96,6 +134,30 @@ auto arange(Start start, End end, Step step = 1) {
 template <class T = void>
 auto arange(Scalar auto end) {
   return arange<T>(0, end);
+}
+
+/// `steps` evenly spaced numbers from `start` to `end`, both included.
+template <Floating T = float>
+Tensor<T> linspace(double start, double end, Integer steps, Device device = {}) {
+  detail::check(steps >= 0, "linspace: steps ", steps, " is negative");
+  const Tensor<T> out = empty<T>({steps});
+  T* values = out.mutable_data();
+  for (std::int64_t i = 0; i < steps; ++i) {
+    values[i] = static_cast<T>(detail::evenly_between(start, end, i, steps));
+  }
+  return out.to(device);
+}
+
+/// `base` to the power of each number of `linspace(start, end, steps)`.
+template <Floating T = float>
+Tensor<T> logspace(double start, double end, Integer steps, double base = 10, Device device = {}) {
+  detail::check(steps >= 0, "logspace: steps ", steps, " is negative");
+  const Tensor<T> out = empty<T>({steps});
+  T* values = out.mutable_data();
+  for (std::int64_t i = 0; i < steps; ++i) {
+    values[i] = static_cast<T>(std::pow(base, detail::evenly_between(start, end, i, steps)));
+  }
+  return out.to(device);
 }
 
 }  // namespace tinytensor

@@ -19,4 +19,12 @@ TINYTENSOR_DEFINE Index range_length(double distance, double step) {
   return count >= 0 && count < 0x1p60 ? static_cast<Index>(count) : -1;
 }
 
+TINYTENSOR_DEFINE double evenly_between(double start, double end, Index i, Index steps) {
+  if (steps == 1) return start;
+  const double step = (end - start) / static_cast<double>(steps - 1);
+  // Each half is measured from its own end, so that both ends are exact.
+  return i < steps / 2 ? start + step * static_cast<double>(i)
+                       : end - step * static_cast<double>(steps - 1 - i);
+}
+
 }  // namespace tinytensor::detail

@@ -15,6 +15,12 @@ namespace detail {
 
 inline RandomStream draw(Generator& generator, Index count);
 
+/// If set, it is this thread's default generator. A loader gives each sample one of its own.
+TINYTENSOR_EXPORT inline Generator*& thread_generator() {
+  static thread_local Generator* generator = nullptr;
+  return generator;
+}
+
 }  // namespace detail
 
 /// A source of random numbers. Its whole state is `seed()` and `offset()`.
@@ -56,7 +62,8 @@ inline detail::RandomStream detail::draw(Generator& generator, Index count) {
 /// The generator that random ops and initialisation use unless given another.
 TINYTENSOR_EXPORT inline Generator& default_generator() {
   static constinit Generator generator;
-  return generator;
+  Generator* const own = detail::thread_generator();
+  return own != nullptr ? *own : generator;
 }
 
 /// Seeds the default generator. The numbers are not PyTorch's for the same seed.

@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "tinytensor/core/operand.hpp"
+#include "tinytensor/core/refusal.hpp"
+#include "tinytensor/tensor/methods.hpp"
 #include "tinytensor/tensor/raw_tensor.hpp"
 
 namespace tinytensor {
@@ -27,6 +29,11 @@ struct Access {
   template <class Handle, class Inside>
   static Handle wrap(Inside&& inside) {
     return Handle(Access{}, std::forward<Inside>(inside));
+  }
+  /// Returns `handle`, and tells the address at which the caller gets it.
+  template <class Handle>
+  static Handle place(Handle&& handle, const void*& address) {
+    return Handle(Access{}, std::forward<Handle>(handle), address);
   }
 };
 
@@ -63,7 +70,7 @@ RawTensor borrow(void* data, DType dtype, const Shape& shape, const Shape& strid
 
 /// An array of any rank up to `max_rank`. Copies and views share their elements; `clone` does not.
 template <Element T = float>
-class Tensor {
+class Tensor : public OpMethods<Tensor<T>, T> {
  public:
   /// The element type.
   using value_type = T;
@@ -88,6 +95,14 @@ class Tensor {
   Tensor& operator=(const Tensor&) & = default;
   /// The same, and leaves the other undefined.
   Tensor& operator=(Tensor&&) & noexcept = default;
+  /// Refused: float from double, or the reverse.
+  TINYTENSOR_REFUSE((OtherFloating<T> Other),
+                    "float and double do not mix: write cast<float>(x) or cast<double>(x)",
+                    Tensor& operator=(const Other&) &);
+  /// Refused: the Tensor would silently be outside the graph.
+  TINYTENSOR_REFUSE((std::same_as<Variable<T>> Other),
+                    "a Tensor carries no gradient: use a Variable, or write x.value()",
+                    Tensor& operator=(const Other&) & requires Floating<T>);
 
   /// Assigning to a temporary view writes into it: `slice(cache, 0, 0, 2) = keys`. The source is
   /// broadcast. It throws if no other tensor would see the change, as in `(a + b) = c`.
@@ -135,6 +150,15 @@ class Tensor {
   [[nodiscard]] Tensor to(Device device) const {
     return detail::typed<T>(detail::to_device(inside_, device));
   }
+  using OpMethods<Tensor, T>::to;
+
+  /// This tensor, which is in no graph.
+  [[nodiscard]] Tensor detach() const { return *this; }
+  /// A leaf that shares the elements. Unlike in PyTorch, it is the result that learns.
+  template <class Leaf = Variable<T>>
+  [[nodiscard]] Leaf requires_grad_(bool required = true) const {
+    return Leaf(*this, required);
+  }
 
   /// The elements in row-major order.
   [[nodiscard]] std::vector<T> to_vector() const {
@@ -157,6 +181,9 @@ class Tensor {
   friend detail::Access;
   Tensor(detail::Access /*key*/, const detail::RawTensor& tensor) : inside_(tensor) {}
   Tensor(detail::Access /*key*/, detail::RawTensor&& tensor) : inside_(std::move(tensor)) {}
+  Tensor(detail::Access /*key*/, Tensor&& other, const void*& address) : Tensor(std::move(other)) {
+    address = this;
+  }
 
   [[nodiscard]] T element(std::int64_t offset) const {
     if (device().is_cpu()) return data()[offset];

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,6 +27,10 @@ class OwnUpdate:
     @property
     def argument_names(self) -> tuple[str, ...]:
         return ("param", "grad", *self.state_names)
+
+    @property
+    def multiplies_matrices(self) -> bool:
+        return re.search(r"@|matmul|mm\(", self.statements) is not None
 
     def body(self) -> list[str]:
         """The function's lines, which a repro script shows too."""
@@ -62,8 +67,10 @@ def step_of_torch_class(
     keywords = ", ".join(f"{name}={_literal(value)}" for name, value in options.items())
     lines = ["param.grad = grad", f"optimizer = torch.optim.{kind}([param], {keywords})"]
     if step > 1:  # otherwise the optimizer makes its own
-        state = "".join(f"{name}={name}, " for name in state_names)
-        lines.append(f"optimizer.state[param] = dict({state}step=torch.tensor(step - 1.0))")
+        state = ", ".join(f"{name}={name}" for name in state_names)
+        lines.append(f"optimizer.state[param] = dict({state})")
+    # As an integer the count is exact, so the bound can follow it into a number, as in Adagrad.
+    lines.append("for kept in optimizer.state.values(): kept['step'] = torch.tensor(step - 1)")
     lines.append("optimizer.step()")
     lines += [f'{name} = optimizer.state[param]["{name}"]' for name in state_names]
     return OwnUpdate(kind, "\n".join(lines), {}, step, state_names)

@@ -1,6 +1,10 @@
 // Gather and scatter on the CPU.
 #pragma once
 
+#include <cmath>
+#include <cstdint>
+#include <type_traits>
+
 #include "tinytensor/backend/cpu/parallel.hpp"
 #include "tinytensor/backend/cpu/target.hpp"
 #include "tinytensor/backend/indexing.hpp"
@@ -12,14 +16,25 @@ inline namespace TINYTENSOR_TARGET {
 template <class Visit>
 void for_each_indexed(const IndexWalk& walk, Index begin, Index end, Visit visit) {
   const auto steps = walk.loop.steps();
+  const auto entry_for = [&](Index at) {
+    const Index position = walk.index[at];
+    if (position < 0 || position >= walk.dim_size) [[unlikely]] {
+      fail(walk.op, ": index ", Index{position}, " is out of range for dimension ", walk.dim,
+           ", of size ", walk.dim_size);
+    }
+    return position * walk.dim_stride;
+  };
+  // One index for a whole dense row, as over a node's features: a loop that compilers vectorise.
+  const bool whole_rows = steps[0] == 1 && steps[1] == 0 && steps[2] == 1;
   walk.loop.for_each_row(begin, end, [&](const auto& offsets, Index length) {
+    const Index value = offsets[0];
+    if (whole_rows) {
+      const Index entry = offsets[2] + entry_for(offsets[1]);
+      for (Index i = 0; i < length; ++i) visit(value + i, entry + i);
+      return;
+    }
     for (Index i = 0; i < length; ++i) {
-      const Index position = walk.index[offsets[1] + i * steps[1]];
-      if (position < 0 || position >= walk.dim_size) [[unlikely]] {
-        fail(walk.op, ": index ", Index{position}, " is out of range for dimension ", walk.dim,
-             ", of size ", walk.dim_size);
-      }
-      visit(offsets[0] + i * steps[0], offsets[2] + i * steps[2] + position * walk.dim_stride);
+      visit(value + i * steps[0], offsets[2] + i * steps[2] + entry_for(offsets[1] + i * steps[1]));
     }
   });
 }
@@ -32,11 +47,23 @@ void run(const Gather<T>& gather) {
   });
 }
 
-// One thread, so that repeated indices add in a fixed order.
-template <class T>
-void run(const ScatterAdd<T>& scatter) {
+/// `Combine` on plain numbers. NaN wins a comparison, and integers wrap around.
+template <class Combine, class T>
+T combined(T held, T value) {
+  if constexpr (requires { Combine::beats(value, held); }) {
+    const T best = Combine::beats(value, held) ? value : held;
+    return std::isnan(value) ? value : best;
+  } else {
+    using Ring = std::conditional_t<Floating<T>, T, std::uint64_t>;
+    return static_cast<T>(Combine{}(static_cast<Ring>(held), static_cast<Ring>(value)));
+  }
+}
+
+// One thread, so that repeated indices combine in a fixed order.
+template <class T, class Combine>
+void run(const Scatter<T, Combine>& scatter) {
   for_each_indexed(scatter.walk, 0, scatter.walk.count, [&](Index value, Index entry) {
-    scatter.table[entry] += scatter.values[value];
+    scatter.table[entry] = combined<Combine>(scatter.table[entry], scatter.values[value]);
   });
 }
 

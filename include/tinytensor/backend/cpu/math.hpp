@@ -19,6 +19,13 @@ TINYTENSOR_INLINE Pack<T, Bytes> lane_by_lane(Pack<T, Bytes> x, Function functio
   return x;
 }
 
+template <class T, int Bytes, class Function>
+TINYTENSOR_INLINE Pack<T, Bytes> lane_by_lane(Pack<T, Bytes> a, const Pack<T, Bytes>& b,
+                                              Function function) {
+  for (int lane = 0; lane < a.width; ++lane) a.v[lane] = function(a.v[lane], b.v[lane]);
+  return a;
+}
+
 /// Horner's rule, highest power first.
 template <class P>
 TINYTENSOR_INLINE P polynomial(const P& x, float highest, auto... lower) {
@@ -118,6 +125,18 @@ TINYTENSOR_INLINE Pack<T, Bytes> exp_of_nonpositive(const Pack<T, Bytes>& x) {
     return (split.fraction + 1) * split.two_to(split.whole + 64) * where(x < -104, 0, P(0x1p-64F));
   } else {
     return exp(x);
+  }
+}
+
+template <class T, int Bytes>
+TINYTENSOR_INLINE Pack<T, Bytes> expm1(const Pack<T, Bytes>& x) {
+  using P = Pack<T, Bytes>;
+  if constexpr (std::same_as<T, float>) {
+    // Far from zero nothing cancels.
+    const P near = SplitExponential<P>(where(abs(x) > 20, 0, x)).minus_one();
+    return with_sign_of(x, where(abs(x) > 20, exp(x) - 1, near));
+  } else {
+    return lane_by_lane(x, [](T value) { return std::expm1(value); });
   }
 }
 

@@ -9,19 +9,10 @@
 #include <exception>
 #include <utility>
 
+#include "tinytensor/backend/serial.hpp"
 #include "tinytensor/core/shape.hpp"
 
 namespace tinytensor::detail {
-
-TINYTENSOR_EXPORT inline bool& inside_parallel_loop() {
-  static thread_local bool inside = false;
-  return inside;
-}
-
-struct ParallelLoopMark {
-  bool before = std::exchange(inside_parallel_loop(), true);
-  ~ParallelLoopMark() { inside_parallel_loop() = before; }
-};
 
 /// Runs one job at a time. Whoever is free takes the next part, the caller too, so a worker that
 /// the system has not scheduled holds nothing up.

@@ -19,6 +19,11 @@ TINYTENSOR_DEFINE unsigned dimension_bits(std::string_view op, const Shape& dims
   return bits;
 }
 
+TINYTENSOR_DEFINE Index length_along(std::string_view op, const Shape& shape, Index dim) {
+  const int d = wrap_dim(op, dim, shape);
+  return shape.empty() ? 1 : shape[d];
+}
+
 TINYTENSOR_DEFINE_COLD std::string dims_literal(const Shape& dims) {
   return dims.rank() == 1 ? text(dims[0]) : text(dims);
 }

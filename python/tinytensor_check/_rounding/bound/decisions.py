@@ -163,3 +163,40 @@ def _ranks_can_change(
     near = gaps <= reach[..., 1:] + reach[..., :-1]
     before, after = (torch.nn.functional.pad(near, padding) for padding in ((1, 0), (0, 1)))
     return (before | after)[..., :count].movedim(-1, dim)
+
+
+@rule("sort", rounds=False, decides=True)
+def _sort(call: Call) -> tuple[Tensor, Tensor]:
+    x, dim = call.args[0], call.get("dim")
+    values, reach = _monotone(call, call.result[0]), _reach(call, x)
+    # Only a stable sort says where equal elements go.
+    if x.numel() <= 1 or (reach is EXACT and call.get("stable")):
+        return values, EXACT
+    unsure = _ranks_can_change(x, reach, dim, x.shape[dim], largest=call.get("descending"))
+    return values, _unsure(call, unsure) * x.shape[dim] if unsure.any() else EXACT
+
+
+@rule("median cummax cummin", rounds=False, decides=True)
+def _by_rank(call: Call) -> Tensor | tuple[Tensor, Tensor]:
+    if isinstance(call.result, Tensor):
+        return _monotone(call, call.result)
+    call.require_exact(call.args[0])
+    return EXACT, EXACT
+
+
+@rule("searchsorted bucketize", rounds=False)
+def _search(call: Call) -> Tensor:
+    """A position is farthest when the values and the sequence move apart."""
+    call.require_exact(call.get("sorter"))
+    if _reach(call, *call.args[:2]) is EXACT:
+        return EXACT
+
+    def shifted(value: Any, sign: int) -> Any:
+        reach = _reach(call, value)
+        return value if reach is EXACT else value + sign * reach
+
+    def found(sign: int) -> Tensor:
+        operands = shifted(call.args[0], sign), shifted(call.args[1], -sign)
+        return as_tensor(call.primitive(*operands, *call.args[2:], **call.kwargs))
+
+    return (found(1) - found(-1)).abs_() / call.precision.unit

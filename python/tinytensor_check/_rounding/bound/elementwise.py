@@ -94,13 +94,15 @@ def _argument_error(call: Call, value: Any, *, rounded: bool) -> Tensor:
     return total(call.error(value), flushed, reduced)
 
 
-def _function_rule(*, lowest: float | None = None, absolute: float = 0) -> RuleFunction:
+def _function_rule(
+    *, lowest: float | None = None, highest: float | None = None, absolute: float = 0
+) -> RuleFunction:
     def estimate(call: Call) -> Tensor:
         def function(x: Tensor) -> Any:
-            return call.with_first(x if lowest is None else x.clamp(min=lowest))
+            return call.rerun({"self": x if lowest is None else x.clamp(lowest, highest)})
 
-        error = _argument_error(call, call.args[0], rounded=True)
-        spread = call.spread(function, as_tensor(call.args[0]), error, call.result)
+        error = _argument_error(call, call.get("self"), rounded=True)
+        spread = call.spread(function, as_tensor(call.get("self")), error, call.result)
         return spread + call.rounding(4) + absolute
 
     return estimate
@@ -109,9 +111,23 @@ def _function_rule(*, lowest: float | None = None, absolute: float = 0) -> RuleF
 rule("exp exp2 expm1 tan sinh cosh atan asinh")(_function_rule())
 rule("log log2 log10 rsqrt")(_function_rule(lowest=0))
 rule("log1p")(_function_rule(lowest=-1))
+rule("asin acos atanh erfinv")(_function_rule(lowest=-1, highest=1))
+rule("acosh")(_function_rule(lowest=1))
 # Vector code for these is accurate relative to 1, not to the result.
 rule("tanh sigmoid")(_function_rule(absolute=1))
 rule("erf erfc")(_function_rule(absolute=4))
+# These add up terms of about 1, which cancel near their zeros.
+rule("lgamma digamma polygamma")(_function_rule(absolute=8))
+
+
+@rule("atan2 hypot copysign")
+def _function_of_two(call: Call) -> Tensor:
+    a, b = (as_tensor(each) for each in call.args)
+    function = call.primitive.overloadpacket
+    error_a, error_b = (_argument_error(call, each, rounded=False) for each in call.args)
+    from_a = call.spread(lambda moved: function(moved, b), a, error_a, call.result)
+    from_b = call.spread(lambda moved: function(a, moved), b, error_b, call.result)
+    return total(from_a, from_b, call.rounding(4))
 
 
 @rule("sin cos")

@@ -30,6 +30,7 @@ from .ledger import EXACT, NO_ERROR, Estimate, Ledger
 aten = torch.ops.aten
 
 _COMPARISONS = frozenset(COMPARISONS.split())
+_CONTIGUOUS = {"memory_format": torch.contiguous_format}
 
 
 class RandomExpressionError(Exception):
@@ -38,6 +39,16 @@ class RandomExpressionError(Exception):
 
 def _listed(result: Any) -> Sequence[Any]:
     return result if isinstance(result, list | tuple) else (result,)
+
+
+def _takes_complex(primitive: Any) -> bool:
+    """The bound follows complex numbers, as pairs of real ones, only through these."""
+    return primitive is aten._fft_c2c.default or is_view(primitive)
+
+
+def _contiguous_pairs(x: Tensor) -> Tensor:
+    """A complex tensor's contiguous copy, as the gradient of a transform makes one."""
+    return torch.view_as_complex(torch.view_as_real(x).clone(memory_format=torch.contiguous_format))
 
 
 @cache
@@ -80,7 +91,9 @@ class BoundMode(Mode):
         kwargs = kwargs or {}
         if self.precision.dtype == torch.float32:
             args = with_float32_extremes(args)
-        if any(each.is_complex() for each in tensors_in(args)):
+        if any(each.is_complex() for each in tensors_in(args)) and not _takes_complex(func):
+            if kwargs == _CONTIGUOUS and func is aten.clone.default and not args[0].is_conj():
+                return self.follow(_contiguous_pairs, args, {})
             self.unmodelled.append("complex numbers")
             return func(*args, **kwargs)
         dtype = kwargs.get("dtype")
@@ -114,6 +127,11 @@ class BoundMode(Mode):
             args = self._with_rounded_threshold(primitive, args)
         call = Call(primitive, args, kwargs, self.ledger, self.precision)
         results = _listed(call.result)
+        if isinstance(call.result, Tensor) and call.result.is_complex():
+            if not _takes_complex(primitive):
+                self.unmodelled.append("complex numbers")
+                return call.result
+            results = [torch.view_as_real(call.result)]
         if primitive.overloadpacket.__name__ in PRODUCTS:
             self.multiplied_infinity |= not all(x.sum().isfinite() for x in tensors_in(results))
         self.selections += rule.decides and len(results) > 1

@@ -14,12 +14,14 @@ from .ledger import EXACT
 _MOVES = {
     "clone flip roll repeat tril triu gather index_select index take masked_select im2col "
     "pixel_shuffle pixel_unshuffle diag_embed upsample_nearest1d upsample_nearest2d "
+    "upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d "
+    "_upsample_nearest_exact3d "
     "reflection_pad1d reflection_pad2d reflection_pad3d "
     "replication_pad1d replication_pad2d replication_pad3d": "self",
     "cat stack": "tensors",
     "embedding": "weight",
     "constant_pad_nd": "self value",
-    "scatter slice_scatter select_scatter": "self src value",
+    "scatter slice_scatter select_scatter diagonal_scatter": "self src value",
     "index_copy": "self source",
     "select_backward slice_backward diagonal_backward": "grad_output",
 }

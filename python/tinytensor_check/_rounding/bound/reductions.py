@@ -72,6 +72,8 @@ rule("_adaptive_avg_pool2d_backward")(_linear_rule("grad_output", _adaptive_wind
 rule(
     "embedding_dense_backward max_pool2d_with_indices_backward "
     "upsample_nearest1d_backward upsample_nearest2d_backward "
+    "upsample_nearest3d_backward _upsample_nearest_exact1d_backward "
+    "_upsample_nearest_exact2d_backward _upsample_nearest_exact3d_backward "
     "reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward "
     "replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward"
 )(_linear_rule("grad_output", _counted))
@@ -104,6 +106,29 @@ def _product_of_elements(call: Call) -> Tensor:
     if call.primitive.overloadpacket is torch.ops.aten.prod:
         running = running.select(dim, -1)
     return running.reshape(call.result.shape)
+
+
+@rule("scatter_reduce", decides=True)
+def _scatter_reduce(call: Call) -> Tensor:
+    reduce, operands = call.get("reduce"), {name: call.get(name) for name in ("self", "src")}
+    call.require_exact(call.get("index"))
+    if not call.result.is_floating_point():
+        call.require_exact(*operands.values())
+        return EXACT
+
+    def combined(how: str, change: Callable[[Tensor], Tensor]) -> Tensor:
+        changed = {name: change(x).expand(x.shape) for name, x in operands.items()}
+        return as_tensor(call.rerun({**changed, "reduce": how}))
+
+    if reduce in ("amax", "amin"):
+        exact = all(call.error(x) is EXACT for x in operands.values())
+        return EXACT if exact else combined("amax", call.error)
+    terms, absolute = combined("sum", torch.ones_like), combined(reduce, torch.abs)
+    if reduce != "prod":
+        return combined(reduce, call.error) + call.summation(terms, absolute, call.result)
+    margin = call.precision.margin
+    most = combined(reduce, lambda x: x.abs() + call.error(x) * margin)
+    return (most - absolute) / margin + call.summation(terms, most, most)
 
 
 def _bilinear(

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from ..._errors import CannotCheckError, describe
-from ..._judge.compare import mismatch
+from ..._judge.compare import COARSE_SHARE, mismatch
 from ..._judge.finding import Judge
 from ..._judge.findings import Findings
 from ..._rounding.case import VALUE, Case, Target, reference_settings
+from ..._rounding.expected import peak
 from ..._rounding.own_update import OwnOptimizer, OwnUpdate, step_of_torch_class
 from ..._rounding.precision import precision_of
 from ..._rounding.update import KNOWN_KINDS, Update, state_names
@@ -86,6 +87,18 @@ def check_step(program: Program, findings: Findings, node: Node, step: Step) -> 
     findings.verdict.counts.probes += bool(step.overrides)
 
 
+def _judge_of(case: Case, probe: str | None) -> Judge:
+    """Through a chain of matrix products, as in Muon, the derived bound can outgrow the step
+    itself, and would then let any step pass. Such a step gets a sampled bound."""
+    judge = Judge(case, probe)
+    if not (isinstance(case.function, OwnUpdate) and case.function.multiplies_matrices):
+        return judge
+    value = judge.expected(VALUE)
+    if peak(value.worst) <= COARSE_SHARE * peak(value.reference - case.inputs[0]):
+        return judge
+    return Judge(replace(case, deep=True), probe)
+
+
 def _check_rows(
     program: Program, findings: Findings, node: Node, step: Step, outputs: dict[str, str], rows: Any
 ) -> None:
@@ -108,7 +121,7 @@ def _check_rows(
         name: Target("state", 2 + i) for i, name in enumerate(update.state_names)
     }
     probe = ", ".join(f"{name} {value}" for name, value in step.overrides.items()) or None
-    judge, site = Judge(case, probe), node.site._replace(op=update.kind)
+    judge, site = _judge_of(case, probe), node.site._replace(op=update.kind)
     first_row = 0 if rows is ... else rows.start
 
     # The state first: it is the simpler formula, and the weight follows from it.

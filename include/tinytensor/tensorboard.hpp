@@ -1,0 +1,4 @@
+// Event files for TensorBoard. It needs no other library.
+#pragma once
+
+#include "tinytensor/debug/summary_writer.hpp"

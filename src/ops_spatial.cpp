@@ -1,0 +1,12 @@
+// Resampling, the ops on sequences and volumes, and ctc_loss, for tinytensor::compiled.
+#include "tinytensor/ops/adaptive_max_pool.ipp"
+#include "tinytensor/ops/channel_norms.ipp"
+#include "tinytensor/ops/convolution3d.ipp"
+#include "tinytensor/ops/ctc_loss.ipp"
+#include "tinytensor/ops/grid_sample.ipp"
+#include "tinytensor/ops/interpolate.ipp"
+#include "tinytensor/ops/patches.ipp"
+#include "tinytensor/ops/pool1d.ipp"
+#include "tinytensor/ops/pool3d.ipp"
+#include "tinytensor/ops/support/resampling.ipp"
+#include "tinytensor/ops/support/spatial.ipp"
