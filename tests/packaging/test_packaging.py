@@ -145,7 +145,7 @@ def assert_state_is_shared(build):
     """Between a program and its plug-in: in two modes, three builds and four ways to link."""
     programs = list(build.glob("linked-*"))
     assert len(programs) == 2 * 3 * 4
-    # Eigen serves the portable path, and its code differs with -march.
+    # The portable kernels are the ones whose code differs with -march.
     portable = {**os.environ, "TINYTENSOR_ISA": "portable"}
     for program in programs:
         assert call(program, SAMPLE, env=portable).stdout.splitlines() == [

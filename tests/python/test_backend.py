@@ -57,7 +57,8 @@ def test_a_back_end_that_lacks_a_kernel_does_not_compile():
 def objects(tmp_path_factory):
     """main.cpp and part.cpp with no -march, and part.cpp with AVX2 and its own use of Eigen.
 
-    Unoptimised, so that nothing is inlined and the linker has the most to merge.
+    Unoptimised, so that nothing is inlined and the linker has the most to merge. The portable
+    product is Eigen's, as on Arm.
     """
     cpu = Path("/proc/cpuinfo")
     if not cpu.exists() or not {"avx2", "fma"} <= set(cpu.read_text().split()):
@@ -69,7 +70,8 @@ def objects(tmp_path_factory):
         "wide": [MIXING / "part.cpp", "-DPART=wide", "-DUSES_EIGEN", "-march=native"],
     }
     for name, arguments in files.items():
-        subprocess.run([*COMPILER, *arguments, "-c", "-o", folder / f"{name}.o"], check=True)
+        command = [*COMPILER, "-DTINYTENSOR_EIGEN_PRODUCT", *arguments]
+        subprocess.run([*command, "-c", "-o", folder / f"{name}.o"], check=True)
     return folder
 
 

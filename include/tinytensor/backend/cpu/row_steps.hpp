@@ -1,7 +1,7 @@
 // The steps on dense rows from which the kernels of linear algebra are built.
 //
-// Eigen's decompositions are not used: nvcc cannot read them, and the linker would mix the versions
-// that files with different -march flags make of them (see target.hpp).
+// Eigen's decompositions are not used. Every header-only program would have to parse them, nvcc
+// cannot, and the linker would mix the versions that different -march flags make (see target.hpp).
 #pragma once
 
 #include <algorithm>

@@ -13,8 +13,9 @@
 #define TINYTENSOR_AVX512 [[gnu::target("avx2,fma,avx512f,avx512dq,avx512vl")]]
 #endif
 
-// Under nvcc Eigen warns and has no vectors, so there the portable product uses our own tiles.
-#ifndef __CUDACC__
+// Eigen multiplies on processors for which we have tuned no tile, such as Arm. On x86 it would only
+// cost compile time, and under nvcc it warns and has no vectors. Tests on x86 define this themselves.
+#if !defined(__x86_64__) && !defined(__CUDACC__) && !defined(TINYTENSOR_EIGEN_PRODUCT)
 #define TINYTENSOR_EIGEN_PRODUCT 1
 #endif
 
