@@ -1,7 +1,7 @@
 """Feeds the samples of PyTorch's op_db to the library, and compares the results.
 
 TINYTENSOR_TEST_DEVICE=cuda runs them on a GPU, and TINYTENSOR_ORACLE_SAMPLES=N takes a seeded N
-samples of each op. Run as a program, this rewrites the table in docs/ops.md.
+samples of each op.
 """
 
 import collections
@@ -9,9 +9,7 @@ import dataclasses
 import functools
 import os
 import random
-import re
 import warnings
-from pathlib import Path
 
 import tinytensor_oracle as oracle
 import torch
@@ -23,8 +21,6 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 ON_GPU = os.environ.get("TINYTENSOR_TEST_DEVICE") == "cuda"
 SUBSET = int(os.environ.get("TINYTENSOR_ORACLE_SAMPLES", "0"))
-PAGE = Path(__file__).resolve().parents[2] / "docs/ops.md"
-TABLE = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end of table -->)", re.DOTALL)
 NARROW_INDICES = (torch.int32, torch.uint8)
 # PyTorch has none for the first two, and for the last adds 1e-12 to the probabilities.
 NO_EXACT_SECOND_DERIVATIVE = {"cdist", "hardsigmoid", "binary_cross_entropy"}
@@ -379,31 +375,3 @@ def check(name):
             for error in info.error_inputs("cpu") if info.error_inputs_func else ():
                 check_error_input(name, error.sample_input, tally)
     return tally
-
-
-def table():
-    lines = [
-        "| Op | Samples that run | Why not the rest | Error inputs that throw | 2nd derivative |",
-        "| --- | --- | --- | --- | --- |",
-    ]
-    total = Tally()
-    for name in oracle.names():
-        tally = check(name)
-        reasons = "; ".join(f"{reason} ({count})" for reason, count in tally.refused.items())
-        second = "throws" if tally.second_derivative_throws else "yes" * tally.differentiable
-        lines.append(row(f"`{name}`", tally, reasons, second))
-        total.samples += tally.samples
-        total.refused += tally.refused
-        total.error_inputs += tally.error_inputs
-        total.thrown += tally.thrown
-    return "\n".join([*lines, row("**all**", total, "", ""), ""])
-
-
-def row(title, tally, reasons, second):
-    ran = f"{tally.samples - tally.refused.total()} of {tally.samples}"
-    thrown = f"{tally.thrown} of {tally.error_inputs}" if tally.error_inputs else ""
-    return f"| {title} | {ran} | {reasons} | {thrown} | {second} |"
-
-
-if __name__ == "__main__":
-    PAGE.write_text(TABLE.sub(lambda _: table(), PAGE.read_text()))

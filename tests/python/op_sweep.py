@@ -12,12 +12,14 @@ import random
 import re
 import sys
 import warnings
+from pathlib import Path
 
 import op_oracle
 import torch
 from op_oracle import as_call, as_given, is_tensor, map_tensors, oracle, run_ours, run_torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
+PAGE = Path(__file__).resolve().parents[2] / "docs/ops.md"
 FIGURES = re.compile(r"(?<=<!-- sweep -->\n).*(?=<!-- end of sweep -->)", re.DOTALL)
 # The square of each huge number overflows its type.
 EXTREMES = {
@@ -313,7 +315,7 @@ def main(names):
     table = figures(references, extremes)
     print(table)
     if not names:
-        op_oracle.PAGE.write_text(FIGURES.sub(table, op_oracle.PAGE.read_text()))
+        PAGE.write_text(FIGURES.sub(table, PAGE.read_text()))
     return any(outcome.problems for outcome in references + extremes)
 
 

@@ -1,5 +1,6 @@
 """The code of docs/adding-an-op.md works when it is put where that page says."""
 
+import re
 import shutil
 import subprocess
 
@@ -35,14 +36,14 @@ FAMILY = (
 )
 # The rows stand alone in the tables, so that only their ops are compiled.
 ROWS = {
-    "table.unary": ("tests/programs/op_cases_basic.hpp", "add_basic"),
-    "vecdot_self": ("tests/programs/op_cases_layers.hpp", "add_layers"),
+    "table.unary": "add_basic",
+    "vecdot_self": "add_layers",
 }
 TABLE = """#include "op_cases.hpp"
 namespace op_cases {{
 template <class T>
-void {name}(Table<T>& table) {{
-  using V = tt::Variable<T>;
+void {name}([[maybe_unused]] Table<T>& table) {{
+  using V [[maybe_unused]] = tt::Variable<T>;
   {rows}
 }}
 }}
@@ -78,8 +79,12 @@ def tree(tmp_path_factory):
     kernels = (root / path).read_text()
     assert line in kernels
     (root / path).write_text(kernels.replace(line, block(words)))
-    for words, (path, name) in ROWS.items():
-        (root / path).write_text(TABLE.format(name=name, rows=block(words)))
+    rows = {name: block(words) for words, name in ROWS.items()}
+    called = re.findall(r"op_cases::(add_\w+)", (root / "tests/programs/op_cases.cpp").read_text())
+    for family in (root / "tests/programs").glob("op_cases_*.hpp"):
+        names = [name for name in called if f"void {name}(" in family.read_text()]
+        if names:
+            family.write_text("".join(TABLE.format(name=n, rows=rows.get(n, "")) for n in names))
     (root / "tests/programs/random_graph.hpp").write_text(NO_GRAPHS)
     return root
 

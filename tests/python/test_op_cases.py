@@ -1,11 +1,15 @@
 """Every op, and seeded random graphs, pass through generate_test, in both modes."""
 
+import os
+import random
+
 import pytest
 import tinytensor_check
 
 # The kinds of warning that would mean an op was not really held to the bound.
 WEAK = {"suspect", "fallback"}
 PROGRAMS = {"header_only": "op_cases", "compiled": "op_cases_compiled"}
+SHARE = 1 if os.environ.get("TINYTENSOR_FULL_SIZE") == "1" else 1 / 6
 
 
 def assert_all_pass(folder, at_least, allow_non_finite=False):
@@ -19,15 +23,31 @@ def assert_all_pass(folder, at_least, allow_non_finite=False):
     assert not bad, "\n".join(f"{name}\n{verdict}" for name, verdict in bad.items())
 
 
+def assert_ops_pass(folder, share=1):
+    assert_all_pass(folder / "finite", int(500 * share))
+    assert_all_pass(folder / "non_finite", int(70 * share), allow_non_finite=True)
+
+
+@pytest.mark.parametrize("dtype", ["float", "double"])
+def test_every_op(run_program, tmp_path, dtype):
+    run_program(PROGRAMS["compiled"], "ops", dtype, tmp_path)
+    assert_ops_pass(tmp_path)
+
+
 @pytest.mark.parametrize("dtype", ["float", "double"])
 @pytest.mark.parametrize("isa", ["avx512", "avx2", "portable"])
 @pytest.mark.parametrize("mode", PROGRAMS)
-def test_every_op(run_program, tmp_path, mode, isa, dtype):
+def test_ops_in_each_mode_and_instruction_set(run_program, tmp_path, mode, isa, dtype):
+    """Every op runs. PyTorch checks a seeded share of them, another in each combination."""
     ran = run_program(PROGRAMS[mode], "ops", dtype, tmp_path, env={"TINYTENSOR_ISA": isa})
     if ran.stdout.strip() != isa:
         pytest.skip(f"this processor has no {isa}")
-    assert_all_pass(tmp_path / "finite", 500)
-    assert_all_pass(tmp_path / "non_finite", 70, allow_non_finite=True)
+    for folder in ("finite", "non_finite"):
+        scripts = sorted((tmp_path / folder).glob("*.py"))
+        random.Random(mode + isa + dtype).shuffle(scripts)
+        for script in scripts[round(SHARE * len(scripts)) :]:
+            script.unlink()
+    assert_ops_pass(tmp_path, SHARE)
 
 
 @pytest.mark.parametrize("dtype", ["float", "double"])

@@ -7,10 +7,11 @@ import pytest
 import torch
 
 if importlib.util.find_spec("tinytensor_oracle"):
+    import op_list
     import op_oracle
     import op_sweep
 else:
-    op_oracle = op_sweep = None
+    op_list = op_oracle = op_sweep = None
 
 NAMES = op_oracle.oracle.names() if op_oracle else ["none"]
 TAKE_NO_TENSOR = {"arange", "eye", "full", "ones", "zeros"}
@@ -66,12 +67,12 @@ def test_nearly_every_sample_runs():
     assert refused <= 0.02 * sum(tally.samples for tally in tallies)
 
 
-def test_the_table_in_the_docs_is_current():
-    page = op_oracle.PAGE.read_text()
-    version = ".".join(torch.__version__.split(".")[:2])
-    if op_oracle.SUBSET or f"PyTorch {version}" not in page:
-        pytest.skip("the table counts every sample, of another PyTorch version")
-    assert op_oracle.TABLE.search(page)[0] == op_oracle.table(), "run tests/python/op_oracle.py"
+def test_the_list_in_the_docs_and_the_figure_in_the_readme_are_current(source_dir):
+    page = op_list.PAGE.read_text()
+    if op_oracle.SUBSET or op_list.VERSION not in page:
+        pytest.skip("the list counts every sample, of another PyTorch version")
+    assert page == op_list.text(), "run tests/python/op_list.py"
+    assert op_list.figure() in (source_dir / "README.md").read_text()
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
