@@ -21,6 +21,6 @@ namespace tinytensor {
   template void nn::init::eye_(const Variable<T>&);                                               \
   template void nn::init::dirac_(const Variable<T>&, std::int64_t);                               \
   template void nn::init::normal_(const Variable<T>&, double, double);
-TINYTENSOR_FLOATING_TYPES(TINYTENSOR_INSTANTIATE)
+TINYTENSOR_ALL_FLOATING_TYPES(TINYTENSOR_INSTANTIATE)
 
 }  // namespace tinytensor

@@ -34,6 +34,6 @@ namespace tinytensor {
   template Tensor<T> nn::utils::clip_grad_norm_(const std::vector<Variable<T>>&, double, \
                                                 const ClipGradNormOptions&);             \
   template void nn::utils::clip_grad_value_(const std::vector<Variable<T>>&, double);
-TINYTENSOR_FLOATING_TYPES(TINYTENSOR_INSTANTIATE)
+TINYTENSOR_ALL_FLOATING_TYPES(TINYTENSOR_INSTANTIATE)
 
 }  // namespace tinytensor

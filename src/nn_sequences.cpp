@@ -14,6 +14,6 @@ namespace tinytensor::nn {
   template class TransformerEncoder<T>;      \
   template class TransformerDecoder<T>;      \
   template class Transformer<T>;
-TINYTENSOR_FLOATING_TYPES(TINYTENSOR_INSTANTIATE)
+TINYTENSOR_ALL_FLOATING_TYPES(TINYTENSOR_INSTANTIATE)
 
 }  // namespace tinytensor::nn

@@ -13,6 +13,6 @@ TINYTENSOR_ELEMENT_TYPES(INSTANTIATE_FILL)
 #define INSTANTIATE_RANDOM(T, ...)                      \
   template Tensor<T> rand<T>(const Shape&, Generator&); \
   template Tensor<T> randn<T>(const Shape&, Generator&);
-TINYTENSOR_FLOATING_TYPES(INSTANTIATE_RANDOM)
+TINYTENSOR_ALL_FLOATING_TYPES(INSTANTIATE_RANDOM)
 
 }  // namespace tinytensor

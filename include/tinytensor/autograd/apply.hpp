@@ -3,7 +3,8 @@
 // An op is a struct that holds its attributes, and has:
 //   type         its OpType
 //   torch        its PyTorch expression, with {0}, {1} for the operands: a constant or a function
-//   forward<T>   Tensors in, one Tensor out. The constraint on T says which element types it takes
+//   forward<T>   Tensors in, one Tensor out. The constraint on T says which element types it takes.
+//                It is never compiled for a narrow one: see autograd/narrow.hpp
 //   backward<T>  gives the operands their gradients (autograd/rule.hpp); needed if the result can
 //                be floating-point
 //   reads        lists what `backward` reads (autograd/reads.hpp); needed with `backward`
@@ -22,6 +23,7 @@
 #include <utility>
 #include <vector>
 
+#include "tinytensor/autograd/narrow.hpp"
 #include "tinytensor/autograd/op_traits.hpp"
 #include "tinytensor/autograd/variable.hpp"
 #include "tinytensor/core/list.hpp"
@@ -73,11 +75,11 @@ Tensor<T> value_of(const Variable<T>& operand) {
 }
 
 /// An op's code for element type `T`, defined in op_code.hpp. `compute` gives the result alone, and
-/// `record` a node of the graph.
+/// `node` a new node of the graph, which has yet to run.
 template <class Op, class T>
 struct OpForType {
   static RawTensor compute(Op& op, std::span<const AnyOperand> operands);
-  static NodePtr record(const Op& op, std::span<const AnyOperand> operands);
+  static OpNode* node(const Op& op);
 };
 
 /// The same for every element type that the op takes. TINYTENSOR_COMPILE_OP defines it in the
@@ -85,7 +87,7 @@ struct OpForType {
 template <class Op>
 struct CompiledOp {
   static RawTensor compute(Op& op, std::span<const AnyOperand> operands, DType dtype);
-  static NodePtr record(const Op& op, std::span<const AnyOperand> operands, DType dtype);
+  static OpNode* node(const Op& op, DType dtype);
 };
 
 template <class Op>
@@ -97,18 +99,35 @@ constexpr bool is_in_library() {
 #endif
 }
 
+/// Takes a new node, and runs it on the operands' nodes.
+NodePtr run_node(OpNode* fresh, std::span<const AnyOperand> operands);
+
+template <class T, class Op>
+OpNode* new_node(const Op& op) {
+  if constexpr (is_in_library<Op>()) {
+    return CompiledOp<Op>::node(op, dtype_of<T>);
+  } else {
+    return OpForType<Op, T>::node(op);
+  }
+}
+
 /// Runs `op` for element type `T`. `Out` is the Tensor or the Variable that it gives.
 template <class Out, class T, class Op>
 Out run_op(Op& op, std::span<const AnyOperand> operands) {
   using Result = ElementOf<Out>;
-  if constexpr (is_in_library<Op>() && IsTensor<Out>) {
-    return typed<Result>(CompiledOp<Op>::compute(op, operands, dtype_of<T>));
+  constexpr bool narrow = NarrowElement<T> || NarrowElement<Result>;
+  if constexpr (narrow && IsTensor<Out>) {
+    const NoGradGuard no_graph;
+    return run_op<Variable<Result>, T>(op, operands).value();
+  } else if constexpr (narrow) {
+    return variable<Result>(
+        run_node(narrowed(new_node<Widened<T>>(op), dtype_of<Result>), operands));
+  } else if constexpr (IsVariable<Out>) {
+    return variable<Result>(run_node(new_node<T>(op), operands));
   } else if constexpr (is_in_library<Op>()) {
-    return variable<Result>(CompiledOp<Op>::record(op, operands, dtype_of<T>));
-  } else if constexpr (IsTensor<Out>) {
-    return typed<Result>(OpForType<Op, T>::compute(op, operands));
+    return typed<Result>(CompiledOp<Op>::compute(op, operands, dtype_of<T>));
   } else {
-    return variable<Result>(OpForType<Op, T>::record(op, operands));
+    return typed<Result>(OpForType<Op, T>::compute(op, operands));
   }
 }
 

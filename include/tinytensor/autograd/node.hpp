@@ -174,6 +174,11 @@ class Node : public Counted {
   virtual void backward(const Node& /*self*/, const NodePtr& /*gradient*/,
                         std::span<GradientSlot> /*slots*/) const {}
 
+  /// An input or the result as the backward rule takes it. An op on a narrow type widens it.
+  [[nodiscard]] virtual NodePtr as_rule_reads(NodePtr operand) const { return operand; }
+  /// The result before it was rounded to a narrow type, computed again; null if it was not rounded.
+  [[nodiscard]] virtual NodePtr unrounded_result() const { return nullptr; }
+
   /// Applies the same op, with the same attributes, to other inputs of the same types.
   [[nodiscard]] virtual NodePtr replay(std::span<const NodePtr> others) const;
 

@@ -25,9 +25,8 @@
     return compute_as(dtype, op, operands);                                                      \
   }                                                                                              \
   template <>                                                                                    \
-  NodePtr CompiledOp<Op>::record(const Op& op, std::span<const AnyOperand> operands,             \
-                                 DType dtype) {                                                  \
-    return record_as(dtype, op, operands);                                                       \
+  OpNode* CompiledOp<Op>::node(const Op& op, DType dtype) {                                      \
+    return node_as(dtype, op);                                                                   \
   }                                                                                              \
   static_assert(true)
 // NOLINTEND(bugprone-macro-parentheses)
@@ -54,9 +53,6 @@ TINYTENSOR_NOINLINE Tensor<T> OperandValues::at(std::size_t position) const {
 
 /// Throws if one of the first `required` is undefined, or if they are on different devices.
 void check_operands(OpType op, std::size_t required, std::span<const AnyOperand> tensors);
-
-/// Takes a new node, and runs it on the operands' nodes.
-NodePtr run_node(OpNode* fresh, std::span<const AnyOperand> operands);
 
 /// The element types of a `forward`'s result and of its operands.
 template <class R, class... Operands>
@@ -164,23 +160,23 @@ RawTensor OpForType<Op, T>::compute(Op& op, std::span<const AnyOperand> operands
 }
 
 template <class Op, class T>
-NodePtr OpForType<Op, T>::record(const Op& op, std::span<const AnyOperand> operands) {
-  return run_node(new NodeOf<Op, T>(op), operands);
+OpNode* OpForType<Op, T>::node(const Op& op) {
+  return new NodeOf<Op, T>(op);
 }
 
 // `apply` compiles only for a type that the op takes, so neither of these fails.
 template <class Op>
 RawTensor compute_as(DType dtype, Op& op, std::span<const AnyOperand> operands) {
-  return visit(dtype, [&]<class T>() -> RawTensor {
+  return visit_computed(dtype, [&]<class T>() -> RawTensor {
     if constexpr (Takes<Op, T>) return OpForType<Op, T>::compute(op, operands);
     fail(to_string(op.type), ": it does not take ", dtype);
   });
 }
 
 template <class Op>
-NodePtr record_as(DType dtype, const Op& op, std::span<const AnyOperand> operands) {
-  return visit(dtype, [&]<class T>() -> NodePtr {
-    if constexpr (Takes<Op, T>) return OpForType<Op, T>::record(op, operands);
+OpNode* node_as(DType dtype, const Op& op) {
+  return visit_computed(dtype, [&]<class T>() -> OpNode* {
+    if constexpr (Takes<Op, T>) return OpForType<Op, T>::node(op);
     fail(to_string(op.type), ": it does not take ", dtype);
   });
 }

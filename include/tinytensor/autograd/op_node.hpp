@@ -62,6 +62,9 @@ class OpNode : public Node {
   [[nodiscard]] OmittedOperands omitted() const { return omitted_; }
 
  private:
+  template <class>
+  friend class NarrowNode;
+
   /// Sets `value`.
   virtual void forward(std::span<const NodePtr> operands) = 0;
   /// Calls the op's `reads`.
@@ -70,6 +73,8 @@ class OpNode : public Node {
   /// A new node of the same op, not yet run.
   [[nodiscard]] virtual OpNode* copy() const = 0;
   virtual void list_effects(List<Effect>& /*found*/) const {}
+  /// Takes a new node, and gives one that can take inputs of the types that this one took.
+  [[nodiscard]] virtual OpNode* for_my_inputs(OpNode* step) const { return step; }
 
   void keep_what_backward_reads();
   [[nodiscard]] std::size_t operand_count() const;

@@ -96,6 +96,7 @@ TINYTENSOR_DEFINE NodePtr OpNode::run(OpNode* fresh, std::span<const NodePtr> op
 
 TINYTENSOR_DEFINE_COLD NodePtr OpNode::from_saved(OpNode* fresh, const Node& op,
                                                   const RawTensor& saved) {
+  fresh = static_cast<const OpNode&>(op).for_my_inputs(fresh);
   NodePtr node(fresh);
   fresh->value = saved;
   fresh->note_result();

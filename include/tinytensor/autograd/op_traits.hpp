@@ -1,4 +1,4 @@
-// What `generate_test` must know about an op to check it.
+// What `generate_test`, and a narrow element type, must know about an op.
 #pragma once
 
 #include <cstdint>
@@ -12,6 +12,9 @@ struct OpTraits {
   /// Whether it is a product or a convolution, which may round its operands to TF32.
   bool product = false;
   Sums sums = Sums::never;
+  /// Whether `forward` only views or copies elements, and takes their size from its operand at run
+  /// time. It is then given narrow ones as they are, so that a view stays a view.
+  bool moves_data = false;
 };
 
 }  // namespace tinytensor::detail

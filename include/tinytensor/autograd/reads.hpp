@@ -69,6 +69,12 @@ class Reads {
     if (!keep_saved_) ((tensors = Tensors()), ...);
   }
 
+  /// If the rule reads the result, it is to be computed again from the operands.
+  void inputs_in_place_of_output() {
+    if (reads_output_) all_inputs();
+    reads_output_ = false;
+  }
+
   [[nodiscard]] bool reads_output() const { return reads_output_; }
   [[nodiscard]] bool has_saved() const { return has_saved_; }
 

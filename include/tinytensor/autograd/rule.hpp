@@ -10,6 +10,9 @@
 
 namespace tinytensor::detail {
 
+/// Throws, because the rule of `op` needs a value that has been written to.
+[[noreturn]] void refuse_changed(const Node& op, const Node& changed);
+
 /// The part of `Backward` that does not depend on the element type.
 class BackwardBase {
  public:

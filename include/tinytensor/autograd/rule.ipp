@@ -28,7 +28,7 @@ class FusedGradientNode final : public Node {
   std::string op_;
 };
 
-[[noreturn]] TINYTENSOR_DEFINE_COLD void refuse_changed(const Node& op, const Node& changed) {
+TINYTENSOR_DEFINE_COLD void refuse_changed(const Node& op, const Node& changed) {
   fail("backward of ", op.op_name(), ": ", changed.label(),
        " changed after it was used; call backward() before optimizer.step() or any other write");
 }
@@ -45,12 +45,13 @@ TINYTENSOR_DEFINE NodePtr BackwardBase::unchanged_input(std::size_t operand) con
   if (!has(operand)) return nullptr;
   const Edge& input = edge(operand);
   if (input.changed()) refuse_changed(self_, *input.node);
-  return hold(*input.node);
+  return self_.as_rule_reads(hold(*input.node));
 }
 
 TINYTENSOR_DEFINE NodePtr BackwardBase::unchanged_output() const {
+  if (NodePtr exact = self_.unrounded_result()) return exact;
   if (self_.changed()) refuse_changed(self_, self_);
-  return hold(self_);
+  return self_.as_rule_reads(hold(self_));
 }
 
 TINYTENSOR_DEFINE void BackwardBase::put(std::size_t operand, const NodePtr& gradient) {

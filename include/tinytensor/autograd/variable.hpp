@@ -64,9 +64,9 @@ class Variable : public OpMethods<Variable<T>, T> {
   Variable& operator=(const Variable&) & = default;
   /// The same, and leaves the other undefined, unless that is a module's member.
   Variable& operator=(Variable&&) & = default;  // NOLINT(performance-noexcept-move-constructor)
-  /// Refused: float from double, or the reverse.
+  /// Refused: one floating-point type from another.
   TINYTENSOR_REFUSE((OtherFloating<T> Other),
-                    "float and double do not mix: write cast<float>(x) or cast<double>(x)",
+                    "these types do not mix: write cast<float>(x) or cast<double>(x)",
                     Variable& operator=(const Other&) &);
   /// Becomes a constant. A module's parameter refuses, since it would stop learning.
   template <std::same_as<Tensor<T>> Constant>

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <type_traits>
 
 #include "tinytensor/backend/attention.hpp"
@@ -50,17 +51,21 @@ using ForIntegers = Join<TypeList<> TINYTENSOR_INTEGER_TYPES(TINYTENSOR_ROW)>;
 template <template <class> class Of>
 using ForNumbers = Join<TypeList<> TINYTENSOR_NUMERIC_TYPES(TINYTENSOR_ROW)>;
 template <template <class> class Of>
-using ForElements = Join<TypeList<> TINYTENSOR_ELEMENT_TYPES(TINYTENSOR_ROW)>;
+using ForComputed = Join<TypeList<> TINYTENSOR_COMPUTED_TYPES(TINYTENSOR_ROW)>;
+template <template <class> class Of>
+using ForNarrow = Join<TypeList<> TINYTENSOR_NARROW_TYPES(TINYTENSOR_ROW)>;
 #undef TINYTENSOR_ROW
 
 #define TINYTENSOR_ROW(From, ...) , Cast<T, From>
 template <class T>
-using CopiesOf = TypeList<Fill<T> TINYTENSOR_ELEMENT_TYPES(TINYTENSOR_ROW)>;
+using CopiesOf = TypeList<Fill<T> TINYTENSOR_COMPUTED_TYPES(TINYTENSOR_ROW)>;
 #undef TINYTENSOR_ROW
 template <class T>
 using AccumulateOf = TypeList<Accumulate<T>>;
-struct Copies : Join<TypeList<Copy, Bernoulli, Cast<Index, Tap>>, ForElements<CopiesOf>,
-                     ForFloats<AccumulateOf>> {};
+template <class T>
+using NarrowCopiesOf = TypeList<Fill<T>, Cast<T, Widened<T>>, Cast<Widened<T>, T>>;
+struct Copies : Join<TypeList<Copy, Bernoulli, Cast<Index, Tap>>, ForComputed<CopiesOf>,
+                     ForNarrow<NarrowCopiesOf>, ForFloats<AccumulateOf>> {};
 
 template <class T>
 using MatmulsOf = TypeList<Matmul<T>>;
@@ -105,12 +110,15 @@ template <class T>
 using SortsOf = TypeList<SortedPositions<T>, RunningBest<T>, Bisect<T>>;
 struct Scans : Join<ForNumbers<ScansOf>, ForFloats<ScanGradientsOf>, ForNumbers<SortsOf>> {};
 
+// Elements are gathered as their bits.
+using Gathers = TypeList<Gather<std::uint8_t>, Gather<std::uint16_t>, Gather<std::uint32_t>,
+                         Gather<std::uint64_t>>;
 template <class T>
-using GatherOf = TypeList<Gather<T>, Scatter<T, Latest>>;
+using OverwriteOf = TypeList<Scatter<T, Latest>>;
 template <class T>
 using ScatterOf =
     TypeList<Scatter<T, Plus>, Scatter<T, Times>, Scatter<T, Largest>, Scatter<T, Smallest>>;
-struct Indexing : Join<ForElements<GatherOf>, ForNumbers<ScatterOf>> {};
+struct Indexing : Join<Gathers, ForComputed<OverwriteOf>, ForNumbers<ScatterOf>> {};
 
 template <class T>
 using UpdatesOf = TypeList<Update<T, SgdRule<T>>, Update<T, AdamRule<T>>>;

@@ -36,6 +36,7 @@ struct Map {
 };
 
 /// Converts dense elements. Floats out of an integer's range, and NaN, become its lowest value.
+/// int64 wraps around into a narrower integer.
 template <class To, class From>
 struct Cast {
   To* out;

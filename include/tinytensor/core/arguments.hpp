@@ -15,8 +15,8 @@ namespace tinytensor {
 
 /// Any integer type but bool, or a class that converts to one.
 template <class N>
-concept WholeNumber =
-    std::convertible_to<N, std::int64_t> && !std::floating_point<N> && !std::same_as<N, bool>;
+concept WholeNumber = std::convertible_to<N, std::int64_t> && !std::floating_point<N> &&
+                      !NarrowFloat<N> && !std::same_as<N, bool>;
 
 /// The first field of options that a list of numbers could be mistaken for. Nothing converts to it,
 /// so the others are given by name only, and `{8, 1}` is never a kernel size and a stride.
@@ -33,17 +33,20 @@ namespace detail {
 template <Element T, Scalar Number>
 T as_element([[maybe_unused]] std::string_view op, Number number) {
   if constexpr (info_of(dtype_of<T>).kind == NumberKind::integer) {
-    if constexpr (std::floating_point<Number>) {
+    [[maybe_unused]] const std::string_view article = std::is_signed_v<T> ? ": an " : ": a ";
+    if constexpr (NarrowFloat<Number>) {
+      return as_element<T>(op, float{number});
+    } else if constexpr (std::floating_point<Number>) {
       // The largest T may round up as a Number, so the bound is the power of two above it.
       constexpr T half = std::numeric_limits<T>::max() / 2 + 1;
       constexpr Number above = 2 * static_cast<Number>(half);
       check(number >= static_cast<Number>(std::numeric_limits<T>::min()) && number < above &&
                 static_cast<Number>(static_cast<T>(number)) == number,
-            op, ": an ", dtype_of<T>, " tensor cannot hold ", static_cast<double>(number),
+            op, article, dtype_of<T>, " tensor cannot hold ", static_cast<double>(number),
             "; round it, or cast the tensor to float");
     } else {
       // The plus makes an int of a bool or a char, which in_range refuses.
-      check(std::in_range<T>(+number), op, ": an ", dtype_of<T>, " tensor cannot hold ", +number);
+      check(std::in_range<T>(+number), op, article, dtype_of<T>, " tensor cannot hold ", +number);
     }
   }
   return static_cast<T>(number);

@@ -11,9 +11,13 @@
 #include <type_traits>
 
 #include "tinytensor/core/error.hpp"
+#include "tinytensor/core/float16.hpp"
 
 // A new element type is one row here. The columns are: the C++ type, its DType, its kind, the type
 // that its sums are kept in, PyTorch's name for it, and its name in safetensors files.
+//
+// Ops and kernels are compiled for the floating, integer and boolean groups: the computed types. A
+// narrow type is only stored, and is computed in the type of its sums (autograd/narrow.hpp).
 //
 // To do something for every type of a group, pass a macro that takes a row:
 //   #define INSTANTIATE(T, ...) template class Optimizer<T>;
@@ -24,9 +28,20 @@
 #define TINYTENSOR_INTEGER_TYPES(ROW) \
   ROW(std::int64_t, int64, integer, std::int64_t, "int64", "I64")
 #define TINYTENSOR_NUMERIC_TYPES(ROW) TINYTENSOR_FLOATING_TYPES(ROW) TINYTENSOR_INTEGER_TYPES(ROW)
-#define TINYTENSOR_ELEMENT_TYPES(ROW) \
-  TINYTENSOR_NUMERIC_TYPES(ROW)       \
+#define TINYTENSOR_COMPUTED_TYPES(ROW) \
+  TINYTENSOR_NUMERIC_TYPES(ROW)        \
   ROW(bool, boolean, boolean, std::int64_t, "bool", "BOOL")
+#define TINYTENSOR_NARROW_FLOATING_TYPES(ROW)                                \
+  ROW(::tinytensor::bfloat16, bfloat16, floating, float, "bfloat16", "BF16") \
+  ROW(::tinytensor::half, float16, floating, float, "float16", "F16")
+#define TINYTENSOR_NARROW_TYPES(ROW)                             \
+  TINYTENSOR_NARROW_FLOATING_TYPES(ROW)                          \
+  ROW(std::uint8_t, uint8, integer, std::int64_t, "uint8", "U8") \
+  ROW(std::int8_t, int8, integer, std::int64_t, "int8", "I8")    \
+  ROW(std::int32_t, int32, integer, std::int64_t, "int32", "I32")
+#define TINYTENSOR_ALL_FLOATING_TYPES(ROW) \
+  TINYTENSOR_FLOATING_TYPES(ROW) TINYTENSOR_NARROW_FLOATING_TYPES(ROW)
+#define TINYTENSOR_ELEMENT_TYPES(ROW) TINYTENSOR_COMPUTED_TYPES(ROW) TINYTENSOR_NARROW_TYPES(ROW)
 
 namespace tinytensor {
 namespace detail {
@@ -83,7 +98,8 @@ TINYTENSOR_ELEMENT_TYPES(TINYTENSOR_ROW)
 
 }  // namespace detail
 
-/// Any element type of a Tensor: float, double, std::int64_t or bool.
+/// Any element type of a Tensor: float, double, bfloat16, half, std::int64_t, std::int32_t,
+/// std::int8_t, std::uint8_t or bool.
 template <class T>
 concept Element = requires {
   detail::ElementTraits<T>::dtype;
@@ -99,7 +115,13 @@ concept Floating = Numeric<T> && detail::ElementTraits<T>::kind == detail::Numbe
 
 /// A plain number given where an op takes a scalar.
 template <class T>
-concept Scalar = std::is_arithmetic_v<T>;
+concept Scalar = std::is_arithmetic_v<T> || NarrowFloat<T>;
+
+/// The shortest digits that read back as the same float.
+template <class Format>
+std::string to_string(Float16<Format> number) {
+  return detail::text(float{number});
+}
 
 namespace detail {
 
@@ -116,6 +138,21 @@ constexpr const DTypeInfo& info_of(DType dtype) {
 
 constexpr std::size_t size_of(DType dtype) { return info_of(dtype).bytes; }
 constexpr bool is_floating(DType dtype) { return info_of(dtype).kind == NumberKind::floating; }
+/// The narrow types are the table's last rows.
+constexpr bool is_narrow(DType dtype) { return dtype > DType::boolean; }
+/// The type that elements are computed in: float or int64 for a narrow one, and else their own.
+constexpr DType widened(DType dtype) {
+  if (!is_narrow(dtype)) return dtype;
+  return is_floating(dtype) ? DType::float32 : DType::int64;
+}
+
+template <class T>
+concept NarrowElement = Element<T> && is_narrow(dtype_of<T>);
+
+/// `widened`, for a C++ type.
+template <Element T>
+using Widened = std::conditional_t<NarrowElement<T>, Accumulator<T>, T>;
+
 inline std::string to_string(DType dtype) { return std::string(info_of(dtype).name); }
 
 #define TINYTENSOR_ROW(T, tag, ...) \
@@ -129,10 +166,17 @@ decltype(auto) visit(DType dtype, const Function& function) {
   fail("there is no element type number ", static_cast<int>(dtype));
 }
 
+/// As `visit`, for the types that ops are compiled for. It throws for a narrow one.
+template <class Function>
+decltype(auto) visit_computed(DType dtype, const Function& function) {
+  TINYTENSOR_COMPUTED_TYPES(TINYTENSOR_ROW)
+  fail("nothing is computed in ", dtype);
+}
+
 /// As `visit`, for a lambda that takes only floating types. It throws for any other.
 template <class Function>
 decltype(auto) visit_floating(DType dtype, const Function& function) {
-  TINYTENSOR_FLOATING_TYPES(TINYTENSOR_ROW)
+  TINYTENSOR_ALL_FLOATING_TYPES(TINYTENSOR_ROW)
   fail("expected a floating-point tensor, but this one holds ", dtype);
 }
 

@@ -39,13 +39,17 @@ concept OperandOf = Operand<X> && std::same_as<ElementOf<X>, T>;
 template <class X, class Other>
 concept OperandLike = OperandOf<X, ElementOf<Other>>;
 
-/// An operand of float or double.
+/// An operand of float, double, bfloat16 or half.
 template <class X>
 concept FloatingOperand = Operand<X> && Floating<ElementOf<X>>;
 
 /// An operand of a floating-point type other than `T`, which is one too.
 template <class X, class T>
 concept OtherFloating = Floating<T> && FloatingOperand<X> && !OperandOf<X, T>;
+
+/// An operand of bfloat16 or half.
+template <class X>
+concept NarrowFloatOperand = Operand<X> && NarrowFloat<ElementOf<X>>;
 
 /// An operand of any type but bool.
 template <class X>

@@ -153,6 +153,7 @@ TINYTENSOR_DEFINE RawTensor read_npy(const std::filesystem::path& path, DType wa
 
 TINYTENSOR_DEFINE_COLD void write_npy(const std::filesystem::path& path, const RawTensor& tensor) {
   check(tensor.defined(), "save_npy: the tensor is undefined");
+  check(tensor.dtype != DType::bfloat16, "save_npy: NumPy has no bfloat16; write cast<float>(x)");
   const RawTensor host = on_host(tensor);
   const DTypeInfo& type = info_of(host.dtype);
   // NumPy's letter for a kind is the first of its name: float, int or bool.

@@ -146,7 +146,7 @@ class SafetensorsReader {
   }
 
   static const StoredType* find_type(const std::string& name) {
-    const StoredType* const type = find_stored_type(name);
+    const StoredType* const type = find_unwidened_type(name);
     if (type == nullptr) fail("the type ", json_string(name), " is not supported");
     return type;
   }

@@ -1,7 +1,6 @@
 // The element types of safetensors files, and how each widens to a type that a Tensor holds.
 #pragma once
 
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -10,27 +9,6 @@
 #include "tinytensor/core/dtype.hpp"
 
 namespace tinytensor::detail {
-
-struct Half {
-  std::uint16_t bits;
-
-  explicit operator float() const {
-    const std::uint32_t sign = (bits & 0x8000U) << 16U;
-    const std::uint32_t rest = bits & 0x7fffU;
-    // Subnormals are scaled as integers, which is exact even where the processor flushes them.
-    const std::uint32_t size =
-        rest < 0x400    ? std::bit_cast<std::uint32_t>(static_cast<float>(rest) * 0x1p-24F)
-        : rest < 0x7c00 ? (rest << 13U) + ((127U - 15U) << 23U)
-                        : rest << 13U | 0x7f800000U;
-    return std::bit_cast<float>(sign | size);
-  }
-};
-
-struct BFloat16 {
-  std::uint16_t bits;
-
-  explicit operator float() const { return std::bit_cast<float>(std::uint32_t{bits} << 16U); }
-};
 
 /// Widens `count` elements that were read into the front of their own tensor's memory.
 template <class Stored, class Wide>
@@ -52,7 +30,7 @@ struct StoredType {
   void (*widen)(void* data, std::size_t count);
 };
 
-/// The first row with a name counts. So a type is widened only if no Tensor can hold it as it is.
+/// Each type, and the computed type that it widens to.
 inline constexpr StoredType stored_types[] = {
     // Any byte but 0 becomes true: a bool that is neither 0 nor 1 would be undefined behaviour.
     {"BOOL", 1, DType::boolean, &widen_in_place<std::uint8_t, bool>},
@@ -61,9 +39,9 @@ inline constexpr StoredType stored_types[] = {
     {info_of(DType::tag).safetensors_name, sizeof(T), DType::tag, nullptr},
     TINYTENSOR_NUMERIC_TYPES(TINYTENSOR_ROW)
 #undef TINYTENSOR_ROW
-    {"F16", 2, DType::float32, &widen_in_place<Half, float>},
+    {"F16", 2, DType::float32, &widen_in_place<half, float>},
     // clang-format on
-    {"BF16", 2, DType::float32, &widen_in_place<BFloat16, float>},
+    {"BF16", 2, DType::float32, &widen_in_place<bfloat16, float>},
     {"I32", 4, DType::int64, &widen_in_place<std::int32_t, std::int64_t>},
     {"I16", 2, DType::int64, &widen_in_place<std::int16_t, std::int64_t>},
     {"I8", 1, DType::int64, &widen_in_place<std::int8_t, std::int64_t>},
@@ -72,12 +50,28 @@ inline constexpr StoredType stored_types[] = {
     {"U8", 1, DType::int64, &widen_in_place<std::uint8_t, std::int64_t>},
 };
 
+/// The types that a Tensor can also hold as they are.
+inline constexpr StoredType narrow_stored_types[] = {
+#define TINYTENSOR_ROW(T, tag, ...) \
+  {info_of(DType::tag).safetensors_name, sizeof(T), DType::tag, nullptr},
+    TINYTENSOR_NARROW_TYPES(TINYTENSOR_ROW)
+#undef TINYTENSOR_ROW
+};
+
 /// Null if the type is not supported.
 inline const StoredType* find_stored_type(std::string_view name) {
   for (const StoredType& type : stored_types) {
     if (type.name == name) return &type;
   }
   return nullptr;
+}
+
+/// As `find_stored_type`, but it widens only what no Tensor can hold.
+inline const StoredType* find_unwidened_type(std::string_view name) {
+  for (const StoredType& type : narrow_stored_types) {
+    if (type.name == name) return &type;
+  }
+  return find_stored_type(name);
 }
 
 }  // namespace tinytensor::detail

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 #include "tinytensor/autograd/apply.hpp"
 #include "tinytensor/ops/arithmetic.hpp"
@@ -31,7 +32,7 @@ template <class T, class X>
 auto times_alpha(std::string_view op, const X& x, double alpha) {
   check(Floating<T> || (alpha == std::trunc(alpha) && std::abs(alpha) <= 0x1p53), op, ": alpha ",
         alpha, " must be a whole number for integers");
-  return x * static_cast<T>(alpha);
+  return x * static_cast<Widened<T>>(alpha);
 }
 
 struct RoundedDiv {
@@ -71,12 +72,14 @@ template <class A, class B>
 requires NumericPair<A, B>
 auto div(const A& a, const B& b, const DivOptions& options) {
   using T = CommonElement<A, B>;
+  using Number = std::conditional_t<Floating<T>, detail::Widened<T>, T>;
   using Side = detail::MaybeNumber;
   const std::string& mode = options.rounding_mode;
   detail::check(mode == "floor" || mode == "trunc", "div: rounding_mode is \"", mode,
                 R"(", but must be "floor" or "trunc")");
-  return detail::apply(detail::RoundedDiv{Side::from<T>(a), Side::from<T>(b), mode == "floor"},
-                       Side::operand<T>(a), Side::operand<T>(b));
+  return detail::apply(
+      detail::RoundedDiv{Side::from<Number>(a), Side::from<Number>(b), mode == "floor"},
+      Side::operand<T>(a), Side::operand<T>(b));
 }
 
 }  // namespace tinytensor

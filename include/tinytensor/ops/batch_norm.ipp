@@ -108,8 +108,10 @@ void BatchNorm::update(const Tensor<T>& mean, const Tensor<T>& variance, const T
   check_writable("batch_norm", raw(variance_target));
   const Tensor<T> new_mean = empty<T>(mean.shape(), mean.device());
   const Tensor<T> new_variance = empty<T>(mean.shape(), mean.device());
-  // The kernel also writes the caller's statistics, unless they have gaps.
-  const bool direct = mean_target.is_contiguous() && variance_target.is_contiguous();
+  // The kernel also writes the caller's statistics, unless they have gaps or are narrow.
+  const DType dtype = raw(mean_target).dtype;
+  const bool direct =
+      mean_target.is_contiguous() && variance_target.is_contiguous() && !is_narrow(dtype);
   launch(mean.device(),
          kernel::RunningStatistics<T>{
              statistics.columns, static_cast<T>(1 - options.momentum),
@@ -120,8 +122,9 @@ void BatchNorm::update(const Tensor<T>& mean, const Tensor<T>& variance, const T
   mean_after = raw(new_mean);
   variance_after = raw(new_variance);
   if (direct) return;
-  write_in_place(raw(mean_target), mean_after);
-  write_in_place(raw(variance_target), variance_after);
+  write_in_place(raw(mean_target), is_narrow(dtype) ? converted(mean_after, dtype) : mean_after);
+  write_in_place(raw(variance_target),
+                 is_narrow(dtype) ? converted(variance_after, dtype) : variance_after);
 }
 
 TINYTENSOR_DEFINE void BatchNorm::reads(Reads& op) {

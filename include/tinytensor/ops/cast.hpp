@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <type_traits>
 
 #include "tinytensor/autograd/apply.hpp"
 
@@ -12,7 +13,10 @@ template <Element To>
 struct Cast {
   static constexpr OpType type = OpType::cast;
 
-  static std::string torch();
+  /// `To`, or the narrow type that the result is then rounded to.
+  DType target = dtype_of<To>;
+
+  [[nodiscard]] std::string torch() const;
   template <Element From>
   static Tensor<To> forward(const Tensor<From>& x);
   static void reads(Reads& /*op*/) {}
@@ -23,15 +27,46 @@ struct Cast {
 }  // namespace detail
 
 /// The same values as another element type, like PyTorch's `to(dtype)`. Floats are truncated to
-/// integers. The gradient passes between float and double.
+/// integers, and integers wrap around into narrower ones. The gradient passes between
+/// floating-point types.
 template <Element To, Operand X>
 auto cast(const X& input) {
   if constexpr (OperandOf<X, To>) {
     return input;
   } else {
-    return detail::apply(detail::Cast<To>{}, input);
+    using Out = std::conditional_t<detail::IsTensor<X>, Tensor<To>, Variable<To>>;
+    detail::Cast<detail::Widened<To>> op{detail::dtype_of<To>};
+    const detail::AnyOperand operands[] = {input};
+    return detail::run_op<Out, ElementOf<X>>(op, operands);
   }
 }
+
+namespace detail {
+
+/// Bools and narrow integers as int64, in which PyTorch sums and multiplies them.
+template <Operand X>
+decltype(auto) as_summed(const X& input) {
+  if constexpr (FloatingOperand<X> || OperandOf<X, Index>) {
+    return input;
+  } else {
+    return cast<Index>(input);
+  }
+}
+
+/// A 16-bit operand as float, and a number or any other operand as it is. An op that is composed of
+/// others uses it to round only once, as PyTorch's kernel does:
+///
+///     if constexpr (NarrowFloatOperand<X>) return type_as(glu(detail::in_float(input)), input);
+template <class X>
+auto in_float(const X& x) {
+  if constexpr (NarrowFloatOperand<X>) {
+    return x.defined() ? cast<float>(x) : decltype(cast<float>(x))();
+  } else {
+    return x;
+  }
+}
+
+}  // namespace detail
 
 /// `input` as the element type of `other`.
 template <Operand X, Operand Other>

@@ -12,8 +12,8 @@
 namespace tinytensor::detail {
 
 template <Element To>
-std::string Cast<To>::torch() {
-  return text("{0}.to(torch.", dtype_of<To>, ')');
+std::string Cast<To>::torch() const {
+  return text("{0}.to(torch.", target, ')');
 }
 
 template <Element To>
@@ -38,7 +38,7 @@ void Cast<To>::backward([[maybe_unused]] Backward<To>& op) {
 
 #ifdef TINYTENSOR_COMPILED
 #define TINYTENSOR_ROW(T, ...) TINYTENSOR_COMPILE_OP(Cast<T>);
-TINYTENSOR_ELEMENT_TYPES(TINYTENSOR_ROW)
+TINYTENSOR_COMPUTED_TYPES(TINYTENSOR_ROW)
 #undef TINYTENSOR_ROW
 #endif
 

@@ -10,6 +10,7 @@ namespace detail {
 
 struct Clone {
   static constexpr OpType type = OpType::clone;
+  static constexpr OpTraits traits{.moves_data = true};
   static constexpr std::string_view torch = "{0}.clone()";
   /// Otherwise the copy keeps the input's memory order.
   bool in_row_major;

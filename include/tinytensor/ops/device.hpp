@@ -10,6 +10,7 @@ namespace detail {
 
 struct Move {
   static constexpr OpType type = OpType::to;
+  static constexpr OpTraits traits{.moves_data = true};
   // The script holds every value on the CPU.
   static constexpr std::string_view torch = R"({0}.to("cpu"))";
   Device device;

@@ -14,6 +14,7 @@ namespace detail {
 
 struct Diagonal {
   static constexpr OpType type = OpType::diagonal;
+  static constexpr OpTraits traits{.moves_data = true};
   Index offset;
   Index dim1;
   Index dim2;

@@ -90,9 +90,11 @@ X unary(const Formula& formula, const X& x) {
 template <class Formula, class A, class B>
 auto binary(const A& a, const B& b) {
   using T = CommonElement<A, B>;
+  // As in PyTorch, a number is rounded to a narrow type to be compared, but not for arithmetic.
+  using Number = std::conditional_t<GivesBools<Formula>, T, Widened<T>>;
   using Side = MaybeNumber;
-  return detail::apply(Binary<Formula>{Side::from<T>(a), Side::from<T>(b)}, Side::operand<T>(a),
-                       Side::operand<T>(b));
+  return detail::apply(Binary<Formula>{Side::from<Number>(a), Side::from<Number>(b)},
+                       Side::operand<T>(a), Side::operand<T>(b));
 }
 
 }  // namespace tinytensor::detail

@@ -122,12 +122,15 @@ void Binary<Formula>::backward(Backward<T>& op) const {
 
 template <class T>
 NodePtr add_gradients(NodePtr a, NodePtr b) {
-  if (grad_mode()) {
+  if constexpr (NarrowElement<T>) {
+    return add_narrow_gradients(std::move(a), std::move(b));
+  } else if (grad_mode()) {
     return node_of(binary<Add>(variable<T>(std::move(a)), variable<T>(std::move(b))));
+  } else {
+    const RawTensor* const room = reusable(a) != nullptr ? &a->value : reusable(b);
+    return make_leaf(
+        raw(map_over(room, "add", ForwardOf<Add>{}, typed<T>(a->value), typed<T>(b->value))));
   }
-  const RawTensor* const room = reusable(a) != nullptr ? &a->value : reusable(b);
-  return make_leaf(
-      raw(map_over(room, "add", ForwardOf<Add>{}, typed<T>(a->value), typed<T>(b->value))));
 }
 
 }  // namespace tinytensor::detail

@@ -11,6 +11,7 @@ namespace detail {
 
 struct Gather {
   static constexpr OpType type = OpType::gather;
+  static constexpr OpTraits traits{.moves_data = true};
   Index dim;
 
   [[nodiscard]] std::string torch() const;

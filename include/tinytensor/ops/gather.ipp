@@ -26,11 +26,11 @@ TINYTENSOR_DEFINE_COLD std::string Gather::torch() const {
 template <Element T>
 Tensor<T> Gather::forward(const Tensor<T>& x, const Tensor<Index>& index) const {
   const int d = wrap_dim("gather", dim, x.shape());
-  Tensor<T> out = empty<T>(index.shape(), x.device());
+  Tensor<T> out = empty_as(x, index.shape(), row_major_strides(index.shape()));
   if (index.numel() == 0) return out;
   const auto walk =
       index_walk("gather", raw(at_least_1d(out)), raw(at_least_1d(index)), raw(at_least_1d(x)), d);
-  launch(x.device(), kernel::Gather<T>{walk, out.mutable_data(), x.data()});
+  gather_into(out, x, walk);
   return out;
 }
 

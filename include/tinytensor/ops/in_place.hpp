@@ -76,7 +76,14 @@ void fill_(const X& target, Number value) {
 template <FloatingOperand X, OperandLike<X> End>
 void lerp_(const X& target, const End& end, double weight) {
   const auto& start = detail::outside_graph("lerp_", target);
-  detail::move_towards<ElementOf<X>>(start, detail::outside_graph("lerp_", end), weight);
+  const auto& goal = detail::outside_graph("lerp_", end);
+  if constexpr (NarrowFloatOperand<X>) {
+    const auto wide = detail::clone(detail::change_width(start, detail::DType::float32));
+    detail::move_towards<float>(wide, detail::change_width(goal, wide.dtype), weight);
+    detail::overwrite_with("lerp_", start, detail::change_width(wide, start.dtype));
+  } else {
+    detail::move_towards<ElementOf<X>>(start, goal, weight);
+  }
 }
 
 }  // namespace tinytensor

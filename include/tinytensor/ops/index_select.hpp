@@ -21,6 +21,7 @@ namespace detail {
 
 struct IndexSelect {
   static constexpr OpType type = OpType::index_select;
+  static constexpr OpTraits traits{.moves_data = true};
   Index dim;
 
   [[nodiscard]] std::string torch() const;
@@ -33,6 +34,7 @@ struct IndexSelect {
 
 struct Embedding {
   static constexpr OpType type = OpType::embedding;
+  static constexpr OpTraits traits{.moves_data = true};
   EmbeddingOptions options;
 
   [[nodiscard]] std::string torch() const;

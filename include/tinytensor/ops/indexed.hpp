@@ -191,7 +191,12 @@ void write_part(const IndexPlan& plan, const Tensor<T>& x, const Tensor<T>& valu
     return overwrite_with(plan.op, raw(view), raw(in_shape(value, shape)));
   }
   const ScatterCall<Tensor<T>> call(plan, view, value.clone());
-  scatter_in_place(call, plan.op);
+  if constexpr (NarrowElement<T>) {
+    const Tensor<T> written = scatter(call.table, call.merged.dim, call.index, call.source);
+    overwrite_with(plan.op, raw(call.table), raw(written));
+  } else {
+    scatter_in_place(call, plan.op);
+  }
   // Merging the dimensions made a copy if their strides did not allow a view.
   if (raw(call.table).storage != raw(view).storage) {
     overwrite_with(plan.op, raw(view), raw(call.unmerged(call.table)));

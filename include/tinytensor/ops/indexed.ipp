@@ -23,7 +23,7 @@ void scatter_in_place(const ScatterCall<Tensor<T>>& call, std::string_view op) {
 #ifdef TINYTENSOR_COMPILED
 #define TINYTENSOR_ROW(T, ...) \
   template void scatter_in_place<T>(const ScatterCall<Tensor<T>>&, std::string_view);
-TINYTENSOR_ELEMENT_TYPES(TINYTENSOR_ROW)
+TINYTENSOR_COMPUTED_TYPES(TINYTENSOR_ROW)
 #undef TINYTENSOR_ROW
 #endif
 

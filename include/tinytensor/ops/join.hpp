@@ -17,6 +17,7 @@ namespace detail {
 
 struct Cat {
   static constexpr OpType type = OpType::cat;
+  static constexpr OpTraits traits{.moves_data = true};
   Index dim;
   std::size_t count;
 
@@ -31,6 +32,7 @@ struct Cat {
 
 struct Stack {
   static constexpr OpType type = OpType::stack;
+  static constexpr OpTraits traits{.moves_data = true};
   Index dim;
   std::size_t count;
 

@@ -46,7 +46,7 @@ Tensor<T> Cat::forward(const std::vector<Tensor<T>>& tensors) const {
     check_shape("cat", shape);
   }
   const Shape strides = strides_in_order(shape, stride_order(model, first->strides()));
-  Tensor<T> out = empty_strided<T>(shape, strides, first->device());
+  Tensor<T> out = empty_as(*first, shape, strides);
   Index at = 0;
   for (const Tensor<T>& x : tensors) {
     if (joins_any(x.shape())) continue;

@@ -76,7 +76,7 @@ template <FloatingOperand X, OperandLike<X> Weight = Tensor<ElementOf<X>>>
 auto rms_norm(const X& input, const Dims& normalized_shape, const Weight& weight = {},
               const RMSNormOptions& options = {}) {
   using T = ElementOf<X>;
-  const double eps = options.eps.value_or(std::numeric_limits<T>::epsilon());
+  const double eps = options.eps.value_or(std::numeric_limits<detail::Widened<T>>::epsilon());
   return detail::apply(detail::LayerNorm{OpType::rms_norm, normalized_shape, eps}, input, weight,
                        Tensor<T>());
 }

@@ -19,11 +19,15 @@ concept OperandNotOf = Operand<X> && !OperandOf<X, T>;
 template <class X, class Other>
 concept OperandUnlike = OperandNotOf<X, ElementOf<Other>>;
 
+/// An operand that has no type in common with `Other`, to which both would be promoted.
+template <class X, class Other>
+concept UnmixableWith = OtherFloating<X, ElementOf<Other>> || BytesOfBothSigns<X, Other>;
+
 // NOLINTBEGIN(bugprone-macro-parentheses)
 // clang-format off
-#define TINYTENSOR_REFUSE_TWO_FLOATS(name)                                                    \
-  TINYTENSOR_REFUSE((FloatingOperand L, OtherFloating<ElementOf<L>> R),                       \
-                    "float and double do not mix: write cast<float>(x) or cast<double>(x)",   \
+#define TINYTENSOR_REFUSE_UNMIXABLE(name)                                                     \
+  TINYTENSOR_REFUSE((Operand L, UnmixableWith<L> R),                                          \
+                    "these types do not mix: write cast<float>(x) or cast<double>(x)",        \
                     void name(const L&, const R&));
 
 #define TINYTENSOR_REFUSE_TWO_TYPES(name, ...)                                                \
@@ -48,27 +52,27 @@ concept OperandUnlike = OperandNotOf<X, ElementOf<Other>>;
 // NOLINTEND(bugprone-macro-parentheses)
 
 /// Refused: float with double.
-TINYTENSOR_REFUSE_TWO_FLOATS(operator+)
-TINYTENSOR_REFUSE_TWO_FLOATS(operator-)
-TINYTENSOR_REFUSE_TWO_FLOATS(operator*)
-TINYTENSOR_REFUSE_TWO_FLOATS(operator/)
-TINYTENSOR_REFUSE_TWO_FLOATS(operator==)
-TINYTENSOR_REFUSE_TWO_FLOATS(operator!=)
-TINYTENSOR_REFUSE_TWO_FLOATS(operator<)
-TINYTENSOR_REFUSE_TWO_FLOATS(operator<=)
-TINYTENSOR_REFUSE_TWO_FLOATS(operator>)
-TINYTENSOR_REFUSE_TWO_FLOATS(operator>=)
-TINYTENSOR_REFUSE_TWO_FLOATS(operator+=)
-TINYTENSOR_REFUSE_TWO_FLOATS(operator-=)
-TINYTENSOR_REFUSE_TWO_FLOATS(operator*=)
-TINYTENSOR_REFUSE_TWO_FLOATS(operator/=)
-TINYTENSOR_REFUSE_TWO_FLOATS(add)
-TINYTENSOR_REFUSE_TWO_FLOATS(sub)
-TINYTENSOR_REFUSE_TWO_FLOATS(mul)
-TINYTENSOR_REFUSE_TWO_FLOATS(div)
-TINYTENSOR_REFUSE_TWO_FLOATS(pow)
-TINYTENSOR_REFUSE_TWO_FLOATS(maximum)
-TINYTENSOR_REFUSE_TWO_FLOATS(minimum)
+TINYTENSOR_REFUSE_UNMIXABLE(operator+)
+TINYTENSOR_REFUSE_UNMIXABLE(operator-)
+TINYTENSOR_REFUSE_UNMIXABLE(operator*)
+TINYTENSOR_REFUSE_UNMIXABLE(operator/)
+TINYTENSOR_REFUSE_UNMIXABLE(operator==)
+TINYTENSOR_REFUSE_UNMIXABLE(operator!=)
+TINYTENSOR_REFUSE_UNMIXABLE(operator<)
+TINYTENSOR_REFUSE_UNMIXABLE(operator<=)
+TINYTENSOR_REFUSE_UNMIXABLE(operator>)
+TINYTENSOR_REFUSE_UNMIXABLE(operator>=)
+TINYTENSOR_REFUSE_UNMIXABLE(operator+=)
+TINYTENSOR_REFUSE_UNMIXABLE(operator-=)
+TINYTENSOR_REFUSE_UNMIXABLE(operator*=)
+TINYTENSOR_REFUSE_UNMIXABLE(operator/=)
+TINYTENSOR_REFUSE_UNMIXABLE(add)
+TINYTENSOR_REFUSE_UNMIXABLE(sub)
+TINYTENSOR_REFUSE_UNMIXABLE(mul)
+TINYTENSOR_REFUSE_UNMIXABLE(div)
+TINYTENSOR_REFUSE_UNMIXABLE(pow)
+TINYTENSOR_REFUSE_UNMIXABLE(maximum)
+TINYTENSOR_REFUSE_UNMIXABLE(minimum)
 
 /// Refused: two element types, in an op that does not promote.
 TINYTENSOR_REFUSE_TWO_TYPES(matmul)
@@ -128,6 +132,6 @@ TINYTENSOR_REFUSE((Operand L, OperandNotOf<std::int64_t> R),
 #undef TINYTENSOR_REFUSE_MASK_DIFFERENCE
 #undef TINYTENSOR_REFUSE_INTEGERS
 #undef TINYTENSOR_REFUSE_TWO_TYPES
-#undef TINYTENSOR_REFUSE_TWO_FLOATS
+#undef TINYTENSOR_REFUSE_UNMIXABLE
 
 }  // namespace tinytensor

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "tinytensor/autograd/apply.hpp"
+#include "tinytensor/ops/cast.hpp"
 #include "tinytensor/tensor/random.hpp"
 
 namespace tinytensor {
@@ -21,7 +22,8 @@ Tensor<Index> draw_categories(const Tensor<T>& input, Index count, bool replacem
 template <FloatingOperand X>
 Tensor<std::int64_t> multinomial(const X& input, Integer num_samples, Flag replacement = false,
                                  Generator& generator = default_generator()) {
-  return detail::draw_categories(detail::value_of(input), num_samples, replacement, generator);
+  return detail::draw_categories(cast<detail::Widened<ElementOf<X>>>(detail::value_of(input)),
+                                 num_samples, replacement, generator);
 }
 
 }  // namespace tinytensor

@@ -17,6 +17,7 @@ namespace detail {
 
 struct SlidingView {
   static constexpr OpType type = OpType::unfold;
+  static constexpr OpTraits traits{.moves_data = true};
   Index dim;
   Index size;
   Index step;

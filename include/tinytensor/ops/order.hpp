@@ -14,6 +14,7 @@ namespace detail {
 
 struct Flip {
   static constexpr OpType type = OpType::flip;
+  static constexpr OpTraits traits{.moves_data = true};
   Shape dims;
 
   [[nodiscard]] std::string torch() const;
@@ -73,17 +74,13 @@ X flip(const X& input, const Dims& dims) {
 /// The running sum along `dim`. Bools are counted, as int64.
 template <Operand X>
 auto cumsum(const X& input, Integer dim) {
-  if constexpr (OperandOf<X, bool>) {
-    return detail::apply(detail::Cumsum{dim}, cast<std::int64_t>(input));
-  } else {
-    return detail::apply(detail::Cumsum{dim}, input);
-  }
+  return detail::apply(detail::Cumsum{dim}, detail::as_summed(input));
 }
 
 /// The running product along `dim`. Integers wrap around.
 template <NumericOperand X>
-X cumprod(const X& input, Integer dim) {
-  return detail::apply(detail::Cumprod{dim}, input);
+auto cumprod(const X& input, Integer dim) {
+  return detail::apply(detail::Cumprod{dim}, detail::as_summed(input));
 }
 
 /// The `k` largest or smallest elements along `dim`, best first, and their positions. NaN is the

@@ -31,7 +31,7 @@ Tensor<T> Flip::forward(const Tensor<T>& x) const {
     last += (x.size(d) - 1) * strides[d];
     strides[d] = -strides[d];
   }
-  Tensor<T> out = empty_like(x);
+  Tensor<T> out = empty_as(x);
   copy_into(out, view(x, x.shape(), strides, last));
   return out;
 }

@@ -84,7 +84,7 @@ template <NumericOperand A, OperandLike<A> B>
 auto dot(const A& input, const B& other) {
   detail::check(input.dim() == 1 && input.shape() == other.shape(), "dot: ", input.shape(), " and ",
                 other.shape(), " must be vectors of one length");
-  return sum(input * other);
+  return type_as(sum(detail::in_float(input) * detail::in_float(other)), input);
 }
 
 /// The matrix of all products of two vectors' elements.

@@ -20,7 +20,7 @@ namespace detail {
 /// The element type that `X` asks for. A number asks only for its kind, so 0.5 asks for float.
 template <class X>
 struct AskedBy {
-  using Type = std::conditional_t<std::floating_point<X>, float,
+  using Type = std::conditional_t<Floating<X> || std::floating_point<X>, float,
                                   std::conditional_t<std::same_as<X, bool>, bool, std::int64_t>>;
 };
 template <Operand X>
@@ -28,9 +28,10 @@ struct AskedBy<X> {
   using Type = ElementOf<X>;
 };
 
-/// The higher of two element types, in the order bool, integer, floating-point.
+/// The higher of two element types, in the order bool, integers by size, floating-point.
 template <class T, class U>
-using Higher = std::conditional_t<Floating<T> || std::same_as<U, bool>, T, U>;
+using Higher = std::conditional_t<
+    Floating<T> || std::same_as<U, bool> || (!Floating<U> && sizeof(T) > sizeof(U)), T, U>;
 
 template <class A, class B>
 using Promoted = Higher<typename AskedBy<A>::Type, typename AskedBy<B>::Type>;
@@ -47,14 +48,20 @@ auto promoted(const X& x) {
 
 }  // namespace detail
 
-/// An operand of int64 or bool.
+/// An operand of integers or bools.
 template <class X>
 concept IntegralOperand = Operand<X> && !FloatingOperand<X>;
 
-/// An `IntegralOperand` and any operand or number, in either order.
+/// Operands of uint8 and int8, which PyTorch promotes to int16. There is no such type here.
 template <class A, class B>
-concept HasIntegral = (IntegralOperand<A> && (Operand<B> || Scalar<B>)) ||
-                      (IntegralOperand<B> && (Operand<A> || Scalar<A>));
+concept BytesOfBothSigns = (OperandOf<A, std::uint8_t> && OperandOf<B, std::int8_t>) ||
+                           (OperandOf<A, std::int8_t> && OperandOf<B, std::uint8_t>);
+
+/// An `IntegralOperand` and any other operand or number that it can meet, in either order.
+template <class A, class B>
+concept HasIntegral = ((IntegralOperand<A> && (Operand<B> || Scalar<B>)) ||
+                       (IntegralOperand<B> && (Operand<A> || Scalar<A>))) &&
+                      !BytesOfBothSigns<A, B>;
 
 /// Such a pair whose types differ, so that one side is cast to the other's.
 template <class A, class B>

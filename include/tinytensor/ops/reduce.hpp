@@ -42,11 +42,7 @@ struct Mean {
 /// The sum over `dims`, or over everything. Bools are counted, as int64.
 template <Operand X>
 auto sum(const X& input, const Dims& dims = {}, Flag keepdim = false) {
-  if constexpr (OperandOf<X, bool>) {
-    return detail::apply(detail::Sum{{dims, keepdim}}, cast<std::int64_t>(input));
-  } else {
-    return detail::apply(detail::Sum{{dims, keepdim}}, input);
-  }
+  return detail::apply(detail::Sum{{dims, keepdim}}, detail::as_summed(input));
 }
 
 /// The mean over `dims`, or over everything.

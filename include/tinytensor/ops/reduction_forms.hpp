@@ -68,7 +68,7 @@ auto all(const X& input, const Dims& dims = {}, Flag keepdim = false) {
 /// The product along `dim`. Bools count as int64, and integers wrap around.
 template <Operand X>
 auto prod(const X& input, Integer dim, Flag keepdim = false) {
-  if constexpr (OperandOf<X, bool>) {
+  if constexpr (!FloatingOperand<X> && !OperandOf<X, std::int64_t>) {
     return prod(cast<std::int64_t>(input), dim, keepdim);
   } else {
     if (detail::length_along("prod", input.shape(), dim) == 0) return sum(input, dim, keepdim) + 1;

@@ -27,7 +27,7 @@ Tensor<ElementOf<X>> randint_like(const X& other, Integer high,
 /// Each element is 1 with its own probability, and otherwise 0.
 template <FloatingOperand X>
 Tensor<ElementOf<X>> bernoulli(const X& probabilities, Generator& generator = default_generator()) {
-  const Tensor<ElementOf<X>> p = detail::value_of(probabilities);
+  const auto p = detail::in_float(detail::value_of(probabilities));
   detail::check(detail::holds_everywhere((p >= 0) & (p <= 1)),
                 "bernoulli: the probabilities must be between 0 and 1");
   return cast<ElementOf<X>>(rand_like(p, generator) < p);

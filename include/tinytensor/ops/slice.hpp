@@ -26,6 +26,7 @@ struct Range {
 
 struct Slice {
   static constexpr OpType type = OpType::slice;
+  static constexpr OpTraits traits{.moves_data = true};
   Range range;
 
   [[nodiscard]] std::string torch() const;
@@ -38,6 +39,7 @@ struct Slice {
 
 struct Narrow {
   static constexpr OpType type = OpType::narrow;
+  static constexpr OpTraits traits{.moves_data = true};
   Index dim;
   Index start;
   Index length;
@@ -55,6 +57,7 @@ struct Narrow {
 
 struct Select {
   static constexpr OpType type = OpType::select;
+  static constexpr OpTraits traits{.moves_data = true};
   Index dim;
   Index index;
 
@@ -71,6 +74,7 @@ struct Select {
 
 struct SliceScatter {
   static constexpr OpType type = OpType::slice_scatter;
+  static constexpr OpTraits traits{.moves_data = true};
   Range range;
 
   [[nodiscard]] std::string torch() const;

@@ -144,7 +144,7 @@ TINYTENSOR_DEFINE_COLD std::string SliceScatter::torch() const {
 
 template <Element T>
 Tensor<T> SliceScatter::forward(const Tensor<T>& x, const Tensor<T>& source) const {
-  Tensor<T> out = empty_like(x);
+  Tensor<T> out = empty_as(x);
   const Tensor<T> target = range.of("slice_scatter", out);
   check(target.shape() == source.shape(), "slice_scatter: the slice of ", raw(x).shape,
         " has shape ", raw(target).shape, ", but the source has ", raw(source).shape);

@@ -17,6 +17,7 @@ struct ReshapesBack {
 
 struct Reshape : ReshapesBack {
   static constexpr OpType type = OpType::reshape;
+  static constexpr OpTraits traits{.moves_data = true};
   Shape wanted;
 
   [[nodiscard]] std::string torch() const;
@@ -26,6 +27,7 @@ struct Reshape : ReshapesBack {
 
 struct Flatten : ReshapesBack {
   static constexpr OpType type = OpType::flatten;
+  static constexpr OpTraits traits{.moves_data = true};
   Index start_dim;
   Index end_dim;
 
@@ -36,6 +38,7 @@ struct Flatten : ReshapesBack {
 
 struct Squeeze : ReshapesBack {
   static constexpr OpType type = OpType::squeeze;
+  static constexpr OpTraits traits{.moves_data = true};
   bool everywhere;
   Shape dims;
 
@@ -46,6 +49,7 @@ struct Squeeze : ReshapesBack {
 
 struct Unsqueeze : ReshapesBack {
   static constexpr OpType type = OpType::unsqueeze;
+  static constexpr OpTraits traits{.moves_data = true};
   Index dim;
 
   [[nodiscard]] std::string torch() const;
@@ -55,6 +59,7 @@ struct Unsqueeze : ReshapesBack {
 
 struct Transpose {
   static constexpr OpType type = OpType::transpose;
+  static constexpr OpTraits traits{.moves_data = true};
   Index dim0;
   Index dim1;
 
@@ -68,6 +73,7 @@ struct Transpose {
 
 struct Permute {
   static constexpr OpType type = OpType::permute;
+  static constexpr OpTraits traits{.moves_data = true};
   Shape dims;
 
   [[nodiscard]] std::string torch() const;
@@ -80,7 +86,7 @@ struct Permute {
 
 struct Expand {
   static constexpr OpType type = OpType::expand;
-  static constexpr OpTraits traits{.sums = Sums::when_broadcast};
+  static constexpr OpTraits traits{.sums = Sums::when_broadcast, .moves_data = true};
   Shape wanted;
 
   [[nodiscard]] std::string torch() const;
@@ -93,7 +99,7 @@ struct Expand {
 
 struct Repeat {
   static constexpr OpType type = OpType::repeat;
-  static constexpr OpTraits traits{.sums = Sums::when_broadcast};
+  static constexpr OpTraits traits{.sums = Sums::when_broadcast, .moves_data = true};
   Shape counts;
 
   [[nodiscard]] std::string torch() const;

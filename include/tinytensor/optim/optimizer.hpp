@@ -132,6 +132,9 @@ namespace optim {
 /// Any optimizer of parameters whose element type is `T`.
 template <Floating T = float>
 class Optimizer : public OptimizerBase {
+  static_assert(!NarrowFloat<T>,
+                "16-bit weights would lose small steps: keep the weights in float");
+
  public:
   /// The element type.
   using value_type = T;

@@ -110,6 +110,8 @@ class Loading {
   };
 
   [[nodiscard]] LoadResult passed_over() const;
+  /// As `take`, without converting the elements.
+  RawTensor take_as_stored(const std::string& name, DType dtype, const Shape& shape);
   void make_copies();
 
   const StateDict& source_;

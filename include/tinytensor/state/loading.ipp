@@ -27,6 +27,10 @@ inline bool have_same_bits(const RawTensor& a, const RawTensor& b) {
   return a.numel() == 0 || std::memcmp(on_host(a).data(), on_host(b).data(), a.byte_count()) == 0;
 }
 
+inline RawTensor ready_for(const RawTensor& target, const RawTensor& source) {
+  return to_device(converted(source, target.dtype), target.device());
+}
+
 Loading::Loading(const StateDict& source) : source_(source) {}
 
 TINYTENSOR_DEFINE_COLD bool Loading::has(const std::string& name) const {
@@ -35,6 +39,12 @@ TINYTENSOR_DEFINE_COLD bool Loading::has(const std::string& name) const {
 
 TINYTENSOR_DEFINE_COLD RawTensor Loading::take(const std::string& name, DType dtype,
                                                const Shape& shape) {
+  const RawTensor found = take_as_stored(name, dtype, shape);
+  return found.defined() ? converted(found, dtype) : found;
+}
+
+TINYTENSOR_DEFINE_COLD RawTensor Loading::take_as_stored(const std::string& name, DType dtype,
+                                                         const Shape& shape) {
   if (!has(name)) {
     missing_.push_back(prefix_ + name);
     return {};
@@ -46,7 +56,7 @@ TINYTENSOR_DEFINE_COLD RawTensor Loading::take(const std::string& name, DType dt
            text("is ", found.dtype, ' ', found.shape, ", but ", dtype, ' ', shape, " is needed"));
     return {};
   }
-  return converted(found, dtype);
+  return found;
 }
 
 TINYTENSOR_DEFINE_COLD Index Loading::take_count(const std::string& name) {
@@ -70,15 +80,17 @@ TINYTENSOR_DEFINE_COLD void Loading::expect_note(const std::string& name,
 TINYTENSOR_DEFINE_COLD void Loading::copy_into(const RawTensor& target, const std::string& name) {
   const std::string place = place_key(target);
   if (!has(name)) missing_places_[prefix_ + name] = place;
-  const RawTensor found = take(name, target.dtype, target.shape);
+  const RawTensor found = take_as_stored(name, target.dtype, target.shape);
   if (!found.defined()) return;
   if (!copies_by_place_.contains(place)) {
-    copies_.push_back({prefix_ + name, target, to_device(found, target.device())});
+    // Widening waits for the copy, so that a narrow file is never in memory twice as a whole.
+    const bool waits = widened(found.dtype) == target.dtype && found.dtype != target.dtype;
+    copies_.push_back({prefix_ + name, target, waits ? found : ready_for(target, found)});
     copies_by_place_[place] = copies_.size() - 1;
     return;
   }
   const PlannedCopy& first = copies_[copies_by_place_[place]];
-  if (have_same_bits(first.source, found)) return;
+  if (have_same_bits(converted(first.source, target.dtype), converted(found, target.dtype))) return;
   reject(name, text("is tied to \"", first.name, "\", but has other values; untie them, or ",
                     "give both the same"));
 }
@@ -130,7 +142,8 @@ TINYTENSOR_DEFINE_COLD void Loading::make_copies() {
   for (PlannedCopy& copy : copies_) {
     if (writes.contains(storage_key(copy.source))) copy.source = clone(copy.source);
   }
-  for (const PlannedCopy& copy : copies_) overwrite(copy.target, copy.source);
+  for (const PlannedCopy& copy : copies_)
+    overwrite(copy.target, ready_for(copy.target, copy.source));
 }
 
 }  // namespace tinytensor::detail

@@ -23,7 +23,8 @@ struct NamedTensor {
 
 /// Whether a stored tensor may be read as another type: only floating types stand for each other.
 constexpr bool readable_as(DType stored, DType wanted) {
-  return stored == wanted || (is_floating(stored) && is_floating(wanted));
+  return stored == wanted || widened(stored) == wanted ||
+         (is_floating(stored) && is_floating(wanted));
 }
 
 /// `source` must be readable as `T`. It is shared if it holds `T` already.

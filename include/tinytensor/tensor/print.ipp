@@ -70,9 +70,9 @@ class Printer {
   }
 
   [[nodiscard]] double number_at(Index offset) const {
-    return visit(tensor_.dtype, [&]<class T>() {
-      return static_cast<double>(static_cast<const T*>(tensor_.data())[offset]);
-    });
+    double number = 0;
+    read_numbers(tensor_.dtype, tensor_.data(), offset, 1, &number);
+    return number;
   }
 
   [[nodiscard]] bool needs_exponent(Index offset) const {
@@ -81,13 +81,11 @@ class Printer {
   }
 
   [[nodiscard]] std::string cell(Index offset, bool scientific) const {
-    return visit(tensor_.dtype, [&]<class T>() {
-      if constexpr (Floating<T>) {
-        return with_four_decimals(number_at(offset), scientific);
-      } else {
-        return text(static_cast<const T*>(tensor_.data())[offset]);
-      }
-    });
+    if (is_floating(tensor_.dtype)) return with_four_decimals(number_at(offset), scientific);
+    if (tensor_.dtype == DType::boolean) return text(number_at(offset) != 0);
+    // A double holds any narrower integer exactly.
+    if (is_narrow(tensor_.dtype)) return text(static_cast<Index>(number_at(offset)));
+    return text(static_cast<const Index*>(tensor_.data())[offset]);
   }
 
   static std::string with_four_decimals(double value, bool scientific) {

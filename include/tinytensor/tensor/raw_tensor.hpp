@@ -82,8 +82,14 @@ RawTensor to_device(const RawTensor& source, Device device);
 /// Row-major and on the CPU, as files want it.
 RawTensor on_host(const RawTensor& source);
 
-/// The same numbers in another floating type, on the same device; `source` itself if it has that
-/// type already. It converts on the host, and is meant for loading.
+/// Reads `count` elements of any type, from number `first` of those at `data` on the host.
+void read_numbers(DType dtype, const void* data, Index first, Index count, double* numbers);
+/// The reverse. An integer type must be able to hold the numbers.
+void write_numbers(DType dtype, void* data, Index first, Index count, const double* numbers);
+
+/// The same numbers in another floating type, or narrow integers in a wider one, on the same
+/// device; `source` itself if it has that type already. It converts on the host, and is meant for
+/// loading.
 RawTensor converted(const RawTensor& source, DType dtype);
 
 }  // namespace tinytensor::detail

@@ -1,6 +1,8 @@
 // Defines what raw_tensor.hpp declares.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <utility>
 
 #include "tinytensor/backend/launch.hpp"
@@ -88,17 +90,38 @@ TINYTENSOR_DEFINE RawTensor on_host(const RawTensor& source) {
   return contiguous(to_device(source, Device::cpu()));
 }
 
+#define TINYTENSOR_ROW(T, tag, ...)                                           \
+  for (Index i = 0; dtype == DType::tag && i < count; ++i) {                  \
+    numbers[i] = static_cast<double>(static_cast<const T*>(data)[first + i]); \
+  }
+TINYTENSOR_DEFINE_COLD void read_numbers(DType dtype, const void* data, Index first, Index count,
+                                         double* numbers) {
+  TINYTENSOR_ELEMENT_TYPES(TINYTENSOR_ROW)
+}
+#undef TINYTENSOR_ROW
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type
+#define TINYTENSOR_ROW(T, tag, ...)                                \
+  for (Index i = 0; dtype == DType::tag && i < count; ++i) {       \
+    static_cast<T*>(data)[first + i] = static_cast<T>(numbers[i]); \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+TINYTENSOR_DEFINE_COLD void write_numbers(DType dtype, void* data, Index first, Index count,
+                                          const double* numbers){
+    TINYTENSOR_ELEMENT_TYPES(TINYTENSOR_ROW)}
+#undef TINYTENSOR_ROW
+
 TINYTENSOR_DEFINE_COLD RawTensor converted(const RawTensor& source, DType dtype) {
   if (source.dtype == dtype) return source;
   const RawTensor host = on_host(source);
   const RawTensor out = RawTensor::allocate(dtype, host.shape, Device::cpu());
-  visit_floating(host.dtype, [&]<class From>() {
-    visit_floating(dtype, [&]<class To>() {
-      const auto* const from = static_cast<const From*>(host.data());
-      auto* const to = static_cast<To*>(out.mutable_data());
-      for (Index i = 0, count = host.numel(); i < count; ++i) to[i] = static_cast<To>(from[i]);
-    });
-  });
+  constexpr Index block = 256;
+  std::array<double, block> numbers{};
+  for (Index first = 0, total = host.numel(); first < total; first += block) {
+    const Index count = std::min(block, total - first);
+    read_numbers(host.dtype, host.data(), first, count, numbers.data());
+    write_numbers(dtype, out.mutable_data(), first, count, numbers.data());
+  }
   return to_device(out, source.device());
 }
 

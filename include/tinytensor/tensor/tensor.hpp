@@ -95,9 +95,9 @@ class Tensor : public OpMethods<Tensor<T>, T> {
   Tensor& operator=(const Tensor&) & = default;
   /// The same, and leaves the other undefined.
   Tensor& operator=(Tensor&&) & noexcept = default;
-  /// Refused: float from double, or the reverse.
+  /// Refused: one floating-point type from another.
   TINYTENSOR_REFUSE((OtherFloating<T> Other),
-                    "float and double do not mix: write cast<float>(x) or cast<double>(x)",
+                    "these types do not mix: write cast<float>(x) or cast<double>(x)",
                     Tensor& operator=(const Other&) &);
   /// Refused: the Tensor would silently be outside the graph.
   TINYTENSOR_REFUSE((std::same_as<Variable<T>> Other),

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._results import Comparison
 from .._rounding.case import Case, Target
-from .._rounding.evaluate import evaluate
+from .._rounding.evaluate import as_stored, evaluate_unrounded
 from .._rounding.expected import Expected, exactly, peak
 from .compare import compare, compared
 from .probes import for_probe, is_in_domain
@@ -40,10 +40,11 @@ class Judge:
     def __init__(self, case: Case, probe: str | None = None) -> None:
         """Raises whatever the case's function does."""
         self.case, self.probe = case, probe
-        self.evaluation = evaluate(case)
+        self.evaluation = evaluate_unrounded(case)
         self.is_in_domain = probe is None or is_in_domain(case, self.evaluation)
         if probe is not None:
             self.evaluation = for_probe(case, self.evaluation, probe)
+        self.evaluation = as_stored(case, self.evaluation)
 
     def expected(self, target: Target) -> Expected:
         """Where PyTorch has no gradient, zeros are right."""

@@ -28,6 +28,8 @@ class Case:
     precision: Precision
     updated: tuple[int, ...] = ()  # inputs that the function changes, as batch norm does
     deep: bool = False  # several layers in a row, through which a derived bound grows useless
+    # The type of a recorded value. Each result is then rounded to its own type, if that is narrow.
+    result_type: torch.dtype | None = None
 
 
 class Target(NamedTuple):

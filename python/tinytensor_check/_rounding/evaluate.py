@@ -15,6 +15,7 @@ from .expected import Expected, within
 from .fallback import sampled
 from .pieces import Assembly, Plan, plan_for
 from .precision import Precision
+from .storage import stored_in
 
 if TYPE_CHECKING:
     from .bound import BoundMode
@@ -59,6 +60,23 @@ def _new_mode(precision: Precision) -> BoundMode | None:
 
 def evaluate(case: Case) -> Evaluation:
     """Runs the function and its gradient in float64, and bounds a correct kernel's error."""
+    return as_stored(case, evaluate_unrounded(case))
+
+
+def as_stored(case: Case, evaluation: Evaluation) -> Evaluation:
+    """Allows for the rounding of each result to a 16-bit type. A gradient has its input's type."""
+    if case.result_type is None:
+        return evaluation
+
+    def rounded(target: Target, expected: Expected) -> Expected:
+        dtype = case.result_type if target == VALUE else case.inputs[target.position].dtype
+        return stored_in(expected, dtype)
+
+    return evaluation.changed(rounded)
+
+
+def evaluate_unrounded(case: Case) -> Evaluation:
+    """As `evaluate`, for the results before they are stored."""
     evaluation = _evaluate_plainly(case)
     if case.precision.declared is None:
         return evaluation

@@ -1,6 +1,8 @@
 // What the ops that read and add at given positions share.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <string_view>
 
 #include "tinytensor/autograd/variable.hpp"
@@ -19,6 +21,22 @@ Tensor<T> at_least_1d(const Tensor<T>& x) {
 kernel::IndexWalk index_walk(std::string_view op, const RawTensor& values, const RawTensor& index,
                              const RawTensor& table, int dim);
 
+template <class Bits>
+void gather_bits(const RawTensor& out, const RawTensor& table, const kernel::IndexWalk& walk) {
+  launch(table.device(), kernel::Gather<Bits>{walk, static_cast<Bits*>(out.mutable_data()),
+                                              static_cast<const Bits*>(table.data())});
+}
+
+/// Goes by the size that the elements have at run time, so a narrow table need not be widened.
+template <class T>
+void gather_into(const Tensor<T>& out, const Tensor<T>& table, const kernel::IndexWalk& walk) {
+  const std::size_t bytes = size_of(raw(table).dtype);
+  if (bytes == 1) return gather_bits<std::uint8_t>(raw(out), raw(table), walk);
+  if (bytes == 2) return gather_bits<std::uint16_t>(raw(out), raw(table), walk);
+  if (bytes == 4) return gather_bits<std::uint32_t>(raw(out), raw(table), walk);
+  gather_bits<std::uint64_t>(raw(out), raw(table), walk);
+}
+
 /// A list of positions along `dim`, repeated along the other dimensions of `shape`.
 template <class Indices>
 Indices along(const Indices& positions, int dim, const Shape& shape) {
@@ -32,10 +50,9 @@ Tensor<T> take_slices(std::string_view op, const Tensor<T>& x, int dim,
   const Shape shape = replaced(x.shape(), dim, positions.numel());
   check_shape(op, shape);
   const Shape order = stride_order(x.shape(), keep_order ? x.strides() : filled(x.dim(), 0));
-  Tensor<T> out = empty_strided<T>(shape, strides_in_order(shape, order), x.device());
+  Tensor<T> out = empty_as(x, shape, strides_in_order(shape, order));
   const Tensor<Index> index = along(positions, dim, shape);
-  launch(x.device(), kernel::Gather<T>{index_walk(op, raw(out), raw(index), raw(x), dim),
-                                       out.mutable_data(), x.data()});
+  gather_into(out, x, index_walk(op, raw(out), raw(index), raw(x), dim));
   return out;
 }
 

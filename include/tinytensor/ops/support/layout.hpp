@@ -14,6 +14,19 @@ const T* elements(const RawTensor& saved) {
   return static_cast<const T*>(saved.data());
 }
 
+/// Uninitialised elements of the type that `model` holds, on its device. In an op that
+/// `moves_data`, that may be a narrow form of `T`.
+template <class T>
+Tensor<T> empty_as(const Tensor<T>& model, const Shape& shape, const Shape& strides) {
+  return typed<T>(RawTensor::allocate(raw(model).dtype, shape, strides, model.device()));
+}
+
+/// The same, with the shape and memory order of `model`.
+template <class T>
+Tensor<T> empty_as(const Tensor<T>& model) {
+  return empty_as(model, model.shape(), dense_strides_like(model.shape(), model.strides()));
+}
+
 /// Writes `source`, broadcast, into `target`. They are on one device and do not overlap.
 template <class T>
 void copy_into(const Tensor<T>& target, const Tensor<T>& source) {
@@ -30,7 +43,7 @@ void write_in_place(const RawTensor& target, const RawTensor& source);
 template <class T>
 Tensor<T> with_strides(const Tensor<T>& tensor, const Shape& strides) {
   if (same_layout(raw(tensor).shape, raw(tensor).strides, strides)) return tensor;
-  Tensor<T> copy = empty_strided<T>(tensor.shape(), strides, tensor.device());
+  Tensor<T> copy = empty_as(tensor, tensor.shape(), strides);
   copy_into(copy, tensor);
   return copy;
 }

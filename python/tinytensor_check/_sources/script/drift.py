@@ -15,6 +15,7 @@ from ..._judge.findings import Findings
 from ..._progress import counted_off
 from ..._rounding.case import VALUE, Case, Target, backward, forward, fresh_inputs, in_float64
 from ..._rounding.expected import peak
+from ..._rounding.storage import storage_unit
 from .ops import OpCheck, case_of
 from .program import Program
 from .record import Node, Record
@@ -32,7 +33,7 @@ def _stretches(record: Record, checks: dict[str, OpCheck], views: set[str]) -> l
     stretches: list[list[str]] = []
     room = 0
     for name, check in checks.items():
-        if not record.layout(name)[1].startswith("float"):
+        if "float" not in record.layout(name)[1]:
             continue
         if room <= 0:
             stretches.append([])
@@ -78,7 +79,9 @@ class Replay:
         self._pullbacks: dict[str, _Pullback] = {}
         self._gradients: dict[str, Tensor] = {}
         declared = {check.node.declared for check in checks.values()}
-        self._limit = max([DRIFT_LIMIT, *(64 * each.unit for each in declared if each)])
+        types = {getattr(torch, self._record.layout(name)[1]) for name in checks}
+        units = [*(each.unit for each in declared if each), *map(storage_unit, types)]
+        self._limit = max([DRIFT_LIMIT, *(64 * unit for unit in units)])
         self._largest = 0.0
         self._first_past_limit: tuple[Node, str, float] | None = None
 

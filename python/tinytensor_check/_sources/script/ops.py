@@ -20,8 +20,9 @@ def case_of(program: Program, node: Node, expression: Expression, run: Run) -> C
     """The op's line with the tensors of one run."""
     record = program.record
     inputs = tuple(record.tensor(run.inputs.get(name, name)) for name in expression.names)
-    types = {each.dtype for each in inputs} | {record.tensor(run.value).dtype}
-    double = torch.float64 in types and torch.float32 not in types
+    result_type = record.tensor(run.value).dtype
+    types = {each.dtype for each in inputs} | {result_type}
+    double = {each for each in types if each.is_floating_point} == {torch.float64}
     return Case(
         expression,
         inputs,
@@ -29,6 +30,7 @@ def case_of(program: Program, node: Node, expression: Expression, run: Run) -> C
         None if run.grad is None else record.tensor(run.grad),
         precision_of(torch.float64 if double else torch.float32, node.declared),
         tuple(index for index, name in enumerate(expression.names) if name in run.after),
+        result_type=result_type,
     )
 
 

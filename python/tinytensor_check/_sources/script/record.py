@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..._errors import CannotCheckError, describe
@@ -128,7 +129,8 @@ def _node(entry: dict[str, Any]) -> Node:
 
 def checksum(tensor: Tensor) -> str:
     """The sum of a tensor's elements' bits, modulo 2^64."""
-    array = tensor.numpy().reshape(-1)
+    bits = tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor
+    array = bits.numpy().reshape(-1)
     return f"{int(array.view(f'u{array.itemsize}').sum(dtype=np.uint64)):016x}"
 
 

@@ -14,6 +14,7 @@ from ..._judge.compare import compare
 from ..._judge.findings import Findings
 from ..._rounding.expected import peak, within
 from ..._rounding.precision import precision_of
+from ..._rounding.storage import storage_unit
 from .drift import DRIFT_LIMIT
 from .program import Program, names_in
 from .record import Node, Record
@@ -74,8 +75,9 @@ def _judge(
     assert got is not None
     precision = precision_of(got.dtype)
     # Kernels that add in no fixed order make two passes differ, by errors that travel.
-    limit = DRIFT_LIMIT * peak(reference)
-    scaling = precision.margin * (4 + terms**0.5) * peak(reference) if terms else 0.0
+    narrow = 8 * storage_unit(got.dtype)
+    limit = max(DRIFT_LIMIT, narrow) * peak(reference)
+    scaling = (precision.margin * (4 + terms**0.5) + narrow) * peak(reference) if terms else 0.0
     tight = torch.tensor(min(2 * bound + scaling, limit) + precision.tiny, dtype=torch.float64)
     comparison = compare(got, within(reference, tight, tight.clamp(min=limit), precision))
     subject = f"the grad() that backward() {'and clipping ' if terms else ''}left"

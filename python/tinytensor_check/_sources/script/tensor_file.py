@@ -14,7 +14,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_TYPES = {"F32": "float32", "F64": "float64", "I64": "int64", "BOOL": "bool"}
+_TYPES = {
+    "F64": "float64",
+    "F32": "float32",
+    "F16": "float16",
+    "BF16": "bfloat16",
+    "I64": "int64",
+    "I32": "int32",
+    "I8": "int8",
+    "U8": "uint8",
+    "BOOL": "bool",
+}
 _LARGEST_HEADER = 100_000_000  # as in safetensors' own reader
 # Opening a tensor can take longer than using it, so the latest small and medium ones are kept.
 _SMALL_BYTES, _MOST_SMALL = 2**16, 256
@@ -74,6 +84,16 @@ class _Stored(NamedTuple):
     size: int  # in bytes
 
 
+def _in_numpy(dtype: str) -> np.dtype[Any]:
+    """NumPy has no bfloat16, so it carries the bits."""
+    return np.dtype("int16" if dtype == "bfloat16" else dtype)
+
+
+def _in_torch(array: np.ndarray[Any, Any], dtype: str) -> Tensor:
+    tensor = torch.from_numpy(array)
+    return tensor.view(torch.bfloat16) if dtype == "bfloat16" else tensor
+
+
 def _counts(numbers: Any) -> tuple[int, ...]:
     if not all(type(each) is int and each >= 0 for each in numbers):
         raise ValueError(f"{numbers!r} is not a list of counts")
@@ -115,7 +135,7 @@ class TensorFile:
             key, entry = self._header.popitem()
             dtype, shape = _TYPES[entry["dtype"]], _counts(entry["shape"])
             start, end = (self._first_byte + each for each in _counts(entry["data_offsets"]))
-            if end - start != math.prod(shape) * np.dtype(dtype).itemsize or end > self._size:
+            if end - start != math.prod(shape) * _in_numpy(dtype).itemsize or end > self._size:
                 raise ValueError(f"the tensor {key!r} is cut short")
             self._stored[key] = _Stored(dtype, shape, start, end - start)
         for key, entry in views.items():
@@ -168,11 +188,11 @@ class TensorFile:
         return self._mapped(stored) if maps else self._read(stored)
 
     def _read(self, stored: _Stored) -> Tensor:
-        array = np.empty(stored.shape, stored.dtype)
+        array = np.empty(stored.shape, _in_numpy(stored.dtype))
         self._file.seek(stored.start)
         if self._file.readinto(array.reshape(-1).view(np.uint8).data) != stored.size:
             raise OSError(f"{self._file.name} was cut short during the check")
-        return torch.from_numpy(array)
+        return _in_torch(array, stored.dtype)
 
     def _mapped(self, stored: _Stored) -> Tensor:
         """The mapping ends with the last view of the result."""
@@ -184,5 +204,6 @@ class TensorFile:
             offset=stored.start - skipped,
         )
         self._mappings.add(mapping)
-        array = np.frombuffer(mapping, stored.dtype, offset=skipped).reshape(stored.shape)
-        return torch.from_numpy(array if array.flags.aligned else array.copy())
+        array = np.frombuffer(mapping, _in_numpy(stored.dtype), offset=skipped)
+        array = array.reshape(stored.shape)
+        return _in_torch(array if array.flags.aligned else array.copy(), stored.dtype)

@@ -1,0 +1,272 @@
+// Defines what narrow.hpp declares.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "tinytensor/autograd/narrow.hpp"
+#include "tinytensor/autograd/op_node.hpp"
+#include "tinytensor/autograd/rebuild.hpp"
+#include "tinytensor/backend/launch.hpp"
+#include "tinytensor/core/list.hpp"
+
+namespace tinytensor::detail {
+
+/// Converts dense elements between `T` and the type that it is computed in, in either direction.
+template <class T>
+void convert_dense(const RawTensor& to, const RawTensor& from) {
+  using W = Widened<T>;
+  void* const out = to.mutable_data();
+  if (to.dtype == dtype_of<T>) {
+    launch(to.device(), kernel::Cast<T, W>{static_cast<T*>(out), static_cast<const W*>(from.data()),
+                                           to.numel()});
+  } else {
+    launch(to.device(), kernel::Cast<W, T>{static_cast<W*>(out), static_cast<const T*>(from.data()),
+                                           to.numel()});
+  }
+}
+
+template <class Lazy>
+RawTensor change_width(const RawTensor& source, DType dtype) {
+  if (source.dtype == dtype) return source;
+  check(widened(source.dtype) == dtype || widened(dtype) == source.dtype, "cannot convert ",
+        source.dtype, " to ", dtype, " in one step");
+  // What is broadcast is converted once, and broadcast again.
+  Shape distinct = source.shape;
+  for (int d = 0; d < distinct.rank(); ++d) {
+    if (source.strides[d] == 0 && distinct[d] > 1) distinct[d] = 1;
+  }
+  RawTensor in = source.view(distinct, source.strides);
+  if (!in.is_dense()) in = clone(in);
+  const RawTensor out = RawTensor::allocate(dtype, distinct, in.strides, in.device());
+  visit(is_narrow(dtype) ? dtype : in.dtype, [&]<class T>() {
+    if constexpr (NarrowElement<T>) convert_dense<T>(out, in);
+  });
+  if (distinct == source.shape) return out;
+  return out.view(source.shape, broadcast_strides(distinct, out.strides, source.shape));
+}
+
+template <class Lazy>
+Node::Adder adder_at_run_time(DType dtype) {
+  if (!is_floating(dtype)) return nullptr;
+  return is_narrow(dtype) ? &add_narrow_gradients<Lazy> : &add_gradients<float>;
+}
+
+/// A `change_width` inside a backward rule, whose result may be differentiated again.
+template <class Lazy>
+class WidthNode final : public OpNode {
+ public:
+  explicit WidthNode(DType dtype)
+      : OpNode(OpType::cast, 1, adder_at_run_time<Lazy>(dtype)), dtype_(dtype) {}
+
+  void backward(const Node& self, const NodePtr& gradient,
+                std::span<GradientSlot> slots) const override {
+    slots[0].gradient = change_width<Lazy>(gradient, self.inputs[0].node->value.dtype);
+  }
+
+ private:
+  void forward(std::span<const NodePtr> operands) override {
+    value = change_width<Lazy>(operands[0]->value, dtype_);
+  }
+  void declare_reads(Reads& /*reads*/) override {}
+  [[nodiscard]] std::string expression() const override {
+    return text("{0}.to(torch.", dtype_, ')');
+  }
+  [[nodiscard]] OpNode* copy() const override { return new WidthNode(dtype_); }
+
+  DType dtype_;
+};
+
+template <class Lazy>
+NodePtr change_width(NodePtr source, DType dtype) {
+  if (!source || source->value.dtype == dtype) return source;
+  if (!grad_mode()) return make_leaf(change_width<Lazy>(source->value, dtype));
+  return OpNode::run(new WidthNode<Lazy>(dtype), {&source, 1});
+}
+
+template <class Lazy>
+NodePtr add_narrow_gradients(NodePtr a, NodePtr b) {
+  const DType dtype = a->value.dtype;
+  return change_width<Lazy>(add_gradients<float>(change_width<Lazy>(std::move(a), DType::float32),
+                                                 change_width<Lazy>(std::move(b), DType::float32)),
+                            dtype);
+}
+
+/// How a product can be computed from a part of its larger factor at a time. Dimensions count from
+/// the end.
+struct ProductSplit {
+  std::size_t factor = 0;
+  /// The factor's dimension that is cut; 0 if none is.
+  int dim = 0;
+  /// The dimension of the result that it becomes.
+  int result_dim = 0;
+};
+
+template <class Lazy>
+class NarrowNode final : public OpNode {
+ public:
+  NarrowNode(std::unique_ptr<OpNode> wide, DType result)
+      : OpNode(wide->type, wide->required_,
+               is_narrow(result) ? adder_at_run_time<Lazy>(result) : wide->adder_),
+        wide_(std::move(wide)),
+        result_(result) {}
+
+  [[nodiscard]] OpTraits traits() const override { return wide_->traits(); }
+
+  void backward(const Node& self, const NodePtr& gradient,
+                std::span<GradientSlot> slots) const override {
+    const auto type_of = [&](std::size_t edge) { return self.inputs[edge].node->value.dtype; };
+    for (std::size_t i = 0; i < slots.size(); ++i) {
+      if (is_narrow(type_of(i))) slots[i].may_add = false;
+    }
+    wide_->backward(self, as_rule_reads(gradient), slots);
+    for (std::size_t i = 0; i < slots.size(); ++i) {
+      slots[i].gradient = change_width<Lazy>(std::move(slots[i].gradient), type_of(i));
+    }
+  }
+
+  [[nodiscard]] NodePtr as_rule_reads(NodePtr operand) const override {
+    const DType dtype = widened(operand->value.dtype);
+    return change_width<Lazy>(std::move(operand), dtype);
+  }
+
+  [[nodiscard]] NodePtr unrounded_result() const override {
+    if (!rounds_result()) return nullptr;
+    List<NodePtr> present;
+    for (const Edge& edge : inputs) {
+      if (edge.changed()) refuse_changed(*this, *edge.node);
+      present.push_back(as_rule_reads(hold(*edge.node)));
+    }
+    const List<NodePtr> operands = as_operands(present);
+    return run(wide_->copy(), operands);
+  }
+
+ private:
+  // A block of a weight, once widened, should still be in a processor's cache when it is used. A
+  // GPU needs larger ones to be busy.
+  static constexpr Index block_on_cpu = Index{1} << 17U;
+  static constexpr Index block_on_gpu = Index{1} << 22U;
+
+  void forward(std::span<const NodePtr> operands) override {
+    wide_->omitted_ = omitted_;
+    if (only_moves(operands)) {
+      value = compute(operands);
+    } else if (const ProductSplit split = split_of(operands); split.dim != 0) {
+      value = product_in_blocks(operands, split);
+    } else {
+      value = change_width<Lazy>(compute(all_widened(operands)), result_);
+    }
+  }
+
+  // A gradient such as tanh's, 1 - y * y, would lose most of its digits to the rounding of y. So
+  // the inputs are kept in place of the result, and `unrounded_result` computes that again.
+  void declare_reads(Reads& reads) override {
+    wide_->declare_reads(reads);
+    if (rounds_result()) reads.inputs_in_place_of_output();
+  }
+
+  [[nodiscard]] std::string expression() const override { return wide_->expression(); }
+  [[nodiscard]] OpNode* copy() const override { return narrowed<Lazy>(wide_->copy(), result_); }
+  [[nodiscard]] OpNode* for_my_inputs(OpNode* step) const override {
+    return narrowed<Lazy>(step, DType::float32);
+  }
+
+  void list_effects(List<Effect>& found) const override {
+    wide_->list_effects(found);
+    for (Effect& effect : found) {
+      const Node& state = *inputs[omitted_.edge_of(effect.input)].node;
+      effect.after = change_width<Lazy>(effect.after, state.value.dtype);
+    }
+  }
+
+  /// ReLU is exact, and the next layer usually keeps its result anyway.
+  [[nodiscard]] bool rounds_result() const { return is_narrow(result_) && type != OpType::relu; }
+
+  RawTensor compute(std::span<const NodePtr> operands) {
+    wide_->forward(operands);
+    return std::exchange(wide_->value, {});
+  }
+
+  static NodePtr wide_leaf(const RawTensor& tensor) {
+    return make_leaf(change_width<Lazy>(tensor, widened(tensor.dtype)));
+  }
+
+  static List<NodePtr> all_widened(std::span<const NodePtr> operands) {
+    List<NodePtr> all;
+    for (const NodePtr& operand : operands) {
+      all.push_back(operand ? wide_leaf(operand->value) : nullptr);
+    }
+    return all;
+  }
+
+  /// Whether the op can take the elements as they are. Those in int64 are its indices.
+  [[nodiscard]] bool only_moves(std::span<const NodePtr> operands) const {
+    return traits().moves_data && std::all_of(operands.begin(), operands.end(), [&](auto& each) {
+             return each->value.dtype == result_ || each->value.dtype == DType::int64;
+           });
+  }
+
+  /// A product whose shapes do not fit is left whole, so that its error names them.
+  [[nodiscard]] ProductSplit split_of(std::span<const NodePtr> operands) const {
+    if (type != OpType::linear && type != OpType::matmul) return {};
+    const Shape& a = operands[0]->value.shape;
+    const Shape& b = operands[1]->value.shape;
+    if (a.empty() || b.empty() || std::max(a.numel(), b.numel()) <= block_on_cpu) return {};
+    if (type == OpType::linear) {
+      const bool fits = b.rank() == 2 && a[-1] == b[1] &&
+                        (!operands[2] || operands[2]->value.shape == Shape{b[0]});
+      return fits && b.numel() > a.numel() ? ProductSplit{1, -2, -1} : ProductSplit{};
+    }
+    if (a[-1] != b[b.rank() == 1 ? -1 : -2]) return {};
+    if (b.numel() > a.numel()) return b.rank() > 1 ? ProductSplit{1, -1, -1} : ProductSplit{};
+    return a.rank() > 1 ? ProductSplit{0, -2, b.rank() == 1 ? -1 : -2} : ProductSplit{};
+  }
+
+  static RawTensor block_of(const RawTensor& whole, int dim, Index first, Index count) {
+    return whole.view(replaced(whole.shape, dim, count), whole.strides, first * whole.strides[dim]);
+  }
+
+  RawTensor product_in_blocks(std::span<const NodePtr> operands, ProductSplit split) {
+    const RawTensor& factor = operands[split.factor]->value;
+    const RawTensor& other = operands[1 - split.factor]->value;
+    // Each block reads all of the other factor, so it should be no smaller than that.
+    const Index elements =
+        std::max(factor.device().is_cpu() ? block_on_cpu : block_on_gpu, other.numel());
+    const Index size = factor.shape[split.dim];
+    const Index step = round_up(ceil_div(elements, factor.numel() / size), 32);
+    List<NodePtr> parts(operands.size());
+    parts[1 - split.factor] = wide_leaf(other);
+    RawTensor out;
+    for (Index first = 0; first < size; first += step) {
+      const Index count = std::min(step, size - first);
+      // Free the last block first, so that the next one reuses its memory.
+      parts[split.factor] = nullptr;
+      parts[split.factor] = wide_leaf(block_of(factor, split.dim, first, count));
+      if (operands.size() > 2 && operands[2]) {
+        parts[2] = wide_leaf(block_of(operands[2]->value, -1, first, count));
+      }
+      const RawTensor block = change_width<Lazy>(compute(parts), result_);
+      if (first == 0) {
+        const Shape shape = replaced(block.shape, split.result_dim, size);
+        out = RawTensor::allocate(result_, shape, block.device());
+      }
+      launch(out.device(), copy_between(block_of(out, split.result_dim, first, count), block));
+    }
+    return out;
+  }
+
+  std::unique_ptr<OpNode> wide_;
+  DType result_;
+};
+
+template <class Lazy>
+OpNode* narrowed(OpNode* wide, DType result) {
+  std::unique_ptr<OpNode> owner(wide);
+  return new NarrowNode<Lazy>(std::move(owner), result);
+}
+
+}  // namespace tinytensor::detail
