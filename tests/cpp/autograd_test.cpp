@@ -238,7 +238,7 @@ TEST_CASE("a faulty custom op is named") {
   op.forward = [](tt::Context<float>& context) { return context.input(1); };
   CHECK_REFUSES(train(), "scale: input 1 holds int64, not float32");
   op.forward = [](tt::Context<float>& context) {
-    *const_cast<float*>(context.input(0).data()) = 7;
+    static_cast<void>(context.input(0).mutable_data());
     return context.input(0);
   };
   CHECK_REFUSES(train(), "scale: the kernel wrote into input 0");

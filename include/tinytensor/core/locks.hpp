@@ -25,7 +25,14 @@ union Immortal {
 };
 
 /// Whoever holds one of these may take only those after it, and must not fork.
-enum class Lock : std::uint8_t { averagers, outside_calls, leaf_gradients, modules, buffer_cache };
+enum class Lock : std::uint8_t {
+  averagers,
+  outside_calls,
+  leaf_gradients,
+  modules,
+  custom_ops,
+  buffer_cache
+};
 
 TINYTENSOR_EXPORT inline constinit Immortal<
     std::array<std::mutex, static_cast<std::size_t>(Lock::buffer_cache) + 1>>

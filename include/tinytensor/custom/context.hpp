@@ -12,12 +12,13 @@
 namespace tinytensor {
 
 namespace detail {
-template <Floating T>
+template <class T, class... More>
 class TypedOp;
 }
 
-/// What a custom op's kernels may read. Inputs and the output are contiguous and row-major.
-template <Floating T>
+/// What a custom op's kernels may read. Tensors are contiguous and row-major, but for the inputs
+/// that the op declares as strided. `T` is the type of the op's first result.
+template <Element T>
 class Context {
  public:
   /// The number of inputs.
@@ -42,15 +43,18 @@ class Context {
     return pick<U>(tensors_.saved, "saved tensor ", index);
   }
 
-  /// The forward kernel's result.
-  [[nodiscard]] Tensor<T> output() const {
-    detail::check(tensors_.output.defined(), tensors_.op,
+  /// A result of the forward kernel.
+  template <Element U = T>
+  [[nodiscard]] Tensor<U> output(std::size_t index = 0) const {
+    detail::check(!tensors_.results.empty(), tensors_.op,
                   ": there is no output until forward has returned");
-    return detail::typed<T>(tensors_.output);
+    return pick<U>(tensors_.results, "output ", index);
   }
 
  private:
-  friend detail::TypedOp<T>;
+  template <class First, class... More>
+  friend class detail::TypedOp;
+
   explicit Context(detail::KernelTensors tensors) : tensors_(std::move(tensors)) {}
 
   template <class U>
@@ -58,6 +62,8 @@ class Context {
                                std::size_t index) const {
     detail::check(index < list.size(), tensors_.op, ": there is no ", what, index, ", only ",
                   list.size());
+    detail::check(list[index].defined(), tensors_.op, ": ", what, index,
+                  " has been updated again since forward returned; save what backward needs of it");
     detail::check(list[index].dtype == detail::dtype_of<U>, tensors_.op, ": ", what, index,
                   " holds ", list[index].dtype, ", not ", detail::dtype_of<U>);
     return detail::typed<U>(list[index]);

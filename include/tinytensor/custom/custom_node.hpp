@@ -1,8 +1,12 @@
-// A custom op's node in the graph, which runs the user's kernels and checks what they return.
+// A custom op's nodes in the graph.
+//
+// A call with one result is one node. With several, each result's node has one edge, to a "hub"
+// that has the edges to the inputs. The hub gathers the gradients, so the backward kernel runs
+// once. A check wants each result as an op of its own, so there every node has the inputs' edges
+// itself.
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
@@ -10,56 +14,61 @@
 
 #include "tinytensor/autograd/op_node.hpp"
 #include "tinytensor/core/list.hpp"
-#include "tinytensor/core/timing.hpp"
-#include "tinytensor/custom/kernel_guards.hpp"
-#include "tinytensor/custom/validation.hpp"
+#include "tinytensor/custom/custom_call.hpp"
 
 namespace tinytensor::detail {
 
-/// A kernel may return a buffer of its own and reuse it on its next call, so that is copied.
-inline RawTensor private_copy(const RawTensor& tensor) {
-  return tensor.is_shared() ? clone(tensor) : tensor;
-}
-
-inline ReadOnlyWatch watch_inputs(std::string_view op, const KernelTensors& tensors) {
-  ReadOnlyWatch watch(op);
-  for (std::size_t i = 0; i < tensors.inputs.size(); ++i) {
-    watch.watch(text("input ", i), tensors.inputs[i]);
+/// The gradient of a hub: those of the results, with null for a result that got none.
+class GradientBundle final : public Node {
+ public:
+  static NodePtr make(const RawTensor& empty, List<NodePtr> parts) {
+    auto* const bundle = new GradientBundle(empty, std::move(parts));
+    NodePtr node(bundle);
+    if (grad_mode()) connect(*bundle, bundle->parts_, &merge);
+    return node;
   }
-  return watch;
-}
 
-/// Returns the inputs as the kernel saw them, what it saved, and its result.
-inline KernelTensors run_forward(const Declaration& declared, const Kernels& kernels,
-                                 std::span<const NodePtr> operands) {
-  const std::string& op = declared.name;
-  const Timed timed(op, "forward");
-  KernelTensors tensors{op, {}, {}, {}};
-  for (const NodePtr& operand : operands) {
-    check(operand != nullptr, op, ": input ", tensors.inputs.size(), " is undefined");
-    check(operand->value.device() == operands[0]->value.device(), op,
-          ": its inputs are on different devices");
-    tensors.inputs.push_back(contiguous(operand->value));
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): it is a Node::Adder
+  static NodePtr merge(NodePtr a, NodePtr b) {
+    List<NodePtr> parts = parts_of(*a);
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      if (!parts[i]) parts[i] = parts_of(*b)[i];
+    }
+    return make(a->value, std::move(parts));
   }
-  validate(declared, operands);
-  const ReadOnlyWatch watch = watch_inputs(op, tensors);
-  const KernelScope scope;
-  const RawTensor result = kernels.forward(tensors);
-  watch.verify();
-  check(result.defined(), op, ": forward returned an undefined tensor");
-  for (RawTensor& saved : tensors.saved) saved = private_copy(saved);
-  tensors.output = contiguous(private_copy(result));
-  return tensors;
-}
 
-/// Its backward kernel may read anything, so its inputs and its result are always kept.
+  static const List<NodePtr>& parts_of(const Node& bundle) {
+    return static_cast<const GradientBundle&>(bundle).parts_;
+  }
+
+ private:
+  GradientBundle(const RawTensor& empty, List<NodePtr> gradients)
+      : Node(empty, OpType::fused_gradient), parts_(std::move(gradients)) {}
+
+  List<NodePtr> parts_;
+};
+
+/// Its backward kernel may read anything, so its inputs and its results are always kept.
 class CustomNode final : public Node {
  public:
-  /// `tensors` are those of a forward run on `operands`.
-  static NodePtr make(Declaration declared, const Kernels& kernels, KernelTensors tensors,
-                      std::span<const NodePtr> operands, Adder adder) {
-    NodePtr node(new CustomNode(std::move(declared), kernels, std::move(tensors), adder));
-    connect(*node, operands, adder);
+  /// The nodes of all the results, as training wants them.
+  static List<NodePtr> make_all(const Shared<CustomCall>& call, std::span<const NodePtr> operands) {
+    const List<RawTensor>& results = call->tensors.results;
+    if (results.size() == 1) return {make(call, 0, operands)};
+    const RawTensor empty = RawTensor::allocate(DType::float32, {0}, results[0].device());
+    const NodePtr hub(new CustomNode(call, results.size(), empty));
+    connect(*hub, operands, &GradientBundle::merge);
+    List<NodePtr> nodes;
+    for (std::size_t i = 0; i < results.size(); ++i) nodes.push_back(make(call, i, {&hub, 1}));
+    return nodes;
+  }
+
+  /// The node of one result. Its backward rule gives the kernel zeros for the others' gradients.
+  static NodePtr make(const Shared<CustomCall>& call, std::size_t result,
+                      std::span<const NodePtr> operands) {
+    NodePtr node(new CustomNode(call, result, call->tensors.results[result]));
+    const List<Adder>& adders = call->declared().adders;
+    connect(*node, operands, adders.empty() ? nullptr : adders[result]);
     return node;
   }
 
@@ -68,28 +77,82 @@ class CustomNode final : public Node {
     return node.type == OpType::custom ? static_cast<const CustomNode*>(&node) : nullptr;
   }
 
-  [[nodiscard]] const Declaration& declared() const { return declared_; }
-  [[nodiscard]] std::string_view op_name() const override { return declared_.name; }
-  [[nodiscard]] std::string torch() const override { return declared_.torch; }
+  [[nodiscard]] const Shared<CustomCall>& call() const { return call_; }
+  [[nodiscard]] const Declaration& declared() const { return call_->declared(); }
+  [[nodiscard]] std::size_t result() const { return result_; }
+  [[nodiscard]] std::size_t result_count() const { return call_->tensors.results.size(); }
+  [[nodiscard]] bool is_hub() const { return result_ == result_count(); }
 
-  [[nodiscard]] NodePtr replay(std::span<const NodePtr> others) const override {
-    return make(declared_, *kernels_, run_forward(declared_, *kernels_, others), others, adder_);
+  /// The hub that this node's edge leads to, or null.
+  [[nodiscard]] const CustomNode* hub() const {
+    const CustomNode* const first = of(*inputs[0].node);
+    return first != nullptr && first->is_hub() ? first : nullptr;
+  }
+
+  /// The declaration, with the precision that follows if the kernels write a 16-bit tensor.
+  [[nodiscard]] TINYTENSOR_COLD Declaration implied() const {
+    Declaration all = declared();
+    const auto allow_for = [&](const RawTensor& written) {
+      if (!is_floating(written.dtype) || size_of(written.dtype) != 2) return;
+      const bool coarser =
+          all.precision == Precision::bfloat16 || info_of(written.dtype).digits == 8;
+      all.precision = coarser ? Precision::bfloat16 : Precision::half;
+    };
+    for (const RawTensor& result : call_->tensors.results) allow_for(result);
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const bool gets_gradient = requires_grad() && inputs[i].needed_gradient;
+      if (gets_gradient || all.updates.contains(i)) allow_for(inputs[i].node->value);
+    }
+    return all;
+  }
+
+  [[nodiscard]] std::string_view op_name() const override { return declared().name; }
+
+  [[nodiscard]] TINYTENSOR_COLD std::string torch() const override {
+    const std::string& whole = declared().torch;
+    const char* const after_comment = whole.find('#') == std::string::npos ? "" : "\n";
+    if (declared().adders.empty()) return text('(', whole, after_comment, ", torch.zeros(0))[-1]");
+    return result_count() == 1 ? whole : text('(', whole, after_comment, ")[", result_, ']');
+  }
+
+  /// The first result's node answers for the updated inputs.
+  [[nodiscard]] TINYTENSOR_COLD List<Effect> effects() const override {
+    List<Effect> found;
+    for (std::size_t i = 0; i < inputs.size() && result_ == 0 && hub() == nullptr; ++i) {
+      if (!declared().updates.contains(i)) continue;
+      const RawTensor& after = call_->after[i];
+      found.push_back({i, after.defined() ? after : inputs[i].node->value, "state"});
+    }
+    return found;
+  }
+
+  [[nodiscard]] TINYTENSOR_COLD NodePtr replay(std::span<const NodePtr> others) const override {
+    List<RawTensor> values;
+    for (const NodePtr& other : others) values.push_back(other->value);
+    return make(CustomCall::on_copies(call_->definition, values), result_, others);
   }
 
   void backward(const Node& self, const NodePtr& gradient,
                 std::span<GradientSlot> slots) const override {
+    List<NodePtr> parts = is_hub() ? GradientBundle::parts_of(*gradient) : alone(gradient);
+    if (const CustomNode* const to = hub()) {
+      slots[0].gradient = GradientBundle::make(to->value, std::move(parts));
+      return;
+    }
+    if (!checking_kernels()) call_->definition->has_trained.store(true, std::memory_order_relaxed);
     Rule rule(self, gradient, slots);
-    const List<RawTensor> gradients = run_backward(contiguous(gradient->value));
-    std::size_t floating = 0;
-    for (const RawTensor& input : tensors_.inputs) floating += is_floating(input.dtype) ? 1 : 0;
-    check(gradients.size() == floating, op_name(), ": backward returned ", gradients.size(),
-          " gradients, but must return one for each of the ", floating, " floating-point inputs");
-    for (std::size_t i = 0, next = 0; i < inputs.size(); ++i) {
-      if (!is_floating(tensors_.inputs[i].dtype)) continue;
-      const RawTensor& given = gradients[next++];
+    List<RawTensor> grads;
+    for (const NodePtr& part : parts) grads.push_back(part ? part->value : RawTensor{});
+    const List<RawTensor> gradients =
+        run_backward(declared(), *call_->definition->kernels, call_->for_backward(inputs), grads);
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
       if (!rule.needs(i)) continue;
+      const RawTensor& given = gradients[i];
+      const DType wanted = inputs[i].node->value.dtype;
       check(given.defined(), op_name(), ": backward returned an undefined gradient for input ", i);
-      rule.put_fused(i, private_copy(given));
+      check(given.dtype == wanted, op_name(), ": backward returned ", given.dtype, " for input ", i,
+            ", which holds ", wanted);
+      rule.put_fused(i, given);
     }
   }
 
@@ -105,36 +168,18 @@ class CustomNode final : public Node {
     using BackwardBase::put_fused;
   };
 
-  CustomNode(Declaration declared, const Kernels& kernels, KernelTensors tensors, Adder adder)
-      : Node(tensors.output, OpType::custom),
-        declared_(std::move(declared)),
-        kernels_(kernels.copy()),
-        tensors_(std::move(tensors)),
-        adder_(adder) {
-    for (const RawTensor& saved : tensors_.saved) saved_versions_.push_back(saved.version());
+  CustomNode(Shared<CustomCall> call, std::size_t result, const RawTensor& tensor)
+      : Node(tensor, OpType::custom), call_(std::move(call)), result_(result) {}
+
+  /// By result, `gradient` for this one and null for the others.
+  [[nodiscard]] List<NodePtr> alone(const NodePtr& gradient) const {
+    List<NodePtr> parts(result_count());
+    parts[result_] = gradient;
+    return parts;
   }
 
-  [[nodiscard]] List<RawTensor> run_backward(const RawTensor& grad) const {
-    ReadOnlyWatch watch = watch_inputs(op_name(), tensors_);
-    watch.watch("its output", value);
-    watch.watch("the gradient that it was given", grad);
-    for (std::size_t i = 0; i < saved_versions_.size(); ++i) {
-      const RawTensor& saved = tensors_.saved[i];
-      check(saved_versions_[i] == saved.version(), op_name(), ": saved tensor ", i,
-            " changed after forward returned");
-      if (saved.is_contiguous()) watch.watch(text("saved tensor ", i), saved);
-    }
-    const KernelScope scope;
-    List<RawTensor> gradients = kernels_->backward(tensors_, grad);
-    watch.verify();
-    return gradients;
-  }
-
-  Declaration declared_;
-  Shared<Kernels> kernels_;
-  KernelTensors tensors_;
-  List<std::uint64_t> saved_versions_;
-  Adder adder_;
+  Shared<CustomCall> call_;
+  std::size_t result_;
 };
 
 }  // namespace tinytensor::detail

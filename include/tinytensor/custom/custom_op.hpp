@@ -1,59 +1,65 @@
 // CustomOp: a user's own forward and backward kernels, joined to the graph with their meaning.
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
 #include <functional>
 #include <memory>
 #include <span>
 #include <string>
+#include <tuple>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
+#include "tinytensor/autograd/op_node.hpp"
 #include "tinytensor/autograd/variable.hpp"
 #include "tinytensor/core/list.hpp"
 #include "tinytensor/core/operand.hpp"
-#include "tinytensor/custom/context.hpp"
+#include "tinytensor/custom/signatures.hpp"
 
 namespace tinytensor {
 
-/// The `forward` of a `CustomOp`. It is a `std::function` that also lets `generate_test` see
-/// whether the kernel still exists, before calling it on probes.
-template <Floating T>
-class ForwardKernel : public std::function<Tensor<T>(Context<T>&)> {
-  using Function = std::function<Tensor<T>(Context<T>&)>;
+/// The `forward` of a `CustomOp`: a `std::function` from a `Context` to a Tensor, or to a tuple of
+/// them if the op has several results.
+template <class... Results>
+using ForwardKernel = detail::KernelFunction<typename detail::ResultTypes<Results...>::Tensors(
+    detail::ContextFor<Results...>&)>;
 
- public:
-  /// Takes whatever a `std::function` takes.
-  using Function::Function;
-  ForwardKernel() = default;
-  /// Takes a `std::function` itself.
-  ForwardKernel(Function function) : Function(std::move(function)) {}
-
- private:
-  friend detail::TypedOp<T>;
-  detail::Lifetime lifetime_;
-};
+/// The `backward` of a `CustomOp`: a `std::function` from a `Context`, and a gradient for each
+/// floating-point result, to `InputGradients`.
+template <class... Results>
+using BackwardKernel = detail::KernelFunction<typename detail::WithGradients<
+    InputGradients(const detail::ContextFor<Results...>&), Results...>::Type>;
 
 namespace detail {
 
-/// Runs the op's forward kernel, and returns its node, or a leaf if no graph is being built.
-NodePtr call_custom_op(const UntypedOp& op, std::span<const NodePtr> operands, Node::Adder adder);
+/// The copy of the op that its calls share. It is made again if the op has changed since.
+Shared<Definition> definition_of(const UntypedOp& op);
+
+/// Runs the op's forward kernel, and returns a node for each result. Those are leaves unless the
+/// call has `variables` among its inputs and a graph is being built.
+List<NodePtr> call_custom_op(const UntypedOp& op, std::span<const NodePtr> operands,
+                             bool variables);
 
 }  // namespace detail
 
-/// An op made of the user's own kernels. Call it like any other op.
-template <Floating T = float>
+/// An op made of the user's own kernels. Call it like any other op. The template arguments are the
+/// element types of its results, or `void` for an op that only updates inputs.
+template <class T = float, class... More>
 struct CustomOp {
   /// The name in scripts, reports and errors.
   std::string name{};
   /// What it should compute, as one PyTorch expression; `{0}`, `{1}` stand for its inputs.
+  /// It gives a tuple for several results, and changes updated inputs with in-place methods.
   std::string torch{};
-  /// Computes the result from the inputs in the context.
-  ForwardKernel<T> forward{};
+  /// Computes the results from the inputs in the context.
+  ForwardKernel<T, More...> forward{};
   /// Returns one gradient for each floating-point input. It may be left out if none needs one.
-  std::function<std::vector<Tensor<T>>(const Context<T>&, const Tensor<T>& grad)> backward{};
+  BackwardKernel<T, More...> backward{};
   /// Python that the expression needs, such as imports and functions.
   std::string preamble{};
-  /// The narrowest format that the kernels round to; it sets the bound.
+  /// The narrowest format that the kernels round to; it sets the bound. A 16-bit result implies it.
   Precision precision = Precision::full;
   /// The format that the kernels keep their sums in.
   Precision accumulator = Precision::full;
@@ -63,59 +69,83 @@ struct CustomOp {
   std::vector<Approximation> approximate{};
   /// The values that the kernels are meant for, as in `{{.input = 0, .low = -10, .high = 10}}`.
   std::vector<InputRange> ranges{};
+  /// The inputs that the forward kernel writes to, such as a cache, as in `{1, 2}`.
+  InputSet updates{};
+  /// The inputs that the kernels take with any strides; `true` for all.
+  InputSet strided{};
+  /// The inputs that they take with any strides but the last, which must be 1.
+  InputSet strided_rows{};
 
-  /// Floating-point inputs must hold `T`; others may be int64 or bool.
+  /// The inputs may hold any element types. Several results come as a tuple.
   template <Operand... Xs>
-  requires(sizeof...(Xs) > 0 && ((OperandOf<Xs, T> || !FloatingOperand<Xs>)&&...)) auto operator()(
-      const Xs&... inputs) const {
-    detail::check(!name.empty(), "CustomOp: it needs a .name");
-    detail::check(!torch.empty() && forward, name, ": a CustomOp needs .torch and .forward");
-    constexpr bool tensors_only = (detail::IsTensor<Xs> && ...);
-    const detail::GradModeGuard mode(is_grad_enabled() && !tensors_only);
+  requires(sizeof...(Xs) > 0) auto operator()(const Xs&... inputs) const {
+    constexpr bool variables = (detail::IsVariable<Xs> || ...);
     const detail::NodePtr operands[] = {detail::node_of(Variable<ElementOf<Xs>>(inputs))...};
-    auto result = detail::variable<T>(
-        detail::call_custom_op(detail::TypedOp<T>(*this), operands, &detail::add_gradients<T>));
-    if constexpr (tensors_only) {
-      return result.value();
+    const detail::List<detail::NodePtr> nodes =
+        detail::call_custom_op(detail::TypedOp<T, More...>(*this), operands, variables);
+    if constexpr (sizeof...(More) > 0) {
+      return [&]<std::size_t... I>(std::index_sequence<I...>) {
+        return std::tuple{result<T, variables>(nodes[0]), result<More, variables>(nodes[I + 1])...};
+      }
+      (std::index_sequence_for<More...>{});
+    } else if constexpr (!std::is_void_v<T>) {
+      return result<T, variables>(nodes[0]);
+    }
+  }
+
+ private:
+  template <class U, bool IsVariable>
+  static auto result(const detail::NodePtr& node) {
+    if constexpr (IsVariable) {
+      return detail::variable<U>(node);
     } else {
-      return result;
+      return detail::typed<U>(node->value);
     }
   }
 };
 
 namespace detail {
 
-/// Presents a `CustomOp<T>` as an `UntypedOp`.
-template <Floating T>
+/// Presents a `CustomOp` as an `UntypedOp`.
+template <class T, class... More>
 class TypedOp final : public UntypedOp {
+  using Op = CustomOp<T, More...>;
+  using OpContext = ContextFor<T, More...>;
+
  public:
   /// Points at the op, or owns it.
-  explicit TypedOp(const CustomOp<T>& op) : op_(op) {}
-  explicit TypedOp(std::unique_ptr<CustomOp<T>> op) : op_(*op), owned_(std::move(op)) {}
+  explicit TypedOp(const Op& op) : op_(op) {
+    check(!op.name.empty(), "CustomOp: it needs a .name");
+    check(!op.torch.empty() && op.forward, op.name, ": a CustomOp needs .torch and .forward");
+  }
+  explicit TypedOp(std::unique_ptr<Op> op) : op_(*op), owned_(std::move(op)) {}
 
-  RawTensor forward(KernelTensors& tensors) const override {
-    Context<T> context(std::move(tensors));
-    const Tensor<T> result = op_.forward(context);
+  void forward(KernelTensors& tensors) const override {
+    OpContext context(std::move(tensors));
+    const auto keep = [&](const auto&... results) {
+      (context.tensors_.results.push_back(raw(results)), ...);
+    };
+    if constexpr (std::is_void_v<T>) {
+      op_.forward(context);
+      keep();
+    } else if constexpr (sizeof...(More) == 0) {
+      keep(op_.forward(context));
+    } else {
+      std::apply(keep, op_.forward(context));
+    }
     tensors = std::move(context.tensors_);
-    return raw(result);
   }
 
   [[nodiscard]] List<RawTensor> backward(const KernelTensors& tensors,
-                                         const RawTensor& grad) const override {
+                                         const List<RawTensor>& grads) const override {
     check(op_.backward != nullptr, op_.name,
           ": an input needs a gradient, but there is no .backward");
-    List<RawTensor> gradients;
-    for (const Tensor<T>& gradient : op_.backward(Context<T>(tensors), typed<T>(grad))) {
-      gradients.push_back(raw(gradient));
-    }
-    return gradients;
-  }
-
-  [[nodiscard]] Shared<Kernels> copy() const override {
-    return Shared<Kernels>(new TypedOp(std::make_unique<CustomOp<T>>(op_)));
+    return call(op_.backward, OpContext(tensors), grads).tensors_;
   }
 
   [[nodiscard]] Declaration declaration() const override {
+    List<Node::Adder> adders;
+    if constexpr (!std::is_void_v<T>) adders = {adder_for<T>(), adder_for<More>()...};
     return {op_.name,
             op_.torch,
             op_.preamble,
@@ -123,18 +153,50 @@ class TypedOp final : public UntypedOp {
             op_.accumulator,
             {op_.quantised.begin(), op_.quantised.end()},
             {op_.approximate.begin(), op_.approximate.end()},
-            {op_.ranges.begin(), op_.ranges.end()}};
+            {op_.ranges.begin(), op_.ranges.end()},
+            op_.updates,
+            op_.strided,
+            op_.strided_rows,
+            std::move(adders)};
+  }
+
+  [[nodiscard]] bool declares(const Declaration& other) const override {
+    const auto same = [](const auto& a, const auto& b) {
+      return std::equal(a.begin(), a.end(), b.begin(), b.end());
+    };
+    return op_.name == other.name && op_.torch == other.torch && op_.preamble == other.preamble &&
+           op_.precision == other.precision && op_.accumulator == other.accumulator &&
+           same(op_.quantised, other.quantised) && same(op_.approximate, other.approximate) &&
+           same(op_.ranges, other.ranges) && op_.updates == other.updates &&
+           op_.strided == other.strided && op_.strided_rows == other.strided_rows;
   }
 
   [[nodiscard]] const Lifetime& lifetime() const override { return op_.forward.lifetime_; }
+  [[nodiscard]] const Lifetime& backward_lifetime() const override {
+    return op_.backward.lifetime_;
+  }
+
+  [[nodiscard]] Shared<Kernels> copy() const override {
+    return Shared<Kernels>(new TypedOp(std::make_unique<Op>(op_)));
+  }
 
   [[nodiscard]] Shared<UntypedOp> pointer() const override {
     return Shared<UntypedOp>(new TypedOp(op_));
   }
 
  private:
-  const CustomOp<T>& op_;
-  std::unique_ptr<CustomOp<T>> owned_;
+  template <class... Us>
+  static InputGradients call(
+      const std::function<InputGradients(const OpContext&, const Tensor<Us>&...)>& kernel,
+      const OpContext& context, const List<RawTensor>& grads) {
+    return [&]<std::size_t... I>(std::index_sequence<I...>) {
+      return kernel(context, typed<Us>(grads[I])...);
+    }
+    (std::index_sequence_for<Us...>{});
+  }
+
+  const Op& op_;
+  std::unique_ptr<Op> owned_;
 };
 
 }  // namespace detail

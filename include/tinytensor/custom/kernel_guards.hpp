@@ -3,14 +3,13 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
-#include <string>
 #include <string_view>
 #include <utility>
 
 #include "tinytensor/autograd/grad_mode.hpp"
+#include "tinytensor/core/error.hpp"
 #include "tinytensor/core/list.hpp"
-#include "tinytensor/tensor/raw_tensor.hpp"
+#include "tinytensor/custom/layouts.hpp"
 
 namespace tinytensor::detail {
 
@@ -33,41 +32,68 @@ class KernelScope {
   bool nested_ = std::exchange(inside_kernel(), true);
 };
 
-/// Notices a kernel that writes into what it should only read, and undoes the write.
+/// Whether this thread runs kernels for a check, which can afford to copy and compare tensors.
+TINYTENSOR_EXPORT inline bool& checking_kernels() {
+  static thread_local bool checking = false;
+  return checking;
+}
+
+/// While one lives, `checking_kernels()` is true.
+class CheckScope {
+ public:
+  CheckScope() = default;
+  CheckScope(const CheckScope&) = delete;
+  CheckScope& operator=(const CheckScope&) = delete;
+  ~CheckScope() { checking_kernels() = nested_; }
+
+ private:
+  bool nested_ = std::exchange(checking_kernels(), true);
+};
+
+/// A kernel wrote where it must not. Unlike other errors, this is a fault on a probe too.
+class WrongWrite final : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Notices a kernel that writes into what it should only read. Training sees only whether it took
+/// `mutable_data()`. A check also sees a write through a pointer cast from const, and undoes it.
 class ReadOnlyWatch {
  public:
   explicit ReadOnlyWatch(std::string_view op) : op_(op) {}
 
-  /// `tensor` is row-major. The copy catches writes through a pointer cast from const.
-  void watch(std::string role, const RawTensor& tensor) {
-    const bool on_host = tensor.device().is_cpu();
+  void watch(const char* role, const RawTensor& tensor, std::size_t index) {
+    if (!tensor.defined()) return;
     watched_.push_back(
-        {std::move(role), tensor, on_host ? clone(tensor) : RawTensor{}, tensor.version()});
+        {role, index, tensor, checking_kernels() ? clone(tensor) : RawTensor{}, tensor.version()});
   }
 
   void verify() const {
     const Watched* culprit = nullptr;
     for (const Watched& entry : watched_) {
-      const std::size_t bytes = entry.copy.byte_count();
-      const bool differs =
-          bytes > 0 && std::memcmp(entry.tensor.data(), entry.copy.data(), bytes) != 0;
-      // mutable_data() would count as a change, but this restores what the graph knows.
-      if (differs) std::memcpy(const_cast<void*>(entry.tensor.data()), entry.copy.data(), bytes);
+      const bool differs = entry.copy.defined() && !hold_equal_bytes(entry.tensor, entry.copy);
+      // This restores what the graph knows, so it must not count as a change.
+      if (differs) copy_into(alias_of(entry.tensor), entry.copy);
       if (culprit == nullptr && (differs || entry.tensor.version() != entry.version))
         culprit = &entry;
     }
-    if (culprit == nullptr) return;
-    fail(op_, ": the kernel wrote into ", culprit->role,
-         ", or took its mutable_data(); read through data(), and write to a new tensor");
+    if (culprit != nullptr) refuse(*culprit);
   }
 
  private:
   struct Watched {
-    std::string role;
+    const char* role;
+    std::size_t index;
     RawTensor tensor;
     RawTensor copy;
     std::uint64_t version;
   };
+
+  [[noreturn]] TINYTENSOR_COLD void refuse(const Watched& culprit) const {
+    throw WrongWrite(text(op_, ": the kernel wrote into ", culprit.role, ' ', culprit.index,
+                          ", or took its mutable_data(); read through data() and write to a new ",
+                          "tensor, or list an input that forward changes in .updates"));
+  }
 
   std::string_view op_;
   List<Watched> watched_;

@@ -5,6 +5,8 @@
 
 namespace tinytensor::detail {
 
+struct Definition;
+
 /// A kernel may refer to anything that lived as long as its op did, so it is never called after.
 class Lifetime {
  public:
@@ -27,6 +29,9 @@ class Lifetime {
 
   /// Call it under `Lock::outside_calls`.
   [[nodiscard]] const Shared<State>& state() const;
+
+  /// The copy of the op that was made during this life, or null. `Lock::custom_ops` guards it.
+  mutable Shared<Definition> definition;
 
  private:
   void end() noexcept;

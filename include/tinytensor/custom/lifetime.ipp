@@ -14,6 +14,7 @@ TINYTENSOR_DEFINE const Shared<Lifetime::State>& Lifetime::state() const {
 }
 
 TINYTENSOR_DEFINE void Lifetime::end() noexcept {
+  definition = nullptr;
   if (const Shared<State> state = std::move(state_)) {
     const std::lock_guard lock(state->mutex);
     state->alive = false;

@@ -2,8 +2,9 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <mutex>
-#include <utility>
+#include <span>
 
 #include "tinytensor/core/list.hpp"
 #include "tinytensor/custom/custom_node.hpp"
@@ -18,34 +19,51 @@ class OutsideCall final : public Counted {
   static constexpr Index sampled_elements = 8192;
 
   /// `room` is the number of bytes left for copies of large tensors, and is reduced by those made.
-  TINYTENSOR_COLD OutsideCall(const UntypedOp& op, Declaration declaration,
-                              const KernelTensors& tensors, std::size_t& room)
-      : declared(std::move(declaration)),
+  /// `operands` show the inputs as they were before the call.
+  TINYTENSOR_COLD OutsideCall(const UntypedOp& op, const CustomCall& call,
+                              std::span<const NodePtr> operands, std::size_t& room)
+      : declared(call.declared()),
         life(op.lifetime().state()),
-        result_address(tensors.output.data()),
-        op_(op.pointer()) {
-    bool whole = true;
-    for (const RawTensor& input : tensors.inputs) {
-      const bool fits = take_room(input, room);
-      inputs_.push_back(fits ? clone(input) : first_rows(input));
+        serial(call.serial),
+        op_(op.pointer()),
+        after_(call.after) {
+    bool whole = !call.state_is_lost;
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      const RawTensor& input = operands[i]->value;
       shapes.push_back(input.shape);
+      const bool is_copy = after_[i].defined();
+      const bool fits = is_copy || take_room(input, room);
+      inputs_.push_back(is_copy ? input : fits ? clone(input) : first_rows(contiguous(input)));
       whole = whole && fits;
     }
-    if (whole && take_room(tensors.output, room)) result = clone(tensors.output);
+    for (const RawTensor& result : call.tensors.results) whole = whole && take_room(result, room);
+    for (const RawTensor& result : call.tensors.results) {
+      result_addresses.push_back(result.data());
+      if (whole) results.push_back(clone(result));
+    }
   }
 
-  /// The call as a node whose inputs are constants. Without a copy of the result, the kernel runs
-  /// again, and this throws if it cannot.
-  [[nodiscard]] TINYTENSOR_COLD NodePtr node() {
-    KernelTensors tensors{declared.name, {}, {}, result};
+  /// The call as a node for each result, whose inputs are constants. Without a copy of the results,
+  /// the kernel runs again, and this throws if it cannot.
+  [[nodiscard]] TINYTENSOR_COLD List<NodePtr> nodes() {
+    const Shared definition(new Definition);
+    definition->declared = declared;
+    definition->kernels = Shared<Kernels>(new GuardedKernels(*this));
+    List<RawTensor> inputs;
     List<NodePtr> operands;
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
-      tensors.inputs.push_back(repeated(inputs_[i], shapes[i]));
-      operands.push_back(make_leaf(tensors.inputs.back()));
+      inputs.push_back(repeated(inputs_[i], shapes[i]));
+      operands.push_back(make_leaf(inputs.back()));
     }
-    const GuardedKernels kernels(*this);
-    if (!result.defined()) tensors = run_forward(declared, kernels, operands);
-    return CustomNode::make(declared, kernels, std::move(tensors), operands, nullptr);
+    const Shared<CustomCall> call =
+        results.empty() ? CustomCall::on_copies(definition, inputs)
+                        : Shared(new CustomCall(definition, {{}, inputs, {}, results}));
+    if (!results.empty()) call->after = after_;
+    List<NodePtr> made;
+    for (std::size_t i = 0; i < call->tensors.results.size(); ++i) {
+      made.push_back(CustomNode::make(call, i, operands));
+    }
+    return made;
   }
 
   /// Whether its `CustomOp` still exists, with the same name and meaning.
@@ -57,9 +75,11 @@ class OutsideCall final : public Counted {
   const Declaration declared;
   const Shared<Lifetime::State> life;
   List<Shape> shapes;
-  /// Where the result lay, and a copy of it if there was room.
-  const void* const result_address;
-  RawTensor result;
+  /// That of the `CustomCall`.
+  const std::uint64_t serial;
+  /// Where the results lay, and copies of them if there was room.
+  List<const void*> result_addresses;
+  List<RawTensor> results;
 
  private:
   /// Calls the user's forward kernel for as long as that exists.
@@ -67,19 +87,15 @@ class OutsideCall final : public Counted {
    public:
     explicit GuardedKernels(OutsideCall& call) : call_(Shared<OutsideCall>::again(call)) {}
 
-    RawTensor forward(KernelTensors& tensors) const override {
+    void forward(KernelTensors& tensors) const override {
       const std::lock_guard lock(call_->life->mutex);
       check(call_->is_unchanged(), "its CustomOp no longer exists");
-      return call_->op_->forward(tensors);
+      call_->op_->forward(tensors);
     }
 
     [[nodiscard]] List<RawTensor> backward(const KernelTensors& tensors,
-                                           const RawTensor& /*grad*/) const override {
+                                           const List<RawTensor>& /*grads*/) const override {
       fail(tensors.op, ": a call outside the graph has no gradient");
-    }
-
-    [[nodiscard]] Shared<Kernels> copy() const override {
-      return Shared<Kernels>(new GuardedKernels(*call_));
     }
 
    private:
@@ -118,7 +134,7 @@ class OutsideCall final : public Counted {
   }
 
   Shared<UntypedOp> op_;
-  List<RawTensor> inputs_;
+  List<RawTensor> inputs_, after_;
 };
 
 }  // namespace tinytensor::detail

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -29,15 +30,26 @@ class OutsideCalls {
   };
 
   /// Remembers a call, if it would show something that the remembered ones do not.
-  static void note(const UntypedOp& op, const Declaration& declared, const KernelTensors& tensors) {
+  static void note(const UntypedOp& op, const CustomCall& call, std::span<const NodePtr> operands) {
     const std::lock_guard lock(mutex_of(Lock::outside_calls));
     OutsideCalls& all = instance();
-    if (!all.is_news(declared, op.lifetime(), tensors.inputs)) return;
+    const Declaration& declared = call.declared();
+    const bool is_step = !declared.updates.empty() && !call.state_is_lost;
+    if (!(is_step && all.has_few_steps(declared)) &&
+        !all.is_news(declared, op.lifetime(), call.tensors.inputs)) {
+      return;
+    }
     if (all.pending_.calls.size() < most_calls) {
-      all.pending_.calls.push_back(Shared(new OutsideCall(op, declared, tensors, all.room_)));
+      all.pending_.calls.push_back(Shared(new OutsideCall(op, call, operands, all.room_)));
     } else {
       all.note_missed(declared.name);
     }
+  }
+
+  /// Calls that update a state differ even if their shapes do not, so more of them are kept.
+  static bool wants_another_step(const Declaration& declared) {
+    const std::lock_guard lock(mutex_of(Lock::outside_calls));
+    return instance().has_few_steps(declared);
   }
 
   /// The calls that the test of `root` at `stem` should check: all those since the last test, and
@@ -59,6 +71,7 @@ class OutsideCalls {
   static constexpr std::size_t most_calls = 256;
   static constexpr std::size_t most_bytes = std::size_t{64} << 20U;
   static constexpr int most_of_an_op = 6;
+  static constexpr int most_steps_of_an_op = 16;
   static constexpr int most_with_equal_shapes = 4;
 
   /// It is never destroyed, since a kernel may run while the program's statics are.
@@ -70,6 +83,14 @@ class OutsideCalls {
 
   static bool is_same_op(const Declaration& a, const Declaration& b) {
     return a.name == b.name && a.torch == b.torch;
+  }
+
+  [[nodiscard]] bool has_few_steps(const Declaration& declared) const {
+    int steps = 0;
+    for (const Shared<OutsideCall>& call : pending_.calls) {
+      steps += is_same_op(call->declared, declared) ? 1 : 0;
+    }
+    return steps < most_steps_of_an_op && pending_.calls.size() < most_calls;
   }
 
   [[nodiscard]] bool is_news(const Declaration& declared, const Lifetime& lifetime,
@@ -138,9 +159,11 @@ class OutsideCalls {
     for (std::size_t id = 0; id < walk.size(); ++id) {
       const Node& node = *walk.node(id);
       // The address alone is no proof: another tensor may have come to lie there.
-      if (node.is_leaf() && node.value.data() == call.result_address && call.result.defined() &&
-          record::checksum(node.value) == record::checksum(call.result)) {
-        return true;
+      for (std::size_t i = 0; i < call.results.size() && node.is_leaf(); ++i) {
+        if (node.value.data() == call.result_addresses[i] &&
+            record::checksum(node.value) == record::checksum(call.results[i])) {
+          return true;
+        }
       }
     }
     return false;

@@ -13,6 +13,7 @@
 #include "tinytensor/custom/outside_calls.hpp"
 #include "tinytensor/custom/probes/prober.hpp"
 #include "tinytensor/custom/python_source.hpp"
+#include "tinytensor/custom/rewiring.hpp"
 #include "tinytensor/record/probes.hpp"
 
 namespace tinytensor::detail::codegen {
@@ -26,18 +27,28 @@ class CustomOpPart final : public Counted {
     return TestPart::of(new CustomOpPart(OutsideCalls::take(root, stem), probes));
   }
 
-  /// Each call outside the graph becomes a node beside the graph.
+  /// Each call outside the graph becomes a node beside the graph, and so does each unused result.
   TINYTENSOR_COLD void add_roots(List<NodePtr>& roots) {
+    const Walk walk(roots, Walk::Follow::everything);
+    Tally in_graph;  // by the serial number of a call
+    for (std::size_t id = 0; id < walk.size(); ++id) {
+      if (const CustomNode* node = CustomNode::of(*walk.node(id))) {
+        ++in_graph[text(node->call()->serial)];
+      }
+    }
+    rewiring_.apply(walk, roots);
     for (const Shared<OutsideCall>& call : outside_.calls) {
-      NodePtr node;
+      List<NodePtr> nodes;
       std::string failure;
       try {
-        node = call->node();
-        roots.push_back(node);
+        if (in_graph[text(call->serial)] == 0) nodes = call->nodes();
+      } catch (const WrongWrite&) {
+        throw;
       } catch (const std::exception& error) {
         failure = error.what();
       }
-      outside_nodes_.push_back(node);
+      for (const NodePtr& node : nodes) roots.push_back(node);
+      outside_nodes_.push_back(nodes);
       failures_.push_back(failure);
     }
   }
@@ -50,7 +61,7 @@ class CustomOpPart final : public Counted {
       if (node == nullptr) continue;
       ++calls[node->declared().name];
       spell(*node, entry, record.fields_of(entry));
-      add_declaration(record.fields_of(entry), node->declared(), recording, entry);
+      add_declaration(record.fields_of(entry), node->implied(), recording, entry);
     }
     store_probes(recording, record, calls);
     record.graph_fields().add("unchecked_ops", unchecked_ops(calls));
@@ -75,7 +86,7 @@ class CustomOpPart final : public Counted {
       unchecked.add(item.object());
     };
     for (std::size_t i = 0; i < outside_nodes_.size(); ++i) {
-      if (outside_nodes_[i]) continue;
+      if (!outside_nodes_[i].empty()) continue;
       add(outside_.calls[i]->declared.name,
           text("on tensors too large to keep, and could not run again: ", failures_[i]));
     }
@@ -87,6 +98,8 @@ class CustomOpPart final : public Counted {
   /// Completes the node's line of the script. The first op that has a preamble defines it.
   TINYTENSOR_COLD void spell(const CustomNode& node, RecordedNode& entry, JsonList& fields) {
     entry.remark = text(", custom op ", json_string(node.op_name()));
+    if (node.result_count() > 1) fields.add("result", text(node.result()));
+    if (node.call()->state_is_lost) fields.add("rerun", "true");
     if (!PlainExpression::accepts(entry.python)) {
       entry.python = text("eval(", json_string(entry.python), ')');
     }
@@ -106,11 +119,12 @@ class CustomOpPart final : public Counted {
     Tally gone;  // by op, the calls whose CustomOp no longer exists
     List<std::size_t> op_is_gone(recording.nodes().size());
     for (std::size_t i = 0; i < outside_nodes_.size(); ++i) {
-      if (!outside_nodes_[i]) continue;
-      recording[*outside_nodes_[i]].remark += ", called outside the graph";
-      if (outside_.calls[i]->can_run()) continue;
-      op_is_gone[recording.place_of(*outside_nodes_[i])] = 1;
-      ++gone[outside_.calls[i]->declared.name];
+      for (const NodePtr& node : outside_nodes_[i]) {
+        recording[*node].remark += ", called outside the graph";
+        if (outside_.calls[i]->can_run()) continue;
+        op_is_gone[recording.place_of(*node)] = 1;
+        ++gone[outside_.calls[i]->declared.name];
+      }
     }
     const GradModeGuard gradients(true);
     for (const RecordedNode& entry : recording.nodes()) {
@@ -119,7 +133,9 @@ class CustomOpPart final : public Counted {
       const std::string& op = node->declared().name;
       probing::ProbeLog log(record, entry);
       if (op_is_gone[recording.place_of(*node)] == 0) {
-        if (probes_ && node->value.numel() > 0) probing::Prober::run(*node, choose(*node), log);
+        if (node->call()->state_is_lost) probing::Prober::run_again(*node, log);
+        const bool writes = node->value.numel() > 0 || !node->declared().updates.empty();
+        if (probes_ && writes) probing::Prober::run(*node, choose(*node), log);
       } else if (gone[op] == calls[op]) {
         // No other call of the op can be probed in this one's place. That is said only once.
         gone[op] = 0;
@@ -142,7 +158,7 @@ class CustomOpPart final : public Counted {
     const bool first = largest == 0;
     const bool grown = size >= 2 * largest;
     if (grown) largest = size;
-    const std::string& op = node.declared().name;
+    const std::string op = text(node.result(), ' ', node.declared().name);
     if (grown && with_all_probes_[op]++ < most_with_all_probes) return ProbeSet::all;
     if (with_basic_probes_[op]++ < most_with_basic_probes || (grown && !first)) {
       return ProbeSet::basic;
@@ -150,10 +166,12 @@ class CustomOpPart final : public Counted {
     return first ? ProbeSet::one : ProbeSet::none;
   }
 
+  CheckScope checking_;
+  Rewiring rewiring_;
   OutsideCalls::Batch outside_;
   bool probes_;
-  /// For each of those calls; null if it could not be run again, and then why not.
-  List<NodePtr> outside_nodes_;
+  /// For each of those calls; none if it is in the graph, or could not run again, and then why not.
+  List<List<NodePtr>> outside_nodes_;
   List<std::string> failures_;
 
   Namer preamble_namer_;

@@ -4,11 +4,10 @@
 #include <algorithm>
 #include <cstddef>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 
-#include "tinytensor/autograd/node.hpp"
+#include "tinytensor/core/list.hpp"
 #include "tinytensor/custom/kernels.hpp"
 
 namespace tinytensor::detail {
@@ -41,13 +40,42 @@ inline void validate(const Declaration& declared, const Approximation& entry) {
   }
 }
 
-inline void validate(const Declaration& declared, std::span<const NodePtr> operands) {
+inline void validate_updates(const Declaration& declared, const List<RawTensor>& operands) {
   const std::string& op = declared.name;
+  check(!declared.adders.empty() || !declared.updates.empty(), op,
+        ": it has no result, so it needs .updates");
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    const RawTensor& target = operands[i];
+    if (!declared.updates.contains(i) || target.numel() == 0) continue;
+    for (int d = 0; d < target.shape.rank(); ++d) {
+      check(target.shape[d] == 1 || target.strides[d] != 0, op, ": it updates input ", i,
+            ", which is expanded, so that several of its elements are one in memory");
+    }
+    for (std::size_t other = 0; other < operands.size(); ++other) {
+      check(other == i || operands[other].numel() == 0 || operands[other].data() != target.data(),
+            op, ": it updates input ", i, ", and input ", other, " is the same memory");
+    }
+  }
+}
+
+inline void validate(const Declaration& declared, const List<RawTensor>& operands) {
+  const std::string& op = declared.name;
+  for (const RawTensor& operand : operands) {
+    check(operand.device() == operands[0].device(), op, ": its inputs are on different devices");
+  }
+  const auto check_inputs = [&](std::string_view field, InputSet inputs) {
+    check(inputs.fits(operands.size()), op, ": ", field,
+          " names an input that is not there; the inputs go from 0 to ", operands.size() - 1);
+  };
+  check_inputs(".updates", declared.updates);
+  check_inputs(".strided", declared.strided);
+  check_inputs(".strided_rows", declared.strided_rows);
+  validate_updates(declared, operands);
   const auto check_input = [&](std::string_view field, std::optional<std::size_t> input) {
     if (!input) return;
     check(*input < operands.size(), op, ": ", field, " names input ", static_cast<Index>(*input),
           ", but the inputs go from 0 to ", operands.size() - 1);
-    const DType dtype = operands[*input]->value.dtype;
+    const DType dtype = operands[*input].dtype;
     check(is_floating(dtype), op, ": ", field, " names input ", *input, ", which holds ", dtype,
           "; it is only for floating-point inputs");
   };

@@ -146,6 +146,7 @@ class Prober final : GradientObserver {
     } catch (const std::exception&) {
       return false;
     }
+    run.after = inputs_after(entry, *run.value);
     record_.add_probe(entry, run);
     return true;
   }

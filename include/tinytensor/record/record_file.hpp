@@ -28,6 +28,8 @@ struct Probe {
   List<NodePtr> shares{};
   /// Why there is no `value`.
   std::string error{};
+  /// What the op left in the inputs that it updates.
+  List<NodePtr> after{};
 };
 
 /// By distinct input of `entry`, what `run` left in it, as batch norm leaves running statistics.
@@ -69,8 +71,7 @@ class RecordFile final : GradientObserver {
     json.add_string("value", store(prefix, probe.value->value));
     if (probe.grad) json.add_string("grad", store(text(prefix, ".grad"), probe.grad->value));
     json.add("shares", store_by_input(entry, probe.shares, text(prefix, ".share.")));
-    json.add("after",
-             store_by_input(entry, inputs_after(entry, *probe.value), text(prefix, ".after.")));
+    json.add("after", store_by_input(entry, probe.after, text(prefix, ".after.")));
     stored.probes.add(json.object());
   }
 

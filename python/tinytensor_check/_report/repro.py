@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import save
 
+from .. import _block_formats
 from .._judge.finding import Evidence
 from .._judge.findings import Findings
 from .._results import Failure
@@ -113,6 +115,8 @@ def _text(failure: Failure, evidence: Evidence) -> str | None:
     function, count, preamble = evidence.case.function, len(evidence.case.inputs), ""
     if isinstance(function, Expression):
         names, body, preamble = function.names, [f"return {function.source}"], function.preamble
+        if "dequantize_" in function.source + preamble:
+            preamble = f"{inspect.getsource(_block_formats)}\n\n{preamble}"
     elif isinstance(function, Update):
         names, body = ("weight", "grad", *function.state_names), _step(function)
     elif isinstance(function, OwnUpdate):

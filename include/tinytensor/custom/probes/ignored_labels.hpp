@@ -27,7 +27,9 @@ inline const Input* labels_of(const Call& call) {
     return nullptr;
   const Input* labels = nullptr;
   for (const Input& input : call.inputs) {
-    const bool integers = info_of(input.node->value.dtype).kind == NumberKind::integer ||
+    const DTypeInfo& type = info_of(input.node->value.dtype);
+    // Single bytes are packed weights, or labels among which -100 has no place.
+    const bool integers = (type.kind == NumberKind::integer && type.bytes > 1) ||
                           (input.is_floating_constant() && call.follows(input, {".long("}));
     if (integers && labels != nullptr) return nullptr;
     if (integers) labels = &input;

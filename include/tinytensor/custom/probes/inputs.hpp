@@ -40,6 +40,7 @@ struct Input {
   Survey survey;
   Role role = Role::kept;
   Domain domain{};
+  bool is_updated = false;
 
   [[nodiscard]] bool is_whole() const { return survey.whole == recorded.size(); }
   [[nodiscard]] bool is_floating_constant() const {
@@ -48,7 +49,8 @@ struct Input {
 
   /// Elements that no probe changes: what is masked out, and the gaps in a constant.
   [[nodiscard]] bool is_pinned(double x) const {
-    if (x == 0) return !node->requires_grad() && survey.levels > 1;
+    // The unused part of a cache must not stay zero, or a kernel that clears it would pass.
+    if (x == 0) return !is_updated && !node->requires_grad() && survey.levels > 1;
     return !std::isfinite(x) || x == survey.masked;
   }
 
@@ -73,7 +75,7 @@ class Call {
  public:
   explicit Call(const CustomNode& called)
       : node(called),
-        declared(called.declared()),
+        declared(called.implied()),
         meaning(declared.name, declared.torch, declared.preamble) {
     for (const Edge& edge : node.inputs) add_operand(*edge.node);
     for (Input& input : inputs) {
@@ -121,7 +123,7 @@ class Call {
   }
 
   const CustomNode& node;
-  const Declaration& declared;
+  const Declaration declared;
   const Meaning meaning;
   List<Input> inputs;
   /// Which of `inputs` each operand is.
@@ -136,6 +138,7 @@ class Call {
       const Survey survey(values);
       inputs.push_back({&operand, {}, std::move(values), survey});
     }
+    inputs[place].is_updated = declared.updates.contains(places.size());
     inputs[place].operands.push_back(places.size());
     places.push_back(place);
   }
@@ -174,7 +177,11 @@ class Call {
     const Values& values = input.recorded;
     const Survey& survey = input.survey;
     if (!input.node->requires_grad()) {
-      if (is_cast_to_integers(input) || is_table(input)) return Role::kept;
+      if (is_cast_to_integers(input)) return Role::kept;
+      // A new cache of zeros, or a running variance of ones, is no mask and no table.
+      const bool is_state = input.is_updated && values.size() > 1 && !is_read_as_whole(input);
+      if (is_state && (survey.levels == 1 || !input.is_whole())) return Role::data;
+      if (is_table(input)) return Role::kept;
       if (input.is_whole()) return role_of_whole_numbers(input);
       if (values.size() == 1) return Role::setting;
       const bool mask = survey.levels == 2 && (survey.zeros > 0 || survey.masked != 0);

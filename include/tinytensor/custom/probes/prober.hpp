@@ -13,6 +13,7 @@
 #include "tinytensor/custom/probes/ignored_labels.hpp"
 #include "tinytensor/custom/probes/probe_log.hpp"
 #include "tinytensor/custom/probes/special_values.hpp"
+#include "tinytensor/custom/probes/strides.hpp"
 #include "tinytensor/custom/probes/traits.hpp"
 
 namespace tinytensor::detail::probing {
@@ -26,6 +27,16 @@ class Prober {
     if (set != ProbeSet::none) Prober(node, log).run(set);
   }
 
+  /// Stands in for a call whose state was not kept: its inputs, with the state as it is now.
+  TINYTENSOR_COLD static void run_again(const CustomNode& node, ProbeLog& log) {
+    Prober prober(node, log);
+    const NodePtr grad = prober.gradient([](Values&) {});
+    const Probe probe = prober.runner_.run("again", Draw(prober.call_.inputs.size()), grad);
+    check(probe.value != nullptr, "generate_test: the inputs that ", node.op_name(),
+          " updates were not kept, and it cannot run on what they hold now: ", probe.error);
+    log.add(probe);
+  }
+
  private:
   // Once this many probes have stored this many elements, a call gets no more.
   static constexpr int assured_probes = 5;
@@ -35,17 +46,20 @@ class Prober {
       : call_(node), meaning_(call_.meaning), runner_(call_), log_(log), main_(call_.main) {}
 
   TINYTENSOR_COLD void run(ProbeSet set) {
+    grad_ = gradient([](Values&) {});
     if (call_.count(Role::kept) == call_.inputs.size()) {
+      base_ = Draw(call_.inputs.size());
+      if (other_strides()) return runner_.refill_buffers();
       return log_.refuse("all",
                          "no input can be varied: they all look like integers, masks or tables");
     }
-    grad_ = gradient([](Values&) {});
     base_ = scaled(1);
     const auto start = std::chrono::steady_clock::now();
     probe("scale 1", base_);
     const auto usual = std::chrono::steady_clock::now() - start;
     const bool has_data = call_.count(Role::data) > 0;
     if (set != ProbeSet::one) other_scales();
+    if (set != ProbeSet::one) other_strides();
     if (set == ProbeSet::all && has_data) heavy_ends();
     if (set != ProbeSet::one && has_data) signs();
     if (set == ProbeSet::all || !has_data) other_settings();
@@ -171,6 +185,31 @@ class Prober {
     const Domain& domain = call_.inputs[main_].domain;
     const bool fills_range = std::max(-domain.low, domain.high) < 3 * large;
     probe(fills_range ? "the whole range" : text("scale ", large), scaled(large));
+  }
+
+  /// Returns whether there were any. A large call gets them too, as their inputs are stored
+  /// already.
+  bool other_strides() {
+    const Declaration& declared = call_.declared;
+    const auto add = [&](const char* kind, Spread spread, int least_rank) {
+      Draw draw = base_;
+      bool any = false;
+      for (std::size_t i = 0; i < draw.size(); ++i) {
+        const std::size_t operand = call_.inputs[i].operands[0];
+        const bool takes_it =
+            declared.strided.contains(operand) ||
+            (declared.strided_rows.contains(operand) && spread != Spread::transposed_with_gaps);
+        const RawTensor& value = draw[i] ? draw[i]->value : call_.inputs[i].node->value;
+        if (!takes_it || value.shape.rank() < least_rank || value.numel() == 0) continue;
+        draw[i] = make_leaf(spread_out(value, spread));
+        any = true;
+      }
+      if (any) log_.add(runner_.run(kind, draw, grad_));
+      return any;
+    };
+    bool any = add("gaps between rows", Spread::gaps_between_rows, 2);
+    any = add("rows in another order", Spread::rows_reordered, 3) || any;
+    return add("transposed, with gaps", Spread::transposed_with_gaps, 1) || any;
   }
 
   /// Sums of 1 and -1 are exact, so the checker can see one lost term however long they are.

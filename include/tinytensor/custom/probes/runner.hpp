@@ -23,7 +23,8 @@ class Runner final : GradientObserver {
  public:
   explicit Runner(const Call& call) : call_(call) {}
 
-  /// Runs forward, and backward too if there is a `grad`. What they throw becomes the `error`.
+  /// Runs forward, and backward too if there is a `grad`. What they throw becomes the `error`,
+  /// but for a `WrongWrite`.
   Probe run(std::string kind, const Draw& draw, const NodePtr& grad) {
     Probe probe{std::move(kind), draw, nullptr, nullptr, List<NodePtr>(draw.size()), {}};
     shares_ = List<NodePtr>(draw.size());
@@ -32,6 +33,10 @@ class Runner final : GradientObserver {
       const NodePtr result = forward(draw);
       // A kernel may return the same buffer on its next call.
       const NodePtr value = make_leaf(clone(result->value));
+      probe.after = List<NodePtr>(draw.size());
+      for (const Effect& effect : result->effects()) {
+        probe.after[call_.places[effect.input]] = make_leaf(effect.after);
+      }
       // The result's shape may depend on the values, and then `grad` does not fit it.
       if (grad && result->requires_grad() && grad->value.shape == result->value.shape) {
         spoil_free_memory();
@@ -40,6 +45,8 @@ class Runner final : GradientObserver {
       }
       probe.value = value;
       probe.shares = std::move(shares_);
+    } catch (const WrongWrite&) {
+      throw;
     } catch (const std::exception& error) {
       probe.error = error.what();
     } catch (...) {
@@ -68,11 +75,14 @@ class Runner final : GradientObserver {
   /// Fills the blocks that a kernel is likely to be given with NaN, so that what it leaves
   /// unwritten shows.
   void spoil_free_memory() const {
-    List<NodePtr> blocks(2 * (call_.inputs.size() + 1));
+    const List<RawTensor>& results = call_.node.call()->tensors.results;
+    const std::size_t inputs = call_.inputs.size();
+    List<NodePtr> blocks(2 * (inputs + results.size()));
     for (std::size_t i = 0; i < blocks.size(); ++i) {
       const RawTensor& model =
-          i / 2 < call_.inputs.size() ? call_.inputs[i / 2].node->value : call_.node.value;
+          i / 2 < inputs ? call_.inputs[i / 2].node->value : results[i / 2 - inputs];
       blocks[i] = make_leaf(RawTensor::allocate(model.dtype, model.shape, Device::cpu()));
+      if (model.numel() == 0) continue;
       std::memset(blocks[i]->value.mutable_data(), 0xff, model.byte_count());
     }
   }

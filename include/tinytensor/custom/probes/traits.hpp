@@ -58,6 +58,7 @@ class CallWithTraits : public Call {
   /// Whether the input is a mask or a bias that is added to the scores of a softmax.
   [[nodiscard]] bool is_added(const Input& input) const {
     if (!meaning.has_softmax() || !is_floating(input.node->value.dtype)) return false;
+    if (input.is_updated) return false;
     if (input.survey.masked != 0 && input.survey.most == 0) return true;
     const bool zeros = input.is_floating_constant() && input.survey.zeros == input.recorded.size();
     if (input.role != Role::data && !zeros) return false;

@@ -72,6 +72,7 @@ class _Checker:
         check_stored_gradients(self._program, self._findings, self._share_bounds)
         self._run_other_lines()
         complete = warn_of_gaps(self._program, self._findings)
+        complete = complete and not any(node.rerun for node in nodes)
         if complete and not self._findings.verdict.failures:
             Replay(self._program, self._findings, self._checks, self._views).measure()
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import torch
 
 from ..._errors import CannotCheckError, describe
@@ -51,7 +53,12 @@ class OpCheck:
     def check_recorded(self) -> None:
         """Judges what training really computed."""
         node = self.node
-        case = case_of(self._program, node, self.expression, node.recorded)
+        run = replace(node.probes[0], probe=None) if node.rerun else node.recorded
+        if node.rerun:
+            self._findings.note(
+                f"what {node.op} updates was not kept, so it was run again on what that holds now"
+            )
+        case = case_of(self._program, node, self.expression, run)
         try:
             judge = Judge(case)
         except (Exception, SystemExit) as error:
@@ -61,7 +68,7 @@ class OpCheck:
             ) from error
         evaluation = judge.evaluation
         self.kinked, self.narrowed = evaluation.kinked, evaluation.narrowed
-        self._judge(judge, node.recorded)
+        self._judge(judge, run)
         if node.declared:
             self._findings.note(f"{node.op} declares {node.declared.describe()}")
         if problem := self._type_problem(case, evaluation):
@@ -72,7 +79,7 @@ class OpCheck:
 
     def check_probes(self) -> None:
         """Judges the same op on random inputs."""
-        for probe in self.node.probes:
+        for probe in self.node.probes[self.node.rerun :]:
             case = case_of(self._program, self.node, self.expression, probe)
             try:
                 judge = Judge(case, probe.probe)
@@ -85,7 +92,7 @@ class OpCheck:
 
     def _judge(self, judge: Judge, run: Run) -> None:
         asserted, identifier = self._program.asserted, self.node.identifier
-        case, evaluation = judge.case, judge.evaluation
+        case, evaluation, result = judge.case, judge.evaluation, self.node.result
 
         def file(phase: Phase, subject: str, key: str, target: Target) -> float:
             finding = judge.finding(target, self._record.tensor(key))
@@ -95,8 +102,10 @@ class OpCheck:
             )
             return torch.inf if finding.comparison.unchecked else finding.comparison.widest_bound
 
-        if ("value", identifier) in asserted:
-            bound = file("forward", "its value", run.value, VALUE)
+        only_updates = run.after and self._record.layout(run.value)[0] == (0,)
+        if ("value", identifier) in asserted and not only_updates:
+            subject = "its value" if result is None else f"its result {result}"
+            bound = file("forward", subject, run.value, VALUE)
             self.value_bound = self.value_bound if run.probe else bound
         for index, name in enumerate(self.expression.names):
             label = repr(self._record.nodes[name].name)
@@ -105,6 +114,7 @@ class OpCheck:
             if run.grad is None or ("grad", name) not in asserted:
                 continue
             subject = f"its gradient for {label}"
+            subject += "" if result is None else f" from result {result}"
             if problem := self._share_problem(case, run, evaluation, index):
                 self._findings.add(self.node.site, "backward", subject, problem, probe=run.probe)
             elif name in run.shares and case.upstream is not None:
@@ -137,6 +147,8 @@ class OpCheck:
                 wanted = self.expression(*(each.clone() for each in case.inputs)).dtype
         except RuntimeError:  # a preamble's float64 constants may not mix with float32
             return None
-        if wanted == got:
+        # A kernel rounds to its own result's type, whichever type PyTorch would have picked.
+        is_rounded = wanted.is_floating_point and 2 in (wanted.itemsize, got.itemsize)
+        if wanted == got or (is_rounded and self.node.identifier in self._program.custom):
             return None
         return f"has type {type_name(got)}, but PyTorch gives {type_name(wanted)}"

@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 
+from ... import _block_formats
 from ..._errors import CannotCheckError, describe
 from ..._judge.compare import agree
 from ..._rounding.case import reference_settings
@@ -288,6 +289,7 @@ def load(path: Path) -> Program:
     # Whatever else a person has added at the top level is there for the lines to use.
     namespace: Namespace = {"__file__": str(path), "__name__": path.stem}
     namespace |= {"torch": torch, "F": torch.nn.functional, "math": math, "close": agree}
+    namespace |= {name: x for name, x in vars(_block_formats).items() if name.startswith("dequant")}
     rest = ast.Module([each for each in module.body if not _is_boilerplate(each)], [])
     try:
         with reference_settings():

@@ -69,6 +69,8 @@ class Node:
     ranges: list[dict[str, Any]] = field(default_factory=list)
     refused_probes: dict[str, str] = field(default_factory=dict)  # what the kernel threw, by kind
     unchecked_grad: str | None = None  # why its grad() cannot be checked
+    result: int | None = None  # which of a custom op's results it is, if that has several
+    rerun: bool = False  # whether its first probe stands in for a call whose state was not kept
 
     @property
     def site(self) -> Site:
@@ -124,6 +126,8 @@ def _node(entry: dict[str, Any]) -> Node:
         [dict(each) for each in entry.get("ranges", [])],
         {str(each["kind"]): str(each.get("error", "")) for each in entry.get("refused_probes", [])},
         entry.get("unchecked_grad"),
+        entry.get("result"),
+        bool(entry.get("rerun")),
     )
 
 
@@ -172,6 +176,8 @@ class Record:
                 keys += [step.grad, step.value, *step.state.values(), *step.new_state.values()]
             if missing := [key for key in keys if key is not None and key not in self._file]:
                 raise ValueError(f"it has no tensor {missing[0]!r}")
+            if node.rerun and not node.probes:
+                raise ValueError(f"{node.identifier!r} lacks the run that stands in for it")
             if not seen.issuperset(node.recorded.inputs):
                 raise ValueError(f"{node.identifier!r} comes before one of its inputs")
             seen.add(node.identifier)

@@ -32,14 +32,26 @@ def check_stored_gradients(
         return  # a faulty kernel need not give the same twice, and it has been blamed
     clipped = _clipped_gradients(program)
     terms = sum(each.numel() for each in clipped.values())
+    apart = _drift_from_separate_results(record)
     for name, node in record.nodes.items():
         if node.stored_grad is None or ("stored_grad", name) not in program.asserted:
             continue
         # The record has one tensor for both where grad() has the bits of the checked gradient.
+        bound = bounds.get(name, 0.0)
         if name in clipped:
-            _judge(record, findings, node, clipped.pop(name), bounds.get(name, 0.0), terms)
+            _judge(record, findings, node, clipped.pop(name), bound, apart, terms)
         elif node.stored_grad != node.recorded.grad:
-            _judge(record, findings, node, _checked_gradient(record, name), bounds.get(name, 0.0))
+            _judge(record, findings, node, _checked_gradient(record, name), bound, apart)
+
+
+def _drift_from_separate_results(record: Record) -> float:
+    """Training runs a backward kernel once for all its results, and the record once for each.
+
+    The two round differently, and that error travels. This is its limit, as in the replay.
+    """
+    later = [node for node in record.nodes.values() if node.result and node.recorded.grad]
+    limits = (max(DRIFT_LIMIT, 64 * node.declared.unit if node.declared else 0) for node in later)
+    return max(limits, default=0.0)
 
 
 def _checked_gradient(record: Record, name: str) -> Tensor:
@@ -68,7 +80,13 @@ def _clipped_gradients(program: Program) -> dict[str, Tensor]:
 
 
 def _judge(
-    record: Record, findings: Findings, node: Node, reference: Tensor, bound: float, terms: int = 0
+    record: Record,
+    findings: Findings,
+    node: Node,
+    reference: Tensor,
+    bound: float,
+    apart: float,
+    terms: int = 0,
 ) -> None:
     """`terms` is the number of elements in the norm that scaled the gradient, if one did."""
     got = record.stored_grad(node.identifier)
@@ -79,6 +97,8 @@ def _judge(
     limit = max(DRIFT_LIMIT, narrow) * peak(reference)
     scaling = (precision.margin * (4 + terms**0.5) + narrow) * peak(reference) if terms else 0.0
     tight = torch.tensor(min(2 * bound + scaling, limit) + precision.tiny, dtype=torch.float64)
+    if apart:
+        tight = tight.clamp(min=2 * bound + apart * peak(reference))
     comparison = compare(got, within(reference, tight, tight.clamp(min=limit), precision))
     subject = f"the grad() that backward() {'and clipping ' if terms else ''}left"
     findings.add(node.site, "stored-grad", subject, comparison, key=node.stored_grad)
