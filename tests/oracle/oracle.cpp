@@ -14,8 +14,8 @@ using tt::detail::DType;
 using tt::detail::RawTensor;
 
 DType dtype_named(const std::string& name) {
-  for (const DType dtype : {DType::float32, DType::float64, DType::int64, DType::boolean}) {
-    if (to_string(dtype) == name) return dtype;
+  for (const tt::detail::DTypeInfo& row : tt::detail::dtype_table) {
+    if (row.name == name) return row.dtype;
   }
   throw Inexpressible("there is no element type " + name);
 }
@@ -32,10 +32,9 @@ Value make_leaf(const py::bytes& memory, const std::string& type, const py::tupl
   const Arguments layout("shape strides", py::make_tuple(shape, strides), {});
   const RawTensor whole = to_device(host, on_gpu ? tt::Device::cuda() : tt::Device::cpu());
   Value leaf{tt::detail::make_leaf(whole.view(layout.dims(0), layout.dims(1), offset))};
-  if (requires_grad && dtype == DType::float32)
-    tt::detail::variable<float>(leaf.node).requires_grad_();
-  if (requires_grad && dtype == DType::float64)
-    tt::detail::variable<double>(leaf.node).requires_grad_();
+  if (requires_grad) {
+    visit_floating(dtype, [&]<class T>() { tt::detail::variable<T>(leaf.node).requires_grad_(); });
+  }
   return leaf;
 }
 
@@ -79,7 +78,12 @@ template <class T>
 void define_for(py::module_& module) {
   py::module_ typed = module.def_submodule(to_string(tt::detail::dtype_of<T>).c_str());
   typed.def("call", &call<T>);
-  typed.def("grad", &gradients<T>);
+  if constexpr (tt::Floating<T>) typed.def("grad", &gradients<T>);
+  typed.def("names", [] {
+    py::list names;
+    for (const Row<T>& row : all_rows<T>()) names.append(row.name);
+    return names;
+  });
 }
 
 }  // namespace
@@ -103,4 +107,13 @@ PYBIND11_MODULE(tinytensor_oracle, module) {
   });
   define_for<float>(module);
   define_for<double>(module);
+#define DEFINE(T, ...) define_for<T>(module);
+  TINYTENSOR_NARROW_TYPES(DEFINE)
+  module.def("cast", [](const Value& value, const std::string& type) {
+    return visit(value.node->value.dtype, [&]<class From>() {
+      return visit(dtype_named(type), [&]<class To>() {
+        return Value{tt::detail::node_of(tt::cast<To>(tt::detail::variable<From>(value.node)))};
+      });
+    });
+  });
 }

@@ -23,11 +23,19 @@ std::vector<Row<T>>& all_rows() {
 
 /// Adds a file's rows when the module is loaded.
 struct Family {
-  Family(const std::vector<Row<float>>& floats, const std::vector<Row<double>>& doubles) {
-    all_rows<float>().insert(all_rows<float>().end(), floats.begin(), floats.end());
-    all_rows<double>().insert(all_rows<double>().end(), doubles.begin(), doubles.end());
+  template <class... T>
+  explicit Family(const std::vector<Row<T>>&... rows) {
+    (all_rows<T>().insert(all_rows<T>().end(), rows.begin(), rows.end()), ...);
   }
 };
+
+// Each type adds to the time that a file takes to compile, and the two 16-bit types share all their
+// code but the conversions. So unless asked, half has only the rows of narrow_rows.cpp.
+#ifdef TINYTENSOR_ORACLE_ALL_HALF
+#define NARROW_ROWS rows<tt::bfloat16>(), rows<tt::half>()
+#else
+#define NARROW_ROWS rows<tt::bfloat16>()
+#endif
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define ROW(name, signature, ...)                                              \

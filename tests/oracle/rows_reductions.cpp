@@ -35,7 +35,7 @@ std::vector<Row<T>> rows() {
 }
 // clang-format on
 
-const Family family(rows<float>(), rows<double>());
+const Family family(rows<float>(), rows<double>(), NARROW_ROWS);
 
 }  // namespace
 }  // namespace oracle

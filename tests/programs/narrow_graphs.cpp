@@ -28,7 +28,7 @@ struct Writer {
     const auto ids = tt::randint(0, 11, {2, 5}).to(device);
     const auto table = leaf<T>({11, 16}).named("table");
     const auto x = tt::embedding(ids, table);
-    const auto normed = tt::rms_norm(x, {16}, leaf<T>({16}));
+    const auto normed = tt::rms_norm(x, {16}, leaf<T>({16})).named("normed");
     const auto all = tt::linear(normed, leaf<T>({48, 16}, 0.25), leaf<T>({48})).named("all");
     const auto heads = tt::chunk(all.reshape({2, 5, 6, 8}).transpose(1, 2), 3, 1);
     const auto mixed = tt::checkpoint([&] {
@@ -42,7 +42,7 @@ struct Writer {
     write(name, loss);
   }
 
-  /// Running statistics, an overflow, and casts both ways.
+  /// Running statistics, and casts both ways.
   template <class T>
   void images(const std::string& name) const {
     const auto x = tt::cast<T>(leaf<float>({3, 2, 6, 6}));

@@ -37,7 +37,8 @@ def test_every_type_passes_through(run_program, tmp_path):
     run_program("training", "copy", "in", "out", cwd=tmp_path)
 
     copied = load_file(tmp_path / "out")
-    widened = {k: v.float() for k, v in halves.items()} | {k: v.long() for k, v in narrow.items()}
+    held = (torch.int32, torch.int8, torch.uint8)
+    widened = halves | {k: v if v.dtype in held else v.long() for k, v in narrow.items()}
     assert_same(copied, kept | widened)
     assert torch.equal(copied["torch.float16"].signbit(), every_half < 0)
     with safe_open(tmp_path / "out", "pt") as file:

@@ -14,10 +14,15 @@ extern tt::Tensor<float> t;
 extern tt::Tensor<double> d;
 extern tt::Tensor<std::int64_t> ids;
 extern tt::Tensor<bool> mask;
+extern tt::Tensor<tt::bfloat16> narrow;
+extern tt::Tensor<std::uint8_t> bytes;
+extern tt::Tensor<std::int8_t> signed_bytes;
 extern tt::nn::Linear<float> layer;
 """
 MISTAKES = {
     "x + d": "write cast<float>(x) or cast<double>(x)",
+    "x + narrow": "write cast<float>(x)",
+    "bytes * signed_bytes": "write cast<float>(x)",
     "d < t": "write cast<float>(x) or cast<double>(x)",
     "t == d": "write cast<float>(x) or cast<double>(x)",
     "t *= d": "write cast<float>(x) or cast<double>(x)",

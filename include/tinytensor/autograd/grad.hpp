@@ -79,6 +79,20 @@ std::vector<Variable<T>> grad(const Variables<T>& outputs, const Variables<T>& i
   return detail::gradients_of(outputs, inputs, options);
 }
 
+/// The same for bfloat16.
+template <std::same_as<bfloat16> T = bfloat16>
+std::vector<Variable<T>> grad(const Variables<T>& outputs, const Variables<T>& inputs,
+                              const GradOptions<std::type_identity_t<T>>& options = {}) {
+  return detail::gradients_of(outputs, inputs, options);
+}
+
+/// The same for half.
+template <std::same_as<half> T = half>
+std::vector<Variable<T>> grad(const Variables<T>& outputs, const Variables<T>& inputs,
+                              const GradOptions<std::type_identity_t<T>>& options = {}) {
+  return detail::gradients_of(outputs, inputs, options);
+}
+
 }  // namespace tinytensor
 
 #ifndef TINYTENSOR_COMPILED

@@ -9,6 +9,7 @@
 
 #include "tinytensor/autograd/apply.hpp"
 #include "tinytensor/ops/arithmetic.hpp"
+#include "tinytensor/ops/cast.hpp"
 #include "tinytensor/ops/maybe_number.hpp"
 #include "tinytensor/ops/operands.hpp"
 
@@ -57,14 +58,20 @@ struct RoundedDiv {
 template <class A, class B>
 requires NumericPair<A, B>
 auto add(const A& a, const B& b, const AddOptions& options) {
-  return a + detail::times_alpha<CommonElement<A, B>>("add", b, options.alpha);
+  using T = CommonElement<A, B>;
+  if constexpr (NarrowFloat<T>)
+    return cast<T>(add(detail::in_float(a), detail::in_float(b), options));
+  return a + detail::times_alpha<T>("add", b, options.alpha);
 }
 
 /// `a - alpha * b`.
 template <class A, class B>
 requires NumericPair<A, B>
 auto sub(const A& a, const B& b, const AddOptions& options) {
-  return a - detail::times_alpha<CommonElement<A, B>>("sub", b, options.alpha);
+  using T = CommonElement<A, B>;
+  if constexpr (NarrowFloat<T>)
+    return cast<T>(sub(detail::in_float(a), detail::in_float(b), options));
+  return a - detail::times_alpha<T>("sub", b, options.alpha);
 }
 
 /// `a / b`, rounded to a whole number. It divides integers too.

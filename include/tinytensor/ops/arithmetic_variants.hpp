@@ -5,6 +5,7 @@
 
 #include "tinytensor/ops/arithmetic.hpp"
 #include "tinytensor/ops/arithmetic_options.hpp"
+#include "tinytensor/ops/cast.hpp"
 #include "tinytensor/ops/compare.hpp"
 #include "tinytensor/ops/masking.hpp"
 #include "tinytensor/ops/math.hpp"
@@ -45,6 +46,9 @@ auto true_divide(const A& a, const B& b) { return div(a, b); }
 template <Operand A, class B>
 requires NumericPair<A, B>
 auto rsub(const A& a, const B& b, const AddOptions& options = {}) {
+  if constexpr (NarrowFloatOperand<A>) {
+    return type_as(rsub(detail::in_float(a), detail::in_float(b), options), a);
+  }
   return b - (options.alpha == 1 ? a : detail::times_alpha<ElementOf<A>>("rsub", a, options.alpha));
 }
 
@@ -57,6 +61,10 @@ struct AddcOptions {
 /// `input + value * a * b`.
 template <NumericOperand X, OperandLike<X> A, OperandLike<X> B>
 auto addcmul(const X& input, const A& a, const B& b, const AddcOptions& options = {}) {
+  if constexpr (NarrowFloatOperand<X>) {
+    return type_as(
+        addcmul(detail::in_float(input), detail::in_float(a), detail::in_float(b), options), input);
+  }
   if (options.value == 1) return input + a * b;
   return input + detail::times_alpha<ElementOf<X>>("addcmul", a, options.value) * b;
 }
@@ -64,6 +72,10 @@ auto addcmul(const X& input, const A& a, const B& b, const AddcOptions& options 
 /// `input + value * a / b`.
 template <FloatingOperand X, OperandLike<X> A, OperandLike<X> B>
 auto addcdiv(const X& input, const A& a, const B& b, const AddcOptions& options = {}) {
+  if constexpr (NarrowFloatOperand<X>) {
+    return type_as(
+        addcdiv(detail::in_float(input), detail::in_float(a), detail::in_float(b), options), input);
+  }
   return input + (options.value == 1 ? a : a * options.value) / b;
 }
 
@@ -71,6 +83,10 @@ auto addcdiv(const X& input, const A& a, const B& b, const AddcOptions& options 
 template <FloatingOperand Start, OperandLike<Start> End, class Weight>
 requires Combinable<Start, Weight>
 auto lerp(const Start& start, const End& end, const Weight& weight) {
+  if constexpr (NarrowFloatOperand<Start>) {
+    return type_as(lerp(detail::in_float(start), detail::in_float(end), detail::in_float(weight)),
+                   start);
+  }
   // Each half is measured from its own end.
   const auto distance = end - start;
   if constexpr (Scalar<Weight>) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tinytensor/ops/arithmetic.hpp"
+#include "tinytensor/ops/cast.hpp"
 #include "tinytensor/ops/convolution.hpp"
 #include "tinytensor/ops/convolution_forms.hpp"
 #include "tinytensor/ops/join.hpp"
@@ -90,6 +91,11 @@ Conv3dPlan plan_conv3d(const Shape& input, const Shape& weight, const AnyOperand
 template <FloatingOperand X, OperandLike<X> Weight, OperandLike<X> Bias>
 auto conv3d(const X& input, const Weight& weight, const Bias& bias,
             const Conv3dOptions& options = {}) {
+  if constexpr (NarrowFloatOperand<X>) {
+    return type_as(
+        conv3d(detail::in_float(input), detail::in_float(weight), detail::in_float(bias), options),
+        input);
+  }
   const detail::Conv3dPlan plan = detail::plan_conv3d(input.shape(), weight.shape(), bias, options);
   X layers = transpose(input, -4, -3);
   if (plan.after > 0) layers = pad(layers, {0, 0, 0, 0, 0, 0, plan.before, plan.after});
@@ -115,6 +121,11 @@ auto conv3d(const X& input, const Weight& weight, const Conv3dOptions& options =
 template <FloatingOperand X, OperandLike<X> Weight, OperandLike<X> Bias>
 auto conv_transpose3d(const X& input, const Weight& weight, const Bias& bias,
                       const ConvTranspose3dOptions& options = {}) {
+  if constexpr (NarrowFloatOperand<X>) {
+    return type_as(conv_transpose3d(detail::in_float(input), detail::in_float(weight),
+                                    detail::in_float(bias), options),
+                   input);
+  }
   const Shape shape = detail::transposed_shape(
       "conv_transpose3d", input.shape(), weight.shape(), bias, options.groups,
       {options.stride.sizes(), options.padding.sizes(), options.output_padding.sizes(),

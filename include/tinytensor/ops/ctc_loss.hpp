@@ -8,6 +8,7 @@
 
 #include "tinytensor/autograd/apply.hpp"
 #include "tinytensor/ops/arithmetic.hpp"
+#include "tinytensor/ops/cast.hpp"
 #include "tinytensor/ops/device.hpp"
 #include "tinytensor/ops/loss_reduction.hpp"
 #include "tinytensor/ops/reduce.hpp"
@@ -73,6 +74,11 @@ struct CtcLoss {
 template <FloatingOperand X, OperandOf<std::int64_t> Targets>
 auto ctc_loss(const X& log_probs, const Targets& targets, const Lengths& input_lengths,
               const Lengths& target_lengths, const CTCLossOptions& options = {}) {
+  if constexpr (NarrowFloatOperand<X>) {
+    return type_as(
+        ctc_loss(detail::in_float(log_probs), targets, input_lengths, target_lengths, options),
+        log_probs);
+  }
   using T = ElementOf<X>;
   const detail::LossReduction reduction("ctc_loss", options.reduction);
   const bool batched = log_probs.dim() != 2;
@@ -83,7 +89,7 @@ auto ctc_loss(const X& log_probs, const Targets& targets, const Lengths& input_l
                               targets.device() == device ? targets : to(targets, device));
   if (reduction.is_mean()) {
     std::vector<T> counts(target_lengths.values.begin(), target_lengths.values.end());
-    for (T& count : counts) count = count > 0 ? count : 1;
+    for (T& count : counts) count = count > 0 ? count : T{1};
     losses = losses / Tensor<T>(losses.shape(), counts).to(device);
   }
   return reduction.reduce(batched ? losses : squeeze(losses, 0));

@@ -39,8 +39,8 @@ X drop_to_saturation(std::string_view op, const X& x, int leading, double p, boo
   // SELU tends to minus this for large negative inputs.
   constexpr double saturation = 1.7580993408473766;
   const double gain = 1 / std::sqrt((saturation * saturation * p + 1) * (1 - p));
-  const auto kept = cast<ElementOf<X>>(draw_kept_along(x, leading, p, generator));
-  return x * (kept * gain) + (kept - 1 + p) * (saturation * gain);
+  const auto kept = cast<Widened<ElementOf<X>>>(draw_kept_along(x, leading, p, generator));
+  return type_as(in_float(x) * (kept * gain) + (kept - 1 + p) * (saturation * gain), x);
 }
 
 }  // namespace detail

@@ -7,6 +7,7 @@
 
 #include "tinytensor/ops/arithmetic.hpp"
 #include "tinytensor/ops/arithmetic_options.hpp"
+#include "tinytensor/ops/cast.hpp"
 #include "tinytensor/ops/compare.hpp"
 #include "tinytensor/ops/gather.hpp"
 #include "tinytensor/ops/masking.hpp"
@@ -54,6 +55,11 @@ Indices index_of_slices(std::string_view op, const Shape& input, Index dim, cons
 template <NumericOperand X, OperandOf<std::int64_t> Indices, OperandLike<X> Source>
 auto index_add(const X& input, Integer dim, const Indices& index, const Source& source,
                const AddOptions& options = {}) {
+  if constexpr (NarrowFloatOperand<X>) {
+    return type_as(index_add(detail::in_float(input), dim, detail::in_float(index),
+                             detail::in_float(source), options),
+                   input);
+  }
   const Indices places =
       detail::index_of_slices("index_add", input.shape(), dim, index, source.shape());
   if (options.alpha == 1) return scatter_add(input, dim, places, source);

@@ -84,6 +84,9 @@ struct KlDivOptions {
 /// The Kullback-Leibler terms `target * (log(target) - input)`. The input holds log-probabilities.
 template <FloatingOperand X, OperandLike<X> Target>
 auto kl_div(const X& input, const Target& target, const KlDivOptions& options = {}) {
+  if constexpr (NarrowFloatOperand<X>) {
+    return type_as(kl_div(detail::in_float(input), detail::in_float(target), options), input);
+  }
   const auto terms =
       options.log_target ? exp(target) * (target - input) : xlogy(target, target) - target * input;
   if (options.reduction == "batchmean") return sum(terms) / (input.dim() == 0 ? 1 : input.size(0));
@@ -106,6 +109,10 @@ struct PoissonNllLossOptions {
 template <FloatingOperand X, NumericOperand Target>
 auto poisson_nll_loss(const X& input, const Target& target,
                       const PoissonNllLossOptions& options = {}) {
+  if constexpr (NarrowFloatOperand<X>) {
+    return type_as(poisson_nll_loss(detail::in_float(input), detail::in_float(target), options),
+                   input);
+  }
   const detail::LossReduction reduction("poisson_nll_loss", options.reduction);
   const auto count = cast<ElementOf<X>>(target);
   const auto terms =
@@ -130,6 +137,11 @@ struct GaussianNllLossOptions {
 template <FloatingOperand X, OperandLike<X> Target, OperandLike<X> Var>
 auto gaussian_nll_loss(const X& input, const Target& target, const Var& var,
                        const GaussianNllLossOptions& options = {}) {
+  if constexpr (NarrowFloatOperand<X>) {
+    return type_as(gaussian_nll_loss(detail::in_float(input), detail::in_float(target),
+                                     detail::in_float(var), options),
+                   input);
+  }
   const detail::LossReduction reduction("gaussian_nll_loss", options.reduction);
   const Var given = reshape(var, detail::shape_of_variance(input.shape(), var.shape()));
   const Var values = given.detach();

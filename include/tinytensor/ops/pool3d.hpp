@@ -7,6 +7,7 @@
 
 #include "tinytensor/ops/arithmetic.hpp"
 #include "tinytensor/ops/avg_pool.hpp"
+#include "tinytensor/ops/cast.hpp"
 #include "tinytensor/ops/gather.hpp"
 #include "tinytensor/ops/max_pool.hpp"
 #include "tinytensor/ops/support/spatial.hpp"
@@ -101,6 +102,9 @@ ValuesAndIndices<X> max_pool3d_with_indices(const X& input, const MaxPool3dOptio
 /// The mean of each window of [N, C, D, H, W] or [C, D, H, W] volumes.
 template <FloatingOperand X>
 X avg_pool3d(const X& input, const AvgPool3dOptions& options) {
+  if constexpr (NarrowFloatOperand<X>) {
+    return type_as(avg_pool3d(detail::in_float(input), options), input);
+  }
   const auto passes = detail::in_passes(input.shape(), options);
   const X layers =
       detail::as_volumes(avg_pool2d(detail::as_images(input), passes.plane), input.shape());
@@ -116,6 +120,9 @@ X avg_pool3d(const X& input, std::integral auto kernel_size) {
 /// Averages volumes of any size down to `output_size`.
 template <FloatingOperand X>
 X adaptive_avg_pool3d(const X& input, Triple output_size) {
+  if constexpr (NarrowFloatOperand<X>) {
+    return type_as(adaptive_avg_pool3d(detail::in_float(input), output_size), input);
+  }
   detail::check_adaptive("adaptive_avg_pool3d", input.shape(), output_size.sizes(), 1);
   const X planes = adaptive_avg_pool2d(detail::as_images(input), output_size.plane());
   const X layers = detail::as_volumes(planes, input.shape());

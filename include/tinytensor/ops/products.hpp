@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "tinytensor/ops/arithmetic.hpp"
+#include "tinytensor/ops/cast.hpp"
 #include "tinytensor/ops/join.hpp"
 #include "tinytensor/ops/matmul.hpp"
 #include "tinytensor/ops/reduce.hpp"
@@ -97,6 +98,11 @@ auto outer(const A& input, const B& vec2) {
 /// `input + mm(mat1, mat2)`.
 template <FloatingOperand X, OperandLike<X> A, OperandLike<X> B>
 auto addmm(const X& input, const A& mat1, const B& mat2, const AddProductOptions& options = {}) {
+  if constexpr (NarrowFloatOperand<X>) {
+    return type_as(
+        addmm(detail::in_float(input), detail::in_float(mat1), detail::in_float(mat2), options),
+        input);
+  }
   return detail::add_product("addmm", input, detail::strict_product("addmm", mat1, 2, mat2, 2),
                              options);
 }
@@ -104,6 +110,11 @@ auto addmm(const X& input, const A& mat1, const B& mat2, const AddProductOptions
 /// `input + mv(mat, vec)`.
 template <FloatingOperand X, OperandLike<X> A, OperandLike<X> B>
 auto addmv(const X& input, const A& mat, const B& vec, const AddProductOptions& options = {}) {
+  if constexpr (NarrowFloatOperand<X>) {
+    return type_as(
+        addmv(detail::in_float(input), detail::in_float(mat), detail::in_float(vec), options),
+        input);
+  }
   return detail::add_product("addmv", input, detail::strict_product("addmv", mat, 2, vec, 1),
                              options);
 }
@@ -111,6 +122,11 @@ auto addmv(const X& input, const A& mat, const B& vec, const AddProductOptions& 
 /// `input + outer(vec1, vec2)`.
 template <FloatingOperand X, OperandLike<X> A, OperandLike<X> B>
 auto addr(const X& input, const A& vec1, const B& vec2, const AddProductOptions& options = {}) {
+  if constexpr (NarrowFloatOperand<X>) {
+    return type_as(
+        addr(detail::in_float(input), detail::in_float(vec1), detail::in_float(vec2), options),
+        input);
+  }
   detail::check_ranks("addr", vec1, 1, vec2, 1);
   return detail::add_product("addr", input, outer(vec1, vec2), options);
 }
@@ -119,6 +135,11 @@ auto addr(const X& input, const A& vec1, const B& vec2, const AddProductOptions&
 template <FloatingOperand X, OperandLike<X> A, OperandLike<X> B>
 auto baddbmm(const X& input, const A& batch1, const B& batch2,
              const AddProductOptions& options = {}) {
+  if constexpr (NarrowFloatOperand<X>) {
+    return type_as(baddbmm(detail::in_float(input), detail::in_float(batch1),
+                           detail::in_float(batch2), options),
+                   input);
+  }
   const auto products = detail::strict_product("baddbmm", batch1, 3, batch2, 3);
   return detail::add_product("baddbmm", input, products, options);
 }
@@ -127,6 +148,11 @@ auto baddbmm(const X& input, const A& batch1, const B& batch2,
 template <FloatingOperand X, OperandLike<X> A, OperandLike<X> B>
 auto addbmm(const X& input, const A& batch1, const B& batch2,
             const AddProductOptions& options = {}) {
+  if constexpr (NarrowFloatOperand<X>) {
+    return type_as(addbmm(detail::in_float(input), detail::in_float(batch1),
+                          detail::in_float(batch2), options),
+                   input);
+  }
   const auto products = detail::strict_product("addbmm", batch1, 3, batch2, 3);
   return detail::add_product("addbmm", input, sum(products, 0), options);
 }
@@ -153,6 +179,9 @@ auto kron(const A& input, const B& other) {
 /// The cross products of vectors of length 3 along `dim`, by default the first of that size.
 template <NumericOperand A, OperandLike<A> B>
 auto cross(const A& input, const B& other, std::optional<Integer> dim = {}) {
+  if constexpr (NarrowFloatOperand<A>) {
+    return type_as(cross(detail::in_float(input), detail::in_float(other), dim), input);
+  }
   const Shape shape = input.shape();
   const std::int64_t first = std::find(shape.begin(), shape.end(), 3) - shape.begin();
   detail::check(first < shape.rank() && other.dim() == shape.rank(), "cross: ", shape, " and ",
@@ -172,6 +201,11 @@ auto cross(const A& input, const B& other, std::optional<Integer> dim = {}) {
 template <FloatingOperand A, OperandLike<A> B, OperandLike<A> Weight,
           OperandLike<A> Bias = Tensor<ElementOf<A>>>
 auto bilinear(const A& input1, const B& input2, const Weight& weight, const Bias& bias = {}) {
+  if constexpr (NarrowFloatOperand<A>) {
+    return type_as(bilinear(detail::in_float(input1), detail::in_float(input2),
+                            detail::in_float(weight), detail::in_float(bias)),
+                   input1);
+  }
   const Shape first = input1.shape();
   const Shape w = weight.shape();
   detail::check(w.rank() == 3 && !first.empty() && first[-1] == w[1] &&

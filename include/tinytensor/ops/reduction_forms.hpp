@@ -98,6 +98,9 @@ auto nansum(const X& input, const Dims& dims = {}, Flag keepdim = false) {
 /// The mean of the elements that are not NaN.
 template <FloatingOperand X>
 X nanmean(const X& input, const Dims& dims = {}, Flag keepdim = false) {
+  if constexpr (NarrowFloatOperand<X>) {
+    return type_as(nanmean(detail::in_float(input), dims, keepdim), input);
+  }
   return nansum(input, dims, keepdim) / cast<ElementOf<X>>(sum(eq(input, input), dims, keepdim));
 }
 

@@ -60,6 +60,9 @@ struct RoundOptions {
 /// Rounds to a number of decimal digits.
 template <FloatingOperand X>
 X round(const X& input, const RoundOptions& options) {
+  if constexpr (NarrowFloatOperand<X>) {
+    return type_as(round(detail::in_float(input), options), input);
+  }
   const double unit = std::pow(10.0, std::abs(static_cast<double>(options.decimals)));
   return options.decimals < 0 ? round(input / unit) * unit : round(input * unit) / unit;
 }

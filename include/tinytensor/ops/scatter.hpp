@@ -8,6 +8,7 @@
 #include "tinytensor/autograd/apply.hpp"
 #include "tinytensor/ops/arithmetic.hpp"
 #include "tinytensor/ops/arithmetic_options.hpp"
+#include "tinytensor/ops/cast.hpp"
 #include "tinytensor/ops/gather.hpp"
 #include "tinytensor/ops/math.hpp"
 #include "tinytensor/ops/operands.hpp"
@@ -111,6 +112,11 @@ auto scatter(const X& input, Integer dim, const Indices& index, Number value) {
 template <NumericOperand X, OperandOf<std::int64_t> Indices, OperandLike<X> Source>
 auto scatter_reduce(const X& input, Integer dim, const Indices& index, const Source& source,
                     const std::string& reduce, const ScatterReduceOptions& options = {}) {
+  if constexpr (NarrowFloatOperand<X>) {
+    return type_as(scatter_reduce(detail::in_float(input), dim, detail::in_float(index),
+                                  detail::in_float(source), reduce, options),
+                   input);
+  }
   using T = ElementOf<X>;
   const Source terms = detail::corner_of("scatter_reduce", source, index.shape());
   if (reduce != "sum" && reduce != "mean") {

@@ -6,6 +6,7 @@
 #include "tinytensor/formulas/special.hpp"
 #include "tinytensor/ops/activation.hpp"
 #include "tinytensor/ops/arithmetic.hpp"
+#include "tinytensor/ops/cast.hpp"
 #include "tinytensor/ops/compare.hpp"
 #include "tinytensor/ops/elementwise.hpp"
 #include "tinytensor/ops/math.hpp"
@@ -79,6 +80,9 @@ struct LogitOptions {
 /// `log(input / (1 - input))`, the inverse of `sigmoid`.
 template <Operand X>
 auto logit(const X& input, const LogitOptions& options = {}) {
+  if constexpr (NarrowFloatOperand<X>) {
+    return type_as(logit(detail::in_float(input), options), input);
+  }
   const auto x = detail::as_floating(input);
   return detail::unary(detail::Logit{}, options.eps ? clamp(x, *options.eps, 1 - *options.eps) : x);
 }
