@@ -18,9 +18,9 @@ class CustomCall final : public Counted {
   CustomCall(Shared<Definition> op, KernelTensors ran)
       : definition(std::move(op)), tensors(std::move(ran)), after(tensors.inputs.size()) {
     tensors.op = definition->declared.name;
-    for (const List<RawTensor>* list : {&tensors.results, &tensors.saved, &tensors.inputs}) {
-      for (const RawTensor& tensor : *list) versions_.push_back(tensor.version());
-    }
+    for (const RawTensor& tensor : tensors.results) versions_.push_back(tensor.version());
+    for (const RawTensor& tensor : tensors.saved) versions_.push_back(tensor.version());
+    for (const RawTensor& tensor : tensors.inputs) versions_.push_back(tensor.version());
   }
 
   /// Runs the forward kernel for a check. It updates copies, so `inputs` stay as they are.
@@ -31,7 +31,7 @@ class CustomCall final : public Counted {
     for (std::size_t i = 0; i < given.size(); ++i) {
       if (declared.updates.contains(i)) given[i] = clone_with_gaps(inputs[i]);
     }
-    Shared call(new CustomCall(op, run_forward(declared, *op->kernels, given)));
+    Shared<CustomCall> call(new CustomCall(op, run_forward(declared, *op->kernels, given)));
     for (std::size_t i = 0; i < given.size(); ++i) {
       if (!declared.updates.contains(i)) continue;
       call->after[i] = given[i];

@@ -28,13 +28,16 @@ TINYTENSOR_DEFINE Shared<Definition> definition_of(const UntypedOp& op) {
     if (of_forward == of_backward) known = of_forward;
   }
   if (known && op.declares(known->declared)) return known;
-  known = Shared(new Definition);
+  known = Shared<Definition>(new Definition);
   known->declared = op.declaration();
   known->kernels = op.copy();
-  Shared<Definition> replaced[] = {known, known};
+  Shared<Definition> old_forward;
+  Shared<Definition> old_backward;
   const std::lock_guard lock(mutex_of(Lock::custom_ops));
-  std::swap(of_forward, replaced[0]);
-  std::swap(of_backward, replaced[1]);
+  old_forward = of_forward;
+  old_backward = of_backward;
+  of_forward = known;
+  of_backward = known;
   return known;
 }
 
@@ -48,7 +51,7 @@ TINYTENSOR_DEFINE List<NodePtr> call_custom_op(const UntypedOp& op,
     inputs.push_back(operand->value);
   }
   const auto run = [&] {
-    return Shared(new CustomCall(definition, run_forward(declared, op, inputs)));
+    return Shared<CustomCall>(new CustomCall(definition, run_forward(declared, op, inputs)));
   };
   Shared<CustomCall> call;
   List<NodePtr> as_before;

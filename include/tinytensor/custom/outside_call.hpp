@@ -46,7 +46,7 @@ class OutsideCall final : public Counted {
   /// The call as a node for each result, whose inputs are constants. Without a copy of the results,
   /// the kernel runs again, and this throws if it cannot.
   [[nodiscard]] TINYTENSOR_COLD List<NodePtr> nodes() {
-    const Shared definition(new Definition);
+    const Shared<Definition> definition(new Definition);
     definition->declared = declared;
     definition->kernels = Shared<Kernels>(new GuardedKernels(*this));
     List<RawTensor> inputs;
@@ -57,7 +57,7 @@ class OutsideCall final : public Counted {
     }
     const Shared<CustomCall> call =
         results.empty() ? CustomCall::on_copies(definition, inputs)
-                        : Shared(new CustomCall(definition, {{}, inputs, {}, results}));
+                        : Shared<CustomCall>(new CustomCall(definition, {{}, inputs, {}, results}));
     if (!results.empty()) call->after = after_;
     List<NodePtr> made;
     for (std::size_t i = 0; i < call->tensors.results.size(); ++i) {

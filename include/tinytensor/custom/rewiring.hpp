@@ -11,6 +11,7 @@
 #include "tinytensor/core/list.hpp"
 #include "tinytensor/custom/custom_node.hpp"
 #include "tinytensor/custom/update_log.hpp"
+#include "tinytensor/record/tally.hpp"
 
 namespace tinytensor::detail {
 
@@ -29,21 +30,24 @@ class Rewiring {
   TINYTENSOR_COLD void apply(const Walk& walk, List<NodePtr>& roots) {
     UpdateLog::begin_test();
     for (std::size_t id = 0; id < walk.size(); ++id) rewind_inputs(*walk.node(id));
-    List<List<std::size_t>> used(walk.size());  // by hub, and then by result
+    record::Tally used;  // by call and result
+    List<const Node*> joined;
+    const auto key = [](const CustomNode& node, std::size_t result) {
+      return text(node.call()->serial, ' ', result);
+    };
     for (std::size_t id = 0; id < walk.size(); ++id) {
       const CustomNode* const node = CustomNode::of(*walk.node(id));
-      const CustomNode* const hub = node != nullptr ? node->hub() : nullptr;
-      if (hub == nullptr) continue;
-      used[walk.id(*hub)].resize(hub->result_count());
-      used[walk.id(*hub)][node->result()] = 1;
-      edges_to_change(*node) = hub->inputs;
+      if (node == nullptr || node->hub() == nullptr) continue;
+      ++used[key(*node, node->result())];
+      joined.push_back(node);
     }
-    for (std::size_t id = 0; id < walk.size(); ++id) {
-      for (std::size_t result = 0; result < used[id].size(); ++result) {
-        const CustomNode& hub = *CustomNode::of(*walk.node(id));
-        if (used[id][result] != 0 || hub.call()->result_changed(result)) continue;
-        List<NodePtr> operands;
-        for (const Edge& edge : hub.inputs) operands.push_back(edge.node->if_kept());
+    for (const Node* node : joined) {
+      const CustomNode& hub = *CustomNode::of(*node)->hub();
+      edges_to_change(*node) = hub.inputs;
+      List<NodePtr> operands;
+      for (const Edge& edge : hub.inputs) operands.push_back(edge.node->if_kept());
+      for (std::size_t result = 0; result < hub.result_count(); ++result) {
+        if (used[key(hub, result)]++ > 0 || hub.call()->result_changed(result)) continue;
         roots.push_back(CustomNode::make(hub.call(), result, operands));
       }
     }

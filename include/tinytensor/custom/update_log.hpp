@@ -54,7 +54,7 @@ class UpdateLog {
   TINYTENSOR_COLD static RawTensor as_of(const RawTensor& tensor, std::uint64_t version) {
     const std::lock_guard lock(mutex_of(Lock::outside_calls));
     List<Entry>& entries = instance().entries_;
-    List<const Entry*> undone;
+    List<std::size_t> undone;
     Index end = end_of(tensor);
     std::uint64_t reached = tensor.version();
     for (std::size_t i = entries.size(); i-- > 0;) {
@@ -65,14 +65,14 @@ class UpdateLog {
       reached = entry.version_before;
       entry.used_by_last_test = true;
       end = std::max(end, end_of(entry.target));
-      undone.push_back(&entry);
+      undone.push_back(i);
     }
     if (undone.empty() || reached != version) return {};
     const RawTensor memory = clone(tensor.view({end}, {1}, -tensor.offset));
     const auto in_memory = [&](const RawTensor& like) {
       return memory.view(like.shape, like.strides, like.offset);
     };
-    for (const Entry* entry : undone) copy_into(in_memory(entry->target), entry->before);
+    for (const std::size_t i : undone) copy_into(in_memory(entries[i].target), entries[i].before);
     return in_memory(tensor);
   }
 
