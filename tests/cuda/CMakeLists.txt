@@ -39,6 +39,10 @@ sources_or_objects(sources op_cases programs/op_cases.cpp)
 add_executable(device_op_cases ${sources})
 link_for_device(op_cases tinytensor_unoptimized)  # header-only, unlike the others
 
+sources_or_objects(sources narrow_graphs programs/narrow_graphs.cpp)
+add_executable(device_narrow_graphs ${sources})
+link_for_device(narrow_graphs tinytensor_unoptimized tinytensor::compiled)
+
 if(TINYTENSOR_PYTHON)
   execute_process(COMMAND ${TINYTENSOR_PYTHON} -m pybind11 --includes
                   OUTPUT_VARIABLE includes OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)

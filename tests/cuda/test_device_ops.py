@@ -35,3 +35,8 @@ def test_every_op(run_program, tmp_path, dtype):
 def test_random_graphs(run_program, tmp_path, dtype):
     run_program("op_cases", "graphs", dtype, tmp_path, "cuda")
     check(tmp_path, 100, 0.05)
+
+
+def test_narrow_types(run_program, tmp_path):
+    run_program("narrow_graphs", tmp_path, "cuda")
+    assert_all_pass(tmp_path, 5, False)
