@@ -22,7 +22,7 @@ Inputs read_inputs(const Path& folder) {
   const tt::StateDict file = tt::load_safetensors(folder / "inputs.safetensors");
   Inputs inputs;
   for (const std::string& name : file.names()) {
-    if (file.dtype(name) == "int64") {
+    if (file.dtype(name).find("int") != std::string::npos) {
       inputs.emplace_back(name, file.get<std::int64_t>(name));
     } else if (file.dtype(name) == "bool") {
       inputs.emplace_back(name, file.get<bool>(name));
