@@ -4,13 +4,15 @@ import re
 
 # The definition of a module's operator(), as far as its first statement.
 DEFINITION = re.compile(r"operator\(\)\([^;]*?\)\s*const(?:\s*->[^;{]*)?\s*\{\s*([^;]*)")
+# These pass the call on to another operator(), which runs the hooks.
+DELEGATIONS = ("return (*this)(", "return call_held(")
 
 
 def without_hooks(source):
     return [
         first
         for first in DEFINITION.findall(source)
-        if not first.startswith(("return this->with_hooks(", "return (*this)("))
+        if not first.startswith(("return this->with_hooks(", *DELEGATIONS))
     ]
 
 

@@ -104,6 +104,40 @@ void recurrent(Recorder& r) {
   r.first_values("GRUCell(5, 250)", nn::GRUCell<double>(5, 250));
 }
 
+void packed_sequences(Recorder& r) {
+  namespace rnn = nn::utils::rnn;
+  // Python for the layer's padded output and its state.
+  const auto through = [](const std::string& pack, const std::string& state,
+                          const std::string& pad) {
+    return "(lambda output, state: (torch.nn.utils.rnn.pad_packed_sequence(output" + pad +
+           ")[0], output.data, state))(*m(torch.nn.utils.rnn.pack_padded_sequence(x[0], " + pack +
+           ")" + state + "))";
+  };
+  const nn::LSTM<double> lstm(3, 2, {.num_layers = 2, .bidirectional = true});
+  r.record("LSTM(3, 2, 2, bidirectional=True)", lstm, {{4, 6, 3}, {4, 4, 2}, {4, 4, 2}},
+           through("[2, 5, 1, 3], True, False", ", (x[1], x[2])", ", True, -2, 7"),
+           [&](const Variables& x) {
+             const auto packed = rnn::pack_padded_sequence(x[0], {2, 5, 1, 3}, {true, false});
+             const auto [output, state] = lstm(packed, {x[1], x[2]});
+             return Variables{rnn::pad_packed_sequence(output, {true, -2, 7}).data, output.data,
+                              state.h, state.c};
+           });
+  const auto sorted = [&](const std::string& python, const auto& layer) {
+    r.record(python, layer, {{4, 3, 3}}, through("[4, 4, 1]", "", ""), [&](const Variables& x) {
+      const auto [output, state] = layer(rnn::pack_padded_sequence(x[0], {4, 4, 1}));
+      return Variables{rnn::pad_packed_sequence(output).data, output.data, state};
+    });
+  };
+  sorted("GRU(3, 2, batch_first=True, bidirectional=True)",
+         nn::GRU<double>(3, 2, {.batch_first = true, .bidirectional = true}));
+  sorted("RNN(3, 2, 2)", nn::RNN<double>(3, 2, {.num_layers = 2}));
+  r.record("Identity()", nn::Identity<double>(), {{2, 3}, {4, 3}, {1, 3}},
+           "tuple(torch.nn.utils.rnn.pad_sequence(x, *o) for o in [(), (True, 7.0, 'left')])",
+           [](const Variables& x) {
+             return Variables{rnn::pad_sequence(x), rnn::pad_sequence(x, {true, 7, "left"})};
+           });
+}
+
 void losses(Recorder& r) {
   const auto pair = [&](const std::string& python, const auto& loss) {
     r.record(python, loss, {{4, 3}, {4, 3}}, "m(*x)",
@@ -381,6 +415,8 @@ void schedules() {
         {{0.1, 2}, 0, 4, 5, 0.25, "linear", true, 0.5, 0.7, 10, 100, true});
   cycle("0.1, 23, cycle_momentum=False, three_phase=True",
         {.max_lr = 0.1, .total_steps = 23, .cycle_momentum = false, .three_phase = true});
+  record_schedule<optim::ExponentialLR<double>>(file, "ExponentialLR(o, 0.9)",
+                                                optim::ExponentialLROptions{0.9});
   const auto plateau = [&](const std::string& python,
                            const optim::ReduceLROnPlateauOptions& options) {
     record_schedule<optim::ReduceLROnPlateau<double>>(file, "ReduceLROnPlateau(o, " + python + ")",
@@ -421,6 +457,7 @@ int main() {
   Recorder recorder(".");
   transformers(recorder);
   recurrent(recorder);
+  packed_sequences(recorder);
   losses(recorder);
   activations(recorder);
   losses_with_limited_inputs(recorder);

@@ -83,7 +83,7 @@ class DictBase : public Module<typename Item::value_type> {
   detail::Shared<Items> items_{new Items};
 };
 
-/// Modules of one class, by name. To mix classes, wrap each in a `Sequential`.
+/// Modules of one class, by name. To mix classes, make the items `AnyModule`.
 template <std::derived_from<ModuleBase> Item>
 class ModuleDict : public DictBase<Item> {
  public:
@@ -95,9 +95,10 @@ class ModuleDict : public DictBase<Item> {
 
   /// Adds and registers a module under a new name.
   void insert(const std::string& name, Item item) {
+    Item member(std::move(item));  // a local, as in ModuleList::push_back
     this->add(name, [&](detail::Bindings& bindings) -> Item&& {
-      detail::ModuleAccess::add_member(*this, name, item, bindings);
-      return std::move(item);
+      detail::ModuleAccess::add_member(*this, name, member, bindings);
+      return std::move(member);
     });
   }
 };

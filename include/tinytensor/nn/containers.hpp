@@ -41,6 +41,8 @@ class FunctionLayerScope {
 template <class Input, class T>
 struct AnyLayer : Counted {
   virtual Variable<T> operator()(const Input& input, const nn::ModuleBase& sequential) = 0;
+  /// Null for a function.
+  virtual nn::ModuleBase* module() = 0;
 };
 
 template <class Layer, class Input, class T>
@@ -55,8 +57,24 @@ struct LayerOf final : AnyLayer<Input, T> {
       return layer(input);
     }
   }
+  nn::ModuleBase* module() override {
+    if constexpr (std::derived_from<Layer, nn::ModuleBase>) {
+      return &layer;
+    } else {
+      return nullptr;
+    }
+  }
   Layer layer;
 };
+
+/// A position among `size` items; a negative index counts from the end. `owner` is for the error.
+template <class Size>
+Size position_among(const char* owner, Index index, Size size) {
+  const auto count = static_cast<Index>(size);
+  check(index >= -count && index < count, owner, ": index ", index, " is out of range for ", count,
+        " modules");
+  return static_cast<Size>(index < 0 ? index + count : index);
+}
 
 }  // namespace detail
 
@@ -119,6 +137,79 @@ class Sequential : public Module<T> {
     return layers_->on_values.size() + (layers_->on_indices ? 1 : 0);
   }
 
+  /// One of the layers. It is valid for as long as the Sequential is.
+  class Item {
+   public:
+    /// Applies this layer alone.
+    Variable<T> operator()(const Variable<T>& x) const { return call_held(on_values(), x); }
+    /// The same, for a first layer that takes indices.
+    Variable<T> operator()(const Tensor<std::int64_t>& x) const {
+      return call_held(on_indices(), x);
+    }
+
+    /// The layer if it is a `Layer`, and otherwise null: Python's `isinstance`.
+    template <class Layer>
+    [[nodiscard]] Layer* as() const {
+      const ModuleBase* const held = on_values() ? on_values()->module() : on_indices()->module();
+      return held ? dynamic_cast<Layer*>(&detail::ModuleAccess::unwrapped(*held)) : nullptr;
+    }
+
+   private:
+    friend Sequential;
+    Item(const Sequential& owner, std::size_t place) : owner_(&owner), place_(place) {}
+
+    // One of these two is null.
+    [[nodiscard]] detail::AnyLayer<Tensor<std::int64_t>, T>* on_indices() const {
+      return place_ == 0 ? owner_->layers_->on_indices.get() : nullptr;
+    }
+    [[nodiscard]] detail::AnyLayer<Variable<T>, T>* on_values() const {
+      const auto& layers = *owner_->layers_;
+      return on_indices() ? nullptr : layers.on_values[place_ - (layers.on_indices ? 1 : 0)].get();
+    }
+
+    template <class Input>
+    Variable<T> call_held(detail::AnyLayer<Input, T>* layer, const Input& x) const {
+      detail::check(layer != nullptr, "Sequential: layer ", place_,
+                    on_indices() ? " takes" : " does not take", " int64 indices");
+      Variable<T> result = (*layer)(x, *owner_);
+      detail::note_run(*owner_);
+      return result;
+    }
+
+    const Sequential* owner_;
+    std::size_t place_;
+  };
+
+  /// Steps through the layers.
+  class Iterator {
+   public:
+    /// The layer that it points at.
+    Item operator*() const { return (*owner_)[place_]; }
+    /// Moves on to the next.
+    Iterator& operator++() {
+      ++place_;
+      return *this;
+    }
+    /// Whether both point at the same place.
+    bool operator==(const Iterator&) const = default;
+
+   private:
+    friend Sequential;
+    Iterator(const Sequential& owner, std::size_t place) : owner_(&owner), place_(place) {}
+
+    const Sequential* owner_;
+    std::size_t place_;
+  };
+
+  /// The layer at a position; a negative one counts from the end. It cannot be assigned to.
+  const Item operator[](Integer index) const {
+    return Item(*this, detail::position_among("Sequential", index, size()));
+  }
+  /// Points at the first layer.
+  [[nodiscard]] Iterator begin() const { return Iterator(*this, 0); }
+  /// Points past the last layer.
+  [[nodiscard]] Iterator end() const { return Iterator(*this, size()); }
+
   /// Passes `x` through the layers. With no layers it returns `x`.
   Variable<T> operator()(const Variable<T>& x) const;
 
@@ -145,7 +236,8 @@ class Sequential : public Module<T> {
 template <std::derived_from<ModuleBase> First, class... Rest>
 Sequential(const First&, const Rest&...) -> Sequential<typename First::value_type>;
 
-/// Modules of one class, named by their positions, such as the blocks of a transformer.
+/// Modules of one class, named by their positions, such as the blocks of a transformer. To mix
+/// classes, make the items `AnyModule`.
 template <std::derived_from<ModuleBase> Item>
 class ModuleList : public Module<typename Item::value_type> {
  public:
@@ -155,6 +247,14 @@ class ModuleList : public Module<typename Item::value_type> {
   /// Shares the other's modules.
   ModuleList& operator=(const ModuleList&) = default;
   ~ModuleList() override = default;
+
+  /// Adds each module in turn.
+  template <std::derived_from<ModuleBase> First, std::derived_from<ModuleBase>... Rest>
+  requires(sizeof...(Rest) > 0 || !std::derived_from<First, ModuleList>)  //
+      explicit ModuleList(const First& first, const Rest&... rest) {
+    push_back(first);
+    (push_back(rest), ...);
+  }
 
   /// Every item would share a module given here. Make each anew, and `push_back` it.
   template <class... Arguments>
@@ -170,8 +270,11 @@ class ModuleList : public Module<typename Item::value_type> {
 
   /// Adds and registers a module.
   void push_back(Item item) {
-    detail::ModuleAccess::add_member(*this, detail::text(size()), item, items_->bindings);
-    items_->all.push_back(std::move(item));
+    // The stored item gets the binding when this local ends. A parameter may live on until the
+    // caller's statement does, by when another push_back may have moved the items.
+    Item member(std::move(item));
+    detail::ModuleAccess::add_member(*this, detail::text(size()), member, items_->bindings);
+    items_->all.push_back(std::move(member));
   }
 
   /// The number of modules.
@@ -181,11 +284,9 @@ class ModuleList : public Module<typename Item::value_type> {
   /// Points past the last module.
   [[nodiscard]] auto end() const { return items_->all.end(); }
 
-  /// The module at a position. Assigning to it replaces it.
-  Item& operator[](std::size_t index) const {
-    detail::check(index < size(), "ModuleList: index ", index, " is out of range for ", size(),
-                  " modules");
-    return items_->all[index];
+  /// The module at a position; a negative one counts from the end. Assigning to it replaces it.
+  Item& operator[](Integer index) const {
+    return items_->all[detail::position_among("ModuleList", index, size())];
   }
 
  private:

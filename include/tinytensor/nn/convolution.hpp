@@ -13,6 +13,9 @@ namespace tinytensor::nn {
 template <Floating T>
 class ConvBase : public Module<T> {
  public:
+  /// The kernel's size along each dimension after the channels.
+  [[nodiscard]] Shape kernel_size() const { return detail::part(weight.shape(), 2, weight.dim()); }
+
   /// `bias` is undefined if the layer has none.
   Variable<T> weight, bias;
 
@@ -50,6 +53,9 @@ class Conv1d : public ConvBase<T> {
   /// Applies `conv1d` with the layer's parameters and options.
   Variable<T> operator()(const Variable<T>& x) const;
 
+  /// The stride, the padding and the rest, as they were given.
+  [[nodiscard]] const Conv1dOptions& options() const { return options_; }
+
  private:
   Conv1dOptions options_;
 };
@@ -80,6 +86,9 @@ class Conv2d : public ConvBase<T> {
 
   /// Applies `conv2d` with the layer's parameters and options.
   Variable<T> operator()(const Variable<T>& x) const;
+
+  /// The stride, the padding and the rest, as they were given.
+  [[nodiscard]] const Conv2dOptions& options() const { return options_; }
 
  private:
   Conv2dOptions options_;
@@ -113,6 +122,9 @@ class ConvTranspose2d : public ConvBase<T> {
 
   /// Applies `conv_transpose2d` with the layer's parameters and options.
   Variable<T> operator()(const Variable<T>& x) const;
+
+  /// The stride, the padding and the rest, as they were given.
+  [[nodiscard]] const ConvTranspose2dOptions& options() const { return options_; }
 
  private:
   ConvTranspose2dOptions options_;

@@ -36,6 +36,9 @@ class Conv3d : public ConvBase<T> {
   /// Applies `conv3d` with the layer's parameters and options.
   Variable<T> operator()(const Variable<T>& x) const;
 
+  /// The stride, the padding and the rest, as they were given.
+  [[nodiscard]] const Conv3dOptions& options() const { return options_; }
+
  private:
   Conv3dOptions options_;
 };
@@ -69,6 +72,9 @@ class ConvTranspose1d : public ConvBase<T> {
   /// Applies `conv_transpose1d` with the layer's parameters and options.
   Variable<T> operator()(const Variable<T>& x) const;
 
+  /// The stride, the padding and the rest, as they were given.
+  [[nodiscard]] const ConvTranspose1dOptions& options() const { return options_; }
+
  private:
   ConvTranspose1dOptions options_;
 };
@@ -101,6 +107,9 @@ class ConvTranspose3d : public ConvBase<T> {
 
   /// Applies `conv_transpose3d` with the layer's parameters and options.
   Variable<T> operator()(const Variable<T>& x) const;
+
+  /// The stride, the padding and the rest, as they were given.
+  [[nodiscard]] const ConvTranspose3dOptions& options() const { return options_; }
 
  private:
   ConvTranspose3dOptions options_;

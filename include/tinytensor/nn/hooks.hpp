@@ -148,13 +148,16 @@ class ForwardHooksOf final : public ForwardHooks {
   HookList<Hook> after_;
 };
 
-/// What hooks see of a call's result: the Variable itself, an LSTM cell's `h`, or the `output`.
+/// What hooks see of a call's result: the Variable itself, an LSTM cell's `h`, or the `output`;
+/// of a packed one, its `data`.
 template <class Result>
 auto& output_for_hooks(Result& result) {
   if constexpr (IsVariable<Result>) {
     return result;
   } else if constexpr (requires { result.h; }) {
     return result.h;
+  } else if constexpr (requires { result.output.batch_sizes; }) {
+    return result.output.data;
   } else {
     return result.output;
   }

@@ -26,6 +26,11 @@ class Linear : public Module<T> {
   /// From [..., in_features] to [..., out_features].
   Variable<T> operator()(const Variable<T>& x) const;
 
+  /// The size of the input's last dimension.
+  [[nodiscard]] std::int64_t in_features() const { return weight.size(1); }
+  /// That of the result's.
+  [[nodiscard]] std::int64_t out_features() const { return weight.size(0); }
+
   /// `bias` is undefined if the layer has none.
   Variable<T> weight, bias;
 };
@@ -37,6 +42,10 @@ class Embedding : public Module<T> {
   /// The rows start as draws from the standard normal distribution.
   Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, EmbeddingOptions options = {});
 
+  /// A layer whose weight shares the elements of `embeddings`, and does not learn if `freeze`.
+  static Embedding from_pretrained(const Tensor<T>& embeddings, Flag freeze = true,
+                                   EmbeddingOptions options = {});
+
   /// The result has the indices' shape, and then `embedding_dim`.
   Variable<T> operator()(const Tensor<std::int64_t>& indices) const;
 
@@ -44,6 +53,8 @@ class Embedding : public Module<T> {
   Variable<T> weight;
 
  private:
+  Embedding(const Tensor<T>& table, EmbeddingOptions options, bool learns);
+
   EmbeddingOptions options_;
 };
 

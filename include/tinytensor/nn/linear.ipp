@@ -4,6 +4,16 @@
 #include "tinytensor/nn/init.hpp"
 #include "tinytensor/nn/linear.hpp"
 
+namespace tinytensor::detail {
+
+template <class T>
+Tensor<T> normal_table(const Shape& shape) {
+  check_shape("Embedding", shape);
+  return randn<T>(shape);
+}
+
+}  // namespace tinytensor::detail
+
 namespace tinytensor::nn {
 
 template <Floating T>
@@ -24,15 +34,26 @@ Variable<T> Linear<T>::operator()(const Variable<T>& x) const {
 template <Floating T>
 Embedding<T>::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim,
                         EmbeddingOptions options)
+    : Embedding(detail::normal_table<T>({num_embeddings, embedding_dim}), options, true) {
+  if (options.padding_idx) detail::fill(select(weight.value(), 0, *options.padding_idx), 0);
+}
+
+template <Floating T>
+Embedding<T>::Embedding(const Tensor<T>& table, EmbeddingOptions options, bool learns)
     : options_(options) {
-  detail::check_shape("Embedding", {num_embeddings, embedding_dim});
+  detail::check(table.defined() && table.dim() == 2, "Embedding: the embeddings must be a matrix");
+  const std::int64_t rows = table.size(0);
   const std::int64_t row = options.padding_idx.value_or(0);
-  detail::check(!options.padding_idx || (row >= -num_embeddings && row < num_embeddings),
-                "Embedding: padding_idx ", row, " is out of range for ", num_embeddings, " rows");
-  const Tensor<T> table = randn<T>({num_embeddings, embedding_dim});
-  if (options.padding_idx) detail::fill(select(table, 0, row), 0);
-  weight = this->register_parameter("weight", table);
-  this->set_description(detail::text(num_embeddings, ", ", embedding_dim));
+  detail::check(!options.padding_idx || (row >= -rows && row < rows), "Embedding: padding_idx ",
+                row, " is out of range for ", rows, " rows");
+  weight = this->register_parameter("weight", Variable<T>(table, learns));
+  this->set_description(detail::text(rows, ", ", table.size(1)));
+}
+
+template <Floating T>
+Embedding<T> Embedding<T>::from_pretrained(const Tensor<T>& embeddings, Flag freeze,
+                                           EmbeddingOptions options) {
+  return Embedding(embeddings, options, !freeze);
 }
 
 template <Floating T>

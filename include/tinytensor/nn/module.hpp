@@ -81,6 +81,8 @@ class ModuleBase {
   static constexpr std::string_view checkpoint_kind = "model";
 
   void plan_load(detail::Loading& loading) const;
+  /// The module inside an `AnyModule`.
+  [[nodiscard]] virtual ModuleBase* wrapped() const { return nullptr; }
 
   detail::ModuleHandle handle_;
 };
@@ -93,6 +95,8 @@ namespace detail {
 struct ModuleAccess {
   static ModuleHandle& handle(nn::ModuleBase& module) { return module.handle_; }
   static const ModuleHandle& handle(const nn::ModuleBase& module) { return module.handle_; }
+  /// The module itself, or the one inside an `AnyModule`.
+  static nn::ModuleBase& unwrapped(const nn::ModuleBase& module);
 
   /// Registers `member` in `parent`, with a binding among `bindings`.
   template <class Child>
@@ -164,8 +168,8 @@ class Module : public ModuleBase {
   template <class Function>
   void apply(Function function) const {
     using Layer = std::remove_pointer_t<decltype(detail::visited_class<T>(function))>;
-    detail::visit_layers<T, Layer>(
-        {"", &detail::ModuleAccess::handle(*this).module, &typeid(*this)}, function);
+    detail::visit_layers<T, Layer>({"", &detail::ModuleAccess::unwrapped(*this), &typeid(*this)},
+                                   function);
   }
 
   /// Calls `hook(module, inputs, output)` after every call of this module or a copy of it. A
@@ -218,6 +222,14 @@ class Module : public ModuleBase {
   template <Element U>
   Variable<U> register_buffer(const std::string& name, const Tensor<U>& value) {
     return as_member(name, Variable<U>(value), false);
+  }
+
+  /// The same for the value of a Variable, such as one that is computed from another buffer.
+  template <Element U>
+  Variable<U> register_buffer(const std::string& name, const Variable<U>& value) {
+    detail::check(!value.defined() || !value.requires_grad(), "Module: the buffer \"", name,
+                  "\" would lose its gradient; register its value(), or a parameter");
+    return register_buffer(name, value.defined() ? value.value() : Tensor<U>());
   }
 
   /// Makes `child` part of this module. The result is the member.

@@ -16,6 +16,11 @@ TINYTENSOR_DEFINE ModuleState& state_of(const nn::ModuleBase& module) {
   return *ModuleAccess::handle(module).state();
 }
 
+TINYTENSOR_DEFINE_COLD nn::ModuleBase& ModuleAccess::unwrapped(const nn::ModuleBase& module) {
+  const nn::ModuleBase* const inside = module.wrapped();
+  return inside != nullptr ? unwrapped(*inside) : handle(module).module;
+}
+
 TINYTENSOR_DEFINE Shared<ForwardHooks>& hooks_of(const nn::ModuleBase& module) {
   return ModuleAccess::handle(module).state()->hooks;
 }

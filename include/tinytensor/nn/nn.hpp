@@ -3,6 +3,7 @@
 
 #include "tinytensor/nn/activation_variants.hpp"
 #include "tinytensor/nn/activations.hpp"
+#include "tinytensor/nn/any_module.hpp"
 #include "tinytensor/nn/attention.hpp"
 #include "tinytensor/nn/bilinear.hpp"
 #include "tinytensor/nn/cells.hpp"
@@ -21,6 +22,7 @@
 #include "tinytensor/nn/linear.hpp"
 #include "tinytensor/nn/losses.hpp"
 #include "tinytensor/nn/normalization.hpp"
+#include "tinytensor/nn/packed_sequence.hpp"
 #include "tinytensor/nn/pooling.hpp"
 #include "tinytensor/nn/recurrent.hpp"
 #include "tinytensor/nn/resampling.hpp"

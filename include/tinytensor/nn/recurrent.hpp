@@ -7,8 +7,10 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "tinytensor/nn/module.hpp"
+#include "tinytensor/nn/packed_sequence.hpp"
 
 namespace tinytensor::nn {
 
@@ -74,6 +76,9 @@ class RNNBase : public Module<T> {
 
   /// The last layer's outputs, and every layer's final state. Undefined parts of `start` are zero.
   [[nodiscard]] std::pair<Variable<T>, CellState> run(Variable<T> x, CellState start) const;
+  /// The same for packed sequences. Each one's final state is that after its own last step.
+  [[nodiscard]] std::pair<utils::rnn::PackedSequence<T>, CellState> run(
+      utils::rnn::PackedSequence<T> x, CellState start) const;
 
  private:
   struct Weights;
@@ -81,8 +86,22 @@ class RNNBase : public Module<T> {
 
   [[nodiscard]] std::int64_t directions() const { return options_.bidirectional ? 2 : 1; }
 
+  /// Where the steps of an input lie.
+  struct Steps {
+    /// Their dimension.
+    int dim = 0;
+    /// For packed sequences, how many rows each step has. Otherwise empty.
+    std::vector<std::int64_t> batch_sizes{};
+  };
+
+  /// Checks `start` for a batch of that shape, and makes its undefined parts zero.
+  void complete(CellState& start, const Shape& batch, const Variable<T>& x) const;
+
+  /// Runs all the layers, and moves `state` from the start to the end.
+  [[nodiscard]] Variable<T> run_layers(Variable<T> x, const Steps& layout, CellState& state) const;
+
   /// Runs one direction of one layer through all the steps.
-  [[nodiscard]] Variable<T> scan(std::int64_t which, const Variable<T>& x, int time,
+  [[nodiscard]] Variable<T> scan(std::int64_t which, const Variable<T>& x, const Steps& layout,
                                  CellState& state) const;
 
   Cell cell_;
@@ -109,6 +128,13 @@ class LSTM : public RNNBase<T> {
     /// Pass it to the next call to go on with the sequence.
     State state;
   };
+  /// What a call on packed sequences returns.
+  struct PackedResult {
+    /// Packed as the input is.
+    utils::rnn::PackedSequence<T> output;
+    /// That after each sequence's own last step.
+    State state;
+  };
 
   /// The parameters have PyTorch's names and gate order, and start uniform within
   /// `1 / sqrt(hidden_size)`.
@@ -117,6 +143,8 @@ class LSTM : public RNNBase<T> {
   /// The last layer's output at every step, and the final state. The first state is zero unless
   /// given.
   Result operator()(const Variable<T>& x, const State& state = {}) const;
+  /// The same for sequences of different lengths.
+  PackedResult operator()(const utils::rnn::PackedSequence<T>& x, const State& state = {}) const;
 };
 
 /// Gated recurrent units, over the same shapes as LSTM.
@@ -130,6 +158,13 @@ class GRU : public RNNBase<T> {
     /// [layers * directions, batch, hidden_size].
     Variable<T> state;
   };
+  /// What a call on packed sequences returns.
+  struct PackedResult {
+    /// Packed as the input is.
+    utils::rnn::PackedSequence<T> output;
+    /// That after each sequence's own last step.
+    Variable<T> state;
+  };
 
   /// The parameters have PyTorch's names and gate order, and start uniform within
   /// `1 / sqrt(hidden_size)`.
@@ -138,6 +173,9 @@ class GRU : public RNNBase<T> {
   /// The last layer's output at every step, and the final state. The first state is zero unless
   /// given.
   Result operator()(const Variable<T>& x, const Variable<T>& state = {}) const;
+  /// The same for sequences of different lengths.
+  PackedResult operator()(const utils::rnn::PackedSequence<T>& x,
+                          const Variable<T>& state = {}) const;
 };
 
 /// Elman's recurrent network, over the same shapes as LSTM. Each step is the nonlinearity of the
@@ -147,6 +185,8 @@ class RNN : public RNNBase<T> {
  public:
   /// What a call returns: an `output` and a `state`, shaped as those of `GRU`.
   using Result = typename GRU<T>::Result;
+  /// The same for packed sequences.
+  using PackedResult = typename GRU<T>::PackedResult;
 
   /// The parameters have PyTorch's names, and start uniform within `1 / sqrt(hidden_size)`.
   RNN(std::int64_t input_size, std::int64_t hidden_size, const RNNOptions& options = {});
@@ -154,6 +194,9 @@ class RNN : public RNNBase<T> {
   /// The last layer's output at every step, and the final state. The first state is zero unless
   /// given.
   Result operator()(const Variable<T>& x, const Variable<T>& state = {}) const;
+  /// The same for sequences of different lengths.
+  PackedResult operator()(const utils::rnn::PackedSequence<T>& x,
+                          const Variable<T>& state = {}) const;
 };
 
 }  // namespace tinytensor::nn

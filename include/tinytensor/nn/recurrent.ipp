@@ -24,6 +24,18 @@ void split_into_steps(const Variable<T>& x, int dim, std::vector<Variable<T>>& s
   for (Index i = 0; i < count; ++i) steps.push_back(select(x, dim, i));
 }
 
+/// The same for packed rows, where the `count` steps have `sizes` rows each.
+template <class T>
+void split_into_steps(const Variable<T>& x, const Index* sizes, std::size_t count,
+                      std::vector<Variable<T>>& steps) {
+  if (count == 1) return steps.push_back(x);
+  const std::size_t half = count / 2;
+  Index rows = 0;
+  for (std::size_t i = 0; i < half; ++i) rows += sizes[i];
+  split_into_steps(narrow(x, 0, 0, rows), sizes, half, steps);
+  split_into_steps(narrow(x, 0, rows, x.size(0) - rows), sizes + half, count - half, steps);
+}
+
 }  // namespace detail
 
 namespace nn {
@@ -81,44 +93,86 @@ auto RNNBase<T>::run(Variable<T> x, CellState start) const -> std::pair<Variable
   detail::check((x.dim() == 2 || x.dim() == 3) && x.size(-1) == input_size_ && x.size(time) > 0,
                 cell_.name, ": input ", x.shape(), " needs 2 or 3 dimensions, ", input_size_,
                 " features and at least one step");
-  const Shape state_shape =
-      detail::joined({options_.num_layers * directions()},
-                     detail::replaced(detail::erased(x.shape(), time), -1, hidden_size_));
+  complete(start, detail::erased(detail::part(x.shape(), 0, x.dim() - 1), time), x);
+  x = run_layers(x, {.dim = time}, start);
+  return {x, start};
+}
+
+template <Floating T>
+auto RNNBase<T>::run(utils::rnn::PackedSequence<T> x, CellState start) const
+    -> std::pair<utils::rnn::PackedSequence<T>, CellState> {
+  const Steps layout{.batch_sizes = detail::batch_sizes_of(cell_.name, x)};
+  detail::check(x.data.dim() == 2 && x.data.size(1) == input_size_, cell_.name, ": packed data ",
+                x.data.shape(), " needs 2 dimensions and ", input_size_, " features");
+  complete(start, {layout.batch_sizes[0]}, x.data);
+  const auto reorder = [&](const Tensor<std::int64_t>& order) {
+    for (std::size_t part = 0; part < cell_.parts && order.defined(); ++part) {
+      start[part] = index_select(start[part], 1, order.to(x.data.device()));
+    }
+  };
+  reorder(x.sorted_indices);
+  x.data = run_layers(x.data, layout, start);
+  reorder(x.unsorted_indices);
+  return {x, start};
+}
+
+template <Floating T>
+void RNNBase<T>::complete(CellState& start, const Shape& batch, const Variable<T>& x) const {
+  Shape shape = detail::joined({options_.num_layers * directions()}, batch);
+  shape.push_back(hidden_size_);
   for (std::size_t part = 0; part < cell_.parts; ++part) {
-    if (!start[part].defined()) start[part] = zeros<T>(state_shape, x.device());
-    detail::check(start[part].shape() == state_shape, cell_.name, ": the state is ",
-                  start[part].shape(), ", but input ", x.shape(), " needs ", state_shape);
+    if (!start[part].defined()) start[part] = zeros<T>(shape, x.device());
+    detail::check(start[part].shape() == shape, cell_.name, ": the state is ", start[part].shape(),
+                  ", but input ", x.shape(), " needs ", shape);
   }
+}
+
+template <Floating T>
+Variable<T> RNNBase<T>::run_layers(Variable<T> x, const Steps& layout, CellState& state) const {
   std::array<std::vector<Variable<T>>, 2> ends;
   for (std::int64_t layer = 0; layer < options_.num_layers; ++layer) {
     if (layer > 0 && this->is_training()) x = dropout(x, options_.dropout);
     std::vector<Variable<T>> outputs;
     for (std::int64_t i = layer * directions(); i < (layer + 1) * directions(); ++i) {
-      CellState state;
-      for (std::size_t part = 0; part < cell_.parts; ++part)
-        state[part] = select(start[part], 0, i);
-      outputs.push_back(scan(i, x, time, state));
-      for (std::size_t part = 0; part < cell_.parts; ++part) ends[part].push_back(state[part]);
+      CellState own;
+      for (std::size_t part = 0; part < cell_.parts; ++part) own[part] = select(state[part], 0, i);
+      outputs.push_back(scan(i, x, layout, own));
+      for (std::size_t part = 0; part < cell_.parts; ++part) ends[part].push_back(own[part]);
     }
     x = outputs.size() == 1 ? outputs[0] : cat(outputs, -1);
   }
-  CellState end;
-  for (std::size_t part = 0; part < cell_.parts; ++part) end[part] = stack(ends[part], 0);
-  return {x, end};
+  for (std::size_t part = 0; part < cell_.parts; ++part) state[part] = stack(ends[part], 0);
+  return x;
 }
 
 template <Floating T>
-Variable<T> RNNBase<T>::scan(std::int64_t which, const Variable<T>& x, int time,
+Variable<T> RNNBase<T>::scan(std::int64_t which, const Variable<T>& x, const Steps& layout,
                              CellState& state) const {
   const Weights& weights = weights_->all[static_cast<std::size_t>(which)];
+  const std::vector<std::int64_t>& sizes = layout.batch_sizes;
   std::vector<Variable<T>> steps;
-  detail::split_into_steps(linear(x, weights.input, weights.input_bias), time, steps);
+  if (const Variable<T> projected = linear(x, weights.input, weights.input_bias); sizes.empty()) {
+    detail::split_into_steps(projected, layout.dim, steps);
+  } else {
+    detail::split_into_steps(projected, sizes.data(), sizes.size(), steps);
+  }
   for (std::size_t i = 0; i < steps.size(); ++i) {
     Variable<T>& step = steps[which % directions() == 1 ? steps.size() - 1 - i : i];
-    state = cell_.next(step, linear(state[0], weights.hidden, weights.hidden_bias), state);
-    step = state[0];
+    // The sequences that lack this step are the last rows, and keep their state.
+    const std::int64_t rows = step.size(0);
+    const std::int64_t idle = sizes.empty() ? 0 : sizes[0] - rows;
+    CellState active = state;
+    for (std::size_t part = 0; part < cell_.parts && idle > 0; ++part) {
+      active[part] = narrow(state[part], 0, 0, rows);
+    }
+    active = cell_.next(step, linear(active[0], weights.hidden, weights.hidden_bias), active);
+    step = active[0];
+    for (std::size_t part = 0; part < cell_.parts; ++part) {
+      state[part] =
+          idle > 0 ? cat({active[part], narrow(state[part], 0, rows, idle)}) : active[part];
+    }
   }
-  return stack(steps, time);
+  return sizes.empty() ? stack(steps, layout.dim) : cat(steps);
 }
 
 template <Floating T>
@@ -135,6 +189,17 @@ auto LSTM<T>::operator()(const Variable<T>& x, const State& state) const -> Resu
 }
 
 template <Floating T>
+auto LSTM<T>::operator()(const utils::rnn::PackedSequence<T>& x, const State& state) const
+    -> PackedResult {
+  return this->with_hooks(x.data, [&](const Variable<T>& in) {
+    const utils::rnn::PackedSequence<T> input{in, x.batch_sizes, x.sorted_indices,
+                                              x.unsorted_indices};
+    const auto [output, end] = this->run(input, {state.h, state.c});
+    return PackedResult{output, {end[0], end[1]}};
+  });
+}
+
+template <Floating T>
 GRU<T>::GRU(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options)
     : RNNBase<T>({.name = "GRU", .gates = 3, .parts = 1, .next = detail::gru_cell<T>}, input_size,
                  hidden_size, options) {}
@@ -144,6 +209,17 @@ auto GRU<T>::operator()(const Variable<T>& x, const Variable<T>& state) const ->
   return this->with_hooks(x, [&](const Variable<T>& in) {
     const auto [output, end] = this->run(in, {state, {}});
     return Result{output, end[0]};
+  });
+}
+
+template <Floating T>
+auto GRU<T>::operator()(const utils::rnn::PackedSequence<T>& x, const Variable<T>& state) const
+    -> PackedResult {
+  return this->with_hooks(x.data, [&](const Variable<T>& in) {
+    const utils::rnn::PackedSequence<T> input{in, x.batch_sizes, x.sorted_indices,
+                                              x.unsorted_indices};
+    const auto [output, end] = this->run(input, {state, {}});
+    return PackedResult{output, end[0]};
   });
 }
 
@@ -162,6 +238,17 @@ auto RNN<T>::operator()(const Variable<T>& x, const Variable<T>& state) const ->
   return this->with_hooks(x, [&](const Variable<T>& in) {
     const auto [output, end] = this->run(in, {state, {}});
     return Result{output, end[0]};
+  });
+}
+
+template <Floating T>
+auto RNN<T>::operator()(const utils::rnn::PackedSequence<T>& x, const Variable<T>& state) const
+    -> PackedResult {
+  return this->with_hooks(x.data, [&](const Variable<T>& in) {
+    const utils::rnn::PackedSequence<T> input{in, x.batch_sizes, x.sorted_indices,
+                                              x.unsorted_indices};
+    const auto [output, end] = this->run(input, {state, {}});
+    return PackedResult{output, end[0]};
   });
 }
 

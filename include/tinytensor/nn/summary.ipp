@@ -38,6 +38,18 @@ inline std::string with_commas(Index count) {
   return digits;
 }
 
+/// The class of a submodule, or of the module inside it if it is an `AnyModule`.
+inline const std::type_info& class_in(const ModuleSlot& slot) {
+  const RegistryLock lock;
+  for (const Binding* binding : slot.bindings) {
+    const auto* const holder = static_cast<const ModuleHandle*>(binding->holder.load());
+    if (holder == nullptr || holder->state() != slot.child) continue;
+    const nn::ModuleBase& inside = ModuleAccess::unwrapped(holder->module);
+    if (&inside != &holder->module) return typeid(inside);
+  }
+  return *slot.type;
+}
+
 inline void print_module(std::ostream& out, const ModuleState& module, const std::type_info& type,
                          const std::string& indent) {
   out << short_name(type) << '(' << module.description;
@@ -47,7 +59,7 @@ inline void print_module(std::ostream& out, const ModuleState& module, const std
     if (slot->is_parameter && slot->node) own += slot->node->value.numel();
     if (!slot->child) continue;
     out << '\n' << indent << "  (" << slot->name << "): ";
-    print_module(out, *slot->child, *slot->type, indent + "  ");
+    print_module(out, *slot->child, class_in(*slot), indent + "  ");
     nested = true;
   }
   out << (nested ? '\n' + indent + ')' : ")");
@@ -65,7 +77,8 @@ TINYTENSOR_DEFINE_COLD std::ostream& operator<<(std::ostream& out, const ModuleB
     total += slot->node->value.numel();
     if (slot->node->requires_grad()) trainable += slot->node->value.numel();
   }
-  detail::print_module(out, detail::state_of(module), typeid(module), "");
+  const ModuleBase& inside = detail::ModuleAccess::unwrapped(module);
+  detail::print_module(out, detail::state_of(module), typeid(inside), "");
   return out << '\n'
              << detail::with_commas(total) << " parameters, " << detail::with_commas(trainable)
              << " trainable";

@@ -26,7 +26,7 @@ nn::Module<T>& object_in(const nn::ModuleBase& parent, ModuleSlot& slot) {
   for (const Binding* binding : slot.bindings) {
     const auto* const holder = static_cast<const ModuleHandle*>(binding->holder.load());
     if (holder == nullptr || holder->state() != slot.child) continue;
-    auto* const object = dynamic_cast<nn::Module<T>*>(&holder->module);
+    auto* const object = dynamic_cast<nn::Module<T>*>(&ModuleAccess::unwrapped(holder->module));
     if (found == nullptr || ModuleAccess::handle(parent).owns(*binding)) found = object;
   }
   if (found != nullptr) return *found;
@@ -53,7 +53,7 @@ template <class T>
 List<Submodule> submodules(const nn::Module<T>& module, bool recurse) {
   state_of(module).require_no_lost_assignment();
   List<Submodule> found;
-  if (recurse) found.push_back({"", &ModuleAccess::handle(module).module, &typeid(module)});
+  if (recurse) found.push_back({"", &ModuleAccess::unwrapped(module), &typeid(module)});
   add_children<T>(module, "", recurse, found);
   return found;
 }

@@ -82,6 +82,19 @@ auto lerp(const Start& start, const End& end, const Weight& weight) {
   }
 }
 
+/// NumPy's name for `clamp`.
+template <NumericOperand X>
+X clip(const X& input, ClampBound<ElementOf<X>> min, ClampBound<ElementOf<X>> max = {}) {
+  return clamp(input, min, max);
+}
+
+/// The same between two tensors.
+template <NumericOperand X, OperandLike<X> Min = Tensor<ElementOf<X>>,
+          OperandLike<X> Max = Tensor<ElementOf<X>>>
+auto clip(const X& input, const Min& min, const Max& max = {}) {
+  return clamp(input, min, max);
+}
+
 /// `clamp` from below, by a number or a tensor.
 template <NumericOperand X, class Bound>
 requires Combinable<X, Bound>

@@ -2,6 +2,7 @@
 // values notice the change.
 #pragma once
 
+#include <concepts>
 #include <string_view>
 
 #include "tinytensor/autograd/apply.hpp"
@@ -10,6 +11,11 @@
 #include "tinytensor/tensor/factories.hpp"
 
 namespace tinytensor {
+
+/// A number that can be written into `X`. A mask also takes an integer, as in `mask[i] = 1`.
+template <class Number, class X>
+concept WritableTo = NumberFor<Number, X> ||(OperandOf<X, bool>&& std::integral<Number>);
+
 namespace detail {
 
 /// An operand's elements, unless a gradient would be lost on the way.
@@ -35,7 +41,7 @@ bool is_seen_elsewhere(const X& handle) {
 template <class Target, class Source>
 void assign_to_temporary(const Target& target, const Source& source) {
   if constexpr (Scalar<Source>) {
-    static_assert(NumberFor<Source, Target>, "the number would be truncated; cast it");
+    static_assert(WritableTo<Source, Target>, "the number would be truncated; cast it");
     const Device device = target.defined() ? target.device() : Device::cpu();
     assign_to_temporary(target, full<ElementOf<Target>>({}, source, device));
   } else {
@@ -65,7 +71,7 @@ void copy_(const X& target, const Source& source) {
 }
 
 /// Sets every element of `target`, which may be a view.
-template <Operand X, NumberFor<X> Number>
+template <Operand X, WritableTo<X> Number>
 void fill_(const X& target, Number value) {
   const auto& tensor = detail::outside_graph("fill_", target);
   detail::overwrite_with("fill_", tensor,

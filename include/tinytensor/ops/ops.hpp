@@ -78,6 +78,7 @@
 #include "tinytensor/ops/stft.hpp"
 #include "tinytensor/ops/subscript.hpp"
 #include "tinytensor/ops/trigonometry.hpp"
+#include "tinytensor/ops/unpack.hpp"
 #include "tinytensor/ops/update.hpp"
 #include "tinytensor/ops/vector_norm.hpp"
 #include "tinytensor/ops/view.hpp"

@@ -87,9 +87,11 @@ X cumprod(const X& input, Integer dim) {
 }
 
 /// The `k` largest or smallest elements along `dim`, best first, and their positions. NaN is the
-/// largest, and ties go to the first.
+/// largest, and ties go to the first. They are sorted even where PyTorch's last argument allows
+/// any order.
 template <NumericOperand X>
-ValuesAndIndices<X> topk(const X& input, Integer k, Integer dim = -1, Flag largest = true) {
+ValuesAndIndices<X> topk(const X& input, Integer k, Integer dim = -1, Flag largest = true,
+                         Flag /*sorted*/ = true) {
   const auto indices = detail::apply(detail::TopIndices{k, dim, largest}, input);
   return {gather(input, dim, indices), indices};
 }

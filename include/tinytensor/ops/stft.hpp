@@ -1,4 +1,4 @@
-// The short-time Fourier transform, and the window that usually goes with it.
+// The short-time Fourier transform, and the windows that usually go with it.
 #pragma once
 
 #include <algorithm>
@@ -27,6 +27,13 @@ Tensor<T> hann_window(Integer window_length, Flag periodic = true) {
     window.mutable_data()[i] = static_cast<T>(height * height);
   }
   return window;
+}
+
+/// A raised cosine like `hann_window`'s, from 0.08 up to 1 and back.
+template <Floating T = float>
+Tensor<T> hamming_window(Integer window_length, Flag periodic = true) {
+  detail::check(window_length >= 0, "hamming_window: the length, ", window_length, ", is negative");
+  return 1 - 0.92 * (1 - hann_window<T>(window_length, periodic));
 }
 
 /// The options of `stft`.

@@ -11,6 +11,7 @@
 
 #include "tinytensor/autograd/apply.hpp"
 #include "tinytensor/ops/arithmetic.hpp"
+#include "tinytensor/ops/cast.hpp"
 #include "tinytensor/ops/compare.hpp"
 #include "tinytensor/ops/in_place.hpp"
 #include "tinytensor/ops/promotion.hpp"
@@ -109,6 +110,16 @@ void uniform_(const X& target, double from = 0, double to = 1,
   detail::check(from <= to, "uniform_: from ", from, " is above to ", to);
   const auto drawn = rand<ElementOf<X>>(tensor.shape, generator);
   detail::overwrite_with("uniform_", tensor, detail::raw(drawn * (to - from) + from));
+}
+
+/// Sets each element of `target` to 1 with probability `p`, and otherwise to 0.
+template <Operand X>
+void bernoulli_(const X& target, double p = 0.5, Generator& generator = default_generator()) {
+  const auto& tensor = detail::outside_graph("bernoulli_", target);
+  detail::check(p >= 0 && p <= 1, "bernoulli_: the probability ", p, " is not from 0 to 1");
+  using Real = std::conditional_t<Floating<ElementOf<X>>, ElementOf<X>, float>;
+  const auto drawn = cast<ElementOf<X>>(rand<Real>(tensor.shape, generator) < p);
+  detail::overwrite_with("bernoulli_", tensor, detail::raw(drawn));
 }
 
 /// Draws each element of `target` from a normal distribution.

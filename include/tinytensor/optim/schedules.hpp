@@ -62,6 +62,9 @@ class LRSchedulerBase {
   /// How many times `step()` has been called.
   [[nodiscard]] std::int64_t last_epoch() const { return steps_; }
 
+  /// The current rate of each group.
+  [[nodiscard]] std::vector<double> get_last_lr() const;
+
   /// The step count and the starting rates. The current rates are in the optimizer's state.
   [[nodiscard]] StateDict state_dict() const;
 
@@ -92,6 +95,12 @@ struct StepLROptions {
   std::int64_t step_size = 0;
   /// The factor of each change.
   double gamma = 0.1;
+};
+
+/// The options of `ExponentialLR`.
+struct ExponentialLROptions {
+  /// The factor of each step. It must be given.
+  double gamma = -1;
 };
 
 /// The options of `CosineAnnealingLR`.
@@ -156,6 +165,22 @@ class StepLR : public LRScheduler<T> {
   /// Leaves the rates as they are until step `step_size`.
   StepLR(Optimizer<T>& optimizer, StepLROptions options)
       : LRScheduler<T>(detail::ScheduleAccess::step(optimizer, options)) {}
+};
+
+/// Multiplies the rates by `gamma` at every step.
+template <Floating T = float>
+class ExponentialLR : public LRScheduler<T> {
+ public:
+  /// Leaves the rates as they are until the first step.
+  ExponentialLR(Optimizer<T>& optimizer, ExponentialLROptions options)
+      : LRScheduler<T>(
+            optimizer,
+            [gamma = options.gamma](std::int64_t step, double current, double /*initial*/) {
+              return step == 0 ? current : current * gamma;
+            },
+            "ExponentialLR") {
+    detail::check_not_negative("ExponentialLR", "gamma", options.gamma);
+  }
 };
 
 /// Lowers the rates to `eta_min` along half a cosine wave of `T_max` steps; then they rise again.

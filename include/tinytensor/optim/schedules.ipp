@@ -177,6 +177,12 @@ TINYTENSOR_DEFINE void LRSchedulerBase::move_to(std::int64_t step) {
   steps_ = step;
 }
 
+TINYTENSOR_DEFINE_COLD std::vector<double> LRSchedulerBase::get_last_lr() const {
+  std::vector<double> rates(optimizer_->group_count());
+  for (std::size_t group = 0; group < rates.size(); ++group) rates[group] = optimizer_->lr(group);
+  return rates;
+}
+
 TINYTENSOR_DEFINE_COLD StateDict LRSchedulerBase::state_dict() const {
   const detail::List<double> rates = initial_rates();
   const auto stored = detail::RawTensor::allocate(

@@ -72,6 +72,12 @@ Tensor<T> ones_like(const Tensor<T>& other) {
   return full_like(other, 1);
 }
 
+/// An uninitialised tensor, with the element type and device of `other`.
+template <Operand X>
+Tensor<ElementOf<X>> new_empty(const X& other, const Shape& shape) {
+  return empty<ElementOf<X>>(shape, other.device());
+}
+
 /// A tensor of `value`, with the element type and device of `other`.
 template <Operand X>
 Tensor<ElementOf<X>> new_full(const X& other, const Shape& shape, Scalar auto value) {

@@ -93,6 +93,13 @@ Tensor<T> randn_like(const X& other, Generator& generator = default_generator())
 Tensor<std::int64_t> randint(std::int64_t low, std::int64_t high, const Shape& shape,
                              Generator& generator = default_generator());
 
+/// The same from 0.
+template <WholeNumber High>
+Tensor<std::int64_t> randint(High high, const Shape& shape,
+                             Generator& generator = default_generator()) {
+  return randint(0, high, shape, generator);
+}
+
 /// The numbers from 0 to `count - 1`, shuffled.
 Tensor<std::int64_t> randperm(std::int64_t count, Generator& generator = default_generator());
 
