@@ -97,7 +97,10 @@ class _Check:
 
     def _check_step(self, step: int, entries: Sequence[Entry]) -> None:
         findings, model, options = self._findings, self._model, self._options
-        remove_padding(findings, self._parameter_shapes(entries))
+        pads_weights = remove_padding(findings, self._parameter_shapes(entries))
+        # A record has every op's result. So unless its weights are padded, it has each tensor
+        # unpadded too, and an extra step of a round size is only that.
+        may_pad = pads_weights or not any(entry.is_leaf for entry in entries)
         weights = given.weights_in(findings, model, entries, loads=options.load_parameters)
         if self._optimizer:
             self._optimizer.check(step, weights)
@@ -107,7 +110,7 @@ class _Check:
             self._loaded |= weights
         entries = [entry for entry in entries if not given.is_parameter(model, entry)]
         if entries and not self._verdict.failures:
-            gradients = self._check_passes(entries)
+            gradients = self._check_passes(entries, may_pad=may_pad)
             if self._optimizer:
                 self._optimizer.remember(step, weights, gradients)
 
@@ -115,7 +118,7 @@ class _Check:
         names = {entry: given.parameter_name(self._model, entry) for entry in entries}
         return {x: [tuple(self._model.parameters[name].shape)] for x, name in names.items() if name}
 
-    def _check_passes(self, entries: Sequence[Entry]) -> dict[str, Tensor]:
+    def _check_passes(self, entries: Sequence[Entry], *, may_pad: bool) -> dict[str, Tensor]:
         """Checks the forward and the backward pass, and returns the gradients by tensor."""
         findings, model, options = self._findings, self._model, self._options
         activations = [entry for entry in entries if entry.kind == "activation"]
@@ -132,7 +135,8 @@ class _Check:
         shapes = list({tuple(reference[name].shape) for name in graph.producers})
         inner = (x for x in entries if x.kind == "gradient" and not given.parameter_name(model, x))
         sizes = [tuple(each.shape) for each in graph.inputs.values()]
-        remove_padding(findings, dict.fromkeys([*activations, *inner], shapes + sizes))
+        if may_pad:
+            remove_padding(findings, dict.fromkeys([*activations, *inner], shapes + sizes))
         if activations and activations[0].summary:
             lined = line_up_summaries(reference, activations, limits.tolerance)
         else:

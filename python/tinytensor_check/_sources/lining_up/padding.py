@@ -22,11 +22,13 @@ def _cuts(own: Shape, shape: Shape) -> Iterator[tuple[int, int]]:
             yield dim, size
 
 
-def remove_padding(findings: Findings, shapes: Mapping[Entry, Sequence[Shape]]) -> None:
+def remove_padding(findings: Findings, shapes: Mapping[Entry, Sequence[Shape]]) -> bool:
     """Cuts each entry that has none of its possible shapes' sizes, if it is one of them padded.
 
     Padding that leaks into a result, as into a softmax, still makes that result fail.
+    Returns whether it cut any.
     """
+    found = False
     for entry, possible in shapes.items():
         if entry.values is None or any(math.prod(each) == entry.size for each in possible):
             continue
@@ -37,3 +39,5 @@ def remove_padding(findings: Findings, shapes: Mapping[Entry, Sequence[Shape]]) 
             entry.values = entry.values.reshape(own).narrow(dim, 0, size)
             entry.shape = tuple(entry.values.shape)
             findings.note(f"the trace pads a size of {size} to {own[dim]}; the padding is left out")
+            found = True
+    return found
