@@ -51,6 +51,13 @@ foreach(source IN LISTS sources)
   add_test_program(${name} ${source})
 endforeach()
 
+# Scripts that were ported from PyTorch. Each has a twin of its name beside it.
+tinytensor_glob(sources ports/*.cpp)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM name)
+  add_test_program(port_${name} ${source})
+endforeach()
+
 # Every op in both modes. Header-only at -O0, it catches vector code that works only once inlined.
 add_executable(op_cases programs/op_cases.cpp)
 target_link_libraries(op_cases PRIVATE tinytensor_unoptimized)

@@ -54,6 +54,11 @@ def test_the_character_transformer_learns_a_text_and_resumes(run_program, tmp_pa
     assert_passes(tmp_path / "generated/test.py")
 
 
+def test_the_speech_model_learns_touch_tones(run_program):
+    right = re.search(r"(\d+) of 100 new numbers are right", run_program("speech").stdout)[1]
+    assert int(right) >= 90
+
+
 def test_a_wrong_command_line_gets_the_usage(run_program):
     for arguments in [[], ["text", "more"], ["text", "--step", 1], ["text", "--steps"]]:
         result = run_program("char_transformer", *arguments, check=False)
