@@ -13,8 +13,8 @@
 
 namespace op_cases {
 
-/// Fills the folder with model.onnx, recorded.safetensors and other.safetensors, or else with
-/// refusal.txt. The model's inputs are the leaves that the result's graph holds.
+/// Fills the folder with model.onnx and other.safetensors, or else with refusal.txt.
+/// The model's inputs are the leaves that the result's graph holds.
 template <class T>
 void export_case(const typename Table<T>::Case& entry, std::uint64_t seed,
                  const std::filesystem::path& folder) {
@@ -37,16 +37,11 @@ void export_case(const typename Table<T>::Case& entry, std::uint64_t seed,
     std::ofstream(folder / "refusal.txt") << error.what();
     return;
   }
-  const auto save_run = [&](const char* file, const Inputs<T>& given,
-                            const tt::Variable<T>& output) {
-    tt::StateDict values{{"output", output.value()}};
-    for (const std::size_t i : other.backwards) {
-      values.set("x" + std::to_string(i), given.leaves()[i].value());
-    }
-    tt::save_safetensors(folder / file, values);
-  };
-  save_run("recorded.safetensors", recorded, result);
-  save_run("other.safetensors", other, entry.build(other));
+  tt::StateDict values{{"output", entry.build(other).value()}};
+  for (const std::size_t i : other.backwards) {
+    values.set("x" + std::to_string(i), other.leaves()[i].value());
+  }
+  tt::save_safetensors(folder / "other.safetensors", values);
 }
 
 }  // namespace op_cases

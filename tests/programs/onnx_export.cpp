@@ -1,7 +1,9 @@
 // Saves models as ONNX for test_onnx_export.py, and tries what onnx::save must refuse.
-// Usage: onnx_export models|refusals|spellings FOLDER
+// Usage: onnx_export models|refusals|leaks|spellings FOLDER
 #include <cstdint>
 #include <filesystem>
+#include <fstream>
+#include <functional>
 #include <iostream>
 #include <string>
 #include <tinytensor.hpp>
@@ -110,8 +112,6 @@ void try_refusals(const Path& file) {
   const V pooled = tt::sum(tt::exp(tt::avg_pool2d(image, 2)));
   attempt(tt::grad(pooled, image, {.create_graph = true})[0], image);
   attempt(layer(plain * 2), plain);
-  attempt(layer(plain) + tt::select(plain, 0, 0), plain);
-  attempt(x + (layer(x) - x).detach(), x);
   attempt(layer(x), {x, x});
   attempt(V(), x);
   attempt({}, x);
@@ -124,6 +124,110 @@ void try_refusals(const Path& file) {
   attempt(before, x);
 }
 
+/// Runs `model` on an input of [2, 3], and saves it in a folder of that name, or else the refusal.
+void try_model(const Path& folder, const std::function<V(const V&)>& model,
+               const V& x = V(tt::rand({2, 3}))) {
+  std::filesystem::create_directories(folder);
+  try {
+    tt::onnx::save(folder / "model.onnx", model(x), x);
+  } catch (const tt::Error& error) {
+    std::ofstream(folder / "refusal.txt") << error.what();
+    return;
+  }
+  const auto other = tt::rand({2, 3}) - 0.25;
+  save_beside(folder, {}, {{"input", other}}, {{"output", model(V(other)).value()}});
+}
+
+/// Models in which an input or a draw leaves the graph. A folder's name says how.
+void try_leaks(const Path& folder) {
+  const tt::nn::Linear<float> layer(3, 3);
+  const auto add = [&](const char* name, const std::function<V(const V&)>& term) {
+    try_model(folder / name, [&](const V& x) { return layer(x) + term(x); });
+  };
+  add("computed-view", [](const V& x) { return x.value()[0]; });
+  add("computed-mask", [](const V& x) { return tt::cast<float>(x.value() > 0.5); });
+  add("computed-copy", [](const V& x) { return x.value().clone(); });
+  add("computed-detach", [&](const V& x) { return layer(x).detach() * 2; });
+  add("computed-argmax", [](const V& x) { return tt::arange<float>(0, 3)[x.value().argmax(0)]; });
+  add("computed-bernoulli", [](const V& x) { return tt::bernoulli(x); });
+  add("computed-no_grad", [&](const V& x) {
+    const tt::NoGradGuard guard;
+    return layer(x);
+  });
+  add("computed-row", [](const V& x) {
+    auto cache = tt::zeros({2, 3});
+    cache[0] = x.value()[1];
+    return cache;
+  });
+  add("computed-scatter", [](const V& x) {
+    auto marks = tt::zeros({3});
+    marks[x.value().argmax(1)] = 1;
+    return marks;
+  });
+  try_model(folder / "computed-parameter", [&](const V& x) {
+    const tt::nn::Linear<float> state(3, 3);
+    tt::copy_(state.bias.value(), layer(x).value()[0]);
+    return state(x);
+  });
+  const auto slope = [](const V& x) { return tt::grad(tt::sum(tt::tanh(x)), x)[0]; };
+  try_model(
+      folder / "computed-grad", [&](const V& x) { return x + slope(x); },
+      V(tt::rand({2, 3}), true));
+  const auto with_grad = [](const V& x) {
+    tt::sum(tt::tanh(x)).backward();
+    return x + x.grad();
+  };
+  try_model(folder / "computed-backward", with_grad, V(tt::rand({2, 3}), true));
+  add("drawn-randn_like", [](const V& x) { return tt::randn_like(x); });
+  add("drawn-normal", [](const V& x) { return tt::normal(0.0, 2.0, x.shape()); });
+  add("drawn-alpha_dropout", [](const V& x) { return tt::alpha_dropout(x, 0.5, true); });
+  add("drawn-multinomial",
+      [](const V&) { return tt::cast<float>(tt::multinomial(tt::ones({5}), 3, true)); });
+  add("read-item", [](const V& x) { return x / x.max().item(); });
+  add("read-at", [](const V& x) { return x * x.at({0, 0}); });
+  add("read-to_vector", [](const V& x) { return tt::Tensor<float>(x.shape(), x.to_vector()); });
+  add("read-one_hot", [](const V& x) { return tt::cast<float>(tt::one_hot(x.argmax())).sum(); });
+  try_model(folder / "read-first", [&](const V& x) { return x * layer(x).sum().item(); });
+  try_model(folder / "many-reads", [](const V& x) {
+    const V scaled = x / x.max().item();
+    for (int i = 0; i < 2000; ++i) (void)tt::ones({}).item();
+    return scaled + 1;
+  });
+  try_model(folder / "read-hidden", [&](const V& x) {
+    const V hidden = layer(x);
+    return hidden * hidden.sum().item();
+  });
+}
+
+/// Models that work outside the graph too, and are the same for every input.
+void try_harmless(const Path& folder) {
+  const auto frequencies = tt::exp(tt::randn({3}) * 0.1 + tt::arange<float>(0, 3));
+  tt::nn::Sequential<float> net(tt::nn::Linear<float>(3, 3), tt::nn::BatchNorm1d<float>(3));
+  try_model(folder / "saved-tables", [&](const V& x) {
+    return x * tt::cos(tt::outer(tt::arange<float>(0, 2), frequencies)) + tt::ones_like(x);
+  });
+  try_model(folder / "saved-indices", [](const V& x) {
+    return x * tt::cast<float>(tt::one_hot(x.argmax(1), 3)) + tt::where(x > 0.5, x, 0);
+  });
+  const auto weight = net.parameters()[0];
+  try_model(folder / "saved-weights", [&](const V& x) {
+    return tt::matmul(x, weight.value() * 2) / weight.value().abs().max().item();
+  });
+
+  std::vector<V> batches;
+  tt::optim::SGD<float> optimizer(net.parameters(), {.lr = 0.1});
+  for (int step = 0; step < 20; ++step) {
+    const V loss = tt::sum(tt::sin(net(batches.emplace_back(tt::rand({2, 3})))));
+    optimizer.zero_grad();
+    loss.backward();
+    optimizer.step();
+    (void)loss.item();
+  }
+  net.eval();
+  try_model(folder / "saved-trained", net);
+  try_model(folder / "saved-training_batch", net, batches[10].value().clone());
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -132,6 +236,9 @@ int main(int argc, char** argv) try {
   tt::manual_seed(0);
   if (words[0] == "refusals") {
     try_refusals(folder / "model.onnx");
+  } else if (words[0] == "leaks") {
+    try_leaks(folder);
+    try_harmless(folder);
   } else if (words[0] == "spellings") {
     for (const auto& one : std::filesystem::directory_iterator(folder)) save_spelled_op(one.path());
   } else {

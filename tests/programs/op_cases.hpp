@@ -72,7 +72,9 @@ class Inputs {
 
   /// On the device; if strided, also with an offset, with gaps and in reversed dimension order.
   template <class U>
-  tt::Tensor<U> placed(const tt::Tensor<U>& values) const {
+  tt::Tensor<U> placed(const tt::Tensor<U>& drawn) const {
+    // Given as numbers, since onnx::save refuses a constant that was drawn after the inputs.
+    const tt::Tensor<U> values(drawn.shape(), drawn.to_vector());
     if (!strided_) return values.to(device_);
     tt::Shape reversed;
     for (int d = values.dim() - 1; d >= 0; --d) reversed.push_back(d);

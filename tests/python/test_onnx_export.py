@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 
 # Both sides round to float at every step, and the differences add up along the network.
 TOLERANCE = 1e-4
-# These op cases compute an operand from a leaf's value(), so their files hold it as a constant.
+# These op cases compute an operand from a leaf's value(), so they cannot be saved.
 PARTLY_OUTSIDE_THE_GRAPH = {"binary_cross_entropy_weighted", "cross_entropy_soft"}
 
 
@@ -56,8 +56,6 @@ def test_a_refusal_names_its_cause_and_leaves_the_old_file(run_program, tmp_path
         r"\n  batch_norm: .* call eval\(\).*\n  dropout: .* call eval\(\)",
         r"\n  avg_pool2d_input: there is no export",
         "no output was computed from input 0",
-        "add reads a view of an input",
-        r"add reads a value that detach\(\)",
         "an input is given twice",
         "output 0 is undefined",
         "there are no outputs",
@@ -68,6 +66,26 @@ def test_a_refusal_names_its_cause_and_leaves_the_old_file(run_program, tmp_path
         assert json.loads(line).startswith(f'cannot save "{tmp_path}/model.onnx": ')
         assert re.search(reason, json.loads(line))
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("model.onnx", "old")]
+
+
+def test_nothing_that_varies_is_stored_as_a_constant(run_program, tmp_path):
+    run_program("onnx_export", "leaks", tmp_path)
+    reasons = {
+        "computed": "computed from input 0 outside the graph",
+        "drawn": "random numbers that were drawn after the inputs",
+        "read": "depends on input 0 was read as plain numbers",
+        "many": "more than 1024 times since the model began",
+    }
+    folders = sorted(tmp_path.iterdir())
+    assert {folder.name.split("-")[0] for folder in folders} == {*reasons, "saved"}
+    for folder in folders:
+        kind, refusal = folder.name.split("-")[0], folder / "refusal.txt"
+        if kind in reasons:
+            assert reasons[kind] in refusal.read_text(), folder.name
+            continue
+        assert not refusal.exists(), refusal.read_text()
+        outputs = run_checked(folder, load_file(folder / "inputs.safetensors"))
+        assert_same_tensors(outputs, load_file(folder / "expected.safetensors"), TOLERANCE)
 
 
 def spellings():
@@ -164,8 +182,7 @@ def test_each_op_case_that_is_saved_agrees_on_other_inputs(op_cases):
     faults = []
     for folder in saved:
         try:
-            run = "recorded" if folder.name.split("-")[0] in PARTLY_OUTSIDE_THE_GRAPH else "other"
-            inputs = load_file(folder / f"{run}.safetensors")
+            inputs = load_file(folder / "other.safetensors")
             expected = {"output": inputs.pop("output")}
             if folder.name.startswith("batch_norm_offset"):
                 # Our own result is the less accurate here, since it rounds a mean of 1000 to float.
@@ -175,6 +192,6 @@ def test_each_op_case_that_is_saved_agrees_on_other_inputs(op_cases):
         except Exception as error:
             faults.append(f"{folder.name}: {error!r}"[:400])
     print(f"{len(saved)} of {len(op_cases)} op cases are saved")
-    # An op that computes part of its result from value() fails here: its file holds that part.
     assert not faults, "\n".join(faults)
     assert len(saved) >= 400
+    assert not PARTLY_OUTSIDE_THE_GRAPH & {folder.name.split("-")[0] for folder in saved}

@@ -16,7 +16,7 @@ TINYTENSOR_DEFINE void backward(const NodePtr& root, const RawTensor& seed, bool
   if (backward_hook != nullptr && backward_hook(root, seed, root_serial)) return;
   LeafAccumulator accumulator;
   observe_backward(root, seed, accumulator);
-  accumulator.store(root_serial);
+  accumulator.store(root_serial, root->value);
 }
 
 }  // namespace tinytensor::detail

@@ -45,8 +45,9 @@ class LeafAccumulator final : public GradientObserver {
  public:
   void on_hooks(const Node& node, NodePtr& gradient) override;
   void on_gradient(const Node& node, const NodePtr& gradient) override;
-  /// Adds each gradient to its leaf's `grad()`. `root_serial` is for `LeafGradient`.
-  void store(std::uint64_t root_serial);
+  /// Adds each gradient to its leaf's `grad()`. `root_serial` is for `LeafGradient`, and `root`
+  /// for the `flow_observer`.
+  void store(std::uint64_t root_serial, const RawTensor& root = {});
 
  private:
   struct Arrival {

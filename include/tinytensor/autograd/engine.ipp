@@ -133,7 +133,7 @@ TINYTENSOR_DEFINE void LeafAccumulator::on_gradient(const Node& node, const Node
   arrivals_.push_back({node.if_kept(), gradient, false});
 }
 
-TINYTENSOR_DEFINE void LeafAccumulator::store(std::uint64_t root_serial) {
+TINYTENSOR_DEFINE void LeafAccumulator::store(std::uint64_t root_serial, const RawTensor& root) {
   const NoGradGuard no_grad;
   const Timed timed("leaf", "backward");
   // Graphs on several threads may share their parameters.
@@ -150,6 +150,7 @@ TINYTENSOR_DEFINE void LeafAccumulator::store(std::uint64_t root_serial) {
     }
   }
   for (auto& [leaf, gradient, first] : arrivals_) {
+    note_update(gradient->value, root);
     leaf->set_grad(std::move(gradient->value));
     if (!first) continue;
     leaf->leaf->root_serial = root_serial;

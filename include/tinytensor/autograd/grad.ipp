@@ -95,8 +95,10 @@ TINYTENSOR_DEFINE List<NodePtr> gradients_of(const GradRequest& request) {
     gradient = collector.gradient_of(*request.inputs[i]);
     check(gradient != nullptr || request.allow_unused, "grad: the outputs do not depend on input ",
           i, "; set allow_unused if that is intended");
+    if (!gradient || request.create_graph) continue;
     // Rules pass gradients on as they are, so without a copy two results could share memory.
-    if (gradient && !request.create_graph) gradient = make_leaf(clone(gradient->value));
+    gradient = make_leaf(clone(gradient->value));
+    for (const NodePtr& output : outputs) note_update(gradient->value, output->value);
   }
   return gradients;
 }

@@ -55,6 +55,13 @@ TINYTENSOR_NOINLINE Tensor<T> OperandValues::at(std::size_t position) const {
 /// Throws if one of the first `required` is undefined, or if they are on different devices.
 void check_operands(OpType op, std::size_t required, std::span<const AnyOperand> tensors);
 
+/// Gives `result`, once the `flow_observer` has seen it.
+TINYTENSOR_NOINLINE inline RawTensor result_of(const RawTensor& result,
+                                               std::span<const AnyOperand> tensors) {
+  if (flow_observer != nullptr) flow_observer->on_result(result, tensors);
+  return result;
+}
+
 /// Takes a new node, and runs it on the operands' nodes.
 NodePtr run_node(OpNode* fresh, std::span<const AnyOperand> operands);
 
@@ -160,7 +167,7 @@ template <class Op, class T>
 RawTensor OpForType<Op, T>::compute(Op& op, std::span<const AnyOperand> operands) {
   const Timed timed(to_string(op.type), "forward");
   check_operands(op.type, required_by<Op>(), operands);
-  return raw(SignatureOf<Op, T>::template call<T>(op, {.tensors = operands}));
+  return result_of(raw(SignatureOf<Op, T>::template call<T>(op, {.tensors = operands})), operands);
 }
 
 template <class Op, class T>

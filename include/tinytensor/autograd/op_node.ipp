@@ -80,6 +80,7 @@ TINYTENSOR_DEFINE NodePtr OpNode::run(OpNode* fresh, std::span<const NodePtr> op
   for (const NodePtr& operand : operands) operand_check.next(operand ? &operand->value : nullptr);
   fresh->omitted_ = operand_check.omitted();
   fresh->forward(operands);
+  if (flow_observer != nullptr) flow_observer->on_result(fresh->value, operands);
   const bool detached = leaves_training(operands);
   if (detached || !grad_mode()) {
     // A plain leaf lets go of whatever the op saved for its backward rule.

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "tinytensor/core/device.hpp"
+#include "tinytensor/core/flow_observer.hpp"
 #include "tinytensor/core/shared.hpp"
 
 namespace tinytensor::detail {
@@ -30,6 +31,9 @@ class Storage final : public Counted {
   // Two racing writers may count as one change, which is still a change.
   void mark_changed() { version_.store(version() + 1, std::memory_order_relaxed); }
 
+  /// What the `flow_observer` notes about the elements; null if there is none.
+  [[nodiscard]] Counted* origin() const { return origin_.get(); }
+
  private:
   /// What was allocated, and `data_` before it was aligned. Null for borrowed memory.
   void* block_ = nullptr;
@@ -37,6 +41,7 @@ class Storage final : public Counted {
   std::size_t bytes_ = 0;
   std::atomic<std::uint64_t> version_{0};
   Device device_;
+  Shared<Counted> origin_ = flow_observer != nullptr ? flow_observer->on_new_storage() : nullptr;
 };
 
 }  // namespace tinytensor::detail

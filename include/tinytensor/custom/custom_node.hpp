@@ -49,6 +49,7 @@ inline KernelTensors run_forward(const Declaration& declared, const Kernels& ker
   check(result.defined(), op, ": forward returned an undefined tensor");
   for (RawTensor& saved : tensors.saved) saved = private_copy(saved);
   tensors.output = contiguous(private_copy(result));
+  if (flow_observer != nullptr) flow_observer->on_result(tensors.output, operands);
   return tensors;
 }
 

@@ -27,7 +27,7 @@ Tensor<T> RoundedDiv::forward(const Tensor<T>& a, const Tensor<T>& b) const {
   if constexpr (Floating<T>) {
     return map("div", RoundedQuotient{down}, dividend, divisor);
   } else {
-    check(sum(divisor == 0).item() == 0, "div: integers cannot be divided by zero");
+    check(item_to_check(sum(divisor == 0)) == 0, "div: integers cannot be divided by zero");
     return map("div", WholeQuotient{down}, dividend, divisor);
   }
 }

@@ -63,8 +63,8 @@ template <class Labels>
 Index classes_in(std::string_view op, const Labels& labels) {
   check(labels.defined(), op, ": input 0 is undefined");
   if (labels.numel() == 0) return 0;
-  const Index lowest = min(value_of(labels)).item();
-  const Index highest = max(value_of(labels)).item();
+  const Index lowest = item_to_check(min(value_of(labels)));
+  const Index highest = item_to_check(max(value_of(labels)));
   check(lowest >= 0, op, ": the input holds ", lowest, ", but must not be negative");
   check(highest < INT64_MAX, op, ": the input holds ", highest, ", which is too large");
   return highest + 1;
@@ -77,6 +77,7 @@ auto add_to_bins(const Labels& labels, const Weights& weights, Index minlength) 
   check(weights.shape() == labels.shape(), "bincount: weights ", weights.shape(),
         " must have the shape of the input, ", labels.shape());
   check(minlength >= 0, "bincount: minlength ", minlength, " must not be negative");
+  note_read(raw(value_of(labels)));  // they decide the size
   const Shape bins{used > minlength ? used : minlength};
   return scatter_add(zeros<ElementOf<Weights>>(bins, labels.device()), 0, labels, weights);
 }
@@ -90,6 +91,7 @@ Labels one_hot(const Labels& labels, Integer num_classes = -1) {
   const std::int64_t used = detail::classes_in("one_hot", labels);
   detail::check(num_classes > 0 || (num_classes == -1 && used > 0), "one_hot: num_classes is ",
                 num_classes, ", but must be positive, or -1 if there are labels to infer it from");
+  if (num_classes == -1) detail::note_read(detail::raw(detail::value_of(labels)));
   const std::int64_t classes = num_classes == -1 ? used : std::int64_t{num_classes};
   detail::check(used <= classes, "one_hot: label ", used - 1, " is out of range for ", classes,
                 " classes");
@@ -125,17 +127,6 @@ Tensor<Index> order_of_rows(const Tensor<T>& rows) {
   return order;
 }
 
-/// Positions that were found from the values of an `X`. As a Variable they count as detached, so
-/// that an export refuses them and does not take them for constants.
-template <class X>
-auto found_outside_the_graph(const Tensor<Index>& positions) {
-  if constexpr (IsVariable<X>) {
-    return Variable<Index>(positions).detach();
-  } else {
-    return positions;
-  }
-}
-
 /// Keeps the first of each run of equal slices, after sorting them if `sorts`.
 template <class X>
 UniqueResult<X> first_of_each_run(std::string_view op, const X& input, const UniqueOptions& options,
@@ -154,13 +145,12 @@ UniqueResult<X> first_of_each_run(std::string_view op, const X& input, const Uni
   const auto firsts = index_select(order, 0, cumsum(counts, 0) - counts);
 
   UniqueResult<X> result;
-  result.values = index_select(source, dim, found_outside_the_graph<X>(firsts));
+  result.values = index_select(source, dim, firsts);
   if (options.return_inverse) {
     const Shape shape = options.dim ? Shape{count} : input.shape();
-    result.inverse_indices =
-        found_outside_the_graph<X>(reshape(scatter(run, 0, order, run), shape));
+    result.inverse_indices = reshape(scatter(run, 0, order, run), shape);
   }
-  if (options.return_counts) result.counts = found_outside_the_graph<X>(counts);
+  if (options.return_counts) result.counts = counts;
   return result;
 }
 

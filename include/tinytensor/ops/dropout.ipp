@@ -23,6 +23,7 @@ TINYTENSOR_DEFINE Tensor<bool> draw_kept(const Shape& shape, double p, Device de
   Tensor<bool> kept = empty<bool>(shape, device);
   launch(device,
          kernel::Bernoulli{kept.mutable_data(), kept.numel(), draw(generator, kept.numel()), p});
+  note_draw(raw(kept));
   return kept;
 }
 

@@ -14,7 +14,10 @@ namespace tinytensor::detail {
 template <Floating T>
 void move_towards(const RawTensor& target, const RawTensor& end, double weight) {
   const Tensor<T> goal = typed<T>(to_device(end, target.device()));
-  overwrite_with("lerp_", target, raw(map("lerp_", Lerp{weight}, typed<T>(target), goal)));
+  const Tensor<T> moved = map("lerp_", Lerp{weight}, typed<T>(target), goal);
+  note_update(raw(moved), target);
+  note_update(raw(moved), end);
+  overwrite_with("lerp_", target, raw(moved));
 }
 
 TINYTENSOR_DEFINE const RawTensor& outside_graph(std::string_view op, const AnyOperand& operand) {

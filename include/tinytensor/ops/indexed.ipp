@@ -18,6 +18,8 @@ void scatter_in_place(const ScatterCall<Tensor<T>>& call, std::string_view op) {
   const auto walk = index_walk(op, raw(source), raw(index), raw(table), merged.dim);
   launch(table.device(),
          kernel::Scatter<T, kernel::Latest>{walk, source.data(), table.mutable_data()});
+  note_update(raw(table), raw(index));
+  note_update(raw(table), raw(source));
 }
 
 #ifdef TINYTENSOR_COMPILED

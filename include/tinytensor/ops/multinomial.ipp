@@ -42,14 +42,17 @@ Tensor<Index> draw_categories(const Tensor<T>& input, Index count, bool replacem
         " of ", categories, " categories", replacement ? "" : " without replacement");
   const auto weights = input.to_vector();
   const std::vector<double> sums = running_weights(weights, categories);
+  const auto marked = [&](const Tensor<Index>& picks) {
+    note_draw(raw(picks));
+    return picks.to(input.device());
+  };
   if (!replacement) {
     // Categories race, each at the rate of its weight; those of weight zero come last.
     std::vector<double> speeds = rand<double>(shape, generator).to_vector();
     for (std::size_t i = 0; i < speeds.size(); ++i) {
       speeds[i] = std::log(double{weights[i]}) - std::log(0x1p-54 - std::log1p(-speeds[i]));
     }
-    return detail::apply(TopIndices{count, -1, true}, Tensor<double>(shape, speeds))
-        .to(input.device());
+    return marked(detail::apply(TopIndices{count, -1, true}, Tensor<double>(shape, speeds)));
   }
   const Shape drawn = replaced(shape, -1, count);
   std::vector<Index> picks;
@@ -58,7 +61,7 @@ Tensor<Index> draw_categories(const Tensor<T>& input, Index count, bool replacem
     const double point = (1 - fraction) * row[categories - 1];
     picks.push_back(std::lower_bound(row, row + categories, point) - row);
   }
-  return Tensor<Index>(drawn, picks).to(input.device());
+  return marked(Tensor<Index>(drawn, picks));
 }
 
 #ifdef TINYTENSOR_COMPILED

@@ -20,7 +20,7 @@ namespace detail {
 /// Whether every element is true. On a GPU, this waits for them.
 template <OperandOf<bool> Mask>
 bool holds_everywhere(const Mask& mask) {
-  return sum(value_of(mask)).item() == mask.numel();
+  return item_to_check(sum(value_of(mask))) == mask.numel();
 }
 
 }  // namespace detail

@@ -16,6 +16,7 @@ Tensor<T> rand(const Shape& shape, Generator& generator) {
   const detail::RandomStream stream = detail::draw(generator, count);
   T* values = out.mutable_data();
   for (std::int64_t i = 0; i < count; ++i) values[i] = stream.uniform<T>(i);
+  detail::note_draw(detail::raw(out));
   return out;
 }
 
@@ -32,6 +33,7 @@ Tensor<T> randn(const Shape& shape, Generator& generator) {
     values[i] = static_cast<T>(radius * std::cos(angle));
     if (i + 1 < count) values[i + 1] = static_cast<T>(radius * std::sin(angle));
   }
+  detail::note_draw(detail::raw(out));
   return out;
 }
 
@@ -47,6 +49,7 @@ TINYTENSOR_DEFINE Tensor<std::int64_t> randint(std::int64_t low, std::int64_t hi
   for (std::int64_t i = 0; i < count; ++i) {
     values[i] = static_cast<std::int64_t>(base + stream.below(range, i));
   }
+  detail::note_draw(detail::raw(out));
   return out;
 }
 
@@ -59,6 +62,7 @@ TINYTENSOR_DEFINE Tensor<std::int64_t> randperm(std::int64_t count, Generator& g
     values[i] = i;
     std::swap(values[i], values[stream.below(static_cast<std::uint64_t>(i) + 1, i)]);
   }
+  detail::note_draw(detail::raw(out));
   return out;
 }
 

@@ -49,6 +49,7 @@ TINYTENSOR_DEFINE RawTensor RawTensor::view(const Shape& new_shape, const Shape&
 }
 
 TINYTENSOR_DEFINE kernel::Copy copy_between(const RawTensor& target, const RawTensor& source) {
+  if (flow_observer != nullptr) flow_observer->on_copy(target, source);
   const Shape strides = broadcast_strides(source.shape, source.strides, target.shape);
   return {{target.shape, {target.strides, strides}},
           target.numel(),
@@ -81,6 +82,7 @@ TINYTENSOR_DEFINE RawTensor to_device(const RawTensor& source, Device device) {
   RawTensor target = RawTensor::allocate(dense.dtype, dense.shape, dense.strides, device);
   table.transfer(device.index(), target.mutable_data(), dense.device().index(), dense.data(),
                  dense.byte_count());
+  note_update(target, source);
   return target;
 }
 

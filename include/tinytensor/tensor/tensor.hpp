@@ -162,6 +162,7 @@ class Tensor : public OpMethods<Tensor<T>, T> {
 
   /// The elements in row-major order.
   [[nodiscard]] std::vector<T> to_vector() const {
+    detail::note_read(inside_);
     const Tensor host = detail::typed<T>(detail::on_host(inside_));
     return std::vector<T>(host.data(), host.data() + host.numel());
   }
@@ -216,6 +217,14 @@ template <class T>
 TINYTENSOR_NOINLINE Tensor<T> view(const Tensor<T>& tensor, const Shape& shape,
                                    const Shape& strides, Index skip = 0) {
   return typed<T>(raw(tensor).view(shape, strides, skip));
+}
+
+/// As `item()`, for a number that only decides whether to throw. An export need not refuse it.
+template <class T>
+T item_to_check(const Tensor<T>& single) {
+  T value{};
+  fetch_element(raw(single), 0, &value);
+  return value;
 }
 
 /// Uninitialised elements with the given dense strides.

@@ -19,6 +19,7 @@ TINYTENSOR_DEFINE void check_single(const RawTensor& tensor) {
   check(tensor.defined(), "item: the tensor is undefined");
   const Index count = tensor.numel();
   check(count == 1, "item: shape ", tensor.shape, " has ", count, " elements, not one");
+  note_read(tensor);
 }
 
 TINYTENSOR_DEFINE Index offset_of(const RawTensor& tensor, const Shape& index) {
@@ -32,6 +33,7 @@ TINYTENSOR_DEFINE Index offset_of(const RawTensor& tensor, const Shape& index) {
           " is out of range for shape ", sizes);
     offset += (index[d] < 0 ? index[d] + sizes[d] : index[d]) * tensor.strides[d];
   }
+  note_read(tensor);
   return offset;
 }
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "tinytensor/autograd/walk.hpp"
+#include "tinytensor/onnx/export/constants.hpp"
 #include "tinytensor/onnx/export/layers.hpp"
 #include "tinytensor/onnx/export/losses.hpp"
 #include "tinytensor/onnx/export/positions.hpp"
@@ -37,7 +38,7 @@ class Exporter {
 
   void save(const std::filesystem::path& path) {
     for (const NodePtr& input : inputs_) {
-      check(!sources_.has(*input), "an input is given twice");
+      check(input_keys_.insert(Sources::key_of(*input)).second, "an input is given twice");
       const std::string name = port_name(*input, "input");
       writer_.add_input(name, input->value);
       sources_.set(*input, {&writer_, name, input->value.dtype});
@@ -46,10 +47,12 @@ class Exporter {
     names.reserve(outputs_.size());
     for (const NodePtr& output : outputs_) {
       check(!output->is_leaf() || sources_.has(*output), "output ", names.size(),
-            " has no graph; compute it from Variables, and not under NoGradGuard");
+            " has no graph; compute it from Variables, without detach() or NoGradGuard");
       names.push_back(port_name(*output, "output"));
     }
-    write_all(needed_ops());
+    const std::vector<const Node*> ops = needed_ops();
+    write_all(ops);
+    require_constants(ops);
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
       writer_.add_node({{}, "Identity", {sources_.of(*outputs_[i]).name}, {names[i]}, {}, {}});
       writer_.add_output(names[i], outputs_[i]->value);
@@ -75,9 +78,7 @@ class Exporter {
       require_unchanged(node.changed(), node);
       for (const Edge& edge : node.inputs) {
         used.insert(Sources::key_of(*edge.node));
-        if (sources_.has(*edge.node)) continue;
-        require_unchanged(edge.changed(), *edge.node);
-        if (edge.node->is_leaf()) require_constant(*edge.node, node);
+        if (!sources_.has(*edge.node)) require_unchanged(edge.changed(), *edge.node);
       }
     }
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
@@ -92,16 +93,16 @@ class Exporter {
     if (changed) fail(node.label(), " changed after it was used; run the model again");
   }
 
-  /// Throws if the leaf may depend on an input, which the file would then ignore.
-  void require_constant(const Node& leaf, const Node& reader) const {
-    check(!leaf.detached || leaf.registration, reader.op_name(),
-          " reads a value that detach() or NoGradGuard cut off from its graph; ",
-          "if it is a constant, pass its value()");
-    const auto is_viewed = [&](const NodePtr& input) {
-      return leaf.value.numel() > 0 && input->value.storage == leaf.value.storage;
-    };
-    check(std::none_of(inputs_.begin(), inputs_.end(), is_viewed), reader.op_name(),
-          " reads a view of an input that is outside the graph; give the model a Variable");
+  void require_constants(const std::vector<const Node*>& ops) const {
+    const ConstantCheck constants(inputs_, ops);
+    for (const Node* const op : ops) {
+      for (const Edge& edge : op->inputs) {
+        const Node& operand = *edge.node;
+        if (!operand.is_leaf() || input_keys_.contains(Sources::key_of(operand))) continue;
+        constants.require_constant(operand, *op);
+      }
+    }
+    constants.require_no_reads();
   }
 
   /// Lists every op that cannot be written in one error.
@@ -143,6 +144,7 @@ class Exporter {
 
   const std::vector<NodePtr>& outputs_;
   const std::vector<NodePtr>& inputs_;
+  std::set<std::string> input_keys_;
   const Exports table_ = exports();
   Writer writer_;
   Sources sources_{writer_};

@@ -185,8 +185,9 @@ class Op {
   }
 
   [[nodiscard]] const Node& operand(const std::string& placeholder) const {
-    check(placeholder.starts_with('{') && placeholder.ends_with('}'), placeholder,
-          " is no operand");
+    // Anything else is a nested call, as in `torch.linalg.slogdet({0})[1]`.
+    check(placeholder.starts_with('{') && placeholder.ends_with('}'), "there is no export for ",
+          placeholder);
     return *node_.inputs[parse_integer(placeholder.substr(1, placeholder.size() - 2))].node;
   }
 
