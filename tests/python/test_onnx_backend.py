@@ -18,7 +18,6 @@ CLAIMED_TYPES = {"FLOAT", "DOUBLE", "BOOL", "INT64"} | {
 REFUSED_FORMS = {
     r"test_maxpool_with_argmax_.*": "MaxPool with 2 outputs",
     r"test_training_dropout(_default)?(_mask)?": "training mode is not supported",
-    r"test_mod_.*float(32|64).*": "where int64 is needed",
 }
 # Where onnx 1.21 and 1.24 expect different values, ONNX Runtime settles it.
 DISPUTED = (

@@ -146,14 +146,14 @@ def test_a_missing_or_oversized_file_is_refused(run_program, tmp_path):
 def test_unsupported_operators_are_all_listed_with_their_nodes(run):
     message = run(
         graph(
-            node("Tan", ["x"], ["a"], "first"),
+            node("Det", ["x"], ["a"], "first"),
             node("Relu", ["a"], ["b"], "fine"),
-            node("Tan", ["b"], ["c"], 'the "second"'),
+            node("Det", ["b"], ["c"], 'the "second"'),
             node("Relu", ["c"], ["y"], domain="com.example"),
         )
     )
     assert message.split("\n")[1:] == [
-        r'  operator "Tan", at "first", "the \"second\""',
+        r'  operator "Det", at "first", "the \"second\""',
         '  operator "com.example.Relu", at "y"',
     ]
 

@@ -166,6 +166,42 @@ def test_swin(size, compare, missing, tmp_path):
     compare(path, {"input": torch.randn(2, 3, side, side).numpy()})
 
 
+class FirstOutput(torch.nn.Module):
+    """A transformers model that finds the padding by itself."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, words):
+        return self.model(input_ids=words, attention_mask=(words != 0).long())[0]
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::UserWarning")
+def test_deberta_with_relative_positions(compare, missing, tmp_path):
+    try:
+        transformers = importlib.import_module("transformers")
+    except ImportError as error:
+        missing(str(error))
+    torch.manual_seed(0)
+    config = transformers.DebertaV2Config(
+        vocab_size=32,
+        hidden_size=16,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=16,
+        relative_attention=True,
+        position_buckets=8,
+        pos_att_type=["p2c", "c2p"],
+    )
+    model = FirstOutput(transformers.DebertaV2Model(config)).eval()
+    words = torch.randint(1, 32, (2, 8))
+    words[1, 6:] = 0
+    path = iresnet.export(model, words, tmp_path / "deberta.onnx")
+    assert "Sign" in operators_in(path)
+    compare(path, {"input": words.flip(0).numpy()})
+
+
 class Tagger(torch.nn.Module):
     """With an open batch size, its `squeeze` is exported as an If."""
 

@@ -97,6 +97,24 @@ AnyVariable converted(Call<T>& call, Index number) {
 }
 
 template <class T>
+AnyVariable modulo(Call<T>& call) {
+  const bool truncates = call.flag("fmod");
+  if (!call.is_real(0)) {
+    return each_pair(call.whole(0), call.whole(1),
+                     truncates ? truncated_remainder : floored_remainder);
+  }
+  return truncates ? fmod(call.real(0), call.real(1)) : remainder(call.real(0), call.real(1));
+}
+
+template <class T>
+AnyVariable is_infinite(Call<T>& call) {
+  const Tensor<T> x = call.real(0).value();
+  Tensor<bool> found = isinf(x);
+  if (!call.flag("detect_negative", true)) found = found & (x > 0);
+  return call.flag("detect_positive", true) ? found : found & (x < 0);
+}
+
+template <class T>
 AnyVariable clip(Call<T>& call) {
   return call.same_type([&](auto get) {
     auto x = get(0);
@@ -176,6 +194,8 @@ Operators<T> activations() {
       {"PRelu", 2, 2, "", parametric_relu<T>},
       {"Elu", 1, 1, "alpha",
        [](C c) -> AnyVariable { return exponential_unit(c.real(0), c.number("alpha", 1)); }},
+      {"Celu", 1, 1, "alpha",
+       [](C c) -> AnyVariable { return celu(c.real(0), c.number("alpha", 1)); }},
       {"Selu", 1, 1, "alpha gamma",
        [](C c) -> AnyVariable {
          return exponential_unit(c.real(0), c.number("alpha", 1.6732632423543772)) *
@@ -218,6 +238,17 @@ Operators<T> mathematics() {
       {"Erf", 1, 1, "", [](C c) -> AnyVariable { return erf(c.real(0)); }},
       {"Sin", 1, 1, "", [](C c) -> AnyVariable { return sin(c.real(0)); }},
       {"Cos", 1, 1, "", [](C c) -> AnyVariable { return cos(c.real(0)); }},
+      {"Tan", 1, 1, "", [](C c) -> AnyVariable { return tan(c.real(0)); }},
+      {"Asin", 1, 1, "", [](C c) -> AnyVariable { return asin(c.real(0)); }},
+      {"Acos", 1, 1, "", [](C c) -> AnyVariable { return acos(c.real(0)); }},
+      {"Atan", 1, 1, "", [](C c) -> AnyVariable { return atan(c.real(0)); }},
+      {"Sinh", 1, 1, "", [](C c) -> AnyVariable { return sinh(c.real(0)); }},
+      {"Cosh", 1, 1, "", [](C c) -> AnyVariable { return cosh(c.real(0)); }},
+      {"Asinh", 1, 1, "", [](C c) -> AnyVariable { return asinh(c.real(0)); }},
+      {"Acosh", 1, 1, "", [](C c) -> AnyVariable { return acosh(c.real(0)); }},
+      {"Atanh", 1, 1, "", [](C c) -> AnyVariable { return atanh(c.real(0)); }},
+      {"Round", 1, 1, "", [](C c) -> AnyVariable { return round(c.real(0)); }},
+      {"Sign", 1, 1, "", [](C c) { return c.same_type([](auto get) { return sign(get(0)); }); }},
       {"Floor", 1, 1, "",
        [](C c) -> AnyVariable {
          return each(c.real(0).value(), [](T x) { return std::floor(x); });
@@ -240,11 +271,7 @@ Operators<T> mathematics() {
        [](C c) { return arithmetic(c, [](auto a, auto b) { return a * b; }); }},
       {"Div", 2, 2, legacy, [](C c) { return arithmetic(c, decltype(quotient){}); }},
       {"Pow", 2, 2, legacy, power<T>, 1, 1},
-      {"Mod", 2, 2, "fmod",
-       [](C c) -> AnyVariable {
-         return each_pair(c.whole(0), c.whole(1),
-                          c.flag("fmod") ? truncated_remainder : floored_remainder);
-       }},
+      {"Mod", 2, 2, "fmod", modulo<T>},
       {"Max", 1, any_number, "",
        [](C c) { return arithmetic(c, [](auto a, auto b) { return maximum(a, b); }); }},
       {"Min", 1, any_number, "",
@@ -272,6 +299,7 @@ Operators<T> logic() {
        [](C c) { return comparison(c, [](auto a, auto b) { return b <= a; }); }},
       {"IsNaN", 1, 1, "",
        [](C c) -> AnyVariable { return ~(c.real(0).value() == c.real(0).value()); }},
+      {"IsInf", 1, 1, "detect_negative detect_positive", is_infinite<T>},
       {"Not", 1, 1, "", [](C c) -> AnyVariable { return ~c.mask(0); }},
       {"And", 2, 2, legacy, [](C c) -> AnyVariable { return c.mask(0) & aligned(c, c.mask(1)); }},
       {"Or", 2, 2, legacy, [](C c) -> AnyVariable { return c.mask(0) | aligned(c, c.mask(1)); }},

@@ -245,6 +245,39 @@ AnyVariable triangle(Call<T>& call) {
   });
 }
 
+/// An index that is out of range gives a row with no "on" value.
+template <class T>
+AnyVariable one_hot_rows(Call<T>& call) {
+  const auto integers = [&](std::size_t input) {
+    return call.is_real(input) ? cast<Index>(call.real(input).value()) : call.whole(input);
+  };
+  const Tensor<Index> indices = integers(0);
+  const Index depth = integers(1).item();
+  check(depth > 0, "its depth is ", depth, ", but must be positive");
+  call.require_shape(2, {2});
+  const int axis = dimension(call.integer("axis", -1), indices.dim() + 1);
+  const Tensor<Index> given = unsqueeze(indices, axis);
+  const Tensor<Index> classes =
+      reshape(arange(depth), replaced(filled(given.dim(), 1), axis, depth));
+  const Tensor<bool> on = (given == classes) | (given == classes - depth);
+  call.output_types[0] = call.type(2);
+  return call.same_type(
+      [&](auto get) { return where(on, select(get(2), 0, 1), select(get(2), 0, 0)); }, 2);
+}
+
+template <class T>
+AnyVariable identity_like(Call<T>& call) {
+  const Shape shape = call.shape(0);
+  check(shape.rank() == 2, "its input is ", shape, ", not a matrix");
+  const Index number = call.output_types[0] = call.integer("dtype", call.type(0));
+  const StoredType* const type = stored_type(number);
+  check(type != nullptr, "it cannot give type ", type_name(number));
+  const Tensor<bool> ones =
+      arange(shape[1]) - unsqueeze(arange(shape[0]), 1) == call.integer("k", 0);
+  if (type->read_as == DType::boolean) return ones;
+  return is_floating(type->read_as) ? AnyVariable(cast<T>(ones)) : AnyVariable(cast<Index>(ones));
+}
+
 template <class T>
 Operators<T> indexing() {
   return {
@@ -255,6 +288,8 @@ Operators<T> indexing() {
       {"GatherElements", 2, 2, "axis", gathered_elements<T>},
       {"GatherND", 2, 2, "batch_dims", gathered_by_coordinates<T>},
       {"NonZero", 1, 1, "", nonzero_coordinates<T>},
+      {"OneHot", 3, 3, "axis", one_hot_rows<T>, 1, 0},
+      {"EyeLike", 1, 1, "dtype k", identity_like<T>, 1, 0},
       {"TopK", 1, 2, "axis k largest sorted", top_elements<T>, 2},
       {"Pad", 1, 4, "mode pads value", padded<T>, 1, 1},
       {"Trilu", 1, 2, "upper", triangle<T>},

@@ -1,9 +1,10 @@
-// Resize and Upsample, one axis at a time, as weighted sums of picked slices.
+// Resize and Upsample, one axis at a time, as weighted sums of picked slices; and GridSample.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -229,6 +230,15 @@ class Resizer {
 };
 
 template <class T>
+AnyVariable sampled_at_grid(Call<T>& call) {
+  // Opset 20 dropped the "bi" from the names.
+  std::string mode(call.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"}));
+  if (mode == "linear" || mode == "cubic") mode.insert(0, "bi");
+  const std::string padding(call.choice("padding_mode", {"zeros", "border", "reflection"}));
+  return grid_sample(call.real(0), call.real(1), {mode, padding, call.flag("align_corners")});
+}
+
+template <class T>
 Operators<T> resizing() {
   constexpr auto run = [](Call<T>& call) -> AnyVariable { return Resizer<T>(call).run(); };
   return {
@@ -237,6 +247,7 @@ Operators<T> resizing() {
        "extrapolation_value keep_aspect_ratio_policy mode nearest_mode",
        run, 1, 1},
       {"Upsample", 1, 2, "mode scales", run, 1, 1},
+      {"GridSample", 2, 2, "align_corners mode padding_mode", sampled_at_grid<T>},
   };
 }
 
