@@ -22,7 +22,9 @@ endfunction()
 
 find_package(ZLIB QUIET)
 if(ZLIB_FOUND)
-  tinytensor_add_interface(data LIBRARIES tinytensor::tinytensor ZLIB::ZLIB)
+  # Elsewhere iconv is part of the C library.
+  tinytensor_add_interface(data LIBRARIES tinytensor::tinytensor ZLIB::ZLIB
+                                          $<$<PLATFORM_ID:Darwin>:iconv>)
 endif()
 
 find_package(JPEG QUIET)

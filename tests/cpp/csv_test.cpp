@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 #include <string>
+#include <string_view>
 #include <tinytensor/data/csv.hpp>
 
 #include "expect.hpp"
@@ -52,6 +53,35 @@ TEST_CASE("CSV as spreadsheets save it reads the same as clean CSV") {
     CHECK(table.text("city") == Strings{"Bern", "Köln"});
     expect_values(table.columns({"x", "y"}), {2, 2}, {-0.5, 1234.5, 2, 20000});
   }
+}
+
+TEST_CASE("CSV in another encoding reads the same, or says to name it") {
+  const auto wide = [](std::u16string_view content, bool high_first) {
+    std::string bytes;
+    for (const char16_t unit : content) {
+      const char high = static_cast<char>(unit >> 8U);
+      const char low = static_cast<char>(unit & 0xffU);
+      bytes += high_first ? std::string{high, low} : std::string{low, high};
+    }
+    return bytes;
+  };
+  const std::u16string_view marked = u"\ufeffcity\tgröße\r\nKöln €\t1\u00a0234,5\r\n";
+  const std::string unmarked = wide(marked.substr(1), false);
+  const std::string windows = "city;gr\xf6\xdf\x65\r\nK\xf6ln \x80;1\xa0\x32\x33\x34,5\r\n";
+  for (const tt::data::Table& table : {table_of(wide(marked, false)), table_of(wide(marked, true)),
+                                       table_of(unmarked, {.encoding = "UTF-16LE"}),
+                                       table_of(windows, {.encoding = "windows-1252"})}) {
+    CHECK(table.text("city") == Strings{"Köln €"});
+    CHECK(table.column("größe").item() == 1234.5);
+  }
+  CHECK_REFUSES(table_of("city\nBern\nK\xf6ln\n"), "line 3 is not UTF-8 text; name the file's");
+  CHECK_REFUSES(table_of(wide(u"a,b\n1,2\n", false)), "line 1 is not UTF-8 text");
+  CHECK_REFUSES(table_of("a\n1\n", {.encoding = "runes"}), "the encoding \"runes\" is unknown");
+
+  // Longer than what is decoded at a time.
+  std::u16string many = u"\ufeffname\n";
+  for (int row = 0; row < 9000; ++row) many += u"€\n";
+  CHECK(table_of(wide(many, false)).text("name") == Strings(9000, "€"));
 }
 
 TEST_CASE("A CSV table gives text, classes and exact numbers") {
@@ -119,7 +149,7 @@ TEST_CASE("A damaged CSV row gets an error that names the file and the place") {
   }
   CHECK_REFUSES(table_of(""), "it has no rows");
   CHECK_REFUSES(table_of("a,b\n"), "it has no rows of data");
-  CHECK_REFUSES(table_of("\xff\xfex"), "it is UTF-16 text");
+  CHECK_REFUSES(table_of("\xff\xfex"), "line 1 is not UTF-16 text");
   CHECK_REFUSES(table_of("PK\3\4"), "it is a workbook");
   CHECK_REFUSES(table_of("<!DOCTYPE html>"), "web page");
   CHECK_REFUSES(table_of("a\n1", {.decimal = ';'}), "decimal must be");

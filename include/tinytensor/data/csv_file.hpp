@@ -8,11 +8,13 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "tinytensor/data/byte_reader.hpp"
 #include "tinytensor/data/csv_numbers.hpp"
 #include "tinytensor/data/csv_rows.hpp"
+#include "tinytensor/data/text_encoding.hpp"
 #include "tinytensor/io/json_string.hpp"
 
 namespace tinytensor::data {
@@ -34,6 +36,9 @@ struct CsvOptions {
   /// The number to read for an empty cell, NA, N/A, NaN, null, None or `?`. It may be NaN. Unset,
   /// such a cell is an error.
   std::optional<double> missing{};
+  /// As iconv names it, such as "windows-1252". Unset, it is UTF-8, or UTF-16 if a byte-order mark
+  /// says so.
+  std::optional<std::string> encoding{};
 };
 
 }  // namespace tinytensor::data
@@ -132,21 +137,36 @@ class CsvFile {
           "load_csv: the separator cannot be a space, a quote or a line end");
   }
 
+  /// The file as UTF-8.
+  [[nodiscard]] std::string read_text() const {
+    Bytes bytes = ByteReader("load_csv", path_).read(max_data_bytes + 1);
+    if (bytes.size() > max_data_bytes) refuse("it is over the limit of 2 GiB");
+    const std::string_view start(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+    if (start.starts_with("PK\3\4") || start.starts_with("\xd0\xcf\x11\xe0")) {
+      refuse("it is a workbook or a zip archive; save its table as CSV");
+    }
+    if (start.starts_with("<!") || start.starts_with("version https://git-lfs")) {
+      refuse("it is not CSV", wrong_file_hint(bytes));
+    }
+    const bool marked = start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff");
+    const std::string encoding = options_.encoding.value_or(marked ? "UTF-16" : "UTF-8");
+    auto [content, complete] = decode_text(std::move(bytes), encoding);
+    if (content.size() > max_data_bytes) refuse("as UTF-8 it is over the limit of 2 GiB");
+    // No text holds a zero, but UTF-16 seems to if it is read as something else.
+    const auto end = std::find(content.begin(), content.end(), '\0');
+    if (!complete || end != content.end()) {
+      refuse("line ", std::count(content.begin(), end, '\n') + 1, " is not ", encoding,
+             " text; name the file's encoding, as in {.encoding = \"windows-1252\"} or "
+             "{.encoding = \"UTF-16LE\"}, or save it as CSV UTF-8");
+    }
+    return std::move(content);
+  }
+
   /// Also settles the separator.
   CsvRows read_rows() {
     check_options();
-    const Bytes bytes = ByteReader("load_csv", path_).read(max_data_bytes + 1);
-    if (bytes.size() > max_data_bytes) refuse("it is over the limit of 2 GiB");
-    std::string_view content(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-    if (content.starts_with("\xff\xfe") || content.starts_with("\xfe\xff")) {
-      refuse("it is UTF-16 text; save it as CSV UTF-8");
-    }
-    if (content.starts_with("PK\3\4") || content.starts_with("\xd0\xcf\x11\xe0")) {
-      refuse("it is a workbook or a zip archive; save its table as CSV");
-    }
-    if (content.starts_with("<!") || content.starts_with("version https://git-lfs")) {
-      refuse("it is not CSV", wrong_file_hint(bytes));
-    }
+    const std::string whole = read_text();
+    std::string_view content = whole;
     if (content.starts_with("\xef\xbb\xbf")) content.remove_prefix(3);
 
     std::int64_t skipped = options_.skip_rows;
