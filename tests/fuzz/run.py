@@ -46,8 +46,10 @@ def image_seeds():
     picture = Image.effect_mandelbrot((20, 12), (-2, -1, 1, 1), 9)
     forms = [("PNG", mode, False) for mode in ["1", "LA", "P", "RGBA", "I;16"]]
     forms += [("JPEG", mode, steps) for mode in ["L", "RGB", "CMYK"] for steps in [False, True]]
+    exif = Image.Exif()
+    exif[0x112] = 6  # on its side
     return [
-        written(partial(picture.convert(mode).save, format=kind, progressive=steps))
+        written(partial(picture.convert(mode).save, format=kind, progressive=steps, exif=exif))
         for kind, mode, steps in forms
     ]
 

@@ -14,6 +14,7 @@ namespace {
 void read_image(const std::string& file, tt::StateDict& out) {
   out.set(file, tt::data::load_image(file));
   out.set(file + " gray", tt::data::load_image(file, {.grayscale = true}));
+  out.set(file + " as stored", tt::data::load_image(file, {.apply_exif_orientation = false}));
 }
 
 void transform_image(const std::string& file, tt::StateDict& out) {

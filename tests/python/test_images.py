@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import itertools
 import re
 import struct
 import zlib
@@ -99,6 +100,25 @@ def test_files_read_as_in_pillow(drive, encode, pillow):
         )
 
 
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+def test_a_photo_is_turned_upright(drive, encode, pillow, need):
+    files = {}
+    for kind, ends, orientation in itertools.product(["JPEG", "PNG"], "<>", range(10)):
+        exif = pillow.Exif()
+        exif.endian = ends
+        exif.update({0x10F: "A maker", 0x112: orientation})
+        files[f"{kind} {ends} {orientation}"] = encode(kind, exif=exif)
+    files["directory out of range"] = encode("JPEG", exif=b"Exif\0\0MM\0*\xff\xff\xff\xff")
+    tensors, errors = drive("read", files)
+    assert errors == {}
+    for name, content in files.items():
+        picture = pillow.open(io.BytesIO(content))
+        assert torch.equal(tensors[f"{name} as stored"], planes(picture)), name
+        assert torch.equal(tensors[name], planes(need("PIL.ImageOps").exif_transpose(picture))), (
+            name
+        )
+
+
 def test_sixteen_bits_are_kept(drive):
     row = struct.pack(">3H", 1, 258, 65535)
     tensors, _ = drive("read", {"gray": png(3, 1, 16, 0, [row]), "rgb": png(1, 1, 16, 2, [row])})
@@ -128,6 +148,7 @@ def test_a_damaged_file_is_refused_with_its_name_and_the_place(drive, encode):
         "empty.jpg": (b"", "is empty"),
         "page.jpg": (b"<html>", "web page"),
         "other.jpg": (b"RIFF....WEBP", "is a WebP file"),
+        "phone.jpg": (b"\0\0\0\x18ftypheic", "is a HEIC or AVIF file"),
     }
     tensors, errors = drive("read", {name: content for name, (content, _) in cases.items()})
     assert tensors == {}
@@ -177,6 +198,8 @@ def test_a_folder_names_what_is_wrong_in_it(drive, encode, tmp_path):
         "flat/1.jpg": good,
         "bare/a/notes.txt": b"",
         "other/a/1.webp": b"",
+        "moving/a/1.jpg": good,
+        "moving/a/2.GIF": b"",
         "loop/a/1.jpg": good,
     }
     (tmp_path / "loop/a").mkdir(parents=True)
@@ -187,6 +210,7 @@ def test_a_folder_names_what_is_wrong_in_it(drive, encode, tmp_path):
         "flat": '"flat" has no subfolders',
         "bare": '"bare/a" has no JPEG or PNG file',
         "other": '"other/a/1.webp" is neither JPEG nor PNG',
+        "moving": '"moving/a/2.GIF" is neither JPEG nor PNG',
         "absent": '"absent" cannot be read',
         "loop": '"loop/a/again/again',
     }

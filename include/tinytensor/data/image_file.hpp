@@ -19,6 +19,8 @@ struct ImageOptions {
   bool grayscale = false;
   /// A larger image is an error. Each pixel takes 12 bytes as a tensor.
   std::int64_t max_pixels = 250'000'000;
+  /// Turns a photo upright by its EXIF data, as viewers do. torchvision's `ImageFolder` does not.
+  bool apply_exif_orientation = true;
 };
 
 }  // namespace tinytensor::data
@@ -31,6 +33,8 @@ inline Pixels decode_image(const Bytes& file, std::int64_t max_pixels) {
   if (start.starts_with("\xff\xd8")) return JpegDecoder(file).decode(max_pixels);
   if (start.starts_with("\x89PNG")) return PngDecoder(file).decode(max_pixels);
   check(!file.empty(), "is empty");
+  check(start.size() < 8 || start.substr(4, 4) != "ftyp",
+        "is a HEIC or AVIF file; convert it to JPEG or PNG");
   check(!start.starts_with("RIFF"), "is a WebP file; convert it to JPEG or PNG");
   fail("is neither a JPEG nor a PNG file, by its first bytes", wrong_file_hint(file));
 }
@@ -74,20 +78,45 @@ inline Tensor<float> to_planes(const Pixels& pixels, bool grayscale) {
   return (deep ? to_planes<1, 2> : to_planes<1, 1>)(pixels, grayscale);
 }
 
+/// Orientations 5 to 8 swap rows and columns. Then 2, 3, 6 and 7 mirror left and right, and 3, 4,
+/// 7 and 8 top and bottom.
+inline Tensor<float> upright(const Tensor<float>& stored, int orientation) {
+  if (orientation == 1) return stored;
+  const bool swaps = orientation > 4;
+  const bool mirrors_x = orientation % 4 >= 2;
+  const bool mirrors_y = orientation % 4 == 3 || orientation % 4 == 0;
+  const Index height = stored.size(swaps ? 2 : 1);
+  const Index width = stored.size(swaps ? 1 : 2);
+  Tensor<float> image = empty({stored.size(0), height, width});
+  float* out = image.mutable_data();
+  for (Index channel = 0; channel < stored.size(0); ++channel) {
+    const float* const plane = stored.data() + channel * height * width;
+    for (Index y = 0; y < height; ++y) {
+      const Index row = mirrors_y ? height - 1 - y : y;
+      for (Index x = 0; x < width; ++x) {
+        const Index column = mirrors_x ? width - 1 - x : x;
+        *out++ = plane[swaps ? column * height + row : row * width + column];
+      }
+    }
+  }
+  return image;
+}
+
 }  // namespace tinytensor::detail
 
 namespace tinytensor::data {
 
 /// A JPEG or PNG file as [3, height, width], from 0 to 1. As in torchvision's `ImageFolder`,
-/// transparency, colour profiles and EXIF rotation are ignored. 16-bit samples keep their
-/// precision.
+/// transparency and colour profiles are ignored. 16-bit samples keep their precision.
 inline Tensor<float> load_image(const std::filesystem::path& path,
                                 const ImageOptions& options = {}) {
   detail::ByteReader reader("load_image", path);
   const detail::Bytes file = reader.read(detail::max_data_bytes + 1);
   if (file.size() > detail::max_data_bytes) reader.refuse("is over the limit of 2 GiB");
   try {
-    return detail::to_planes(detail::decode_image(file, options.max_pixels), options.grayscale);
+    const detail::Pixels pixels = detail::decode_image(file, options.max_pixels);
+    return detail::upright(detail::to_planes(pixels, options.grayscale),
+                           options.apply_exif_orientation ? pixels.orientation : 1);
   } catch (const Error& error) {
     reader.refuse(error.what());
   }

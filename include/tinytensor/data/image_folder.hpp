@@ -35,9 +35,12 @@ inline void find_image_files(const std::filesystem::path& folder, std::vector<st
   for (const auto& entry : entries) {
     if (entry.is_directory()) continue;
     const std::string type = entry.path().extension().string();
-    if (is_one_of(type, {".jpg", ".jpeg", ".jfif", ".png"})) found.push_back(entry.path().string());
+    if (is_one_of(type, {".jpg", ".jpeg", ".jpe", ".jfif", ".png"})) {
+      found.push_back(entry.path().string());
+    }
     // Skipping these would silently train on fewer images than the user has.
-    if (is_one_of(type, {".avif", ".bmp", ".heic", ".pgm", ".ppm", ".tif", ".tiff", ".webp"})) {
+    if (is_one_of(type, {".avif", ".bmp", ".gif", ".heic", ".heif", ".jp2", ".jxl", ".pgm", ".ppm",
+                         ".tif", ".tiff", ".webp"})) {
       fail("ImageFolder: \"", entry.path().string(), "\" is neither JPEG nor PNG; convert it");
     }
   }

@@ -4,6 +4,7 @@
 #include <csetjmp>
 #include <cstdint>
 #include <cstdio>
+#include <cstring>
 
 // It needs <cstdio> first.
 #include <jpeglib.h>
@@ -12,6 +13,7 @@
 #include <jerror.h>
 
 #include "tinytensor/data/byte_reader.hpp"
+#include "tinytensor/data/exif.hpp"
 #include "tinytensor/data/pixels.hpp"
 
 namespace tinytensor::detail {
@@ -36,6 +38,7 @@ class JpegDecoder {
       jpeg_create_decompress(&jpeg_);
       jpeg_.progress = &progress_;
       jpeg_mem_src(&jpeg_, file_.data(), file_.size());
+      jpeg_save_markers(&jpeg_, JPEG_APP0 + 1, 0xffff);
       jpeg_read_header(&jpeg_, TRUE);
     });
     check_pixel_count(jpeg_.image_height, jpeg_.image_width, max_pixels);
@@ -43,6 +46,7 @@ class JpegDecoder {
     run([&] { jpeg_start_decompress(&jpeg_); });
 
     Pixels pixels{jpeg_.output_height, jpeg_.output_width, jpeg_.output_components};
+    pixels.orientation = orientation();
     pixels.allocate();
     run([&] {
       while (jpeg_.output_scanline < jpeg_.output_height) {
@@ -57,6 +61,15 @@ class JpegDecoder {
  private:
   /// Cameras write about ten. Each scan passes over the whole image, however few bytes it has.
   static constexpr int max_scans = 500;
+
+  [[nodiscard]] int orientation() const {
+    for (auto* marker = jpeg_.marker_list; marker != nullptr; marker = marker->next) {
+      if (marker->data_length > 6 && std::memcmp(marker->data, "Exif\0", 6) == 0) {
+        return exif_orientation({marker->data + 6, marker->data_length - 6});
+      }
+    }
+    return 1;
+  }
 
   template <class Step>
   void run(const Step& step) {

@@ -18,6 +18,8 @@ struct Pixels {
   Index channels = 0;
   /// 1, or 2 with the high byte first.
   Index sample_bytes = 1;
+  /// How to turn it upright, as EXIF numbers the eight ways.
+  int orientation = 1;
   /// Uninitialised, so a header that promises too much takes address space but no memory.
   std::unique_ptr<unsigned char[]> samples{};
 

@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "tinytensor/data/byte_reader.hpp"
+#include "tinytensor/data/exif.hpp"
 #include "tinytensor/data/pixels.hpp"
 
 namespace tinytensor::detail {
@@ -30,8 +31,10 @@ class PngDecoder {
     check(info_ != nullptr, "cannot be read: libpng did not start; is it another version?");
     run([&] {
       png_set_read_fn(png_, this, &on_read);
-      // Text, colour profiles and all else that is not pixels is skipped.
+      // Text, colour profiles and all else but pixels and EXIF is skipped.
       png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
+      png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_AS_DEFAULT,
+                                  reinterpret_cast<png_const_bytep>("eXIf"), 1);
       png_read_info(png_, info_);
     });
     Pixels pixels{png_get_image_height(png_, info_), png_get_image_width(png_, info_)};
@@ -51,8 +54,13 @@ class PngDecoder {
       for (int pass = 0; pass < passes; ++pass) {
         for (Index y = 0; y < pixels.height; ++y) png_read_row(png_, pixels.row(y), nullptr);
       }
-      png_read_end(png_, nullptr);
+      png_read_end(png_, info_);
     });
+    png_uint_32 size = 0;
+    png_bytep exif = nullptr;
+    if (png_get_eXIf_1(png_, info_, &size, &exif) != 0) {
+      pixels.orientation = exif_orientation({exif, size});
+    }
     return pixels;
   }
 
