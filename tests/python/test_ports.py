@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 import tinytensor_check
-from test_training import read, under
+from safetensors.torch import load_file
+from test_training import under
 from torch.testing import assert_close
 
 PORTS = Path(__file__).resolve().parent.parent / "ports"
@@ -44,7 +45,7 @@ def compare(folder, module):
 
 
 def assert_same_run(folder, twin):
-    tensors, _ = read(folder / "run.safetensors")
+    tensors = load_file(folder / "run.safetensors")
     module = twin["build"]()
     module.load_state_dict(under("first.", tensors), strict=True)
     expected = twin["train"](module, under("data.", tensors))

@@ -61,7 +61,7 @@ class AnyModule : public Module<typename First::value_type> {
     Layer layer;
   };
 
-  [[nodiscard]] ModuleBase* wrapped() const override { return &held_->module(); }
+  [[nodiscard]] ModuleBase* inside_any_module() const override { return &held_->module(); }
   [[nodiscard]] Output call_held(const First& first, const Rest&... rest) const {
     return held_->call(first, rest...);
   }

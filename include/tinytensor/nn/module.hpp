@@ -81,8 +81,8 @@ class ModuleBase {
   static constexpr std::string_view checkpoint_kind = "model";
 
   void plan_load(detail::Loading& loading) const;
-  /// The module inside an `AnyModule`.
-  [[nodiscard]] virtual ModuleBase* wrapped() const { return nullptr; }
+  /// Null, except in an `AnyModule`.
+  [[nodiscard]] virtual ModuleBase* inside_any_module() const { return nullptr; }
 
   detail::ModuleHandle handle_;
 };

@@ -17,7 +17,7 @@ TINYTENSOR_DEFINE ModuleState& state_of(const nn::ModuleBase& module) {
 }
 
 TINYTENSOR_DEFINE_COLD nn::ModuleBase& ModuleAccess::unwrapped(const nn::ModuleBase& module) {
-  const nn::ModuleBase* const inside = module.wrapped();
+  const nn::ModuleBase* const inside = module.inside_any_module();
   return inside != nullptr ? unwrapped(*inside) : handle(module).module;
 }
 
