@@ -27,6 +27,7 @@
 #include "tinytensor/optim/one_cycle.hpp"
 #include "tinytensor/optim/plateau.hpp"
 #include "tinytensor/optim/schedules.hpp"
+#include "tinytensor/tensor/factory_forms.hpp"
 #include "tinytensor/tensor/literal.hpp"
 #include "tinytensor/tensor/print.hpp"
 #include "tinytensor/tensor/random.hpp"

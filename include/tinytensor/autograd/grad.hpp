@@ -12,11 +12,24 @@
 
 namespace tinytensor {
 
+/// A `VariableList` that may also be one Tensor, such as `ones_like(y)`.
+template <Floating T>
+struct OutputGradients : VariableList<T> {
+  using VariableList<T>::VariableList;
+  /// From a list.
+  OutputGradients(const VariableList<T>& list) : VariableList<T>(list) {}
+  /// A list of one.
+  OutputGradients(const Tensor<T>& one) : VariableList<T>(Variable<T>(one)) {}
+  OutputGradients() = default;
+};
+
 /// The options of `grad`.
 template <Floating T = float>
 struct GradOptions {
   /// Each output's own gradient. It may be left out for an output of one element.
-  VariableList<T> grad_outputs = {};
+  OutputGradients<T> grad_outputs = {};
+  /// Changes nothing: a graph lasts as long as its Variables.
+  bool retain_graph = true;
   /// Makes the gradients differentiable in turn.
   bool create_graph = false;
   /// An input that the outputs do not depend on then gets an undefined Variable, not an error.
@@ -55,7 +68,7 @@ std::vector<Variable<T>> gradients_of(const VariableList<T>& outputs, const Vari
   };
   std::vector<Variable<T>> gradients;
   for (NodePtr& gradient :
-       gradients_of({nodes_of(outputs), nodes_of(inputs), nodes_of(options.grad_outputs),
+       gradients_of({nodes_of(outputs), nodes_of(inputs), nodes_of<T>(options.grad_outputs),
                      options.create_graph, options.allow_unused, ones_like})) {
     gradients.push_back(variable<T>(std::move(gradient)));
   }
@@ -77,6 +90,11 @@ template <std::same_as<double> T = double>
 std::vector<Variable<T>> grad(const Variables<T>& outputs, const Variables<T>& inputs,
                               const GradOptions<std::type_identity_t<T>>& options = {}) {
   return detail::gradients_of(outputs, inputs, options);
+}
+
+/// Where PyTorch has `grad`.
+namespace autograd {
+using tinytensor::grad;  // NOLINT(misc-unused-using-decls)
 }
 
 }  // namespace tinytensor

@@ -85,9 +85,9 @@ class Variable : public OpMethods<Variable<T>, T> {
     detail::assign_to_temporary(*this, source);
     return std::move(*this);
   }
-  /// The same from a Tensor or a number.
+  /// The same from a Tensor, a number, or a lower element type.
   template <class Source>
-  requires Scalar<Source> || std::same_as<Source, Tensor<T>>
+  requires Scalar<Source> || std::same_as<Source, Tensor<T>> || WidensTo<Source, T>
       // NOLINTNEXTLINE(misc-unconventional-assign-operator)
       Variable && operator=(const Source& source) && {
     detail::assign_to_temporary(*this, source);
@@ -98,6 +98,8 @@ class Variable : public OpMethods<Variable<T>, T> {
   [[nodiscard]] bool defined() const { return inside_.node() != nullptr; }
   /// The elements, shared with this variable.
   [[nodiscard]] Tensor<T> value() const { return detail::typed<T>(node().value); }
+  /// Refused: PyTorch's `.data`.
+  TINYTENSOR_REFUSE((), "a Variable's elements are a Tensor: write x.value()", void data() const);
   /// Indices and masks have no gradient to lose, so they convert freely.
   operator Tensor<T>() const requires(!Floating<T>) { return value(); }
 
@@ -109,6 +111,10 @@ class Variable : public OpMethods<Variable<T>, T> {
   [[nodiscard]] int dim() const { return node().value.shape.rank(); }
   /// One dimension's size; a negative one counts from the end.
   [[nodiscard]] std::int64_t size(std::int64_t dim) const { return node().value.shape[dim]; }
+  /// `shape()`.
+  [[nodiscard]] Shape size() const { return shape(); }
+  /// One dimension's stride.
+  [[nodiscard]] std::int64_t stride(std::int64_t dim) const { return strides()[dim]; }
   /// The number of elements.
   [[nodiscard]] std::int64_t numel() const { return node().value.numel(); }
   /// Where the elements are.
@@ -117,6 +123,11 @@ class Variable : public OpMethods<Variable<T>, T> {
   [[nodiscard]] bool is_contiguous() const { return node().value.is_contiguous(); }
   /// The only element.
   [[nodiscard]] T item() const { return value().item(); }
+  /// The same, converted to `U`.
+  template <Scalar U>
+  [[nodiscard]] U item() const {
+    return static_cast<U>(item());
+  }
   /// One element; a negative index counts from the end.
   [[nodiscard]] T at(const Shape& index) const { return value().at(index); }
   /// The elements in row-major order.

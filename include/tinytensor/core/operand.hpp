@@ -35,6 +35,10 @@ concept Operand = detail::IsTensor<X> || detail::IsVariable<X>;
 template <class X, class T>
 concept OperandOf = Operand<X> && std::same_as<ElementOf<X>, T>;
 
+/// An operand whose elements are not `T`.
+template <class X, class T>
+concept OperandNotOf = Operand<X> && !OperandOf<X, T>;
+
 /// An operand with the same element type as `Other`: types never mix silently.
 template <class X, class Other>
 concept OperandLike = OperandOf<X, ElementOf<Other>>;
@@ -46,6 +50,10 @@ concept FloatingOperand = Operand<X> && Floating<ElementOf<X>>;
 /// An operand of a floating-point type other than `T`, which is one too.
 template <class X, class T>
 concept OtherFloating = Floating<T> && FloatingOperand<X> && !OperandOf<X, T>;
+
+/// A bool or integer operand that is cast to the higher type `T` without being asked.
+template <class X, class T>
+concept WidensTo = OperandNotOf<X, T> && !FloatingOperand<X> && Numeric<T>;
 
 /// An operand of any type but bool.
 template <class X>

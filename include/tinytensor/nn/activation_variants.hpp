@@ -20,6 +20,7 @@ class ELU : public Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [this](const Variable<T>& in) { return elu(in, options_); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   EluOptions options_;
@@ -37,6 +38,7 @@ class CELU : public Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [this](const Variable<T>& in) { return celu(in, options_); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   EluOptions options_;
@@ -49,6 +51,7 @@ struct SELU : Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [](const Variable<T>& in) { return selu(in); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `mish`.
@@ -58,6 +61,7 @@ struct Mish : Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [](const Variable<T>& in) { return mish(in); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `softsign`.
@@ -67,6 +71,7 @@ struct Softsign : Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [](const Variable<T>& in) { return softsign(in); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `logsigmoid`.
@@ -76,6 +81,7 @@ struct LogSigmoid : Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [](const Variable<T>& in) { return logsigmoid(in); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `hardtanh`.
@@ -91,6 +97,7 @@ class Hardtanh : public Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [this](const Variable<T>& in) { return hardtanh(in, options_); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   HardtanhOptions options_;
@@ -103,6 +110,7 @@ struct ReLU6 : Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [](const Variable<T>& in) { return relu6(in); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `hardsigmoid`.
@@ -112,6 +120,7 @@ struct Hardsigmoid : Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [](const Variable<T>& in) { return hardsigmoid(in); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `hardswish`.
@@ -121,6 +130,7 @@ struct Hardswish : Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [](const Variable<T>& in) { return hardswish(in); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `threshold`.
@@ -134,6 +144,7 @@ class Threshold : public Module<T> {
     return this->with_hooks(
         x, [this](const Variable<T>& in) { return threshold(in, limit_, value_); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   double limit_;
@@ -152,6 +163,7 @@ class Hardshrink : public Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [this](const Variable<T>& in) { return hardshrink(in, options_); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   ShrinkOptions options_;
@@ -169,6 +181,7 @@ class Softshrink : public Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [this](const Variable<T>& in) { return softshrink(in, options_); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   ShrinkOptions options_;
@@ -181,6 +194,7 @@ struct Tanhshrink : Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [](const Variable<T>& in) { return in - tanh(in); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `glu`.
@@ -193,6 +207,7 @@ class GLU : public Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [this](const Variable<T>& in) { return glu(in, dim_); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   std::int64_t dim_;
@@ -208,6 +223,7 @@ class Softmin : public Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [this](const Variable<T>& in) { return softmin(in, dim_); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   std::int64_t dim_;

@@ -15,6 +15,7 @@ struct Identity : Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [](const Variable<T>& in) { return in; });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `relu`.
@@ -24,6 +25,7 @@ struct ReLU : Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [](const Variable<T>& in) { return relu(in); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `tanh`.
@@ -33,6 +35,7 @@ struct Tanh : Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [](const Variable<T>& in) { return tanh(in); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `sigmoid`.
@@ -42,6 +45,7 @@ struct Sigmoid : Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [](const Variable<T>& in) { return sigmoid(in); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `silu`.
@@ -51,6 +55,7 @@ struct SiLU : Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [](const Variable<T>& in) { return silu(in); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `gelu`.
@@ -67,6 +72,7 @@ class GELU : public Module<T> {
     return this->with_hooks(
         x, [this](const Variable<T>& in) { return gelu(in, {tanh_ ? "tanh" : "none"}); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   bool tanh_;
@@ -84,6 +90,7 @@ class LeakyReLU : public Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [this](const Variable<T>& in) { return leaky_relu(in, options_); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   LeakyReluOptions options_;
@@ -99,6 +106,7 @@ class Softplus : public Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [this](const Variable<T>& in) { return softplus(in, options_); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   SoftplusOptions options_;
@@ -115,6 +123,7 @@ class PReLU : public Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [this](const Variable<T>& in) { return prelu(in, weight); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
   /// The slopes, [num_parameters].
   Variable<T> weight;
@@ -130,6 +139,7 @@ class Softmax : public Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [this](const Variable<T>& in) { return softmax(in, dim_); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   std::int64_t dim_;
@@ -145,6 +155,7 @@ class LogSoftmax : public Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [this](const Variable<T>& in) { return log_softmax(in, dim_); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   std::int64_t dim_;
@@ -164,6 +175,7 @@ class Dropout : public Module<T> {
     return this->with_hooks(
         x, [this](const Variable<T>& in) { return dropout(in, p_, this->is_training()); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   double p_;

@@ -72,6 +72,7 @@ class MultiheadAttention : public Module<T> {
   /// For self-attention, pass one Variable three times: it is then projected in one product.
   Result operator()(const Variable<T>& query, const Variable<T>& key, const Variable<T>& value,
                     const Arguments& arguments = {}) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
   /// The projections of the queries, keys and values, one under another. The weight is undefined
   /// if `kdim` or `vdim` differs.

@@ -31,6 +31,7 @@ class Bilinear : public Module<T> {
     return this->with_hooks(
         x1, x2, [this](const auto&... inputs) { return bilinear(inputs..., weight, bias); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
   /// `bias` is undefined if the layer has none.
   Variable<T> weight, bias;

@@ -60,6 +60,7 @@ class RNNCell : public RNNCellBase<T> {
   RNNCell(std::int64_t input_size, std::int64_t hidden_size, const RNNCellOptions& options = {});
   /// The next state. The last one is zero unless given.
   Variable<T> operator()(const Variable<T>& x, const Variable<T>& state = {}) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// One step of `GRU`, on [batch, features] or [features].
@@ -70,6 +71,7 @@ class GRUCell : public RNNCellBase<T> {
   GRUCell(std::int64_t input_size, std::int64_t hidden_size, CellOptions options = {});
   /// The next state. The last one is zero unless given.
   Variable<T> operator()(const Variable<T>& x, const Variable<T>& state = {}) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// One step of `LSTM`, on [batch, features] or [features].
@@ -86,6 +88,7 @@ class LSTMCell : public RNNCellBase<T> {
   LSTMCell(std::int64_t input_size, std::int64_t hidden_size, CellOptions options = {});
   /// The next state. The last one is zero unless given.
   State operator()(const Variable<T>& x, const State& state = {}) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 }  // namespace tinytensor::nn

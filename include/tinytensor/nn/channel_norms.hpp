@@ -34,6 +34,7 @@ class InstanceNormBase : public NormBase<T> {
       return in.dim() == dimensions_ + 2 ? of_batch(in) : squeeze(of_batch(unsqueeze(in, 0)), 0);
     });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
   /// Undefined unless `track_running_stats`.
   Variable<T> running_mean, running_var;
@@ -106,6 +107,7 @@ class LocalResponseNorm : public Module<T> {
     return this->with_hooks(
         x, [this](const Variable<T>& in) { return local_response_norm(in, size_, options_); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   Integer size_;

@@ -132,6 +132,18 @@ class Sequential : public Module<T> {
     }
   }
 
+  /// `push_back(layer)`, under PyTorch's name.
+  template <class Layer>
+  void append(const Layer& layer) {
+    push_back(layer);
+  }
+
+  /// `push_back(name, layer)`, under PyTorch's name.
+  template <class Layer>
+  void add_module(const std::string& name, Layer layer) {
+    push_back(name, std::move(layer));
+  }
+
   /// The number of layers.
   [[nodiscard]] std::size_t size() const {
     return layers_->on_values.size() + (layers_->on_indices ? 1 : 0);
@@ -216,6 +228,11 @@ class Sequential : public Module<T> {
   /// The same, where the first layer takes indices.
   Variable<T> operator()(const Tensor<std::int64_t>& indices) const;
 
+  /// Refused: float into a model of double, or the reverse.
+  TINYTENSOR_REFUSE((OtherFloating<T> Given),
+                    "float and double do not mix: write cast<float>(x) or cast<double>(x)",
+                    void operator()(const Given&) const);
+
  private:
   using Indices = Tensor<std::int64_t>;
   template <class Input>
@@ -276,6 +293,9 @@ class ModuleList : public Module<typename Item::value_type> {
     detail::ModuleAccess::add_member(*this, detail::text(size()), member, items_->bindings);
     items_->all.push_back(std::move(member));
   }
+
+  /// `push_back`, under PyTorch's name.
+  void append(Item item) { push_back(std::move(item)); }
 
   /// The number of modules.
   [[nodiscard]] std::size_t size() const { return items_->all.size(); }

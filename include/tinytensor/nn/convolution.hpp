@@ -52,6 +52,7 @@ class Conv1d : public ConvBase<T> {
 
   /// Applies `conv1d` with the layer's parameters and options.
   Variable<T> operator()(const Variable<T>& x) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
   /// The stride, the padding and the rest, as they were given.
   [[nodiscard]] const Conv1dOptions& options() const { return options_; }
@@ -86,6 +87,7 @@ class Conv2d : public ConvBase<T> {
 
   /// Applies `conv2d` with the layer's parameters and options.
   Variable<T> operator()(const Variable<T>& x) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
   /// The stride, the padding and the rest, as they were given.
   [[nodiscard]] const Conv2dOptions& options() const { return options_; }
@@ -122,6 +124,7 @@ class ConvTranspose2d : public ConvBase<T> {
 
   /// Applies `conv_transpose2d` with the layer's parameters and options.
   Variable<T> operator()(const Variable<T>& x) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
   /// The stride, the padding and the rest, as they were given.
   [[nodiscard]] const ConvTranspose2dOptions& options() const { return options_; }

@@ -35,6 +35,7 @@ class Conv3d : public ConvBase<T> {
 
   /// Applies `conv3d` with the layer's parameters and options.
   Variable<T> operator()(const Variable<T>& x) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
   /// The stride, the padding and the rest, as they were given.
   [[nodiscard]] const Conv3dOptions& options() const { return options_; }
@@ -71,6 +72,7 @@ class ConvTranspose1d : public ConvBase<T> {
 
   /// Applies `conv_transpose1d` with the layer's parameters and options.
   Variable<T> operator()(const Variable<T>& x) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
   /// The stride, the padding and the rest, as they were given.
   [[nodiscard]] const ConvTranspose1dOptions& options() const { return options_; }
@@ -107,6 +109,7 @@ class ConvTranspose3d : public ConvBase<T> {
 
   /// Applies `conv_transpose3d` with the layer's parameters and options.
   Variable<T> operator()(const Variable<T>& x) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
   /// The stride, the padding and the rest, as they were given.
   [[nodiscard]] const ConvTranspose3dOptions& options() const { return options_; }

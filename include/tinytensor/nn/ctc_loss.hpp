@@ -24,6 +24,7 @@ class CTCLoss : public Module<T> {
                               return ctc_loss(in, labels, input_lengths, target_lengths, options_);
                             });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   CTCLossOptions options_;

@@ -17,6 +17,7 @@ class CosineSimilarity : public Module<T> {
     return this->with_hooks(
         x1, x2, [this](const auto&... inputs) { return cosine_similarity(inputs..., options_); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   CosineSimilarityOptions options_;
@@ -33,6 +34,7 @@ class PairwiseDistance : public Module<T> {
     return this->with_hooks(
         x1, x2, [this](const auto&... inputs) { return pairwise_distance(inputs..., options_); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   PairwiseDistanceOptions options_;
@@ -52,6 +54,7 @@ struct CosineEmbeddingLoss : LossBase<T, CosineEmbeddingLossOptions> {
       return cosine_embedding_loss(inputs..., this->options_);
     });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `triplet_margin_loss`.
@@ -67,6 +70,7 @@ struct TripletMarginLoss : LossBase<T, TripletMarginLossOptions> {
       return triplet_margin_loss(inputs..., this->options_);
     });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 }  // namespace tinytensor::nn

@@ -18,6 +18,7 @@ class DropoutBase : public Module<T> {
       return op_(in, p_, this->is_training(), default_generator());
     });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  protected:
   /// A function with the parameters of `dropout`.

@@ -20,6 +20,7 @@ struct MarginRankingLoss : LossBase<T, MarginRankingLossOptions> {
       return margin_ranking_loss(inputs..., this->options_);
     });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `hinge_embedding_loss`.
@@ -35,6 +36,7 @@ struct HingeEmbeddingLoss : LossBase<T, HingeEmbeddingLossOptions> {
       return hinge_embedding_loss(inputs..., this->options_);
     });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `soft_margin_loss`.
@@ -49,6 +51,7 @@ struct SoftMarginLoss : LossBase<T, LossOptions> {
       return soft_margin_loss(inputs..., this->options_);
     });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 }  // namespace tinytensor::nn

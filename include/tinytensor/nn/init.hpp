@@ -144,6 +144,40 @@ void eye_(const Variable<T>& weight);
 template <Floating T>
 void dirac_(const Variable<T>& weight, std::int64_t groups = 1);
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define TINYTENSOR_ON_TENSORS(name)                                \
+  template <Floating T, class... Arguments>                        \
+  Tensor<T> name(const Tensor<T>& tensor, Arguments... settings) { \
+    init::name(Variable<T>(tensor), settings...);                  \
+    return tensor;                                                 \
+  }
+#define TINYTENSOR_ON_TENSORS_WITH(name, Options)                   \
+  TINYTENSOR_ON_TENSORS(name)                                       \
+  template <Floating T>                                             \
+  Tensor<T> name(const Tensor<T>& tensor, const Options& options) { \
+    init::name(Variable<T>(tensor), options);                       \
+    return tensor;                                                  \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+/// Each also writes into a Tensor, and returns it: `xavier_uniform_(empty({4, 8}))`.
+TINYTENSOR_ON_TENSORS(constant_)
+TINYTENSOR_ON_TENSORS(zeros_)
+TINYTENSOR_ON_TENSORS(ones_)
+TINYTENSOR_ON_TENSORS(uniform_)
+TINYTENSOR_ON_TENSORS(normal_)
+TINYTENSOR_ON_TENSORS(xavier_uniform_)
+TINYTENSOR_ON_TENSORS(xavier_normal_)
+TINYTENSOR_ON_TENSORS_WITH(kaiming_uniform_, KaimingOptions)
+TINYTENSOR_ON_TENSORS_WITH(kaiming_normal_, KaimingOptions)
+TINYTENSOR_ON_TENSORS_WITH(trunc_normal_, TruncNormalOptions)
+TINYTENSOR_ON_TENSORS(orthogonal_)
+TINYTENSOR_ON_TENSORS(eye_)
+TINYTENSOR_ON_TENSORS(dirac_)
+
+#undef TINYTENSOR_ON_TENSORS_WITH
+#undef TINYTENSOR_ON_TENSORS
+
 }  // namespace nn::init
 }  // namespace tinytensor
 

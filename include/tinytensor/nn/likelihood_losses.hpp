@@ -18,6 +18,7 @@ struct BCELoss : WeightedLossBase<T, BinaryLossOptions<T>> {
       return binary_cross_entropy(inputs..., this->current_options());
     });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `multilabel_soft_margin_loss`.
@@ -33,6 +34,7 @@ struct MultiLabelSoftMarginLoss : WeightedLossBase<T, BinaryLossOptions<T>> {
       return multilabel_soft_margin_loss(inputs..., this->current_options());
     });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `kl_div`.
@@ -45,6 +47,7 @@ struct KLDivLoss : LossBase<T, KlDivOptions> {
     return this->with_hooks(
         input, target, [this](const auto&... inputs) { return kl_div(inputs..., this->options_); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `poisson_nll_loss`.
@@ -60,6 +63,7 @@ struct PoissonNLLLoss : LossBase<T, PoissonNllLossOptions> {
       return poisson_nll_loss(inputs..., this->options_);
     });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `gaussian_nll_loss`.
@@ -75,6 +79,7 @@ struct GaussianNLLLoss : LossBase<T, GaussianNllLossOptions> {
       return gaussian_nll_loss(inputs..., this->options_);
     });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 }  // namespace tinytensor::nn

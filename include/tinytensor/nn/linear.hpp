@@ -25,6 +25,7 @@ class Linear : public Module<T> {
 
   /// From [..., in_features] to [..., out_features].
   Variable<T> operator()(const Variable<T>& x) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
   /// The size of the input's last dimension.
   [[nodiscard]] std::int64_t in_features() const { return weight.size(1); }

@@ -52,6 +52,7 @@ struct MSELoss : LossBase<T, LossOptions> {
       return mse_loss(x, y, this->options_);
     });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `l1_loss`.
@@ -65,6 +66,7 @@ struct L1Loss : LossBase<T, LossOptions> {
       return l1_loss(x, y, this->options_);
     });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `huber_loss`.
@@ -79,6 +81,7 @@ struct HuberLoss : LossBase<T, HuberLossOptions> {
       return huber_loss(x, y, this->options_);
     });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `smooth_l1_loss`.
@@ -93,6 +96,7 @@ struct SmoothL1Loss : LossBase<T, SmoothL1LossOptions> {
       return smooth_l1_loss(inputs..., this->options_);
     });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `nll_loss`.
@@ -107,6 +111,7 @@ struct NLLLoss : WeightedLossBase<T, NllLossOptions<T>> {
       return nll_loss(x, y, this->current_options());
     });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `cross_entropy`.
@@ -122,6 +127,7 @@ struct CrossEntropyLoss : WeightedLossBase<T, CrossEntropyOptions<T>> {
       return cross_entropy(x, y, this->current_options());
     });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Applies `binary_cross_entropy_with_logits`.
@@ -138,6 +144,7 @@ struct BCEWithLogitsLoss : WeightedLossBase<T, BinaryCrossEntropyOptions<T>> {
       return binary_cross_entropy_with_logits(x, y, options);
     });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
   /// Undefined if none was given.
   Variable<T> pos_weight = this->register_buffer("pos_weight", this->options_.pos_weight);

@@ -10,10 +10,18 @@
 #include <vector>
 
 #include "tinytensor/autograd/variable.hpp"
+#include "tinytensor/core/refusal.hpp"
 #include "tinytensor/nn/hooks.hpp"
 #include "tinytensor/nn/module_handle.hpp"
 #include "tinytensor/nn/traversal.hpp"
 #include "tinytensor/state/loading.hpp"
+
+// Stands beside a layer's operator(), which would hide one in the base class.
+#define TINYTENSOR_REFUSE_OTHER_INPUTS                                                   \
+  TINYTENSOR_REFUSE((OperandNotOf<T> Given, class... Others),                            \
+                    "the input needs the layer's element type: write cast<float>(x) or " \
+                    "cast<double>(x)",                                                   \
+                    void operator()(const Given&, const Others&...) const)
 
 namespace tinytensor {
 

@@ -40,6 +40,7 @@ class BatchNormBase : public NormBase<T> {
  public:
   /// In training it also updates the running statistics, even under a `NoGradGuard`.
   Variable<T> operator()(const Variable<T>& x) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
   /// Undefined unless `track_running_stats`.
   Variable<T> running_mean, running_var;
@@ -108,6 +109,7 @@ class LayerNorm : public NormBase<T> {
 
   /// Applies `layer_norm`, the same in training and in evaluation.
   Variable<T> operator()(const Variable<T>& x) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   Shape shape_;
@@ -132,6 +134,7 @@ class GroupNorm : public NormBase<T> {
 
   /// Applies `group_norm` to [batch, channels, ...], the same in training and in evaluation.
   Variable<T> operator()(const Variable<T>& x) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   std::int64_t groups_;
@@ -159,6 +162,7 @@ class RMSNorm : public NormBase<T> {
 
   /// Applies `rms_norm`. The shape of `x` must end in `normalized_shape`.
   Variable<T> operator()(const Variable<T>& x) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   Shape shape_;

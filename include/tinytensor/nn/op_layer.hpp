@@ -15,6 +15,7 @@ class OpLayer : public Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [this](const Variable<T>& in) { return op_(in, settings_); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  protected:
   /// A function of the input and the settings.

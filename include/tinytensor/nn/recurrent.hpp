@@ -145,6 +145,7 @@ class LSTM : public RNNBase<T> {
   Result operator()(const Variable<T>& x, const State& state = {}) const;
   /// The same for sequences of different lengths.
   PackedResult operator()(const utils::rnn::PackedSequence<T>& x, const State& state = {}) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Gated recurrent units, over the same shapes as LSTM.
@@ -176,6 +177,7 @@ class GRU : public RNNBase<T> {
   /// The same for sequences of different lengths.
   PackedResult operator()(const utils::rnn::PackedSequence<T>& x,
                           const Variable<T>& state = {}) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 /// Elman's recurrent network, over the same shapes as LSTM. Each step is the nonlinearity of the
@@ -197,6 +199,7 @@ class RNN : public RNNBase<T> {
   /// The same for sequences of different lengths.
   PackedResult operator()(const utils::rnn::PackedSequence<T>& x,
                           const Variable<T>& state = {}) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 };
 
 }  // namespace tinytensor::nn

@@ -20,6 +20,7 @@ class Flatten : public Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [this](const Variable<T>& in) { return flatten(in, start_, end_); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   std::int64_t start_;
@@ -37,6 +38,7 @@ class Unflatten : public Module<T> {
     return this->with_hooks(x,
                             [this](const Variable<T>& in) { return unflatten(in, dim_, sizes_); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   std::int64_t dim_;
@@ -58,6 +60,7 @@ class MaxPool2d : public Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [this](const Variable<T>& in) { return max_pool2d(in, options_); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   MaxPool2dOptions options_;
@@ -78,6 +81,7 @@ class AvgPool2d : public Module<T> {
   Variable<T> operator()(const Variable<T>& x) const {
     return this->with_hooks(x, [this](const Variable<T>& in) { return avg_pool2d(in, options_); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   AvgPool2dOptions options_;
@@ -96,6 +100,7 @@ class AdaptiveAvgPool2d : public Module<T> {
     return this->with_hooks(
         x, [this](const Variable<T>& in) { return adaptive_avg_pool2d(in, size_); });
   }
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  private:
   Pair size_;
@@ -107,6 +112,7 @@ class Pad2dBase : public Module<T> {
  public:
   /// Pads the last two dimensions.
   Variable<T> operator()(const Variable<T>& x) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
  protected:
   /// `mode` is that of `pad`, as a literal.

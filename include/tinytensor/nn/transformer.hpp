@@ -81,6 +81,7 @@ class TransformerEncoderLayer : public Module<T> {
   /// `src` and the result are [length, batch, d_model], [batch, length, d_model] with
   /// `batch_first`, or [length, d_model].
   Variable<T> operator()(const Variable<T>& src, const Arguments& arguments = {}) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
   /// The attention.
   MultiheadAttention<T> self_attn;
@@ -128,6 +129,7 @@ class TransformerDecoderLayer : public Module<T> {
   /// The inputs are laid out as an encoder layer's, and the result has the shape of `tgt`.
   Variable<T> operator()(const Variable<T>& tgt, const Variable<T>& memory,
                          const Arguments& arguments = {}) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
   /// The attention to `tgt` itself, and that to `memory`.
   MultiheadAttention<T> self_attn, multihead_attn;
@@ -165,6 +167,7 @@ class TransformerEncoder : public Module<T> {
 
   /// Passes `src` through the layers and the norm.
   Variable<T> operator()(const Variable<T>& src, const Arguments& arguments = {}) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
   /// The layers, in their order.
   ModuleList<TransformerEncoderLayer<T>> layers;
@@ -188,6 +191,7 @@ class TransformerDecoder : public Module<T> {
   /// Passes `tgt` through the layers, each of which attends to `memory`, and through the norm.
   Variable<T> operator()(const Variable<T>& tgt, const Variable<T>& memory,
                          const Arguments& arguments = {}) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
   /// The layers, in their order.
   ModuleList<TransformerDecoderLayer<T>> layers;
@@ -253,6 +257,7 @@ class Transformer : public Module<T> {
   /// Decodes `tgt` with the encoding of `src`. The result has the shape of `tgt`.
   Variable<T> operator()(const Variable<T>& src, const Variable<T>& tgt,
                          const Arguments& arguments = {}) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
 
   /// A [size, size] mask that forbids later positions: minus infinity above the diagonal.
   static Tensor<T> generate_square_subsequent_mask(std::int64_t size, Device device = {});

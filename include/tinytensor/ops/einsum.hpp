@@ -103,6 +103,16 @@ struct Lettered {
   }
 };
 
+/// `matmul` has no kernel for integers, so theirs is a sum of all the products.
+template <Operand X>
+X matrix_product(const X& left, const X& right) {
+  if constexpr (FloatingOperand<X>) {
+    return matmul(left, right);
+  } else {
+    return sum(unsqueeze(left, -1) * unsqueeze(right, -3), -2);
+  }
+}
+
 /// The product of `a` and `b`, summed over every letter that is not `kept`.
 template <Operand X>
 Lettered<X> contract(Lettered<X> a, Lettered<X> b, const std::string& kept) {
@@ -117,7 +127,7 @@ Lettered<X> contract(Lettered<X> a, Lettered<X> b, const std::string& kept) {
   const std::string columns = letters_not_in(b.letters, shared);
   const X left = a.as_matrices(batch, rows, summed);
   const X right = b.as_matrices(batch, summed, columns);
-  const X product = summed.empty() ? left * right : matmul(left, right);
+  const X product = summed.empty() ? left * right : matrix_product(left, right);
   const Shape shape = joined(a.sizes(batch + rows), b.sizes(columns));
   return {product.shape() == shape ? product : reshape(product, shape), batch + rows + columns};
 }
@@ -146,14 +156,14 @@ auto contract_pairs(std::string_view op, const A& a, const B& b, const Shape& di
 /// Multiplies operands and sums over letters, as in `einsum("bij,bkj->bik", {a, b})`. `...` stands
 /// for any dimensions, and a letter that an operand repeats takes its diagonal. Without `->`, the
 /// result has the letters that appear once, in alphabetical order. Products go from left to right.
-template <FloatingOperand X>
+template <NumericOperand X>
 X einsum(std::string_view equation, const std::vector<X>& operands) {
   const detail::List<detail::AnyOperand> untyped(operands.begin(), operands.end());
   return detail::evaluate(detail::Equation::parse(equation, untyped), operands);
 }
 
 /// The same, for a list in braces.
-template <FloatingOperand X>
+template <NumericOperand X>
 X einsum(std::string_view equation, std::initializer_list<X> operands) {
   return einsum(equation, std::vector<X>(operands));
 }
@@ -165,7 +175,7 @@ Variable<T> einsum(std::string_view equation, const Variables<T>& operands) {
 }
 
 /// The same, with the operands as separate arguments.
-template <FloatingOperand First, OperandLike<First>... Others>
+template <NumericOperand First, OperandLike<First>... Others>
 auto einsum(std::string_view equation, const First& first, const Others&... others) {
   constexpr bool constant = (detail::IsTensor<First> && ... && detail::IsTensor<Others>);
   using X = std::conditional_t<constant, First, Variable<ElementOf<First>>>;
@@ -174,13 +184,13 @@ auto einsum(std::string_view equation, const First& first, const Others&... othe
 
 /// Multiplies, and sums along `dims_a` of `a` and `dims_b` of `b`, which are matched in order. The
 /// result has the other dimensions of `a`, and then those of `b`.
-template <FloatingOperand A, OperandLike<A> B>
+template <NumericOperand A, OperandLike<A> B>
 auto tensordot(const A& a, const B& b, const Dims& dims_a, const Dims& dims_b) {
   return detail::contract_pairs("tensordot", a, b, dims_a, dims_b);
 }
 
 /// The same, along the last `dims` dimensions of `a` and the first `dims` of `b`.
-template <FloatingOperand A, OperandLike<A> B>
+template <NumericOperand A, OperandLike<A> B>
 auto tensordot(const A& a, const B& b, Integer dims = 2) {
   detail::check(dims >= 0 && dims <= a.dim() && dims <= b.dim(), "tensordot: cannot sum over ",
                 dims, " dimensions of ", a.shape(), " and ", b.shape());
@@ -194,7 +204,7 @@ auto tensordot(const A& a, const B& b, Integer dims = 2) {
 }
 
 /// `tensordot` along the last dimension of each. If one has no dimensions, it is `input * other`.
-template <FloatingOperand A, OperandLike<A> B>
+template <NumericOperand A, OperandLike<A> B>
 auto inner(const A& input, const B& other) {
   if (input.dim() == 0 || other.dim() == 0) return input * other;
   detail::check(input.size(-1) == other.size(-1), "inner: the last sizes of ", input.shape(),

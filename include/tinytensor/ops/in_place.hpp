@@ -2,20 +2,15 @@
 // values notice the change.
 #pragma once
 
-#include <concepts>
 #include <string_view>
 
 #include "tinytensor/autograd/apply.hpp"
+#include "tinytensor/ops/cast.hpp"
 #include "tinytensor/ops/operands.hpp"
 #include "tinytensor/ops/subscript_origin.hpp"
 #include "tinytensor/tensor/factories.hpp"
 
 namespace tinytensor {
-
-/// A number that can be written into `X`. A mask also takes an integer, as in `mask[i] = 1`.
-template <class Number, class X>
-concept WritableTo = NumberFor<Number, X> ||(OperandOf<X, bool>&& std::integral<Number>);
-
 namespace detail {
 
 /// An operand's elements, unless a gradient would be lost on the way.
@@ -44,6 +39,8 @@ void assign_to_temporary(const Target& target, const Source& source) {
     static_assert(WritableTo<Source, Target>, "the number would be truncated; cast it");
     const Device device = target.defined() ? target.device() : Device::cpu();
     assign_to_temporary(target, full<ElementOf<Target>>({}, source, device));
+  } else if constexpr (WidensTo<Source, ElementOf<Target>>) {
+    assign_to_temporary(target, cast<ElementOf<Target>>(source));
   } else {
     constexpr std::string_view op = "assignment";
     check(source.defined(), op, ": the source is undefined; zero_grad() forgets a gradient");
@@ -68,6 +65,12 @@ template <Operand X, OperandLike<X> Source>
 void copy_(const X& target, const Source& source) {
   detail::overwrite_with("copy_", detail::outside_graph("copy_", target),
                          detail::outside_graph("copy_", source));
+}
+
+/// The same from a bool or integer source, which is cast.
+template <Operand X, WidensTo<ElementOf<X>> Source>
+void copy_(const X& target, const Source& source) {
+  copy_(target, cast<ElementOf<X>>(source));
 }
 
 /// Sets every element of `target`, which may be a view.

@@ -71,8 +71,7 @@ auto index_copy(const X& input, Integer dim, const Indices& index, const Source&
 
 /// A copy of `input` with `value` in the slices that `index` lists, where a negative index counts
 /// from the end. `value` is a number or has rank 0.
-template <Operand X, OperandOf<std::int64_t> Indices, class Value>
-requires Combinable<X, Value>
+template <Operand X, OperandOf<std::int64_t> Indices, ValueInto<X> Value>
 auto index_fill(const X& input, Integer dim, const Indices& index, const Value& value) {
   detail::check(index.dim() <= 1, "index_fill: index ", index.shape(), " must be a vector");
   const std::int64_t size = detail::length_along("index_fill", input.shape(), dim);

@@ -1,6 +1,7 @@
 // Further ops that take or give a list of tensors, composed from those of join.hpp and view.hpp.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -11,6 +12,7 @@
 #include "tinytensor/ops/join.hpp"
 #include "tinytensor/ops/rearrange.hpp"
 #include "tinytensor/ops/slice.hpp"
+#include "tinytensor/ops/unpack.hpp"
 
 namespace tinytensor {
 
@@ -26,6 +28,12 @@ std::vector<X> unbind(const X& input, Integer dim = 0) {
   std::vector<X> parts(static_cast<std::size_t>(detail::size_to_split("unbind", input, dim)));
   for (std::size_t i = 0; i < parts.size(); ++i) parts[i] = select(input, dim, i);
   return parts;
+}
+
+/// Views of a tensor's rows, as in `auto [source, target] = unpack<2>(edges)`.
+template <std::size_t Count, Operand X>
+std::array<X, Count> unpack(const X& tensor) {
+  return unpack<Count>(unbind(tensor));
 }
 
 /// `split` by a list of sizes.
@@ -158,6 +166,13 @@ std::vector<X> meshgrid(std::vector<X> tensors, const MeshgridOptions& options =
 template <Operand X>
 std::vector<X> meshgrid(std::initializer_list<X> tensors, const MeshgridOptions& options = {}) {
   return meshgrid(std::vector<X>(tensors), options);
+}
+
+/// The same, for a list that mixes Tensors and Variables.
+template <Floating T = float>
+std::vector<Variable<T>> meshgrid(const Variables<T>& tensors,
+                                  const MeshgridOptions& options = {}) {
+  return meshgrid(tensors.items, options);
 }
 
 }  // namespace tinytensor

@@ -65,8 +65,7 @@ struct ClampBetween {
 }  // namespace detail
 
 /// `input` with `value` where the mask holds, with broadcasting. `value` is a number or has rank 0.
-template <Operand X, OperandOf<bool> Mask, class Value>
-requires Combinable<X, Value>
+template <Operand X, OperandOf<bool> Mask, ValueInto<X> Value>
 auto masked_fill(const X& input, const Mask& mask, const Value& value) {
   using T = ElementOf<X>;
   using Filler = detail::MaybeNumber;

@@ -114,6 +114,23 @@ X clamp(const X& input, ClampBound<ElementOf<X>> min, ClampBound<ElementOf<X>> m
   return detail::apply(detail::ClampToNumbers{min.number, max.number}, input);
 }
 
+/// The bounds of `clamp`, by name.
+template <Element T>
+struct ClampOptions {
+  /// The other fields are given by name.
+  ByName by_name{};
+  /// The lower bound, if any.
+  ClampBound<T> min{};
+  /// The upper bound, if any.
+  ClampBound<T> max{};
+};
+
+/// The same, as in `clamp(x, {.max = 1})`.
+template <NumericOperand X>
+X clamp(const X& input, const ClampOptions<ElementOf<X>>& options) {
+  return clamp(input, options.min, options.max);
+}
+
 }  // namespace tinytensor
 
 #ifndef TINYTENSOR_COMPILED

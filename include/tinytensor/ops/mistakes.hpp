@@ -11,10 +11,6 @@
 
 namespace tinytensor {
 
-/// An operand whose elements are not `T`.
-template <class X, class T>
-concept OperandNotOf = Operand<X> && !OperandOf<X, T>;
-
 /// An operand whose element type is not that of `Other`.
 template <class X, class Other>
 concept OperandUnlike = OperandNotOf<X, ElementOf<Other>>;
@@ -76,7 +72,15 @@ TINYTENSOR_REFUSE_TWO_TYPES(linear)
 TINYTENSOR_REFUSE_TWO_TYPES(mse_loss, const LossOptions& = LossOptions())
 TINYTENSOR_REFUSE_TWO_TYPES(l1_loss, const LossOptions& = LossOptions())
 TINYTENSOR_REFUSE_TWO_TYPES(binary_cross_entropy_with_logits)
-TINYTENSOR_REFUSE_TWO_TYPES(copy_)
+
+/// Refused: a copy that would round, or mix float and double.
+TINYTENSOR_REFUSE((Operand L, OperandUnlike<L> R),
+                  "the source needs the target's element type: write source.type_as(target)",
+                  void copy_(const L&, const R&) requires(!WidensTo<R, ElementOf<L>>));
+/// Refused: a matrix product of integers.
+TINYTENSOR_REFUSE((IntegralOperand L, OperandLike<L> R),
+                  "matmul takes no integers: write cast<float>(x), or use einsum",
+                  void matmul(const L&, const R&));
 
 /// Refused: integers or bools, where PyTorch refuses them too.
 TINYTENSOR_REFUSE_INTEGERS(mean, const Dims& = Dims(), Flag = false)

@@ -14,6 +14,14 @@ concept NumberFor = Operand<X> && Scalar<Number> &&
     (FloatingOperand<X> || (NumericOperand<X> && std::integral<Number>) ||
      std::same_as<Number, bool>);
 
+/// A number that can be written into `X`. A mask also takes an integer, as in `mask[i] = 1`.
+template <class Number, class X>
+concept WritableTo = NumberFor<Number, X> ||(Operand<X>&& std::integral<Number>);
+
+/// Such a number, or an operand of the element type of `X`.
+template <class Value, class X>
+concept ValueInto = OperandLike<Value, X> || WritableTo<Value, X>;
+
 /// Two operands of one element type, or an operand and a number, in either order.
 template <class A, class B>
 concept Combinable = (Operand<A> && OperandLike<B, A>) || NumberFor<B, A> || NumberFor<A, B>;

@@ -9,6 +9,7 @@
 #include "tinytensor/ops/arithmetic.hpp"
 #include "tinytensor/ops/join.hpp"
 #include "tinytensor/ops/matmul.hpp"
+#include "tinytensor/ops/promotion.hpp"
 #include "tinytensor/ops/reduce.hpp"
 #include "tinytensor/ops/slice.hpp"
 #include "tinytensor/ops/view.hpp"
@@ -88,7 +89,7 @@ auto dot(const A& input, const B& other) {
 }
 
 /// The matrix of all products of two vectors' elements.
-template <NumericOperand A, OperandLike<A> B>
+template <Operand A, Operand B>
 auto outer(const A& input, const B& vec2) {
   detail::check_ranks("outer", input, 1, vec2, 1);
   return unsqueeze(input, 1) * vec2;

@@ -100,7 +100,7 @@ auto scatter(const X& input, Integer dim, const Indices& index, const Source& so
 }
 
 /// The same, with one number for every position.
-template <Operand X, OperandOf<std::int64_t> Indices, NumberFor<X> Number>
+template <Operand X, OperandOf<std::int64_t> Indices, WritableTo<X> Number>
 auto scatter(const X& input, Integer dim, const Indices& index, Number value) {
   return scatter(input, dim, index,
                  expand(full<ElementOf<X>>({}, value, input.device()), index.shape()));

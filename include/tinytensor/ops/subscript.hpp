@@ -91,7 +91,7 @@ template <class X, class Value>
 X& put_in_place(X& target, const Subscript& indices, const Value& value, bool accumulate) {
   using Handle = std::remove_const_t<X>;
   using T = ElementOf<Handle>;
-  static_assert(Combinable<Handle, Value>, "the value needs the target's element type; cast it");
+  static_assert(ValueInto<Value, Handle>, "the value needs the target's element type; cast it");
   constexpr std::string_view op = "index_put_";
   const IndexPlan plan = plan_for(op, target, indices);
   const auto source = value_to_put<PutResult<Tensor<T>, Value>>(op, value, target.device());
@@ -115,8 +115,7 @@ X& put_in_place(X& target, const Subscript& indices, const Value& value, bool ac
 
 /// A copy of `input` after `input[indices] = values`. With `accumulate` the values are added, also
 /// where a position is named twice; without it, the last of those wins.
-template <Operand X, class Value>
-requires Combinable<X, Value>
+template <Operand X, ValueInto<X> Value>
 auto index_put(const X& input, const Subscript& indices, const Value& values,
                Flag accumulate = false) {
   using Result = detail::PutResult<X, Value>;

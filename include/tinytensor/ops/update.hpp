@@ -51,6 +51,16 @@ X& update_in_place(std::string_view op, X& target, const Result& result) {
   return target;
 }
 
+template <class X, class Result>
+Result update_temporary(std::string_view op, X& target, [[maybe_unused]] bool seen_elsewhere,
+                        const Result& result) {
+  if constexpr (!std::same_as<X, Result>) {
+    check_result_fits(op, target, result);
+    if (!seen_elsewhere) return result;
+  }
+  return update_in_place(op, target, result);
+}
+
 /// `X` is a reference for a named target, and none for a temporary such as `x[0]` or `w.grad()`.
 template <class X, class Result>
 decltype(auto) assign_compound(std::string_view op, X&& target, const Result& result) {
@@ -89,6 +99,7 @@ TINYTENSOR_COMPOUND(+=, +)
 TINYTENSOR_COMPOUND(-=, -)
 TINYTENSOR_COMPOUND(*=, *)
 TINYTENSOR_COMPOUND(/=, /)
+TINYTENSOR_COMPOUND(%=, %)
 TINYTENSOR_COMPOUND(&=, &)
 TINYTENSOR_COMPOUND(|=, |)
 // clang-format on

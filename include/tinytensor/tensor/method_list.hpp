@@ -6,7 +6,8 @@
 // struct. A TINYTENSOR_SIZES_METHOD takes one Shape, with or without the braces.
 //
 // TINYTENSOR_IN_PLACE_METHOD(add) makes `add_` from the method `add`; its types, if any, are those
-// of two or three parameters. A TINYTENSOR_WRITING_METHOD calls a function that returns nothing.
+// of two to five parameters. A TINYTENSOR_COLLECTING_METHOD also has a form for temporaries.
+// A TINYTENSOR_WRITING_METHOD calls a function that returns nothing.
 //
 // methods.hpp includes this file twice, so it has no include guard.
 #ifdef TINYTENSOR_METHOD
@@ -113,6 +114,7 @@ TINYTENSOR_METHOD(bernoulli)
 TINYTENSOR_SIZES_METHOD(new_empty)
 TINYTENSOR_METHOD(new_full, Shape)
 TINYTENSOR_SIZES_METHOD(new_ones)
+TINYTENSOR_METHOD(new_tensor, NestedNumbers<T>)
 TINYTENSOR_SIZES_METHOD(new_zeros)
 
 /// Comparisons and logic.
@@ -241,6 +243,7 @@ TINYTENSOR_METHOD(msort)
 TINYTENSOR_METHOD(nanmean, Dims)
 TINYTENSOR_METHOD(nansum, Dims)
 TINYTENSOR_METHOD(prod)
+TINYTENSOR_METHOD(quantile, Self, std::optional<Integer>, bool, struct QuantileOptions)
 TINYTENSOR_METHOD(sort, struct SortOptions)
 TINYTENSOR_METHOD(trace)
 TINYTENSOR_METHOD(unique, struct UniqueOptions)
@@ -264,6 +267,7 @@ TINYTENSOR_METHOD(type_as)
 /// These write over the elements, outside any graph, and return this value.
 TINYTENSOR_WRITING_METHOD(bernoulli_)
 TINYTENSOR_WRITING_METHOD(copy_)
+TINYTENSOR_WRITING_METHOD(exponential_)
 TINYTENSOR_WRITING_METHOD(fill_)
 TINYTENSOR_WRITING_METHOD(lerp_)
 TINYTENSOR_WRITING_METHOD(normal_)
@@ -283,27 +287,30 @@ TINYTENSOR_IN_PLACE_METHOD(clip, std::optional<T>, std::optional<T>)
 TINYTENSOR_IN_PLACE_METHOD(div, Self, DivOptions)
 TINYTENSOR_IN_PLACE_METHOD(exp)
 TINYTENSOR_IN_PLACE_METHOD(floor)
-TINYTENSOR_IN_PLACE_METHOD(index_add)
-TINYTENSOR_IN_PLACE_METHOD(index_copy)
 TINYTENSOR_IN_PLACE_METHOD(index_fill)
 TINYTENSOR_IN_PLACE_METHOD(log)
 TINYTENSOR_IN_PLACE_METHOD(masked_fill)
-TINYTENSOR_IN_PLACE_METHOD(masked_scatter)
 TINYTENSOR_IN_PLACE_METHOD(mul)
 TINYTENSOR_IN_PLACE_METHOD(nan_to_num)
 TINYTENSOR_IN_PLACE_METHOD(neg)
 TINYTENSOR_IN_PLACE_METHOD(pow)
 TINYTENSOR_IN_PLACE_METHOD(relu)
 TINYTENSOR_IN_PLACE_METHOD(round)
-TINYTENSOR_IN_PLACE_METHOD(scatter)
-TINYTENSOR_IN_PLACE_METHOD(scatter_add)
-TINYTENSOR_IN_PLACE_METHOD(scatter_reduce)
 TINYTENSOR_IN_PLACE_METHOD(sigmoid)
 TINYTENSOR_IN_PLACE_METHOD(sqrt)
 TINYTENSOR_IN_PLACE_METHOD(sub, Self, AddOptions)
 TINYTENSOR_IN_PLACE_METHOD(tanh)
 TINYTENSOR_IN_PLACE_METHOD(tril)
 TINYTENSOR_IN_PLACE_METHOD(triu)
+
+/// The same for the ops that collect values. A fresh Tensor then gives a Variable if an argument
+/// is one, so `zeros_like(x).index_add_(0, index, x)` carries the gradient.
+TINYTENSOR_COLLECTING_METHOD(index_add, Integer, Self, Self, AddOptions)
+TINYTENSOR_COLLECTING_METHOD(index_copy)
+TINYTENSOR_COLLECTING_METHOD(masked_scatter)
+TINYTENSOR_COLLECTING_METHOD(scatter, Integer, Self, Self, ScatterOptions)
+TINYTENSOR_COLLECTING_METHOD(scatter_add)
+TINYTENSOR_COLLECTING_METHOD(scatter_reduce, Integer, Self, Self, Self, ScatterReduceOptions)
 
 // clang-format on
 #endif

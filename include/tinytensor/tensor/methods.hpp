@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -18,6 +19,10 @@
 namespace tinytensor {
 
 class Subscript;
+template <Element T>
+class NestedNumbers;
+template <Element T>
+struct ClampOptions;
 
 namespace detail {
 
@@ -32,6 +37,11 @@ X& put_in_place(X& target, const Subscript& indices, const Value& value, bool ac
 /// Puts `result` in the place of `target`, and returns the target. Defined in ops/update.hpp.
 template <class X, class Result>
 X& update_in_place(std::string_view op, X& target, const Result& result);
+/// The same for a temporary. A Tensor that nothing else sees gives way to a Variable.
+template <class X, class Result>
+Result update_temporary(std::string_view op, X& target, bool seen_elsewhere, const Result& result);
+template <Operand X>
+bool is_seen_elsewhere(const X& handle);
 
 }  // namespace detail
 
@@ -43,7 +53,9 @@ namespace detail::op_names_only {
 #define TINYTENSOR_SIZES_METHOD TINYTENSOR_METHOD
 #define TINYTENSOR_WRITING_METHOD TINYTENSOR_METHOD
 #define TINYTENSOR_IN_PLACE_METHOD(...)
+#define TINYTENSOR_COLLECTING_METHOD(...)
 #include "tinytensor/tensor/method_list.hpp"
+#undef TINYTENSOR_COLLECTING_METHOD
 #undef TINYTENSOR_IN_PLACE_METHOD
 #undef TINYTENSOR_WRITING_METHOD
 #undef TINYTENSOR_SIZES_METHOD
@@ -129,28 +141,46 @@ void where();
     return self();                         \
   }
 
-// Only a Variable that is not const can be rebound, so each of these comes in two forms.
-#define TINYTENSOR_UPDATE(Const, name)                                \
-  template <class... Rest>                                            \
-  Const Self& name##_(Rest&&... rest) Const {                         \
-    return detail::update_in_place(#name "_", self(), name(rest...)); \
+#define TINYTENSOR_ON_TARGET(name, ...) \
+  { return detail::update_in_place(#name "_", self(), name(__VA_ARGS__)); }
+// The op's node may hold the temporary, so it is looked at first.
+#define TINYTENSOR_ON_TEMPORARY(name, ...)                                       \
+  {                                                                              \
+    const bool seen = self().defined() && detail::is_seen_elsewhere(self());     \
+    return detail::update_temporary(#name "_", self(), seen, name(__VA_ARGS__)); \
   }
-#define TINYTENSOR_UPDATE_WITH_TWO(Const, name, TA, TB)            \
-  template <class A = TA, class B = TB>                            \
-  Const Self& name##_(A&& a, B&& b) Const {                        \
-    return detail::update_in_place(#name "_", self(), name(a, b)); \
-  }
-#define TINYTENSOR_UPDATE_WITH_THREE(Const, name, TA, TB, TC)         \
-  template <class A = TA, class B = TB, class C = TC>                 \
-  Const Self& name##_(A&& a, B&& b, C&& c) Const {                    \
-    return detail::update_in_place(#name "_", self(), name(a, b, c)); \
-  }
-#define TINYTENSOR_UPDATE_WITH(...) \
-  TINYTENSOR_SEVENTH(, __VA_ARGS__, TINYTENSOR_UPDATE_WITH_THREE, TINYTENSOR_UPDATE_WITH_TWO, ) \
-  (__VA_ARGS__)
-#define TINYTENSOR_IN_PLACE_METHOD(name, ...)              \
-  TINYTENSOR_UPDATE(, name) TINYTENSOR_UPDATE(const, name) \
-  __VA_OPT__(TINYTENSOR_UPDATE_WITH(, name, __VA_ARGS__) TINYTENSOR_UPDATE_WITH(const, name, __VA_ARGS__))
+#define TINYTENSOR_UPDATE_0(Qualifiers, update, name)      \
+  template <class... Rest>                                 \
+  decltype(auto) name##_(Rest&&... rest) Qualifiers update(name, rest...)
+#define TINYTENSOR_UPDATE_2(Qualifiers, update, name, TA, TB) \
+  TINYTENSOR_UPDATE_0(Qualifiers, update, name)               \
+  template <class A = TA, class B = TB>                       \
+  decltype(auto) name##_(A&& a, B&& b) Qualifiers update(name, a, b)
+#define TINYTENSOR_UPDATE_3(Qualifiers, update, name, TA, TB, TC) \
+  TINYTENSOR_UPDATE_0(Qualifiers, update, name)                   \
+  template <class A = TA, class B = TB, class C = TC>             \
+  decltype(auto) name##_(A&& a, B&& b, C&& c) Qualifiers update(name, a, b, c)
+#define TINYTENSOR_UPDATE_4(Qualifiers, update, name, TA, TB, TC, TD) \
+  TINYTENSOR_UPDATE_0(Qualifiers, update, name)                       \
+  template <class A = TA, class B = TB, class C = TC, class D = TD>   \
+  decltype(auto) name##_(A&& a, B&& b, C&& c, D&& d) Qualifiers update(name, a, b, c, d)
+#define TINYTENSOR_UPDATE_5(Qualifiers, update, name, TA, TB, TC, TD, TE)         \
+  TINYTENSOR_UPDATE_0(Qualifiers, update, name)                                   \
+  template <class A = TA, class B = TB, class C = TC, class D = TD, class E = TE> \
+  decltype(auto) name##_(A&& a, B&& b, C&& c, D&& d, E&& e) Qualifiers update(name, a, b, c, d, e)
+#define TINYTENSOR_UPDATE(Qualifiers, update, ...)                                               \
+  TINYTENSOR_SEVENTH(__VA_ARGS__, TINYTENSOR_UPDATE_5, TINYTENSOR_UPDATE_4, TINYTENSOR_UPDATE_3, \
+                     TINYTENSOR_UPDATE_2, , TINYTENSOR_UPDATE_0, )                               \
+  (Qualifiers, update, __VA_ARGS__)
+
+// Only a Variable that is not const can be rebound, so each has a form for that.
+#define TINYTENSOR_IN_PLACE_METHOD(...)                  \
+  TINYTENSOR_UPDATE(, TINYTENSOR_ON_TARGET, __VA_ARGS__) \
+  TINYTENSOR_UPDATE(const, TINYTENSOR_ON_TARGET, __VA_ARGS__)
+#define TINYTENSOR_COLLECTING_METHOD(...)                      \
+  TINYTENSOR_UPDATE(&, TINYTENSOR_ON_TARGET, __VA_ARGS__)      \
+  TINYTENSOR_UPDATE(const&, TINYTENSOR_ON_TARGET, __VA_ARGS__) \
+  TINYTENSOR_UPDATE(&&, TINYTENSOR_ON_TEMPORARY, __VA_ARGS__)
 // clang-format on
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -192,6 +222,31 @@ class OpMethods {
   /// This could mean every dimension or none. For every one, write `squeeze()`.
   void squeeze(EmptyBraces dims) const = delete;
 
+  /// `clamp` with its bounds by name, as in `x.clamp({.min = 0})`.
+  template <class Options = ClampOptions<T>>
+  Self clamp(const std::type_identity_t<Options>& options) const {
+    return clamp(options.min, options.max);
+  }
+
+  /// The elements as vectors nested `Rank` deep. It throws for any other number of dimensions.
+  template <int Rank = 1>
+  [[nodiscard]] auto tolist() const {
+    detail::check(self().dim() == Rank, "tolist: shape ", self().shape(), " needs tolist<",
+                  self().dim(), ">(); to_vector() gives the elements of any shape");
+    if constexpr (Rank == 0) {
+      return self().item();
+    } else if constexpr (Rank == 1) {
+      return self().to_vector();
+    } else {
+      const auto host = self().detach().cpu();
+      std::vector<decltype(host.template tolist<Rank - 1>())> rows;
+      for (std::int64_t i = 0; i < host.size(0); ++i) {
+        rows.push_back(host.select(0, i).template tolist<Rank - 1>());
+      }
+      return rows;
+    }
+  }
+
   /// `where(condition, *this, other)`.
   template <class Condition, class Other>
   auto where(const Condition& condition, const Other& other) const {
@@ -210,6 +265,11 @@ class OpMethods {
     using detail::op_names_only::to;
     return to(self(), device);
   }
+  /// This value with the element type and the device of `other`.
+  template <Operand Other>
+  auto to(const Other& other) const {
+    return type_as(other).to(other.device());
+  }
   /// `to(Device::cpu())`.
   [[nodiscard]] auto cpu() const { return self().to(Device::cpu()); }
   /// `to(Device::cuda(index))`.
@@ -224,14 +284,19 @@ class OpMethods {
   [[nodiscard]] const Self& self() const { return static_cast<const Self&>(*this); }
 };
 
+#undef TINYTENSOR_COLLECTING_METHOD
 #undef TINYTENSOR_IN_PLACE_METHOD
 #undef TINYTENSOR_WRITING_METHOD
 #undef TINYTENSOR_SIZES_METHOD
 #undef TINYTENSOR_METHOD
-#undef TINYTENSOR_UPDATE_WITH
-#undef TINYTENSOR_UPDATE_WITH_THREE
-#undef TINYTENSOR_UPDATE_WITH_TWO
 #undef TINYTENSOR_UPDATE
+#undef TINYTENSOR_UPDATE_5
+#undef TINYTENSOR_UPDATE_4
+#undef TINYTENSOR_UPDATE_3
+#undef TINYTENSOR_UPDATE_2
+#undef TINYTENSOR_UPDATE_0
+#undef TINYTENSOR_ON_TEMPORARY
+#undef TINYTENSOR_ON_TARGET
 #undef TINYTENSOR_SEVENTH
 #undef TINYTENSOR_TYPED_5
 #undef TINYTENSOR_TYPED_4

@@ -111,9 +111,9 @@ class Tensor : public OpMethods<Tensor<T>, T> {
     detail::assign_to_temporary(*this, source);
     return std::move(*this);
   }
-  /// The same from a number, or from a Variable whose gradient is not being recorded.
+  /// The same from a number, a lower element type, or a Variable that records no gradient.
   template <class Source>
-  requires Scalar<Source> || std::same_as<Source, Variable<T>>
+  requires Scalar<Source> || std::same_as<Source, Variable<T>> || WidensTo<Source, T>
       // NOLINTNEXTLINE(misc-unconventional-assign-operator)
       Tensor && operator=(const Source& source) && {
     detail::assign_to_temporary(*this, source);
@@ -130,6 +130,10 @@ class Tensor : public OpMethods<Tensor<T>, T> {
   [[nodiscard]] int dim() const { return inside_.shape.rank(); }
   /// One dimension's size; a negative one counts from the end.
   [[nodiscard]] std::int64_t size(std::int64_t dim) const { return inside_.shape[dim]; }
+  /// `shape()`.
+  [[nodiscard]] Shape size() const { return shape(); }
+  /// One dimension's stride.
+  [[nodiscard]] std::int64_t stride(std::int64_t dim) const { return strides()[dim]; }
   /// The number of elements.
   [[nodiscard]] std::int64_t numel() const { return inside_.numel(); }
   /// Where the elements are.
@@ -173,6 +177,11 @@ class Tensor : public OpMethods<Tensor<T>, T> {
     return element(0);
   }
 
+  /// The same, converted to `U`.
+  template <Scalar U>
+  [[nodiscard]] U item() const {
+    return static_cast<U>(item());
+  }
   /// One element; a negative index counts from the end.
   [[nodiscard]] T at(const Shape& index) const {
     return element(detail::offset_of(inside_, index));
