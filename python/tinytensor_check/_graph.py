@@ -52,6 +52,9 @@ class Op:
     inexact: bool = False  # whether it holds a number that the model computed and rounded
     # For attention: given the op's inputs, the rows of its result whose keys are all masked.
     empty_rows: Callable[..., Tensor] | None = None
+    differentiates: tuple[
+        str, ...
+    ] = ()  # for `autograd.grad`: the tensors that it goes back through
 
     @cached_property
     def is_product(self) -> bool:
@@ -90,7 +93,7 @@ class Stretch:
             if follows or op.is_product:
                 after_product.add(op.output)
             several = (follows and op.is_product) or _SEVERAL_PRODUCTS.search(op.kind)
-            if several or op.inexact or not op.spelled:
+            if several or op.differentiates or op.inexact or not op.spelled:
                 return True
         return False
 

@@ -58,6 +58,10 @@ class BackwardCheck:
     def check(self, entries: Mapping[str, tuple[Entry, int]]) -> None:
         """`entries` has each tensor's gradient, and which of the entry's readings holds."""
         graph, values = self._graph, self._values
+        # A backward rule may read its op's input or its result, and a second pass then reaches
+        # whichever it read. So between the ends of a derivative, correct engines differ.
+        arbitrary = {name for op in graph.ops for name in op.differentiates}
+        entries = {name: each for name, each in entries.items() if name not in arbitrary}
         if not entries:
             return
         if graph.loss is not None:

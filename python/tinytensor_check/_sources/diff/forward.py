@@ -109,7 +109,9 @@ class ForwardCheck:
 
     def _add_rows(self, entries: Sequence[Entry], rows: dict[Entry, Row]) -> None:
         lined, findings = self._lined, self._findings
-        unclaimed = {self._reference[x].numel() for x in lined.covered - {*lined.tensors.values()}}
+        unclaimed = [self._reference[x] for x in lined.covered - {*lined.tensors.values()}]
+        sizes = {x.numel() for x in unclaimed}
+        real_sizes = {x.numel() for x in unclaimed if x.is_floating_point()}
         last = max((place for place, entry in enumerate(entries) if entry in rows), default=0)
         for place, entry in enumerate(entries):
             status = "repeat" if entry in lined.repeats else "extra"
@@ -120,7 +122,9 @@ class ForwardCheck:
                 self._wrong.add(entry.label)
                 problem = mismatch("holds NaN, which no tensor of the model does")
                 findings.add(Site(entry.label, entry.label, "extra step"), "forward", "it", problem)
-            elif row.status == "extra" and place < last and entry.size in unclaimed:
+            elif row.status == "extra" and place < last and entry.size in sizes:
+                if entry.size not in real_sizes and _has_fractions(entry):
+                    continue  # it is no wrong version of an index or a mask
                 message = "it agrees with no tensor of the model, and was taken for an extra step"
                 findings.warn("unmatched", entry.label, message)
 
@@ -238,6 +242,11 @@ class ForwardCheck:
                 stretch, lambda x: Digest(x, count).gap(summary), digest.gap(summary), tolerance
             )
         return _Judged(entry, stretch, Finding(comparison), row, suspicion)
+
+
+def _has_fractions(entry: Entry) -> bool:
+    values = entry.values
+    return values is not None and values.is_floating_point() and bool(values.frac().any())
 
 
 def _terms(product: Op, values: Values) -> int:

@@ -13,9 +13,10 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from ..._graph import Op, valued
+from ..._graph import Op, Stretch, valued
 from ..traces.trace import Entry
 from .calls import EMPTY_ROWS, Call, leaves, mapped, respelled, tensors, with_usual_mask
+from .derivatives import Derivative, between, leading_to
 from .views import Overlay, Writes
 
 
@@ -76,6 +77,7 @@ class Recorder(TorchFunctionMode):
         self.decided = False  # whether rounding could have led to other ops or other shapes
         self._recorded, self._follows = recorded, follows
         named = dict(module.named_parameters()) | dict(module.named_buffers()) | dict(inputs)
+        self._given = named
         # Holding each tensor keeps its id from being used again.
         self._names = {id(each): (name, each) for name, each in named.items()}
         self._uses = Counter(named.keys())
@@ -188,6 +190,8 @@ class Recorder(TorchFunctionMode):
             return self._call(kind, function, args, kwargs)
 
     def _call(self, kind: str, func: Any, args: Any, kwargs: Any) -> Any:
+        if func is torch.autograd.grad:
+            return self._gradients(*args, **kwargs)
         args, kwargs = mapped(
             (args, kwargs), lambda x: with_usual_mask(x) if isinstance(x, float) else x
         )
@@ -212,6 +216,50 @@ class Recorder(TorchFunctionMode):
         elif inputs and (results or changed) and kind not in _FACTORIES:
             self._note_call(kind, func, (args, kwargs), names, results, changed)
         return returned
+
+    def _gradients(
+        self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], **options: Any
+    ) -> tuple[Tensor | None, ...]:
+        """Stands in for `torch.autograd.grad`, since the module's tensors need no gradient here."""
+        own = options["grad_outputs"]
+        own = [own] if isinstance(own, Tensor) else own or [None] * len(outputs)
+        upstream = [None if each is None else self.name_of(each) for each in own]
+        ends = list(map(self.name_of, outputs))
+        found: list[Tensor | None] = []
+        for each in inputs:
+            source = self.name_of(each)
+            ops = between(self.ops, source, ends)
+            reached = {source, *(op.output for op in ops)}
+            used = [place for place, end in enumerate(ends) if end in reached]
+            if not used:
+                if not options["allow_unused"]:
+                    raise RuntimeError(f"autograd.grad: no output depends on {source!r}")
+                found.append(torch.zeros_like(each) if options["materialize_grads"] else None)
+                continue
+            derivative = Derivative(
+                ops,
+                source,
+                tuple(ends[place] for place in used),
+                tuple(upstream[place] for place in used),
+                options["create_graph"],
+                options["is_grads_batched"],
+            )
+            # The module may ask whether the result needs a gradient, and may write into it.
+            gradient = derivative(*map(self._computed, derivative.names))
+            gradient = gradient.detach().requires_grad_(derivative.create_graph).clone()
+            self._add(
+                "grad", derivative.names, derivative, gradient, differentiates=derivative.inner
+            )
+            found.append(gradient)
+        return tuple(found)
+
+    def _computed(self, name: str) -> Tensor:
+        """What a name stood for, which a write may since have replaced in the module's tensor."""
+        roots = self._given | self.constants
+        stretch = Stretch(leading_to(self.ops, [name]))
+        if not stretch.ops:
+            return roots[name].detach()
+        return stretch(*(roots[each].detach() for each in stretch.names))
 
     def _note_cast(self, source: Tensor, result: Tensor) -> None:
         """One between floating-point types is an op only if it rounds to 16 bits or fewer."""
