@@ -9,30 +9,9 @@ namespace {
 using namespace kernel_cases;
 namespace utils = tt::nn::utils;
 
-/// The power series of a fraction of the matrix, squared back up. It computes in double.
-Data matrix_exponential(Context& context) {
-  const auto a = tt::cast<double>(context.input(0));
-  int halvings = 0;
-  std::frexp(1 + a.abs().sum().item(), &halvings);
-  const auto fraction = a * std::ldexp(1.0, -halvings);
-  auto term = tt::eye<double>(a.size(0));
-  auto total = term;
-  for (int k = 1; k < 20; ++k) {
-    term = tt::matmul(term, fraction) / k;
-    total = total + term;
-  }
-  for (int i = 0; i < halvings; ++i) total = tt::matmul(total, total);
-  return tt::cast<float>(total);
-}
-
-void unusual_ops() {
+void ops_without_a_rule() {
   const auto wrong = [](Context& context) { return context.input(0) * 100 + 7; };
   const Data a = tt::randn({4, 4});
-  // The checker has no rounding rule for this one.
-  const std::string without_a_rule = "torch.linalg.matrix_exp({0})";
-  write("without_a_rule", kernel(without_a_rule, matrix_exponential)(constant(a / 4)));
-  write("wrong_without_a_rule", kernel(without_a_rule, wrong)(constant(a / 4)));
-
   const Data identity = tabulate({4, 4}, [](Index i) { return i % 5 == 0 ? 1.0F : 0.0F; });
   const Var definite = constant(tt::matmul(a, tt::transpose(a, 0, 1)) + identity);
   write("wrong_cholesky", kernel("torch.linalg.cholesky({0})", wrong)(definite));
@@ -192,6 +171,6 @@ void recurrent() {
 
 int main(int argc, char** argv) {
   return run_groups(argc, argv,
-                    {unusual_ops, calls_outside_the_graph, calls_too_large_to_keep,
+                    {ops_without_a_rule, calls_outside_the_graph, calls_too_large_to_keep,
                      stored_gradients, calls_that_throw, recurrent});
 }

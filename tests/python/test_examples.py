@@ -59,6 +59,12 @@ def test_the_speech_model_learns_touch_tones(run_program):
     assert int(right) >= 90
 
 
+def test_the_physics_informed_network_finds_the_viscosity(run_program):
+    output = run_program("burgers").stdout
+    assert abs(float(re.search(r"nu: ([^,]+), and in truth 0.05", output)[1]) - 0.05) < 0.002
+    assert float(re.search(r"largest error of u: (\S+)", output)[1]) < 0.01
+
+
 def test_a_wrong_command_line_gets_the_usage(run_program):
     for arguments in [[], ["text", "more"], ["text", "--step", 1], ["text", "--steps"]]:
         result = run_program("char_transformer", *arguments, check=False)

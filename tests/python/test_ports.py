@@ -80,9 +80,26 @@ def test_a_slip_in_a_twins_model_is_found(folder_of):
 
 
 @pytest.mark.parametrize(
+    ("name", "right", "wrong", "phase"),
+    [
+        ("burgers", "gradient(u_x, x)", "gradient(u_x, t)", "forward"),
+        ("burgers", "t, create_graph=True", "t, retain_graph=True", "backward"),
+        ("graph_network", "inverse_root[row] *", "inverse_root[col] *", "forward"),
+    ],
+)
+def test_a_slip_in_a_derivative_or_an_edge_is_found(folder_of, name, right, wrong, phase):
+    verdict = compare(folder_of(name), twin_of(name, right, wrong)["build"]())
+    assert verdict.failures[0].phase == phase, str(verdict)
+
+
+@pytest.mark.parametrize(
     ("name", "right", "wrong"),
-    [("ddpm", "model, 0.75", "model, 0.74"), ("speech", "gamma=0.8", "gamma=0.79")],
+    [
+        ("burgers", "history_size=10", "history_size=9"),
+        ("ddpm", "model, 0.75", "model, 0.74"),
+        ("speech", "gamma=0.8", "gamma=0.79"),
+    ],
 )
 def test_a_slip_in_a_twins_training_is_found(folder_of, name, right, wrong):
-    with pytest.raises(AssertionError, match="not close"):
+    with pytest.raises(AssertionError, match=r"not close|do not match"):
         assert_same_run(folder_of(name), twin_of(name, right, wrong))

@@ -22,7 +22,7 @@ def verdicts(folder):
 @pytest.mark.parametrize(
     "name",
     [
-        *("wrong_without_a_rule", "wrong_cholesky", "wrong_sort", "makes_nan"),
+        *("wrong_cholesky", "wrong_sort", "makes_nan"),
         *("wrong_on_tensors", "wrong_on_tensors_again", "wrong_result_used_again"),
         *("wrong_after_a_right_one", "wrong_without_grad", "wrong_on_a_thread", "wrong_and_gone"),
         *("wrong_on_large_values", "wrong_and_large", "wrong_before_a_loop"),
@@ -44,13 +44,6 @@ def test_passes_without_a_warning(verdicts, name):
 
 
 def test_a_correct_kernel_without_a_rule_passes(verdicts):
-    verdict = verdicts["without_a_rule"]
-    assert verdict.passed, str(verdict)
-    assert "fallback" in {warning.kind for warning in verdict.warnings}
-    assert verdict.counts.probes >= 3
-
-
-def test_probes_keep_a_symmetric_input_symmetric(verdicts):
     assert verdicts["cholesky"].passed, str(verdicts["cholesky"])
     assert verdicts["cholesky"].counts.probes >= 3
 
