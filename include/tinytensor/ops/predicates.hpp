@@ -89,7 +89,7 @@ template <Operand A, OperandLike<A> B>
 auto isclose(const A& a, const B& b, const CloseOptions& options = {}) {
   detail::check(options.rtol >= 0 && options.atol >= 0, "isclose: rtol ", options.rtol,
                 " and atol ", options.atol, " cannot be negative");
-  const auto equal = options.equal_nan ? (a == b) | (isnan(a) & isnan(b)) : a == b;
+  auto equal = options.equal_nan ? (a == b) | (isnan(a) & isnan(b)) : a == b;
   if (options.rtol == 0 && options.atol == 0) return equal;
   const auto wanted = detail::as_floating(b);
   const auto gap = abs(detail::as_floating(a) - wanted);

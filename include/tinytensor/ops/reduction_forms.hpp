@@ -72,7 +72,7 @@ auto prod(const X& input, Integer dim, Flag keepdim = false) {
     return prod(cast<std::int64_t>(input), dim, keepdim);
   } else {
     if (detail::length_along("prod", input.shape(), dim) == 0) return sum(input, dim, keepdim) + 1;
-    const X running = cumprod(input, dim);
+    X running = cumprod(input, dim);
     if (input.dim() == 0) return running;
     // The copy lets the other running products be freed.
     return clone(keepdim ? narrow(running, dim, -1, 1) : select(running, dim, -1));

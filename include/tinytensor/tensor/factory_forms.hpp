@@ -11,11 +11,13 @@
 
 namespace tinytensor {
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define TINYTENSOR_WITHOUT_BRACES(Kind, name)                        \
   template <Kind T = float, WholeNumber First, WholeNumber... Sizes> \
   Tensor<T> name(First first, Sizes... sizes) {                      \
     return name<T>(Shape{Integer(first), Integer(sizes)...});        \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 
 /// The sizes as separate arguments, as in `zeros(2, 3)`.
 TINYTENSOR_WITHOUT_BRACES(Element, empty)

@@ -64,7 +64,7 @@ class Derivative:
             (gradient,) = torch.autograd.grad(
                 [values[name] for name in self.outputs],
                 source,
-                upstream,  # type: ignore[arg-type]
+                upstream,
                 create_graph=self.create_graph and is_recorded,
                 is_grads_batched=self.is_batched,
             )
