@@ -184,6 +184,9 @@ void try_leaks(const Path& folder) {
   add("drawn-multinomial",
       [](const V&) { return tt::cast<float>(tt::multinomial(tt::ones({5}), 3, true)); });
   add("read-item", [](const V& x) { return x / x.max().item(); });
+  add("read-equal", [](const V& x) { return tt::equal(x, x.abs()) ? x * 2 : x * 3; });
+  add("read-allclose", [](const V& x) { return tt::allclose(x, -x) ? x * 2 : x * 3; });
+  add("read-size", [](const V& x) { return x * x[x > 0].numel(); });
   add("read-at", [](const V& x) { return x * x.at({0, 0}); });
   add("read-to_vector", [](const V& x) { return tt::Tensor<float>(x.shape(), x.to_vector()); });
   add("read-one_hot", [](const V& x) { return tt::cast<float>(tt::one_hot(x.argmax())).sum(); });

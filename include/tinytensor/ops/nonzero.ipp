@@ -11,6 +11,7 @@ namespace tinytensor::detail {
 
 template <std::same_as<bool> T>
 Tensor<Index> Nonzero::forward(const Tensor<T>& mask) {
+  note_read(raw(mask));  // it decides the size
   const Tensor<T> host = typed<T>(on_host(raw(mask)));
   const T* const first = host.data();
   const T* const last = first + host.numel();

@@ -17,7 +17,7 @@
 namespace tinytensor {
 namespace detail {
 
-/// Whether every element is true. On a GPU, this waits for them.
+/// For checks of arguments: whether every element is true. On a GPU, this waits for them.
 template <OperandOf<bool> Mask>
 bool holds_everywhere(const Mask& mask) {
   return item_to_check(sum(value_of(mask))) == mask.numel();
@@ -99,15 +99,14 @@ auto isclose(const A& a, const B& b, const CloseOptions& options = {}) {
 /// Whether `isclose` holds everywhere.
 template <Operand A, OperandLike<A> B>
 bool allclose(const A& a, const B& b, const CloseOptions& options = {}) {
-  return detail::holds_everywhere(isclose(detail::value_of(a), detail::value_of(b), options));
+  return sum(~isclose(detail::value_of(a), detail::value_of(b), options)).item() == 0;
 }
 
 /// Whether the two have the same shape and the same elements. NaN equals nothing.
 template <Operand A, OperandLike<A> B>
 bool equal(const A& a, const B& b) {
   detail::check(a.defined() && b.defined(), "equal: an input is undefined");
-  return a.shape() == b.shape() &&
-         detail::holds_everywhere(detail::value_of(a) == detail::value_of(b));
+  return a.shape() == b.shape() && sum(detail::value_of(a) != detail::value_of(b)).item() == 0;
 }
 
 /// The options of `nan_to_num`.

@@ -14,7 +14,8 @@
 #endif
 
 // Eigen multiplies on processors for which we have tuned no tile, such as Arm. On x86 it would only
-// cost compile time, and under nvcc it warns and has no vectors. Tests on x86 define this themselves.
+// cost compile time, and under nvcc it warns and has no vectors. Tests on x86 define this
+// themselves.
 #if !defined(__x86_64__) && !defined(__CUDACC__) && !defined(TINYTENSOR_EIGEN_PRODUCT)
 #define TINYTENSOR_EIGEN_PRODUCT 1
 #endif
