@@ -162,6 +162,173 @@ def check_folder(
         verdicts[name] = check_script(script, strict=strict, allow_non_finite=allow_non_finite)
     return verdicts
 )embedded"},
+{"_block_formats.py", R"embedded("""Unpacks quantised weights. A custom op's expression can call each `dequantize_` function.
+
+Each takes bytes whose last dimension is a whole number of blocks, and gives the values that they
+stand for, in the default floating-point type. A repro script holds a copy of this file.
+"""
+
+import torch
+from torch import Tensor
+
+_IQ4_NL = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
+_E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6)
+_NF4 = (
+    *(-1, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453),
+    *(-0.28444138169288635, -0.18477343022823334, -0.09105003625154495, 0),
+    *(0.07958029955625534, 0.16093020141124725, 0.24611230194568634, 0.33791524171829224),
+    *(0.44070982933044434, 0.5626170039176941, 0.7229568362236023, 1),
+)
+
+
+def _bytes(packed: Tensor) -> Tensor:
+    if packed.dtype not in (torch.uint8, torch.int8):
+        raise TypeError(f"packed values must be uint8 or int8, not {packed.dtype}")
+    return packed.view(torch.uint8)
+
+
+def _fields(packed: Tensor, *sizes: int) -> tuple[Tensor, ...]:
+    """The fields of each block, which have these sizes in bytes, as [..., blocks, size]."""
+    length, size = packed.shape[-1], sum(sizes)
+    if length % size:
+        raise ValueError(f"a row of {length} bytes is no whole number of blocks of {size}")
+    return torch.split(torch.unflatten(_bytes(packed), -1, (length // size, size)), [*sizes], -1)
+
+
+def _real(x: Tensor, stored_as: torch.dtype | None = None) -> Tensor:
+    if stored_as is not None:
+        x = x.flatten().clone().view(stored_as).view(*x.shape[:-1], -1)
+    return x.to(torch.get_default_dtype())
+
+
+def _half(x: Tensor) -> Tensor:
+    return _real(x, torch.float16)
+
+
+def _planes(x: Tensor, bits: int, run: int) -> Tensor:
+    """Of each `run` bytes, the lowest `bits` bits of all, then the next higher ones, and so on."""
+    runs = x.long().unflatten(-1, (-1, run))
+    return torch.cat([(runs >> at) & (2**bits - 1) for at in range(0, 8, bits)], -1).flatten(-2)
+
+
+def _look_up(table: tuple[float, ...], codes: Tensor) -> Tensor:
+    return torch.tensor(table, dtype=torch.get_default_dtype())[codes]
+
+
+def _spread(per_group: Tensor, values: Tensor) -> Tensor:
+    """One number for each group along the last dimension, or for each row or block, made to fit."""
+    if per_group.dim() == 1 and values.dim() > 1:
+        per_group = (
+            per_group.view(*values.shape[:-1], -1) if per_group.numel() > 1 else per_group[0]
+        )
+    for dim in range(-per_group.dim(), 0):
+        groups, length = per_group.shape[dim], values.shape[dim]
+        if length % groups:
+            raise ValueError(f"{length} values cannot be cut into {groups} equal groups")
+        per_group = per_group.index_select(dim, torch.arange(length) // (length // groups))
+    return _real(per_group)
+
+
+def dequantize_q8_0(packed: Tensor) -> Tensor:
+    scale, codes = _fields(packed, 2, 32)
+    return (_half(scale) * _real(codes, torch.int8)).flatten(-2)
+
+
+def dequantize_q4_0(packed: Tensor) -> Tensor:
+    scale, codes = _fields(packed, 2, 16)
+    return (_half(scale) * _real(_planes(codes, 4, 16) - 8)).flatten(-2)
+
+
+def dequantize_q4_1(packed: Tensor) -> Tensor:
+    scale, least, codes = _fields(packed, 2, 2, 16)
+    return (_half(scale) * _real(_planes(codes, 4, 16)) + _half(least)).flatten(-2)
+
+
+def dequantize_q5_0(packed: Tensor) -> Tensor:
+    scale, high, low = _fields(packed, 2, 4, 16)
+    return (_half(scale) * _real(_planes(low, 4, 16) + 16 * _planes(high, 1, 1) - 16)).flatten(-2)
+
+
+def dequantize_q5_1(packed: Tensor) -> Tensor:
+    scale, least, high, low = _fields(packed, 2, 2, 4, 16)
+    codes = _planes(low, 4, 16) + 16 * _planes(high, 1, 1)
+    return (_half(scale) * _real(codes) + _half(least)).flatten(-2)
+
+
+def _with_six_bit_scales(scale: Tensor, least: Tensor, table: Tensor, codes: Tensor) -> Tensor:
+    """`table` has a factor of `scale`, and one of `least`, for each of eight runs of 32 codes."""
+    first, second, low = table.long().split(4, -1)
+    scales = torch.cat([first & 63, (low & 15) + 16 * (first >> 6)], -1)
+    leasts = torch.cat([second & 63, (low >> 4) + 16 * (second >> 6)], -1)
+    steps, offsets = _half(scale) * _real(scales), _half(least) * _real(leasts)
+    runs = torch.unflatten(_real(codes), -1, (8, 32))
+    return (steps[..., None] * runs - offsets[..., None]).flatten(-3)
+
+
+def dequantize_q4_k(packed: Tensor) -> Tensor:
+    scale, least, table, codes = _fields(packed, 2, 2, 12, 128)
+    return _with_six_bit_scales(scale, least, table, _planes(codes, 4, 32))
+
+
+def dequantize_q5_k(packed: Tensor) -> Tensor:
+    scale, least, table, high, low = _fields(packed, 2, 2, 12, 32, 128)
+    codes = _planes(low, 4, 32) + 16 * _planes(high, 1, 32)
+    return _with_six_bit_scales(scale, least, table, codes)
+
+
+def dequantize_q6_k(packed: Tensor) -> Tensor:
+    low, high, scales, scale = _fields(packed, 128, 64, 16, 2)
+    codes = _planes(low, 4, 64) + 16 * _planes(high, 2, 32) - 32
+    steps = _half(scale) * _real(scales, torch.int8)
+    return (steps[..., None] * torch.unflatten(_real(codes), -1, (16, 16))).flatten(-3)
+
+
+def dequantize_iq4_nl(packed: Tensor) -> Tensor:
+    scale, codes = _fields(packed, 2, 16)
+    return (_half(scale) * _look_up(_IQ4_NL, _planes(codes, 4, 16))).flatten(-2)
+
+
+def dequantize_mxfp4(packed: Tensor) -> Tensor:
+    exponent, codes = _fields(packed, 1, 16)
+    scale = _look_up(tuple(2.0 ** (e - 127) for e in range(256)), exponent.long())
+    return (scale * _look_up(_E2M1, _planes(codes, 4, 16))).flatten(-2)
+
+
+def _nibbles(packed: Tensor, high_first: bool) -> Tensor:
+    words = packed.view(torch.uint8) if packed.dtype == torch.int32 else packed
+    codes = _planes(_bytes(words), 4, 1)
+    return codes.unflatten(-1, (-1, 2)).flip(-1).flatten(-2) if high_first else codes
+
+
+def dequantize_int4(
+    packed: Tensor,
+    scales: Tensor,
+    zeros: Tensor | float | None = None,
+    *,
+    signed: bool = False,
+    high_first: bool = False,
+) -> Tensor:
+    """(code - zero) * scale. Without `zeros`, unsigned codes have the zero point 8."""
+    codes = _nibbles(packed, high_first)
+    codes = _real((codes ^ 8) - 8 if signed else codes)
+    if zeros is None:
+        zeros = 0 if signed else 8
+    shifted = codes - (_spread(zeros, codes) if isinstance(zeros, Tensor) else zeros)
+    return shifted * _spread(scales, codes)
+
+
+def dequantize_nf4(packed: Tensor, scales: Tensor, *, high_first: bool = True) -> Tensor:
+    values = _look_up(_NF4, _nibbles(packed, high_first))
+    return values * _spread(scales, values)
+
+
+def dequantize_fp8(packed: Tensor, scales: Tensor | None = None, kind: str = "e4m3") -> Tensor:
+    types = {"e4m3": torch.float8_e4m3fn, "e5m2": torch.float8_e5m2}
+    if kind not in types:
+        raise ValueError(f'the kind of FP8 is "e4m3" or "e5m2", not {kind!r}')
+    values = _real(_bytes(packed), types[kind])
+    return values if scales is None else values * _spread(scales, values)
+)embedded"},
 {"_causes/__init__.py", R"embedded("""Finds why an op fails, by trying hypotheses against the record."""
 
 from __future__ import annotations
@@ -5871,7 +6038,7 @@ from torch import Tensor
 
 from .._results import Comparison
 from .._rounding.case import Case, Target
-from .._rounding.evaluate import evaluate
+from .._rounding.evaluate import as_stored, evaluate_unrounded
 from .._rounding.expected import Expected, exactly, peak
 from .compare import compare, compared
 from .probes import for_probe, is_in_domain
@@ -5901,10 +6068,11 @@ class Judge:
     def __init__(self, case: Case, probe: str | None = None) -> None:
         """Raises whatever the case's function does."""
         self.case, self.probe = case, probe
-        self.evaluation = evaluate(case)
+        self.evaluation = evaluate_unrounded(case)
         self.is_in_domain = probe is None or is_in_domain(case, self.evaluation)
         if probe is not None:
             self.evaluation = for_probe(case, self.evaluation, probe)
+        self.evaluation = as_stored(case, self.evaluation)
 
     def expected(self, target: Target) -> Expected:
         """Where PyTorch has no gradient, zeros are right."""
@@ -6907,6 +7075,7 @@ choose(data.failures[0]?.place);
 
 from __future__ import annotations
 
+import inspect
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -6914,6 +7083,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import save
 
+from .. import _block_formats
 from .._judge.finding import Evidence
 from .._judge.findings import Findings
 from .._results import Failure
@@ -7018,6 +7188,8 @@ def _text(failure: Failure, evidence: Evidence) -> str | None:
     function, count, preamble = evidence.case.function, len(evidence.case.inputs), ""
     if isinstance(function, Expression):
         names, body, preamble = function.names, [f"return {function.source}"], function.preamble
+        if "dequantize_" in function.source + preamble:
+            preamble = f"{inspect.getsource(_block_formats)}\n\n{preamble}"
     elif isinstance(function, Update):
         names, body = ("weight", "grad", *function.state_names), _step(function)
     elif isinstance(function, OwnUpdate):
@@ -9191,6 +9363,8 @@ class Case:
     precision: Precision
     updated: tuple[int, ...] = ()  # inputs that the function changes, as batch norm does
     deep: bool = False  # several layers in a row, through which a derived bound grows useless
+    # The type of a recorded value. Each result is then rounded to its own type, if that is narrow.
+    result_type: torch.dtype | None = None
 
 
 class Target(NamedTuple):
@@ -9371,6 +9545,7 @@ from .expected import Expected, within
 from .fallback import sampled
 from .pieces import Assembly, Plan, plan_for
 from .precision import Precision
+from .storage import stored_in
 
 if TYPE_CHECKING:
     from .bound import BoundMode
@@ -9415,6 +9590,23 @@ def _new_mode(precision: Precision) -> BoundMode | None:
 
 def evaluate(case: Case) -> Evaluation:
     """Runs the function and its gradient in float64, and bounds a correct kernel's error."""
+    return as_stored(case, evaluate_unrounded(case))
+
+
+def as_stored(case: Case, evaluation: Evaluation) -> Evaluation:
+    """Allows for the rounding of each result to a 16-bit type. A gradient has its input's type."""
+    if case.result_type is None:
+        return evaluation
+
+    def rounded(target: Target, expected: Expected) -> Expected:
+        dtype = case.result_type if target == VALUE else case.inputs[target.position].dtype
+        return stored_in(expected, dtype)
+
+    return evaluation.changed(rounded)
+
+
+def evaluate_unrounded(case: Case) -> Evaluation:
+    """As `evaluate`, for the results before they are stored."""
     evaluation = _evaluate_plainly(case)
     if case.precision.declared is None:
         return evaluation
@@ -10793,6 +10985,55 @@ class Exaggerated(Style):
     def noise(self, like: Tensor) -> Tensor:
         return torch.randn(like.shape, generator=self._generator, dtype=like.dtype) * self._size
 )embedded"},
+{"_rounding/storage.py", R"embedded("""The one rounding that a result gets when it is stored in a 16-bit type."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from .expected import Expected
+
+
+def storage_unit(dtype: torch.dtype | None) -> float:
+    """The largest relative error of rounding to a 16-bit type; 0 for any other type."""
+    return torch.finfo(dtype).eps / 2 if dtype in (torch.bfloat16, torch.float16) else 0.0
+
+
+def _half_step(size: Tensor, dtype: torch.dtype) -> Tensor:
+    """Half the distance between the numbers of `dtype` that lie around `size`."""
+    limits = torch.finfo(dtype)
+    exponent = torch.frexp(size.clamp(limits.tiny, limits.max)).exponent
+    return torch.ldexp(torch.full_like(size, limits.eps / 4), exponent)
+
+
+def stored_in(expected: Expected, dtype: torch.dtype | None) -> Expected:
+    """What is expected once a result that met `expected` has been rounded to the nearest `dtype`.
+
+    The bound grows by half a step and no more, so the other neighbour fails, but near a tie.
+    """
+    reference = expected.reference
+    if dtype is None or not storage_unit(dtype) or not reference.is_floating_point():
+        return expected
+    size = reference.double().abs().nan_to_num(0.0, 0.0)
+    largest = size.new_tensor(torch.finfo(dtype).max)
+    overflow = largest + _half_step(largest, dtype)
+    must_overflow = size - expected.worst >= overflow
+    may_overflow = (size + expected.worst >= overflow) & ~must_overflow
+
+    def grown(bound: Tensor) -> Tensor:
+        return (bound + _half_step(size + bound, dtype)).masked_fill_(may_overflow, torch.inf)
+
+    return replace(
+        expected,
+        reference=torch.where(must_overflow, reference * torch.inf, reference),
+        tight=grown(expected.tight),
+        worst=grown(expected.worst),
+        finite=None if expected.finite is None else expected.finite & (size < largest),
+    )
+)embedded"},
 {"_rounding/update.py", R"embedded("""An optimizer's step as its documented formula, from which the step's bound follows."""
 
 from __future__ import annotations
@@ -10934,6 +11175,7 @@ class _Checker:
         check_stored_gradients(self._program, self._findings, self._share_bounds)
         self._run_other_lines()
         complete = warn_of_gaps(self._program, self._findings)
+        complete = complete and not any(node.rerun for node in nodes)
         if complete and not self._findings.verdict.failures:
             Replay(self._program, self._findings, self._checks, self._views).measure()
 
@@ -11032,6 +11274,7 @@ from ..._judge.findings import Findings
 from ..._progress import counted_off
 from ..._rounding.case import VALUE, Case, Target, backward, forward, fresh_inputs, in_float64
 from ..._rounding.expected import peak
+from ..._rounding.storage import storage_unit
 from .ops import OpCheck, case_of
 from .program import Program
 from .record import Node, Record
@@ -11049,7 +11292,7 @@ def _stretches(record: Record, checks: dict[str, OpCheck], views: set[str]) -> l
     stretches: list[list[str]] = []
     room = 0
     for name, check in checks.items():
-        if not record.layout(name)[1].startswith("float"):
+        if "float" not in record.layout(name)[1]:
             continue
         if room <= 0:
             stretches.append([])
@@ -11095,7 +11338,9 @@ class Replay:
         self._pullbacks: dict[str, _Pullback] = {}
         self._gradients: dict[str, Tensor] = {}
         declared = {check.node.declared for check in checks.values()}
-        self._limit = max([DRIFT_LIMIT, *(64 * each.unit for each in declared if each)])
+        types = {getattr(torch, self._record.layout(name)[1]) for name in checks}
+        units = [*(each.unit for each in declared if each), *map(storage_unit, types)]
+        self._limit = max([DRIFT_LIMIT, *(64 * unit for unit in units)])
         self._largest = 0.0
         self._first_past_limit: tuple[Node, str, float] | None = None
 
@@ -11357,6 +11602,8 @@ def _warn_of_parameter(program: Program, findings: Findings, node: Node) -> None
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import torch
 
 from ..._errors import CannotCheckError, describe
@@ -11375,8 +11622,9 @@ def case_of(program: Program, node: Node, expression: Expression, run: Run) -> C
     """The op's line with the tensors of one run."""
     record = program.record
     inputs = tuple(record.tensor(run.inputs.get(name, name)) for name in expression.names)
-    types = {each.dtype for each in inputs} | {record.tensor(run.value).dtype}
-    double = torch.float64 in types and torch.float32 not in types
+    result_type = record.tensor(run.value).dtype
+    types = {each.dtype for each in inputs} | {result_type}
+    double = {each for each in types if each.is_floating_point} == {torch.float64}
     return Case(
         expression,
         inputs,
@@ -11384,6 +11632,7 @@ def case_of(program: Program, node: Node, expression: Expression, run: Run) -> C
         None if run.grad is None else record.tensor(run.grad),
         precision_of(torch.float64 if double else torch.float32, node.declared),
         tuple(index for index, name in enumerate(expression.names) if name in run.after),
+        result_type=result_type,
     )
 
 
@@ -11404,7 +11653,12 @@ class OpCheck:
     def check_recorded(self) -> None:
         """Judges what training really computed."""
         node = self.node
-        case = case_of(self._program, node, self.expression, node.recorded)
+        run = replace(node.probes[0], probe=None) if node.rerun else node.recorded
+        if node.rerun:
+            self._findings.note(
+                f"what {node.op} updates was not kept, so it was run again on what that holds now"
+            )
+        case = case_of(self._program, node, self.expression, run)
         try:
             judge = Judge(case)
         except (Exception, SystemExit) as error:
@@ -11414,7 +11668,7 @@ class OpCheck:
             ) from error
         evaluation = judge.evaluation
         self.kinked, self.narrowed = evaluation.kinked, evaluation.narrowed
-        self._judge(judge, node.recorded)
+        self._judge(judge, run)
         if node.declared:
             self._findings.note(f"{node.op} declares {node.declared.describe()}")
         if problem := self._type_problem(case, evaluation):
@@ -11425,7 +11679,7 @@ class OpCheck:
 
     def check_probes(self) -> None:
         """Judges the same op on random inputs."""
-        for probe in self.node.probes:
+        for probe in self.node.probes[self.node.rerun :]:
             case = case_of(self._program, self.node, self.expression, probe)
             try:
                 judge = Judge(case, probe.probe)
@@ -11438,7 +11692,7 @@ class OpCheck:
 
     def _judge(self, judge: Judge, run: Run) -> None:
         asserted, identifier = self._program.asserted, self.node.identifier
-        case, evaluation = judge.case, judge.evaluation
+        case, evaluation, result = judge.case, judge.evaluation, self.node.result
 
         def file(phase: Phase, subject: str, key: str, target: Target) -> float:
             finding = judge.finding(target, self._record.tensor(key))
@@ -11448,8 +11702,10 @@ class OpCheck:
             )
             return torch.inf if finding.comparison.unchecked else finding.comparison.widest_bound
 
-        if ("value", identifier) in asserted:
-            bound = file("forward", "its value", run.value, VALUE)
+        only_updates = run.after and self._record.layout(run.value)[0] == (0,)
+        if ("value", identifier) in asserted and not only_updates:
+            subject = "its value" if result is None else f"its result {result}"
+            bound = file("forward", subject, run.value, VALUE)
             self.value_bound = self.value_bound if run.probe else bound
         for index, name in enumerate(self.expression.names):
             label = repr(self._record.nodes[name].name)
@@ -11458,6 +11714,7 @@ class OpCheck:
             if run.grad is None or ("grad", name) not in asserted:
                 continue
             subject = f"its gradient for {label}"
+            subject += "" if result is None else f" from result {result}"
             if problem := self._share_problem(case, run, evaluation, index):
                 self._findings.add(self.node.site, "backward", subject, problem, probe=run.probe)
             elif name in run.shares and case.upstream is not None:
@@ -11490,7 +11747,9 @@ class OpCheck:
                 wanted = self.expression(*(each.clone() for each in case.inputs)).dtype
         except RuntimeError:  # a preamble's float64 constants may not mix with float32
             return None
-        if wanted == got:
+        # A kernel rounds to its own result's type, whichever type PyTorch would have picked.
+        is_rounded = wanted.is_floating_point and 2 in (wanted.itemsize, got.itemsize)
+        if wanted == got or (is_rounded and self.node.identifier in self._program.custom):
             return None
         return f"has type {type_name(got)}, but PyTorch gives {type_name(wanted)}"
 )embedded"},
@@ -11651,6 +11910,7 @@ from typing import Any
 
 import torch
 
+from ... import _block_formats
 from ..._errors import CannotCheckError, describe
 from ..._judge.compare import agree
 from ..._rounding.case import reference_settings
@@ -11924,6 +12184,7 @@ def load(path: Path) -> Program:
     # Whatever else a person has added at the top level is there for the lines to use.
     namespace: Namespace = {"__file__": str(path), "__name__": path.stem}
     namespace |= {"torch": torch, "F": torch.nn.functional, "math": math, "close": agree}
+    namespace |= {name: x for name, x in vars(_block_formats).items() if name.startswith("dequant")}
     rest = ast.Module([each for each in module.body if not _is_boilerplate(each)], [])
     try:
         with reference_settings():
@@ -11949,6 +12210,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..._errors import CannotCheckError, describe
@@ -12008,6 +12270,8 @@ class Node:
     ranges: list[dict[str, Any]] = field(default_factory=list)
     refused_probes: dict[str, str] = field(default_factory=dict)  # what the kernel threw, by kind
     unchecked_grad: str | None = None  # why its grad() cannot be checked
+    result: int | None = None  # which of a custom op's results it is, if that has several
+    rerun: bool = False  # whether its first probe stands in for a call whose state was not kept
 
     @property
     def site(self) -> Site:
@@ -12063,12 +12327,15 @@ def _node(entry: dict[str, Any]) -> Node:
         [dict(each) for each in entry.get("ranges", [])],
         {str(each["kind"]): str(each.get("error", "")) for each in entry.get("refused_probes", [])},
         entry.get("unchecked_grad"),
+        entry.get("result"),
+        bool(entry.get("rerun")),
     )
 
 
 def checksum(tensor: Tensor) -> str:
     """The sum of a tensor's elements' bits, modulo 2^64."""
-    array = tensor.numpy().reshape(-1)
+    bits = tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor
+    array = bits.numpy().reshape(-1)
     return f"{int(array.view(f'u{array.itemsize}').sum(dtype=np.uint64)):016x}"
 
 
@@ -12110,6 +12377,8 @@ class Record:
                 keys += [step.grad, step.value, *step.state.values(), *step.new_state.values()]
             if missing := [key for key in keys if key is not None and key not in self._file]:
                 raise ValueError(f"it has no tensor {missing[0]!r}")
+            if node.rerun and not node.probes:
+                raise ValueError(f"{node.identifier!r} lacks the run that stands in for it")
             if not seen.issuperset(node.recorded.inputs):
                 raise ValueError(f"{node.identifier!r} comes before one of its inputs")
             seen.add(node.identifier)
@@ -12180,6 +12449,7 @@ from ..._judge.compare import compare
 from ..._judge.findings import Findings
 from ..._rounding.expected import peak, within
 from ..._rounding.precision import precision_of
+from ..._rounding.storage import storage_unit
 from .drift import DRIFT_LIMIT
 from .program import Program, names_in
 from .record import Node, Record
@@ -12197,14 +12467,26 @@ def check_stored_gradients(
         return  # a faulty kernel need not give the same twice, and it has been blamed
     clipped = _clipped_gradients(program)
     terms = sum(each.numel() for each in clipped.values())
+    apart = _drift_from_separate_results(record)
     for name, node in record.nodes.items():
         if node.stored_grad is None or ("stored_grad", name) not in program.asserted:
             continue
         # The record has one tensor for both where grad() has the bits of the checked gradient.
+        bound = bounds.get(name, 0.0)
         if name in clipped:
-            _judge(record, findings, node, clipped.pop(name), bounds.get(name, 0.0), terms)
+            _judge(record, findings, node, clipped.pop(name), bound, apart, terms)
         elif node.stored_grad != node.recorded.grad:
-            _judge(record, findings, node, _checked_gradient(record, name), bounds.get(name, 0.0))
+            _judge(record, findings, node, _checked_gradient(record, name), bound, apart)
+
+
+def _drift_from_separate_results(record: Record) -> float:
+    """Training runs a backward kernel once for all its results, and the record once for each.
+
+    The two round differently, and that error travels. This is its limit, as in the replay.
+    """
+    later = [node for node in record.nodes.values() if node.result and node.recorded.grad]
+    limits = (max(DRIFT_LIMIT, 64 * node.declared.unit if node.declared else 0) for node in later)
+    return max(limits, default=0.0)
 
 
 def _checked_gradient(record: Record, name: str) -> Tensor:
@@ -12233,16 +12515,25 @@ def _clipped_gradients(program: Program) -> dict[str, Tensor]:
 
 
 def _judge(
-    record: Record, findings: Findings, node: Node, reference: Tensor, bound: float, terms: int = 0
+    record: Record,
+    findings: Findings,
+    node: Node,
+    reference: Tensor,
+    bound: float,
+    apart: float,
+    terms: int = 0,
 ) -> None:
     """`terms` is the number of elements in the norm that scaled the gradient, if one did."""
     got = record.stored_grad(node.identifier)
     assert got is not None
     precision = precision_of(got.dtype)
     # Kernels that add in no fixed order make two passes differ, by errors that travel.
-    limit = DRIFT_LIMIT * peak(reference)
-    scaling = precision.margin * (4 + terms**0.5) * peak(reference) if terms else 0.0
+    narrow = 8 * storage_unit(got.dtype)
+    limit = max(DRIFT_LIMIT, narrow) * peak(reference)
+    scaling = (precision.margin * (4 + terms**0.5) + narrow) * peak(reference) if terms else 0.0
     tight = torch.tensor(min(2 * bound + scaling, limit) + precision.tiny, dtype=torch.float64)
+    if apart:
+        tight = tight.clamp(min=2 * bound + apart * peak(reference))
     comparison = compare(got, within(reference, tight, tight.clamp(min=limit), precision))
     subject = f"the grad() that backward() {'and clipping ' if terms else ''}left"
     findings.add(node.site, "stored-grad", subject, comparison, key=node.stored_grad)
@@ -12275,7 +12566,8 @@ from ..._judge.finding import Evidence, finding_for
 from ..._judge.findings import Findings
 from ..._rounding.case import VALUE, Case
 from ..._rounding.expected import Expected, within
-from ..._rounding.precision import Precision, precision_of
+from ..._rounding.precision import precision_of
+from ..._rounding.storage import storage_unit
 from .record import Node, Record
 
 # The search for a cause needs all the shares at once, each as large as the node.
@@ -12286,7 +12578,8 @@ def _add_shares(*shares: Tensor) -> Tensor:
     return sum(shares[1:], shares[0])
 
 
-def _expected_sum(record: Record, keys: list[str], precision: Precision) -> Expected:
+def _expected_sum(record: Record, keys: list[str], dtype: torch.dtype) -> Expected:
+    precision = precision_of(dtype)
     reference = torch.zeros(record.layout(keys[0])[0], dtype=torch.float64)
     absolute = torch.zeros_like(reference)
     # How many of the parts reach each element. Where one does not, it adds no rounding.
@@ -12300,9 +12593,12 @@ def _expected_sum(record: Record, keys: list[str], precision: Precision) -> Expe
         share = record.tensor(part.key if part else key)
         total.add_(share)
         magnitudes.add_(share.abs().nan_to_num_(0.0, 0.0))
-    overflows = absolute > precision.largest
+    overflows = absolute > min(precision.largest, torch.finfo(dtype).max)
     roundings = terms.add_(len(keys) - len(parts) - 1).clamp_(min=0)
-    bound = absolute.mul_(roundings).mul_(precision.margin).add_(precision.tiny)
+    # In a 16-bit type, each partial sum is rounded to that type too.
+    unit = storage_unit(dtype)
+    margin = precision.margin + unit * (1 + unit) ** min(len(keys), 2**12)
+    bound = absolute.mul_(roundings).mul_(margin).add_(precision.tiny)
     bound.masked_fill_(overflows, torch.inf)
     return within(reference, bound, bound, precision)
 
@@ -12318,7 +12614,7 @@ def check_sum(record: Record, findings: Findings, node: Node, keys: list[str]) -
         return 0.0  # the consumer that gave the wrong shape has been blamed
     precision = precision_of(got.dtype)
     case = Case(_add_shares, (), (False,) * len(keys), None, precision)
-    finding = finding_for(Evidence(case, VALUE, got, _expected_sum(record, keys, precision)))
+    finding = finding_for(Evidence(case, VALUE, got, _expected_sum(record, keys, got.dtype)))
     evidence = None
     if finding.evidence is not None and len(keys) * got.nbytes <= _MOST_EXPLAINED_BYTES:
         case = replace(case, inputs=tuple(map(record.tensor, keys)))
@@ -12343,7 +12639,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_TYPES = {"F32": "float32", "F64": "float64", "I64": "int64", "BOOL": "bool"}
+_TYPES = {
+    "F64": "float64",
+    "F32": "float32",
+    "F16": "float16",
+    "BF16": "bfloat16",
+    "I64": "int64",
+    "I32": "int32",
+    "I8": "int8",
+    "U8": "uint8",
+    "BOOL": "bool",
+}
 _LARGEST_HEADER = 100_000_000  # as in safetensors' own reader
 # Opening a tensor can take longer than using it, so the latest small and medium ones are kept.
 _SMALL_BYTES, _MOST_SMALL = 2**16, 256
@@ -12403,6 +12709,16 @@ class _Stored(NamedTuple):
     size: int  # in bytes
 
 
+def _in_numpy(dtype: str) -> np.dtype[Any]:
+    """NumPy has no bfloat16, so it carries the bits."""
+    return np.dtype("int16" if dtype == "bfloat16" else dtype)
+
+
+def _in_torch(array: np.ndarray[Any, Any], dtype: str) -> Tensor:
+    tensor = torch.from_numpy(array)
+    return tensor.view(torch.bfloat16) if dtype == "bfloat16" else tensor
+
+
 def _counts(numbers: Any) -> tuple[int, ...]:
     if not all(type(each) is int and each >= 0 for each in numbers):
         raise ValueError(f"{numbers!r} is not a list of counts")
@@ -12444,7 +12760,7 @@ class TensorFile:
             key, entry = self._header.popitem()
             dtype, shape = _TYPES[entry["dtype"]], _counts(entry["shape"])
             start, end = (self._first_byte + each for each in _counts(entry["data_offsets"]))
-            if end - start != math.prod(shape) * np.dtype(dtype).itemsize or end > self._size:
+            if end - start != math.prod(shape) * _in_numpy(dtype).itemsize or end > self._size:
                 raise ValueError(f"the tensor {key!r} is cut short")
             self._stored[key] = _Stored(dtype, shape, start, end - start)
         for key, entry in views.items():
@@ -12497,11 +12813,11 @@ class TensorFile:
         return self._mapped(stored) if maps else self._read(stored)
 
     def _read(self, stored: _Stored) -> Tensor:
-        array = np.empty(stored.shape, stored.dtype)
+        array = np.empty(stored.shape, _in_numpy(stored.dtype))
         self._file.seek(stored.start)
         if self._file.readinto(array.reshape(-1).view(np.uint8).data) != stored.size:
             raise OSError(f"{self._file.name} was cut short during the check")
-        return torch.from_numpy(array)
+        return _in_torch(array, stored.dtype)
 
     def _mapped(self, stored: _Stored) -> Tensor:
         """The mapping ends with the last view of the result."""
@@ -12513,8 +12829,9 @@ class TensorFile:
             offset=stored.start - skipped,
         )
         self._mappings.add(mapping)
-        array = np.frombuffer(mapping, stored.dtype, offset=skipped).reshape(stored.shape)
-        return torch.from_numpy(array if array.flags.aligned else array.copy())
+        array = np.frombuffer(mapping, _in_numpy(stored.dtype), offset=skipped)
+        array = array.reshape(stored.shape)
+        return _in_torch(array if array.flags.aligned else array.copy(), stored.dtype)
 )embedded"},
 {"_sources/script/views.py", R"embedded("""Checks a line that only views its input, such as `x.select(0, t)`, on what it views.
 

@@ -66,6 +66,10 @@ TINYTENSOR_DEFINE List<NodePtr> call_custom_op(const UntypedOp& op,
   } else {
     call = run();
   }
+  if (flow_observer != nullptr) {
+    for (const RawTensor& result : call->tensors.results)
+      flow_observer->on_result(result, operands);
+  }
   const bool in_graph = variables && grad_mode() && !declared.adders.empty();
   // An update matters even if the graph never uses the call's result.
   if ((updates || !in_graph) && !inside_kernel()) OutsideCalls::note(op, *call, operands);

@@ -35,6 +35,10 @@ class Conv3d : public ConvBase<T> {
 
   /// Applies `conv3d` with the layer's parameters and options.
   Variable<T> operator()(const Variable<T>& x) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
+
+  /// The stride, the padding and the rest, as they were given.
+  [[nodiscard]] const Conv3dOptions& options() const { return options_; }
 
  private:
   Conv3dOptions options_;
@@ -68,6 +72,10 @@ class ConvTranspose1d : public ConvBase<T> {
 
   /// Applies `conv_transpose1d` with the layer's parameters and options.
   Variable<T> operator()(const Variable<T>& x) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
+
+  /// The stride, the padding and the rest, as they were given.
+  [[nodiscard]] const ConvTranspose1dOptions& options() const { return options_; }
 
  private:
   ConvTranspose1dOptions options_;
@@ -101,6 +109,10 @@ class ConvTranspose3d : public ConvBase<T> {
 
   /// Applies `conv_transpose3d` with the layer's parameters and options.
   Variable<T> operator()(const Variable<T>& x) const;
+  TINYTENSOR_REFUSE_OTHER_INPUTS;
+
+  /// The stride, the padding and the rest, as they were given.
+  [[nodiscard]] const ConvTranspose3dOptions& options() const { return options_; }
 
  private:
   ConvTranspose3dOptions options_;

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "tinytensor/autograd/apply.hpp"
+#include "tinytensor/ops/cast.hpp"
 #include "tinytensor/ops/operands.hpp"
 #include "tinytensor/ops/subscript_origin.hpp"
 #include "tinytensor/tensor/factories.hpp"
@@ -35,9 +36,11 @@ bool is_seen_elsewhere(const X& handle) {
 template <class Target, class Source>
 void assign_to_temporary(const Target& target, const Source& source) {
   if constexpr (Scalar<Source>) {
-    static_assert(NumberFor<Source, Target>, "the number would be truncated; cast it");
+    static_assert(WritableTo<Source, Target>, "the number would be truncated; cast it");
     const Device device = target.defined() ? target.device() : Device::cpu();
     assign_to_temporary(target, full<ElementOf<Target>>({}, source, device));
+  } else if constexpr (WidensTo<Source, ElementOf<Target>>) {
+    assign_to_temporary(target, cast<ElementOf<Target>>(source));
   } else {
     constexpr std::string_view op = "assignment";
     check(source.defined(), op, ": the source is undefined; zero_grad() forgets a gradient");
@@ -64,8 +67,14 @@ void copy_(const X& target, const Source& source) {
                          detail::outside_graph("copy_", source));
 }
 
+/// The same from a bool or integer source, which is cast.
+template <Operand X, WidensTo<ElementOf<X>> Source>
+void copy_(const X& target, const Source& source) {
+  copy_(target, cast<ElementOf<X>>(source));
+}
+
 /// Sets every element of `target`, which may be a view.
-template <Operand X, NumberFor<X> Number>
+template <Operand X, WritableTo<X> Number>
 void fill_(const X& target, Number value) {
   const auto& tensor = detail::outside_graph("fill_", target);
   detail::overwrite_with("fill_", tensor,

@@ -17,10 +17,10 @@
 namespace tinytensor {
 namespace detail {
 
-/// Whether every element is true. On a GPU, this waits for them.
+/// For checks of arguments: whether every element is true. On a GPU, this waits for them.
 template <OperandOf<bool> Mask>
 bool holds_everywhere(const Mask& mask) {
-  return sum(value_of(mask)).item() == mask.numel();
+  return item_to_check(sum(value_of(mask))) == mask.numel();
 }
 
 }  // namespace detail
@@ -89,7 +89,7 @@ template <Operand A, OperandLike<A> B>
 auto isclose(const A& a, const B& b, const CloseOptions& options = {}) {
   detail::check(options.rtol >= 0 && options.atol >= 0, "isclose: rtol ", options.rtol,
                 " and atol ", options.atol, " cannot be negative");
-  const auto equal = options.equal_nan ? (a == b) | (isnan(a) & isnan(b)) : a == b;
+  auto equal = options.equal_nan ? (a == b) | (isnan(a) & isnan(b)) : a == b;
   if (options.rtol == 0 && options.atol == 0) return equal;
   const auto wanted = detail::as_floating(b);
   const auto gap = abs(detail::as_floating(a) - wanted);
@@ -99,15 +99,14 @@ auto isclose(const A& a, const B& b, const CloseOptions& options = {}) {
 /// Whether `isclose` holds everywhere.
 template <Operand A, OperandLike<A> B>
 bool allclose(const A& a, const B& b, const CloseOptions& options = {}) {
-  return detail::holds_everywhere(isclose(detail::value_of(a), detail::value_of(b), options));
+  return sum(~isclose(detail::value_of(a), detail::value_of(b), options)).item() == 0;
 }
 
 /// Whether the two have the same shape and the same elements. NaN equals nothing.
 template <Operand A, OperandLike<A> B>
 bool equal(const A& a, const B& b) {
   detail::check(a.defined() && b.defined(), "equal: an input is undefined");
-  return a.shape() == b.shape() &&
-         detail::holds_everywhere(detail::value_of(a) == detail::value_of(b));
+  return a.shape() == b.shape() && sum(detail::value_of(a) != detail::value_of(b)).item() == 0;
 }
 
 /// The options of `nan_to_num`.

@@ -11,6 +11,7 @@
 
 #include "tinytensor/autograd/apply.hpp"
 #include "tinytensor/ops/arithmetic.hpp"
+#include "tinytensor/ops/cast.hpp"
 #include "tinytensor/ops/compare.hpp"
 #include "tinytensor/ops/in_place.hpp"
 #include "tinytensor/ops/promotion.hpp"
@@ -48,6 +49,16 @@ X& update_in_place(std::string_view op, X& target, const Result& result) {
   check_no_gradient(op, target, result);
   overwrite_with(op, AnyOperand(target).value(), AnyOperand(result).value());
   return target;
+}
+
+template <class X, class Result>
+Result update_temporary(std::string_view op, X& target, [[maybe_unused]] bool seen_elsewhere,
+                        const Result& result) {
+  if constexpr (!std::same_as<X, Result>) {
+    check_result_fits(op, target, result);
+    if (!seen_elsewhere) return result;
+  }
+  return update_in_place(op, target, result);
 }
 
 /// `X` is a reference for a named target, and none for a temporary such as `x[0]` or `w.grad()`.
@@ -88,6 +99,7 @@ TINYTENSOR_COMPOUND(+=, +)
 TINYTENSOR_COMPOUND(-=, -)
 TINYTENSOR_COMPOUND(*=, *)
 TINYTENSOR_COMPOUND(/=, /)
+TINYTENSOR_COMPOUND(%=, %)
 TINYTENSOR_COMPOUND(&=, &)
 TINYTENSOR_COMPOUND(|=, |)
 // clang-format on
@@ -109,6 +121,16 @@ void uniform_(const X& target, double from = 0, double to = 1,
   detail::check(from <= to, "uniform_: from ", from, " is above to ", to);
   const auto drawn = rand<ElementOf<X>>(tensor.shape, generator);
   detail::overwrite_with("uniform_", tensor, detail::raw(drawn * (to - from) + from));
+}
+
+/// Sets each element of `target` to 1 with probability `p`, and otherwise to 0.
+template <Operand X>
+void bernoulli_(const X& target, double p = 0.5, Generator& generator = default_generator()) {
+  const auto& tensor = detail::outside_graph("bernoulli_", target);
+  detail::check(p >= 0 && p <= 1, "bernoulli_: the probability ", p, " is not from 0 to 1");
+  using Real = std::conditional_t<Floating<ElementOf<X>>, ElementOf<X>, float>;
+  const auto drawn = cast<ElementOf<X>>(rand<Real>(tensor.shape, generator) < p);
+  detail::overwrite_with("bernoulli_", tensor, detail::raw(drawn));
 }
 
 /// Draws each element of `target` from a normal distribution.
