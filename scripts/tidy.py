@@ -27,6 +27,7 @@ from scripts.dependencies import (
 from scripts.shell import DEPENDENCIES, ROOT, jobs
 
 INCLUDE = re.compile(r'^#include ([<"])(.+?)[>"]', re.MULTILINE)
+NAMESPACE = re.compile(r"^namespace (\w+) \{", re.MULTILINE)
 
 
 def tracked_sources() -> list[Path]:
@@ -67,8 +68,13 @@ def combined(files: list[Path]) -> str:
             header = f'"{file.parent / name}"' if beside else f"<{name}>"
             lines.append(f"#if __has_include({header})\n#include {header}\n#endif")
     for index, file in enumerate(files):
-        if not is_library(file):
-            lines.append(f'namespace file_{index} {{\n#include "{file}"  // NOLINT\n}}')
+        if is_library(file):
+            continue
+        # A file that reopens a namespace of its headers must still see their names.
+        for name in NAMESPACE.findall(file.read_text()):
+            lines.append(f"namespace {name} {{}}")
+            lines.append(f"namespace file_{index}::{name} {{ using namespace ::{name}; }}")
+        lines.append(f'namespace file_{index} {{\n#include "{file}"  // NOLINT\n}}')
     return "\n".join(dict.fromkeys(lines)) + "\n"
 
 

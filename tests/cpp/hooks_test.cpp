@@ -18,7 +18,7 @@ using Linear = nn::Linear<float>;
 using Names = std::vector<std::string>;
 
 Linear doubling() {
-  const Linear layer(1, 1, {.bias = false});
+  Linear layer(1, 1, {.bias = false});
   nn::init::constant_(layer.weight, 2);
   return layer;
 }

@@ -136,7 +136,7 @@ TEST_CASE("LBFGS finds the minimum of Rosenbrock's function, with a parameter th
   const tt::NoGradGuard no_grad;
   const Variable first = optimizer.step([&] {
     optimizer.zero_grad();
-    const Variable loss = tt::pow(1 - x, 2) + 100 * tt::pow(y - x * x, 2);
+    Variable loss = tt::pow(1 - x, 2) + 100 * tt::pow(y - x * x, 2);
     loss.backward();
     return loss;
   });
@@ -150,7 +150,7 @@ TEST_CASE("The line search backs away from a loss that is not a number") {
   optim::LBFGS optimizer({x}, {.lr = 50, .max_eval = 200, .line_search_fn = "strong_wolfe"});
   optimizer.step([&] {
     optimizer.zero_grad();
-    const Variable loss = x - tt::log(x);
+    Variable loss = x - tt::log(x);
     loss.backward();
     return loss;
   });
@@ -162,7 +162,7 @@ TEST_CASE("LBFGS refuses a step without a closure, and a damaged history") {
   optim::LBFGS optimizer({x}, {.lr = 0.1, .max_iter = 3, .max_eval = 9});
   optimizer.step([&] {
     optimizer.zero_grad();
-    const Variable loss = tt::sum(x * x * x * x);
+    Variable loss = tt::sum(x * x * x * x);
     loss.backward();
     return loss;
   });

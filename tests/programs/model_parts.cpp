@@ -288,8 +288,7 @@ struct Problem {
 
   [[nodiscard]] tt::Variable<T> backward() const {
     for (const auto& parameter : parameters) parameter.zero_grad();
-    const auto loss =
-        tt::mse_loss(tt::matmul(tt::tanh(tt::matmul(x, parameters[0])), parameters[1]), y);
+    auto loss = tt::mse_loss(tt::matmul(tt::tanh(tt::matmul(x, parameters[0])), parameters[1]), y);
     loss.backward();
     return loss;
   }
@@ -306,7 +305,7 @@ void record_run(const std::string& python, const typename Optimizer::Options& op
   Optimizer optimizer(problem.parameters, options);
   std::vector<double> losses;
   const auto closure = [&] {
-    const Variable loss = problem.backward();
+    Variable loss = problem.backward();
     losses.push_back(loss.item());
     return loss;
   };

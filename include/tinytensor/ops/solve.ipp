@@ -142,7 +142,7 @@ TINYTENSOR_DEFINE_COLD std::string Determinant::torch() const {
 template <Floating T>
 Tensor<T> Determinant::forward(const Tensor<T>& a) const {
   const LuFactors factors(working_copy(a));
-  const Tensor<T> result = empty<T>(type == OpType::det ? batch_of(a) : joined(batch_of(a), {2}));
+  Tensor<T> result = empty<T>(type == OpType::det ? batch_of(a) : joined(batch_of(a), {2}));
   T* out = result.mutable_data();
   for (Index matrix = 0; matrix < factors.count(); ++matrix) {
     // The exponent is kept apart, so that no partial product leaves the range.

@@ -76,10 +76,11 @@ TINYTENSOR_DEFINE void Resampling::add_antialiased(SparseRows& rows, Index outpu
   const double width = std::max(step(), 1.0);
   const double reach = linear ? width : 2 * width;
   const double centre = step() * (output + 0.5);
-  const Index end = std::min(static_cast<Index>(centre + reach + 0.5), from);
+  const auto nearest = [](double place) { return static_cast<Index>(std::floor(place + 0.5)); };
+  const Index end = std::min(nearest(centre + reach), from);
   const std::size_t start = rows.weights.size();
   double total = 0;
-  for (Index at = std::max<Index>(static_cast<Index>(centre - reach + 0.5), 0); at < end; ++at) {
+  for (Index at = std::max<Index>(nearest(centre - reach), 0); at < end; ++at) {
     const double distance = std::abs(at - centre + 0.5) / width;
     const double weight = linear ? std::max(1 - distance, 0.0) : cubic_weight(distance, -0.5);
     rows.add(at, weight);
