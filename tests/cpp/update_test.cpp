@@ -76,16 +76,46 @@ TEST_CASE("a method with an underscore works in place, unless a graph needs the 
 
   Variable w = learnt({3}, {-1, 2, 3});
   Variable h = w * w;
-  const Variable old = h;
   h.masked_fill_(w < 0, 0).mul_(w);
   h.sum().backward();
   expect_values(w.grad(), {3}, {0, 12, 27});
-  expect_values(old, {3}, {1, 4, 9});
+  const Variable fixed = w * w;
 
   CHECK_REFUSES(w.relu_(), "relu_: ");
   CHECK_REFUSES(w.zero_(), "needs a gradient");
-  CHECK_REFUSES(old.relu_(), "would lose a gradient");
+  CHECK_REFUSES(fixed.relu_(), "would lose a gradient");
   CHECK_REFUSES(h.select(0, 0).relu_(), "no view of another value");
+}
+
+TEST_CASE("a write to one of several handles reaches them all, or throws") {
+  const Variable w = learnt({2}, {-1, 2});
+  Variable h = w * 3;
+  {
+    Variable other = h;
+    CHECK_REFUSES(other.relu_(), "has no copy");
+    CHECK_REFUSES(h[0] = 0, "has no copy");
+    CHECK_REFUSES(h.index_put_({0}, 0), "has no copy");
+  }
+  CHECK_REFUSES(h.contiguous().relu_(), "has no copy");
+  CHECK_REFUSES(h[tt::Slice()].relu_(), "no view of another value");
+
+  // Neither the ops that used it nor a checkpoint count as handles.
+  const Variable square = h * h;
+  h[tt::Ellipsis] *= 2;
+  h[tt::Slice()][1] += 1;
+  const auto block = [](const Variable& in) {
+    Variable inner = in + 1;
+    return Variable(inner.relu_());
+  };
+  const Variable out = tt::checkpoint(block, h);
+  expect_values(out, {2}, {0, 14});
+  (out + square).sum().backward();
+  expect_values(w.grad(), {2}, {-18, 6 + 36});
+
+  auto mask = w > 0;
+  const auto same_mask = mask;
+  mask[0] = true;
+  expect_values(same_mask, {2}, {true, true});
 }
 
 TEST_CASE("uniform_ and normal_ scale the generator's draws") {

@@ -14,9 +14,11 @@ CheckpointScope::CheckpointScope()
 
 CheckpointScope::~CheckpointScope() {
   innermost() = outer_;
-  // No backward pass will enter a frozen block, so it need not keep its inputs either.
-  if (any_needs_gradient_) return;
-  for (const Shared<Node>& op : entrances_) op->release_input_values();
+  for (const Shared<Node>& op : entrances_) {
+    op->count_links(-1);
+    // No backward pass will enter a frozen block, so it need not keep its inputs either.
+    if (!any_needs_gradient_) op->release_input_values();
+  }
 }
 
 TINYTENSOR_DEFINE_COLD bool CheckpointScope::can_cover(const Node& op) {
@@ -37,7 +39,9 @@ TINYTENSOR_DEFINE_COLD void CheckpointScope::cover(Node& op) {
     if (op.inputs[i].node->checkpoint < outermost_->id_) op.hold_input(i);
     is_entrance = is_entrance || op.inputs[i].holds;
   }
-  if (is_entrance) outermost_->entrances_.push_back(Shared<Node>::again(op));
+  if (!is_entrance) return;
+  outermost_->entrances_.push_back(Shared<Node>::again(op));
+  op.count_links(1);
 }
 
 }  // namespace tinytensor::detail

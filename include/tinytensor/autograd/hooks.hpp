@@ -85,8 +85,10 @@ class GradientHooksOf final : public GradientHooks {
 
   static bool run_one(Hook& hook, const Node& node, NodePtr& gradient) {
     // One gradient may stand for several nodes', and the hook may write to it.
-    if (!gradient->requires_grad() && reusable(gradient) == nullptr) {
-      gradient = make_leaf(clone(gradient->value));
+    if (!gradient->requires_grad()) {
+      if (reusable(gradient) == nullptr) gradient = make_leaf(clone(gradient->value));
+      // Backward rules lay out their results as suits them.
+      if (!gradient->value.is_contiguous()) gradient->value.storage->set_own_order();
     }
     const RawTensor given = gradient->value;
     const Stamp before = Stamp::of(given);

@@ -204,6 +204,10 @@ class Node : public Counted {
   void hold_input(std::size_t edge);
   /// Makes all edges let go of their inputs' values.
   void release_input_values() noexcept;
+  /// Whoever keeps a `Shared<Node>` on this node while the user's code runs must count it here.
+  void count_links(int change) noexcept;
+  /// The number of NodePtrs, which outside the library's own calls is that of the Variables.
+  [[nodiscard]] long handles() const { return owners() - links_; }
 
   // Names and gradients.
 
@@ -270,6 +274,7 @@ class Node : public Counted {
   mutable std::atomic<bool> value_locked_{false};
   /// The NodePtrs and edges that hold a value that may be dropped.
   mutable std::atomic<int> holders_{1};
+  std::atomic<int> links_{0};
   Device device_;
   /// The value as the op made it.
   Stamp made_;

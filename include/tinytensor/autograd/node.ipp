@@ -59,6 +59,7 @@ TINYTENSOR_DEFINE void Node::release_inputs(Shared<Node>& dying) noexcept {
     Shared<Node>& input = inputs.back().node;
     if (input.use_count() > 1) {
       if (inputs.back().holds) input->remove_holder();
+      input->count_links(-1);
     } else if (!input->inputs.empty()) {
       input->next_dying_ = std::move(dying);
       dying = std::move(input);
@@ -80,12 +81,14 @@ TINYTENSOR_DEFINE void Node::allow_dropping() {
 }
 
 /// Returns the new count.
-inline int Node::count_holders(int change) const noexcept {
-  if (!single_threaded()) return holders_.fetch_add(change, std::memory_order_acq_rel) + change;
-  const int after = holders_.load(std::memory_order_relaxed) + change;
-  holders_.store(after, std::memory_order_relaxed);
+inline int add_to_count(std::atomic<int>& count, int change) noexcept {
+  if (!single_threaded()) return count.fetch_add(change, std::memory_order_acq_rel) + change;
+  const int after = count.load(std::memory_order_relaxed) + change;
+  count.store(after, std::memory_order_relaxed);
   return after;
 }
+
+inline int Node::count_holders(int change) const noexcept { return add_to_count(holders_, change); }
 
 TINYTENSOR_DEFINE void Node::remove_holder() noexcept {
   if (!may_drop_ || count_holders(-1) > 0) return;
@@ -139,7 +142,10 @@ TINYTENSOR_DEFINE Stamp Node::contents() const {
 
 TINYTENSOR_DEFINE void Node::link(Node& input) {
   inputs.push_back({Shared<Node>::again(input), input.contents(), input.requires_grad()});
+  input.count_links(1);
 }
+
+TINYTENSOR_DEFINE void Node::count_links(int change) noexcept { add_to_count(links_, change); }
 
 TINYTENSOR_DEFINE void Node::hold_input(std::size_t edge) {
   const Node& input = *inputs[edge].node;
@@ -186,7 +192,10 @@ TINYTENSOR_DEFINE const RawTensor* reusable(const NodePtr& gradient, long handle
   const RawTensor& value = gradient->value;
   const bool sole =
       value.storage.use_count() == 1 && value.storage->owned_bytes() == value.byte_count();
-  return sole && value.is_dense() ? &value : nullptr;
+  if (!sole || !value.is_dense()) return nullptr;
+  // A rule that reshapes a gradient wants its values, and never a view of it.
+  value.storage->make_independent();
+  return &value;
 }
 
 }  // namespace tinytensor::detail

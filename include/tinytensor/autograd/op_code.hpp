@@ -55,12 +55,8 @@ TINYTENSOR_NOINLINE Tensor<T> OperandValues::at(std::size_t position) const {
 /// Throws if one of the first `required` is undefined, or if they are on different devices.
 void check_operands(OpType op, std::size_t required, std::span<const AnyOperand> tensors);
 
-/// Gives `result`, once the `flow_observer` has seen it.
-TINYTENSOR_NOINLINE inline RawTensor result_of(const RawTensor& result,
-                                               std::span<const AnyOperand> tensors) {
-  if (flow_observer != nullptr) flow_observer->on_result(result, tensors);
-  return result;
-}
+/// Gives `result`, once its memory order is noted and the `flow_observer` has seen it.
+RawTensor result_of(OpType op, std::span<const AnyOperand> tensors, const RawTensor& result);
 
 /// Takes a new node, and runs it on the operands' nodes.
 NodePtr run_node(OpNode* fresh, std::span<const AnyOperand> operands);
@@ -167,7 +163,8 @@ template <class Op, class T>
 RawTensor OpForType<Op, T>::compute(Op& op, std::span<const AnyOperand> operands) {
   const Timed timed(to_string(op.type), "forward");
   check_operands(op.type, required_by<Op>(), operands);
-  return result_of(raw(SignatureOf<Op, T>::template call<T>(op, {.tensors = operands})), operands);
+  return result_of(op.type, operands,
+                   raw(SignatureOf<Op, T>::template call<T>(op, {.tensors = operands})));
 }
 
 template <class Op, class T>

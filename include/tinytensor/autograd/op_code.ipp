@@ -17,6 +17,41 @@ TINYTENSOR_DEFINE void check_operands(OpType op, std::size_t required,
   for (const AnyOperand& tensor : tensors) operand_check.next(&tensor.value());
 }
 
+/// Whether the op lays out its result like its input, here and in PyTorch.
+inline bool follows_input_order(OpType op) {
+#define TINYTENSOR_CASE(name, ...) case OpType::name:
+  // clang-format off
+  switch (op) {
+    TINYTENSOR_NUMERIC_FORMULAS(TINYTENSOR_CASE)
+    TINYTENSOR_FLOATING_FORMULAS(TINYTENSOR_CASE)
+    TINYTENSOR_LOGICAL_FORMULAS(TINYTENSOR_CASE)
+    case OpType::where: case OpType::cast: case OpType::to: case OpType::clone: return true;
+    default: return false;
+  }
+    // clang-format on
+#undef TINYTENSOR_CASE
+}
+
+/// Notes whether the op gave its result a memory order that PyTorch would not have.
+TINYTENSOR_DEFINE void note_order(OpType op, std::span<const AnyOperand> operands,
+                                  const RawTensor& result) {
+  if (result.is_contiguous()) return;
+  bool is_own = !follows_input_order(op);
+  for (const AnyOperand& operand : operands) {
+    if (!operand.defined()) continue;
+    if (operand.value().storage == result.storage) return;
+    is_own = is_own || operand.value().storage->has_own_order();
+  }
+  if (is_own) result.storage->set_own_order();
+}
+
+TINYTENSOR_DEFINE RawTensor result_of(OpType op, std::span<const AnyOperand> tensors,
+                                      const RawTensor& result) {
+  note_order(op, tensors, result);
+  if (flow_observer != nullptr) flow_observer->on_result(result, tensors);
+  return result;
+}
+
 TINYTENSOR_DEFINE NodePtr run_node(OpNode* fresh, std::span<const AnyOperand> operands) {
   // Making a leaf may throw.
   std::unique_ptr<OpNode> owner(fresh);
@@ -29,7 +64,10 @@ TINYTENSOR_DEFINE NodePtr run_node(OpNode* fresh, std::span<const AnyOperand> op
     nodes = many.data();
   }
   for (std::size_t i = 0; i < operands.size(); ++i) nodes[i] = operands[i].as_node();
-  return OpNode::run(owner.release(), {nodes, operands.size()});
+  const OpType op = fresh->type;
+  NodePtr result = OpNode::run(owner.release(), {nodes, operands.size()});
+  note_order(op, operands, result->value);
+  return result;
 }
 
 }  // namespace tinytensor::detail

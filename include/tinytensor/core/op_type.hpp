@@ -68,7 +68,7 @@ namespace tinytensor {
 
 /// Every op that can stand in a graph, named as its function. `leaf` is a value that no op made,
 /// `custom` a CustomOp, and `fused_gradient` a kernel's gradient that has no derivative in turn.
-/// The numbers are not stable: store the name.
+/// The numbers are not stable: store the name. A 257th tag does not compile; widen the type then.
 enum class OpType : std::uint8_t {
 #define TINYTENSOR_TAG(name, ...) name,
   TINYTENSOR_OP_TYPES(TINYTENSOR_TAG)

@@ -11,6 +11,19 @@
 
 namespace tinytensor::detail {
 
+/// What a storage shares with its stand-ins.
+///
+/// Some ops, such as convolutions, give their result a memory order of their own. `y.view(n, -1)`
+/// must then copy, where PyTorch gives a view. We call that copy a stand-in. It reads like the
+/// view, but a write on one side does not reach the other. So that none is lost, writing to a
+/// stand-in throws while its source lives, and reading it throws once the source was written to.
+struct StandIns final : Counted {
+  std::atomic<bool> source_lives{true};
+  /// The writes to the source and to its stand-ins, and which of them had the last.
+  std::atomic<std::uint64_t> writes{0};
+  std::atomic<const void*> last_written{nullptr};
+};
+
 /// One block of memory on one device. Tensors that are views of each other share a Storage.
 class Storage final : public Counted {
  public:
@@ -28,8 +41,21 @@ class Storage final : public Counted {
   [[nodiscard]] std::size_t owned_bytes() const { return bytes_; }
   /// Grows with each write, so that a graph can tell whether a value that it read has changed.
   [[nodiscard]] std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
-  // Two racing writers may count as one change, which is still a change.
-  void mark_changed() { version_.store(version() + 1, std::memory_order_relaxed); }
+  /// Call it before each write. It throws for a stand-in that must not be written to.
+  void mark_changed();
+  /// Call it before each read. It throws for a stand-in that has missed a write.
+  void check_current() const;
+
+  /// Whether an op chose the order of the elements, where PyTorch would have them row-major.
+  [[nodiscard]] bool has_own_order() const { return stand_ins_ && !is_stand_in_; }
+  /// Whether it is a stand-in whose source lives.
+  [[nodiscard]] bool stands_in() const { return is_stand_in_ && stand_ins_->source_lives; }
+
+  // No other thread may see the storage during these three.
+  void set_own_order();
+  void stand_in_for(const Storage& source);
+  /// From now on it is neither the source of any stand-in, nor a stand-in.
+  void make_independent();
 
   /// What the `flow_observer` notes about the elements; null if there is none.
   [[nodiscard]] Counted* origin() const { return origin_.get(); }
@@ -41,6 +67,10 @@ class Storage final : public Counted {
   std::size_t bytes_ = 0;
   std::atomic<std::uint64_t> version_{0};
   Device device_;
+  bool is_stand_in_ = false;
+  Shared<StandIns> stand_ins_;
+  /// `stand_ins_->writes` when this stand-in was made.
+  std::uint64_t writes_at_copy_ = 0;
   Shared<Counted> origin_ = flow_observer != nullptr ? flow_observer->on_new_storage() : nullptr;
 };
 

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "tinytensor/core/buffer_cache.hpp"
+#include "tinytensor/core/error.hpp"
 #include "tinytensor/core/storage.hpp"
 
 namespace tinytensor::detail {
@@ -47,12 +48,53 @@ Storage::Storage(std::size_t bytes, Device device) : bytes_(bytes), device_(devi
 Storage::Storage(void* data, Device device) : data_(data), device_(device) {}
 
 Storage::~Storage() {
+  if (has_own_order()) stand_ins_->source_lives = false;
   if (block_ == nullptr) return;
   if (device_.is_cuda()) {
     cuda_table->release(device_.index(), block_);
   } else {
     give_back_host_block(block_, bytes_);
   }
+}
+
+TINYTENSOR_DEFINE void Storage::mark_changed() {
+  if (stand_ins_) {
+    check(!stands_in(),
+          "this write would be lost: view, reshape, flatten or contiguous had to copy, because of "
+          "its input's memory order, such as a convolution's channels-last. To change that input, "
+          "write to it directly, or first replace it with x = x.contiguous().clone(). To change "
+          "only the copy, clone() it");
+    check_current();
+    stand_ins_->last_written = this;
+    ++stand_ins_->writes;
+  }
+  // Two racing writers may count as one change, which is still a change.
+  version_.store(version() + 1, std::memory_order_relaxed);
+}
+
+TINYTENSOR_DEFINE void Storage::check_current() const {
+  check(!is_stand_in_ || stand_ins_->writes == writes_at_copy_ || stand_ins_->last_written == this,
+        "this value is out of date: view, reshape, flatten or contiguous had to copy, because of "
+        "its input's memory order, such as a convolution's channels-last, and that input has "
+        "changed since. Take the view after the write, or clone() it to keep the old values");
+}
+
+TINYTENSOR_DEFINE void Storage::set_own_order() {
+  if (!stand_ins_) stand_ins_ = Shared(new StandIns);
+}
+
+TINYTENSOR_DEFINE void Storage::stand_in_for(const Storage& source) {
+  // Any other source has the order that its user gave it, so PyTorch would have refused the view.
+  // Nothing tells us when that source ends, and the stand-in stays read-only.
+  stand_ins_ = source.stand_ins_ ? source.stand_ins_ : Shared(new StandIns);
+  writes_at_copy_ = stand_ins_->writes;
+  is_stand_in_ = true;
+}
+
+TINYTENSOR_DEFINE void Storage::make_independent() {
+  if (has_own_order()) stand_ins_->source_lives = false;
+  stand_ins_ = nullptr;
+  is_stand_in_ = false;
 }
 
 }  // namespace tinytensor::detail

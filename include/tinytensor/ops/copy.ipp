@@ -9,7 +9,7 @@ namespace tinytensor::detail {
 template <Element T>
 Tensor<T> Clone::forward(const Tensor<T>& x) const {
   if (!in_row_major) return x.clone();
-  return typed<T>(copy_with_strides(raw(x), row_major_strides(x.shape())));
+  return typed<T>(as_view_of(raw(x), copy_with_strides(raw(x), row_major_strides(x.shape()))));
 }
 
 template <Floating T>

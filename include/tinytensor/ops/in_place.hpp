@@ -22,15 +22,14 @@ void overwrite_with(std::string_view op, const RawTensor& target, const RawTenso
 /// The elements that an assignment to a temporary writes to. Throws if nobody would see them.
 const RawTensor& target_of_assignment(const AnyOperand& target, bool seen_elsewhere);
 
-/// Whether anything but this handle can see its elements.
+/// Whether anything but this handle can see its elements, or those that they stand in for.
 template <Operand X>
 bool is_seen_elsewhere(const X& handle) {
   if constexpr (IsVariable<X>) {
-    const NodePtr& node = node_of(handle);
-    return node.use_count() > 1 || node->value.is_shared();
-  } else {
-    return raw(handle).is_shared();
+    if (node_of(handle).use_count() > 1) return true;
   }
+  const AnyOperand operand(handle);
+  return operand.value().is_shared() || operand.value().storage->stands_in();
 }
 
 template <class Target, class Source>

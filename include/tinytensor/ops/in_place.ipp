@@ -38,8 +38,9 @@ TINYTENSOR_DEFINE void overwrite_with(std::string_view op, const RawTensor& targ
   const RawTensor near = to_device(source, target.device());
   const Storage& to = *target.storage;
   const Storage& from = *near.storage;
-  // Borrowed memory may be anyone's.
-  const bool may_overlap = &to == &from || to.owned_bytes() == 0 || from.owned_bytes() == 0;
+  // Borrowed memory may be anyone's, and a stand-in may be the target's.
+  const bool may_overlap =
+      &to == &from || to.owned_bytes() == 0 || from.owned_bytes() == 0 || from.stands_in();
   write_in_place(target, may_overlap ? clone(near) : near);
 }
 

@@ -191,11 +191,11 @@ void write_part(const IndexPlan& plan, const Tensor<T>& x, const Tensor<T>& valu
     return overwrite_with(plan.op, raw(view), raw(in_shape(value, shape)));
   }
   const ScatterCall<Tensor<T>> call(plan, view, value.clone());
+  if (raw(call.table).storage == raw(view).storage) return scatter_in_place(call, plan.op);
+  // The strides allowed no view with merged dimensions, so the table is a copy, and is copied back.
+  raw(call.table).storage->make_independent();
   scatter_in_place(call, plan.op);
-  // Merging the dimensions made a copy if their strides did not allow a view.
-  if (raw(call.table).storage != raw(view).storage) {
-    overwrite_with(plan.op, raw(view), raw(call.unmerged(call.table)));
-  }
+  overwrite_with(plan.op, raw(view), raw(call.unmerged(call.table)));
 }
 
 }  // namespace tinytensor::detail

@@ -49,7 +49,7 @@ void assign_through(const SubscriptOrigin& origin, const AnyOperand& value) {
   const SubscriptOrigin* root = &origin;
   while (root->parent != nullptr) root = root->parent;
   if constexpr (IsVariable<X>) {
-    if (root->named_base != nullptr && write_rebinds(op, base_of(*root), value)) {
+    if (root->named_base != nullptr && write_rebinds(op, Access::inside(base_of(*root)), value)) {
       X part = variable<T>(value.as_node());
       for (const SubscriptOrigin* at = &origin; at != nullptr; at = at->parent) {
         part = with_part_replaced(plan_of(*at), base_of(*at), part);
@@ -84,7 +84,10 @@ X subscripted(Base&& base, const Subscript& subscript) {
         parent != nullptr ? parent->base_is_seen && parent->gives_view : is_seen_elsewhere(base);
   }
   origin.list();
-  return Access::place<X>(read_part<X>(plan, base), origin.result);
+  // `x[Slice()]` is a view like any other. As a second handle on x, it would bar a write to x.
+  const bool is_whole = plan.steps.empty() && plan.choosers.empty();
+  return Access::place<X>(is_whole ? reshape(base, base.shape()) : read_part<X>(plan, base),
+                          origin.result);
 }
 
 template <class X, class Value>
@@ -96,7 +99,7 @@ X& put_in_place(X& target, const Subscript& indices, const Value& value, bool ac
   const IndexPlan plan = plan_for(op, target, indices);
   const auto source = value_to_put<PutResult<Tensor<T>, Value>>(op, value, target.device());
   if constexpr (IsVariable<X>) {
-    if (write_rebinds(op, target, source)) {
+    if (write_rebinds(op, Access::inside(target), source)) {
       return target = with_part_replaced<X>(plan, target, source, accumulate);
     }
   }

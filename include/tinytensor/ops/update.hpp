@@ -20,13 +20,14 @@
 namespace tinytensor {
 namespace detail {
 
-/// Throws if `target` is a leaf that needs a gradient, and gradients are being recorded.
-void check_not_learning(std::string_view op, const AnyOperand& target);
+/// Throws if `target` is a leaf that needs a gradient, and gradients are being recorded. Null
+/// stands for a Tensor.
+void check_not_learning(std::string_view op, const Node* target);
 
 /// Whether a write of `value` into a named Variable rebinds it. It does if either needs a gradient,
-/// or if a recorded op made the target. A view of a value that is still there is never rebound,
-/// since that value would not see the change.
-bool write_rebinds(std::string_view op, const AnyOperand& target, const AnyOperand& value);
+/// or if a recorded op made the target. But it never does if another Variable refers to the target,
+/// or if that is a view of a value that is still there, since these would not see the change.
+bool write_rebinds(std::string_view op, const NodeHandle& target, const AnyOperand& value);
 
 /// Throws if a gradient would be lost by writing `value` over the elements of `target`.
 void check_no_gradient(std::string_view op, const AnyOperand& target, const AnyOperand& value);
@@ -44,7 +45,7 @@ template <class X, class Result>
 X& update_in_place(std::string_view op, X& target, const Result& result) {
   check_result_fits(op, target, result);
   if constexpr (IsVariable<X>) {
-    if (write_rebinds(op, target, result)) return target = result;
+    if (write_rebinds(op, Access::inside(target), result)) return target = result;
   }
   check_no_gradient(op, target, result);
   overwrite_with(op, AnyOperand(target).value(), AnyOperand(result).value());
@@ -71,7 +72,7 @@ decltype(auto) assign_compound(std::string_view op, X&& target, const Result& re
     if constexpr (IsVariable<std::remove_reference_t<X>>) {
       if (grad_mode()) {
         check_result_fits(op, target, result);
-        check_not_learning(op, target);
+        check_not_learning(op, node_of(target).get());
         return target = result;
       }
     }

@@ -115,11 +115,16 @@ X reshape(const X& input, const Shape& shape) {
   return detail::apply(detail::Reshape{{}, shape}, input);
 }
 
-/// `reshape`. Where the strides allow no view, PyTorch throws and this copies: a convolution's
-/// result lies in another order here, and `view({batch, -1})` must still work on it.
+/// `reshape`, through which no write is ever lost. Where the strides allow no view, as after a
+/// convolution, it gives a copy. Writing to that throws while the input is still held, and reading
+/// it throws once the input was written to.
 template <Operand X>
 X view(const X& input, const Shape& shape) {
-  return reshape(input, shape);
+  X result = reshape(input, shape);
+  const detail::Storage& source = *detail::AnyOperand(input).value().storage;
+  detail::Storage& viewed = *detail::AnyOperand(result).value().storage;
+  if (&viewed != &source) viewed.stand_in_for(source);
+  return result;
 }
 
 /// Merges dimensions `start_dim` to `end_dim` into one.

@@ -38,7 +38,7 @@ Tensor<T> Reshape::forward(const Tensor<T>& x) const {
   }
   check(shape.numel() == x.numel(), "reshape: the ", x.numel(), " elements of shape ", raw(x).shape,
         " do not fit shape ", wanted);
-  return reshaped(x, shape);
+  return typed<T>(as_view_of(raw(x), raw(reshaped(x, shape))));
 }
 
 TINYTENSOR_DEFINE_COLD std::string Flatten::torch() const {
@@ -53,7 +53,8 @@ Tensor<T> Flatten::forward(const Tensor<T>& x) const {
   check(first <= last, "flatten: start_dim ", start_dim, " comes after end_dim ", end_dim,
         " in shape ", shape);
   const Shape others = joined(part(shape, 0, first), part(shape, last + 1, shape.rank()));
-  return reshaped(x, inserted(others, first, part(shape, first, last + 1).numel()));
+  const Shape merged = inserted(others, first, part(shape, first, last + 1).numel());
+  return typed<T>(as_view_of(raw(x), raw(reshaped(x, merged))));
 }
 
 TINYTENSOR_DEFINE_COLD std::string Squeeze::torch() const {

@@ -50,8 +50,9 @@ Tensor<T> ones(const Shape& shape, Device device = {}) {
 template <Element T>
 Tensor<T> empty_like(const Tensor<T>& other) {
   detail::check(other.defined(), "empty_like: the tensor is undefined");
-  return detail::empty_strided<T>(
+  const Tensor<T> fresh = detail::empty_strided<T>(
       other.shape(), detail::dense_strides_like(other.shape(), other.strides()), other.device());
+  return detail::typed<T>(detail::with_order_of(detail::raw(other), detail::raw(fresh)));
 }
 
 /// A tensor of `value`, with the shape and device of `other`.

@@ -76,6 +76,13 @@ RawTensor clone(const RawTensor& source);
 /// `source` if it is row-major already, or else a row-major copy.
 RawTensor contiguous(const RawTensor& source);
 
+/// Returns `fresh`, which was laid out like `model`, and so has its own order if that has.
+const RawTensor& with_order_of(const RawTensor& model, const RawTensor& fresh);
+
+/// Returns `result`, which has the elements of `source` in row-major order. If it is a copy where
+/// PyTorch would give a view, it becomes a stand-in; see core/storage.hpp.
+const RawTensor& as_view_of(const RawTensor& source, const RawTensor& result);
+
 /// `source` if it is on `device` already, or else a copy there.
 RawTensor to_device(const RawTensor& source, Device device);
 

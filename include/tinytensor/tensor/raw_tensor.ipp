@@ -35,6 +35,7 @@ TINYTENSOR_DEFINE bool RawTensor::is_dense() const {
 
 TINYTENSOR_DEFINE const void* RawTensor::data() const {
   if (!defined()) return nullptr;
+  storage->check_current();
   return static_cast<std::byte*>(storage->data()) + offset * static_cast<Index>(size_of(dtype));
 }
 
@@ -66,12 +67,40 @@ TINYTENSOR_DEFINE RawTensor copy_with_strides(const RawTensor& source, const Sha
 }
 
 TINYTENSOR_DEFINE RawTensor clone(const RawTensor& source) {
-  return copy_with_strides(source, dense_strides_like(source.shape, source.strides));
+  const Shape strides = dense_strides_like(source.shape, source.strides);
+  return with_order_of(source, copy_with_strides(source, strides));
 }
 
 TINYTENSOR_DEFINE RawTensor contiguous(const RawTensor& source) {
   return source.is_contiguous() ? source
                                 : copy_with_strides(source, row_major_strides(source.shape));
+}
+
+TINYTENSOR_DEFINE const RawTensor& with_order_of(const RawTensor& model, const RawTensor& fresh) {
+  if (model.storage->has_own_order() && !fresh.is_contiguous()) fresh.storage->set_own_order();
+  return fresh;
+}
+
+/// How many dimensions have a larger stride than the one before them.
+inline int rises_in_strides(const RawTensor& tensor) {
+  int rises = 0;
+  Index before = 0;
+  for (int d = 0; d < tensor.shape.rank(); ++d) {
+    if (tensor.shape[d] == 1 || tensor.strides[d] == 0) continue;
+    if (before != 0 && tensor.strides[d] > before) ++rises;
+    before = tensor.strides[d];
+  }
+  return rises;
+}
+
+TINYTENSOR_DEFINE const RawTensor& as_view_of(const RawTensor& source, const RawTensor& result) {
+  // An op's own order moves one dimension inwards, which makes one rise. With more, the tensor was
+  // permuted since, and PyTorch copies too.
+  if (result.storage != source.storage && source.storage->has_own_order() &&
+      rises_in_strides(source) == 1) {
+    result.storage->stand_in_for(*source.storage);
+  }
+  return result;
 }
 
 TINYTENSOR_DEFINE RawTensor to_device(const RawTensor& source, Device device) {
@@ -83,7 +112,7 @@ TINYTENSOR_DEFINE RawTensor to_device(const RawTensor& source, Device device) {
   table.transfer(device.index(), target.mutable_data(), dense.device().index(), dense.data(),
                  dense.byte_count());
   note_update(target, source);
-  return target;
+  return with_order_of(source, target);
 }
 
 TINYTENSOR_DEFINE RawTensor on_host(const RawTensor& source) {

@@ -147,7 +147,9 @@ class Tensor : public OpMethods<Tensor<T>, T> {
   [[nodiscard]] T* mutable_data() const { return static_cast<T*>(inside_.mutable_data()); }
 
   /// This tensor if it is row-major already, or else a row-major copy.
-  [[nodiscard]] Tensor contiguous() const { return detail::typed<T>(detail::contiguous(inside_)); }
+  [[nodiscard]] Tensor contiguous() const {
+    return detail::typed<T>(detail::as_view_of(inside_, detail::contiguous(inside_)));
+  }
   /// A copy that shares nothing.
   [[nodiscard]] Tensor clone() const { return detail::typed<T>(detail::clone(inside_)); }
   /// This tensor if it is on `device` already, or else a copy there.
