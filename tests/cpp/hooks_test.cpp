@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 #include <tinytensor.hpp>
+#include <type_traits>
 #include <vector>
 
 #include "expect.hpp"
@@ -192,6 +193,7 @@ TEST_CASE("Hooks see indices, several inputs, and the output in a result") {
   table.register_forward_pre_hook([](auto&, nn::Inputs<float>& inputs) {
     CHECK_REFUSES(inputs[0], "input 0 holds int64");
     CHECK_REFUSES(inputs[1], "there is no input 1");
+    static_assert(!std::is_assignable_v<decltype(inputs[0]), Variable>);
     inputs.set(0, inputs.get<std::int64_t>(0) + 1);
   });
   CHECK(table(tt::Tensor<std::int64_t>({1}, {1})).item() == 30);

@@ -83,6 +83,21 @@ TEST_CASE("A transformer's layers start equal and share nothing") {
                 "activation is \"silu\"");
 }
 
+TEST_CASE("A transformer's stack drops no change to its layer or its norm in silence") {
+  nn::TransformerEncoderLayer layer(4, 2, {.dim_feedforward = 3});
+  layer.dropout1.eval();
+  layer.linear1 = Linear(4, 3);
+  nn::TransformerEncoder encoder(layer, 1);
+  CHECK((encoder.layers[0].dropout.is_training() && !encoder.layers[0].dropout1.is_training()));
+  encoder.norm = nn::LayerNorm(4);
+  CHECK_REFUSES(encoder(tt::ones({5, 4})), "norm was added or removed");
+
+  layer.dropout2 = nn::Dropout(0.5);
+  CHECK_REFUSES(nn::TransformerEncoder(layer, 1), "whose dropout2 was replaced");
+  layer.self_attn.register_forward_hook([](auto&...) {});
+  CHECK_REFUSES(nn::TransformerEncoder(layer, 1), "a layer with hooks");
+}
+
 TEST_CASE("Cells refuse inputs and states that do not fit") {
   CHECK_REFUSES(nn::RNNCell(2, 3, {.nonlinearity = "gelu"}), "nonlinearity is \"gelu\"");
   CHECK_REFUSES(nn::GRUCell(2, 3)(tt::ones({4, 1, 2})), "GRUCell: input [4, 1, 2]");
@@ -196,4 +211,6 @@ TEST_CASE("Optimizers and schedules refuse options that cannot work") {
   CHECK(sgd.options().momentum == 0.95);
   for (int step = 0; step < 10; ++step) cycle.step();
   CHECK_REFUSES(cycle.step(), "step 11 is beyond");
+  sgd.add_param_group(Linear(1, 1).parameters(), {});
+  CHECK_REFUSES(cycle.step(), "added later has no max_lr");
 }

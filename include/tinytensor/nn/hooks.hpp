@@ -27,12 +27,13 @@ class Inputs {
   /// How many there are.
   [[nodiscard]] std::size_t size() const { return inside_->size(); }
 
-  /// An input that holds `T`.
-  Variable<T> operator[](std::size_t index) const { return get<T>(index); }
+  /// An input that holds `T`. To replace it, call `set`: the result is const, so that
+  /// `inputs[0] = x` cannot write over the caller's elements.
+  const Variable<T> operator[](std::size_t index) const { return get<T>(index); }
 
   /// An input of another element type, such as an `Embedding`'s indices.
   template <Element U>
-  [[nodiscard]] Variable<U> get(std::size_t index) const {
+  [[nodiscard]] const Variable<U> get(std::size_t index) const {
     return detail::variable<U>(at(index, detail::dtype_of<U>));
   }
 

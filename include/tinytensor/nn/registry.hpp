@@ -73,6 +73,8 @@ class ModuleSlot final : public Slot {
   void (*assign_module)(nn::ModuleBase& target, const nn::ModuleBase& source) = nullptr;
   /// What `modules()` lists if no member holds the submodule. It is made when first needed.
   Shared<Counted> stand_in;
+  /// Whether an assignment has put another submodule in place of the registered one.
+  bool child_was_replaced = false;
 
  private:
   friend ModuleState;

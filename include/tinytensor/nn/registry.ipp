@@ -98,6 +98,7 @@ TINYTENSOR_DEFINE_COLD void ModuleSlot::replace_child(const Shared<ModuleState>&
   replacement->parents_.push_back(this);
   remove_one<const ModuleSlot*>(old->parents_, this);
   child = replacement;
+  child_was_replaced = true;
 }
 
 TINYTENSOR_DEFINE_COLD bool ModuleSlot::argument_was_reassigned() const {

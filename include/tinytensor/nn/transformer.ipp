@@ -3,10 +3,12 @@
 
 #include <cstddef>
 #include <limits>
+#include <optional>
 #include <typeinfo>
 #include <vector>
 
 #include "tinytensor/nn/init.hpp"
+#include "tinytensor/nn/registry.hpp"
 #include "tinytensor/nn/transformer.hpp"
 
 namespace tinytensor {
@@ -69,6 +71,22 @@ Variable<T> feed_forward(const Layer& layer, const TransformerSettings& settings
   return layer.linear2(layer.dropout(settings.gelu ? gelu(hidden) : relu(hidden)));
 }
 
+/// Gives `copy` and its submodules the modes of those of `layer`. A copy is built anew from the
+/// settings, so this throws if `layer` has what they do not say.
+template <class T>
+void match_submodules(const char* name, const ModuleState& layer, ModuleState& copy) {
+  check(!layer.hooks, name, ": a layer with hooks cannot be copied; register them on each copy");
+  copy.training = layer.training;
+  for (std::size_t i = 0; i < layer.slots.size(); ++i) {
+    const ModuleSlot& slot = *layer.slots[i];
+    if (!slot.child) continue;
+    // A Linear has no settings but its parameters.
+    check(!slot.child_was_replaced || *slot.type == typeid(nn::Linear<T>), name, ": a layer whose ",
+          slot.name, " was replaced cannot be copied; replace that of each copy afterwards");
+    match_submodules<T>(name, *slot.child, *copy.slots[i]->child);
+  }
+}
+
 template <class Layer>
 nn::ModuleList<Layer> independent_copies(const char* name, const Layer& layer, Index count) {
   check(count >= 0, name, ": num_layers ", count, " is negative");
@@ -79,9 +97,9 @@ nn::ModuleList<Layer> independent_copies(const char* name, const Layer& layer, I
   nn::ModuleList<Layer> copies;
   for (Index i = 0; i < count; ++i) {
     const Layer copy(settings.width, settings.heads, settings.options());
+    match_submodules<typename Layer::value_type>(name, state_of(layer), state_of(copy));
     copy.to(originals[0].device());
     copy.load_state_dict(layer.state_dict());
-    copy.train(layer.is_training());
     const auto parameters = copy.parameters();
     check(parameters.size() == originals.size(), name,
           ": a layer with tied weights cannot be copied; tie those of each copy afterwards");
@@ -91,6 +109,21 @@ nn::ModuleList<Layer> independent_copies(const char* name, const Layer& layer, I
     copies.push_back(copy);
   }
   return copies;
+}
+
+/// `x` through the norm of a stack, if it has one.
+template <class T>
+Variable<T> through_last_norm(const char* name, const nn::Module<T>& stack,
+                              const std::optional<nn::LayerNorm<T>>& norm, const Variable<T>& x) {
+  // The module cannot see that an optional is filled or emptied.
+  const ModuleState* registered = nullptr;
+  for (const Shared<ModuleSlot>& slot : state_of(stack).slots) {
+    if (slot->name == "norm") registered = slot->child.get();
+  }
+  check(registered == (norm ? &state_of(*norm) : nullptr), name,
+        ": norm was added or removed, which parameters() does not know; pass it to the ",
+        "constructor, or replace it with *norm = other");
+  return norm ? (*norm)(x) : x;
 }
 
 /// The encoder or the decoder of a `Transformer`.
@@ -193,7 +226,7 @@ Variable<T> TransformerEncoder<T>::operator()(const Variable<T>& src,
     for (const TransformerEncoderLayer<T>& layer : layers) {
       x = layer(x, {arguments.mask, arguments.src_key_padding_mask, arguments.is_causal});
     }
-    return norm ? (*norm)(x) : x;
+    return detail::through_last_norm("TransformerEncoder", *this, norm, x);
   });
 }
 
@@ -215,7 +248,7 @@ Variable<T> TransformerDecoder<T>::operator()(const Variable<T>& tgt, const Vari
                                               const Arguments& arguments) const {
   return this->with_hooks(tgt, memory, [&](Variable<T> x, const Variable<T>& encoded) {
     for (const TransformerDecoderLayer<T>& layer : layers) x = layer(x, encoded, arguments);
-    return norm ? (*norm)(x) : x;
+    return detail::through_last_norm("TransformerDecoder", *this, norm, x);
   });
 }
 

@@ -26,8 +26,16 @@ inline double* momentum_of(GroupOptions& group) {
 
 class OneCycleRule final : public RateRule {
  public:
-  OneCycleRule(optim::OneCycleLROptions options, std::int64_t total_steps)
-      : RateRule("OneCycleLR"), options_(std::move(options)), total_steps_(total_steps) {}
+  OneCycleRule(optim::OneCycleLROptions options, std::int64_t total_steps, std::size_t groups)
+      : RateRule("OneCycleLR"),
+        options_(std::move(options)),
+        total_steps_(total_steps),
+        groups_(groups) {}
+
+  void check_group_count(std::size_t count) const override {
+    check(count == groups_, "OneCycleLR: a group that was added later has no max_lr; add every ",
+          "group before making the schedule");
+  }
 
   double rate(std::int64_t step, double /*current*/, double initial) override {
     check(step <= total_steps_, "OneCycleLR: step ", step, " is beyond its ", total_steps_,
@@ -64,6 +72,7 @@ class OneCycleRule final : public RateRule {
 
   optim::OneCycleLROptions options_;
   std::int64_t total_steps_;
+  std::size_t groups_;
 };
 
 /// Returns the length of the cycle.
@@ -85,7 +94,8 @@ inline std::int64_t check_one_cycle(const optim::OneCycleLROptions& options) {
 
 TINYTENSOR_DEFINE_COLD optim::LRSchedulerBase one_cycle(optim::OptimizerBase& optimizer,
                                                         const optim::OneCycleLROptions& options) {
-  const Shared<RateRule> rule(new OneCycleRule(options, check_one_cycle(options)));
+  const std::int64_t total_steps = check_one_cycle(options);
+  const Shared<RateRule> rule(new OneCycleRule(options, total_steps, optimizer.group_count()));
   OptimizerState& held = *OptimizerAccess::state(optimizer);
   List<double> first_rates(held.groups.size());
   for (std::size_t i = 0; i < first_rates.size(); ++i) {

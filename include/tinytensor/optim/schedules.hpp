@@ -26,6 +26,8 @@ class RateRule : public Counted {
 
   /// A group's rate for `step`, from its current and its starting rate.
   virtual double rate(std::int64_t step, double current, double initial) = 0;
+  /// Throws if the schedule has no rates for this many groups.
+  virtual void check_group_count(std::size_t /*count*/) const {}
   /// For a schedule that changes more than the rate.
   virtual void set_other_options(std::int64_t /*step*/, GroupOptions& /*group*/) {}
 

@@ -91,6 +91,11 @@ class SequentialRule final : public RateRule {
     return later_->rate(step - start_, step == start_ ? initial : current, initial);
   }
 
+  void check_group_count(std::size_t count) const override {
+    if (earlier_) earlier_->check_group_count(count);
+    later_->check_group_count(count);
+  }
+
   void set_other_options(std::int64_t step, GroupOptions& group) override {
     if (step < start_) return earlier_->set_other_options(step, group);
     later_->set_other_options(step - start_, group);
@@ -163,6 +168,7 @@ TINYTENSOR_DEFINE detail::List<double> LRSchedulerBase::initial_rates() const {
 }
 
 TINYTENSOR_DEFINE void LRSchedulerBase::move_to(std::int64_t step) {
+  rule_->check_group_count(optimizer_->group_count());
   initial_ = initial_rates();
   detail::List<double> rates(initial_.size());
   for (std::size_t group = 0; group < rates.size(); ++group) {
