@@ -112,6 +112,8 @@ TEST_CASE("a write to one of several handles reaches them all, or throws") {
   (out + square).sum().backward();
   expect_values(w.grad(), {2}, {-18, 6 + 36});
 
+  expect_values((w * 3).relu_().mul_(2), {2}, {0, 12});
+
   auto mask = w > 0;
   const auto same_mask = mask;
   mask[0] = true;

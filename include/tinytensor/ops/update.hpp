@@ -59,7 +59,10 @@ Result update_temporary(std::string_view op, X& target, [[maybe_unused]] bool se
     check_result_fits(op, target, result);
     if (!seen_elsewhere) return result;
   }
-  return update_in_place(op, target, result);
+  update_in_place(op, target, result);
+  // A second handle would bar the next write of `f(x).relu_().mul_(2)`.
+  if constexpr (IsVariable<X>) return std::move(target);
+  return target;
 }
 
 /// `X` is a reference for a named target, and none for a temporary such as `x[0]` or `w.grad()`.
