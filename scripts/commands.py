@@ -56,7 +56,7 @@ def build(targets: list[str], folder: Path = BUILD, **settings: str) -> None:
 def build_tests(targets: list[str]) -> str:
     """Builds targets that may be tests or examples, and returns the Python that checks them."""
     provide_libraries(list(CPP_PACKAGES))
-    python = provide_python([*TEST_MODULES, "tensorboard"], MODEL_PACKAGES)
+    python = provide_python([*TEST_MODULES, "gguf", "tensorboard"], MODEL_PACKAGES)
     build(targets, BUILD_TESTS="ON", BUILD_EXAMPLES="ON", PYTHON=python)
     return python
 
