@@ -138,7 +138,7 @@ TEST_CASE("A damaged safetensors file is refused, with its name and the reason")
       {of(entry("a", "[1.5]", "[0,1]"), "x"), "expected ']'"},
       {of(entry("a", "[1,1,1,1,1,1,1,1,1]", "[0,1]"), "x"), "at most 8 dimensions"},
       {of(entry("a", "[1]", "[0,1,1]"), "x"), "two data_offsets"},
-      {of(entry("a", "[1]", "[0,1]", "F8_E4M3"), "x"), "\"F8_E4M3\" is not supported"},
+      {of(entry("a", "[1]", "[0,1]", "F4"), "x"), "\"F4\" is not supported"},
       {of(R"("a":{})"), "needs a dtype"},
       {of(R"("a":{"more":)" + std::string(100'000, '[')), "nested"},
       {of(R"("__metadata__":{"a":1})"), "expected '\"'"},

@@ -59,6 +59,11 @@ int main(int argc, char** argv) try {
     copy_npy<double>(arguments[i], "float64");
     copy_npy<std::int64_t>(arguments[i], "int64");
     copy_npy<bool>(arguments[i], "bool");
+    copy_npy<tt::half>(arguments[i], "float16");
+    copy_npy<tt::bfloat16>(arguments[i], "bfloat16");
+    copy_npy<std::uint8_t>(arguments[i], "uint8");
+    copy_npy<std::int8_t>(arguments[i], "int8");
+    copy_npy<std::int32_t>(arguments[i], "int32");
   }
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

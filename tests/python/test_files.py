@@ -45,6 +45,23 @@ def test_every_type_passes_through(run_program, tmp_path):
         assert file.metadata() == metadata
 
 
+@pytest.mark.parametrize(
+    ("stored", "name"),
+    [("E4M3", "e4m3fn"), ("E5M2", "e5m2"), ("E8M0", "e8m0fnu")]
+    + [(f"{bits}FNUZ", f"{bits.lower()}fnuz") for bits in ("E4M3", "E5M2")],
+)
+def test_every_8_bit_float_loads_exactly(run_program, tmp_path, stored, name):
+    # Written here, since older releases of safetensors lack some of these types.
+    header = f'{{"x":{{"dtype":"F8_{stored}","shape":[256],"data_offsets":[0,256]}}}}'.encode()
+    (tmp_path / "in").write_bytes(len(header).to_bytes(8, "little") + header + bytes(range(256)))
+    run_program("training", "copy", "in", "out", cwd=tmp_path)
+    got = load_file(tmp_path / "out")["x"]
+    wanted = torch.arange(256).byte().view(getattr(torch, f"float8_{name}")).float()
+    assert got.dtype == torch.bfloat16
+    torch.testing.assert_close(got.float(), wanted, rtol=0, atol=0, equal_nan=True)
+    assert ((got.signbit() == wanted.signbit()) | wanted.isnan()).all()
+
+
 @pytest.mark.parametrize("zipped", [True, False])
 def test_a_pickle_is_recognised(run_program, tmp_path, zipped):
     weight = torch.randn(2, 3)

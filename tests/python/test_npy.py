@@ -6,6 +6,7 @@ import struct
 
 import numpy as np
 import pytest
+import torch
 
 TYPES = ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "b1"]
 SHAPES = [(), (5,), (0, 3), (2, 1, 3), (1, 2) * 4]
@@ -50,6 +51,27 @@ def test_every_type_and_layout_goes_there_and_back(run_program, tmp_path):
                 np.testing.assert_array_equal(copy, array.astype(name), strict=True)
             else:
                 assert f'{name}: cannot load "{index}.npy": it holds' in printed
+
+
+def test_narrow_types_keep_every_bit(run_program, tmp_path):
+    bits = np.arange(2**16, dtype="u2")
+    arrays = {name: bits.view(name) for name in ("float16", "uint8", "int8", "int32")}
+    arrays["bfloat16"] = bits.view("V2")
+    for name, array in arrays.items():
+        (tmp_path / f"{name}.npy").write_bytes(saved(array))
+    run_program("data_driver", "npy", *(f"{name}.npy" for name in arrays), cwd=tmp_path)
+    for name, array in arrays.items():
+        copy = np.load(tmp_path / f"{name}.{name}")
+        assert (copy.dtype, copy.tobytes()) == (array.dtype, array.tobytes())
+    values = torch.from_numpy(bits.view("i2")).view(torch.bfloat16).float()
+    np.testing.assert_array_equal(np.load(tmp_path / "bfloat16.float32"), values)
+
+
+def test_an_integer_that_does_not_fit_is_refused(run_program, tmp_path):
+    np.save(tmp_path / "a.npy", np.array([1, 255]))
+    printed = run_program("data_driver", "npy", "a.npy", cwd=tmp_path).stdout
+    assert '\nint8: cannot load "a.npy": it holds 255, which does not fit int8' in printed
+    assert np.load(tmp_path / "a.uint8").tolist() == [1, 255]
 
 
 WHOLE = saved(np.zeros(3, "f4"))

@@ -101,7 +101,10 @@ class NpyReader {
     const StoredType* type = nullptr;
     if (code.size() == 3 && std::string_view("<>|=").find(code[0]) != std::string_view::npos) {
       const char kind = code[1] == 'f' ? 'F' : code[1] == 'i' ? 'I' : code[1] == 'u' ? 'U' : '?';
-      type = find_stored_type(code.ends_with("b1") ? "BOOL" : text(kind, 8 * (code[2] - '0')));
+      // NumPy has no bfloat16, so ml_dtypes saves it as two opaque bytes.
+      type = find_unwidened_type(code.ends_with("b1")   ? "BOOL"
+                                 : code.ends_with("V2") ? "BF16"
+                                                        : text(kind, 8 * (code[2] - '0')));
     }
     if (type != nullptr) return *type;
     fail("its type ", json_string(std::string(code.substr(0, 16))),
@@ -153,11 +156,11 @@ TINYTENSOR_DEFINE RawTensor read_npy(const std::filesystem::path& path, DType wa
 
 TINYTENSOR_DEFINE_COLD void write_npy(const std::filesystem::path& path, const RawTensor& tensor) {
   check(tensor.defined(), "save_npy: the tensor is undefined");
-  check(tensor.dtype != DType::bfloat16, "save_npy: NumPy has no bfloat16; write cast<float>(x)");
   const RawTensor host = on_host(tensor);
   const DTypeInfo& type = info_of(host.dtype);
-  // NumPy's letter for a kind is the first of its name: float, int or bool.
-  std::string header = text("{'descr': '", type.bytes == 1 ? '|' : '<', type.name[0], type.bytes,
+  // NumPy's letter for a kind is the first of its name: float, int, uint or bool.
+  const char kind = host.dtype == DType::bfloat16 ? 'V' : type.name[0];
+  std::string header = text("{'descr': '", type.bytes == 1 ? '|' : '<', kind, type.bytes,
                             "', 'fortran_order': False, 'shape': (");
   for (const Index size : host.shape) header += text(size, ", ");
   header += ")}";

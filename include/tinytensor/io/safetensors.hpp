@@ -10,7 +10,8 @@ namespace tinytensor {
 /// Writes the tensors and their metadata. An earlier file stays whole unless all is written.
 void save_safetensors(const std::filesystem::path& path, const StateDict& tensors);
 
-/// Reads every tensor onto the CPU. F16 and BF16 become float, and narrow integers int64.
+/// Reads every tensor onto the CPU. Each keeps its type if a Tensor can hold that. Otherwise 8-bit
+/// floats become bfloat16, and integers int64.
 StateDict load_safetensors(const std::filesystem::path& path);
 
 }  // namespace tinytensor

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "tinytensor/core/dtype.hpp"
+#include "tinytensor/io/float8.hpp"
 
 namespace tinytensor::detail {
 
@@ -30,7 +31,7 @@ struct StoredType {
   void (*widen)(void* data, std::size_t count);
 };
 
-/// Each type, and the computed type that it widens to.
+/// Each type, and the type that it widens to: a computed one, but bfloat16 for 8-bit floats.
 inline constexpr StoredType stored_types[] = {
     // Any byte but 0 becomes true: a bool that is neither 0 nor 1 would be undefined behaviour.
     {"BOOL", 1, DType::boolean, &widen_in_place<std::uint8_t, bool>},
@@ -48,6 +49,11 @@ inline constexpr StoredType stored_types[] = {
     {"U32", 4, DType::int64, &widen_in_place<std::uint32_t, std::int64_t>},
     {"U16", 2, DType::int64, &widen_in_place<std::uint16_t, std::int64_t>},
     {"U8", 1, DType::int64, &widen_in_place<std::uint8_t, std::int64_t>},
+    {"F8_E4M3", 1, DType::bfloat16, &widen_in_place<Float8<Float8Format::e4m3fn>, bfloat16>},
+    {"F8_E5M2", 1, DType::bfloat16, &widen_in_place<Float8<Float8Format::e5m2>, bfloat16>},
+    {"F8_E4M3FNUZ", 1, DType::bfloat16, &widen_in_place<Float8<Float8Format::e4m3fnuz>, bfloat16>},
+    {"F8_E5M2FNUZ", 1, DType::bfloat16, &widen_in_place<Float8<Float8Format::e5m2fnuz>, bfloat16>},
+    {"F8_E8M0", 1, DType::bfloat16, &widen_in_place<Float8<Float8Format::e8m0fnu>, bfloat16>},
 };
 
 /// The types that a Tensor can also hold as they are.

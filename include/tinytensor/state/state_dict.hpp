@@ -62,7 +62,8 @@ class StateDict {
   /// The tensors' names, in order.
   [[nodiscard]] std::vector<std::string> names() const;
 
-  /// The tensor of that name. Float and double convert to each other; other types must match.
+  /// The tensor of that name. Floating-point types convert to each other, and integers to int64;
+  /// other types must match.
   template <Element T = float>
   [[nodiscard]] Tensor<T> get(const std::string& name) const {
     return detail::typed<T>(find_as(name, detail::dtype_of<T>));
@@ -70,7 +71,7 @@ class StateDict {
 
   /// The shape of the tensor of that name.
   [[nodiscard]] Shape shape(const std::string& name) const { return find(name).shape; }
-  /// PyTorch's name for its type: "float32", "float64", "int64" or "bool".
+  /// PyTorch's name for its type, such as "float32", "bfloat16" or "int64".
   [[nodiscard]] std::string dtype(const std::string& name) const;
 
   /// Adds a tensor, or replaces the one of that name.
