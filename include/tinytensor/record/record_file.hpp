@@ -14,7 +14,7 @@
 
 namespace tinytensor::detail::record {
 
-constexpr int record_version = 2;
+constexpr int record_version = 3;
 
 /// One more run of an op, on other inputs. Its lists have an entry for each distinct input.
 struct Probe {

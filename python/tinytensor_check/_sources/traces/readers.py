@@ -166,6 +166,8 @@ def _by_name(tensors: dict[str, Tensor]) -> Trace:
     for key in sorted(tensors, key=natural):
         kind: Kind = "gradient" if key.endswith(".grad") else "activation"
         values, name = tensors[key], key.removesuffix(".grad")
+        if values.is_floating_point() and values.element_size() == 1:
+            values = values.bfloat16()  # which is exact; PyTorch has few ops for 8-bit floats
         trace.entries.append(Entry(name, tuple(values.shape), values, None, name, kind))
     return trace
 
