@@ -126,6 +126,47 @@ TEST_CASE("load_mnist finds its files under each name in use") {
   CHECK(labels.to_vector() == Integers{7, 3});
 }
 
+TEST_CASE("the readers, the loader and Eigen's views take narrow types") {
+  using Bytes = std::vector<std::uint8_t>;
+  const DataFolder folder;
+  const auto file = folder.put("train-images-idx3-ubyte", idx(8, {2, 1, 2}, {0, 51, 102, 255}));
+  folder.put("train-labels-idx1-ubyte", idx(8, {2}, {7, 3}));
+  folder.put("test_batch.bin", cifar_image(4));
+  const auto bytes = tt::data::load_images<std::uint8_t>(folder.path).images;
+  const auto halves = tt::data::load_mnist<tt::half>(folder.path).images;
+  CHECK(bytes.to_vector() == Bytes{0, 51, 102, 255});
+  CHECK(halves.at({0, 0, 0, 1}).bits == 0x3266);  // 0.2
+  CHECK(tt::data::load_cifar10<std::uint8_t>(folder.path, Split::test).images.at({0, 1, 0, 0}) ==
+        51);
+  CHECK(tt::data::load_idx<std::uint8_t>(file).to_vector() == Bytes{0, 51, 102, 255});
+  CHECK_THROWS_WITH(tt::data::load_idx<std::int8_t>(file),
+                    ContainsSubstring("255, which does not fit int8"));
+
+  DataLoader loader({.batch_size = 1}, bytes, halves);
+  (void)loader.next();
+  const auto [second, scaled] = loader.next();
+  CHECK(second.to_vector() == Bytes{102, 255});
+  CHECK(scaled.at({0, 0, 0, 1}) == 1);
+
+  struct Rows : tt::data::Dataset<std::int8_t, tt::bfloat16> {
+    [[nodiscard]] std::int64_t size() const override { return 2; }
+    [[nodiscard]] Sample get(std::int64_t index) const override {
+      return {tt::full<std::int8_t>({}, -index), tt::full<tt::bfloat16>({}, index)};
+    }
+  };
+  const auto [whole, real] = DataLoader({.batch_size = 2}, Rows()).next();
+  CHECK(tt::to_eigen(whole)(1, 0) == -1);
+  CHECK(tt::to_eigen(real).cast<float>().sum() == 1);
+  const Eigen::Vector2i numbers(3, -4);
+  CHECK(tt::from_eigen(numbers).to_vector() == std::vector<std::int32_t>{3, -4});
+
+  const auto table = tt::data::load_csv(folder.put("t.csv", "a,b\n255,70000\n"));
+  CHECK(table.column<std::uint8_t>("a").item() == 255);
+  CHECK(table.column<tt::bfloat16>("b").item() == 70144);
+  CHECK_THROWS_WITH(table.column<std::int8_t>("a"), ContainsSubstring("fits int8"));
+  CHECK_THROWS_WITH(table.column<tt::half>("b"), ContainsSubstring("too large for float16"));
+}
+
 TEST_CASE("load_mnist refuses files that do not belong together") {
   const DataFolder folder;
   const auto refused = [&](const char* reason) {

@@ -123,6 +123,15 @@ class Cases {
     refusal("negative", [&] { parallel.set_weight(-1); });
   }
 
+  /// The sum of the two gradients is too large for half, and their average is not.
+  void narrow() const {
+    const tt::Variable<tt::half> weight(tt::ones<tt::half>({}, device()), true);
+    const DataParallel<tt::half> parallel(world_, {weight});
+    (weight * (40'000 + 64 * rank_)).backward();
+    parallel.check_replicas();
+    say("half", text(float{weight.grad().item()}));
+  }
+
   void two_models() const {
     const Variable a = leaf(), b = leaf();
     {
@@ -254,6 +263,7 @@ int main(int argc, char** argv) try {
   if (words.at(0) == "cases") {
     const Cases cases(world);
     cases.gradients();
+    cases.narrow();
     cases.two_models();
     cases.failure_and_overlap();
     cases.models();

@@ -175,6 +175,7 @@ EXPECTED = {
     "shared": "DataParallel: parameter 0 is in another DataParallel",
     "weightless": "backward: every rank's weight is 0, so there is no average",
     "negative": "set_weight: -1 must be finite and not negative",
+    "half": "40032",
     "two models": "2.5 2.5",
     "afterwards": {0: "0", 1: "1"},
     "after failure": "none none",

@@ -34,7 +34,8 @@ class CellReader {
       if (std::isinf(value)) file_.refuse_cell(row, column, "is too large for ", dtype_of<T>);
       return value;
     } else {
-      if (const auto value = number->to_integer()) return *value;
+      const auto value = number->to_integer();
+      if (value && std::in_range<T>(*value)) return static_cast<T>(*value);
       file_.refuse_cell(row, column, "is not a whole number that fits ", dtype_of<T>);
     }
   }

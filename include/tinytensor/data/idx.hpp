@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <string_view>
+#include <utility>
 
 #include "tinytensor/data/byte_reader.hpp"
 #include "tinytensor/tensor/factories.hpp"
@@ -127,6 +128,14 @@ Tensor<T> load_idx(const std::filesystem::path& path) {
   const detail::IdxFile idx = detail::read_idx("load_idx", path);
   detail::check(Floating<T> || idx.holds_integers(), "load_idx: \"", path.string(),
                 "\" holds floating-point numbers; read it as float or double");
+  if constexpr (detail::NarrowElement<T> && !Floating<T>) {
+    for (std::size_t i = 0; i < static_cast<std::size_t>(idx.shape.numel()); ++i) {
+      const auto value = static_cast<std::int64_t>(idx.element(i));
+      if (std::in_range<T>(value)) continue;
+      detail::fail("load_idx: \"", path.string(), "\" holds ", value, ", which does not fit ",
+                   detail::dtype_of<T>);
+    }
+  }
   return idx.to_tensor<T>();
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -21,13 +22,21 @@ enum class Split {
   test,
 };
 
-/// Images as [count, channels, height, width], from 0 to 1, and the class of each.
-struct LabelledImages {
-  /// A pixel is its byte over 255; nothing else is normalised.
-  Tensor<float> images;
+/// A type that images can be loaded as: `std::uint8_t`, or a floating-point type.
+template <class T>
+concept Pixel = Floating<T> || std::same_as<T, std::uint8_t>;
+
+/// Images as [count, channels, height, width], and the class of each.
+template <Pixel T>
+struct LabelledImagesOf {
+  /// A floating-point pixel is its byte over 255; nothing else is normalised.
+  Tensor<T> images;
   /// [count].
   Tensor<std::int64_t> labels;
 };
+
+/// With float pixels, from 0 to 1.
+using LabelledImages = LabelledImagesOf<float>;
 
 }  // namespace tinytensor::data
 
@@ -74,8 +83,10 @@ inline MaybePath find_cifar_file(const std::filesystem::path& folder, const std:
        pickled ? "; it holds CIFAR-10's Python version, so download the binary version" : "");
 }
 
-inline void scale_pixels(const unsigned char* pixels, std::size_t count, float* out) {
-  for (std::size_t i = 0; i < count; ++i) out[i] = static_cast<float>(pixels[i]) / 255;
+template <class T>
+void scale_pixels(const unsigned char* pixels, std::size_t count, T* out) {
+  constexpr Widened<T> scale = Floating<T> ? 255 : 1;
+  for (std::size_t i = 0; i < count; ++i) out[i] = static_cast<T>(pixels[i] / scale);
 }
 
 inline IdxFile read_mnist_file(const std::filesystem::path& folder, data::Split split,
@@ -120,19 +131,20 @@ namespace tinytensor::data {
 
 /// Loads MNIST, or a set in its format such as Fashion-MNIST. The files may be gzipped, and named
 /// like `train-images-idx3-ubyte` or `train-images.idx3-ubyte`.
-inline LabelledImages load_mnist(const std::filesystem::path& folder, Split split = Split::train) {
+template <Pixel T = float>
+LabelledImagesOf<T> load_mnist(const std::filesystem::path& folder, Split split = Split::train) {
   const detail::IdxFile pixels = detail::read_mnist_file(folder, split, /*labels=*/false);
   const detail::IdxFile labels = detail::read_mnist_file(folder, split, /*labels=*/true);
   detail::check(pixels.shape[0] == labels.shape[0], "load_mnist: \"", folder.string(), "\" has ",
                 pixels.shape[0], " images but ", labels.shape[0], " labels");
-  const Tensor<float> images = empty(detail::inserted(pixels.shape, 1, 1));
+  const Tensor<T> images = empty<T>(detail::inserted(pixels.shape, 1, 1));
   detail::scale_pixels(pixels.elements.data(), pixels.elements.size(), images.mutable_data());
   return {images, labels.to_tensor<std::int64_t>()};
 }
 
 /// Loads CIFAR-10's binary version: `data_batch_1.bin` to `data_batch_5.bin`, or `test_batch.bin`.
-inline LabelledImages load_cifar10(const std::filesystem::path& folder,
-                                   Split split = Split::train) {
+template <Pixel T = float>
+LabelledImagesOf<T> load_cifar10(const std::filesystem::path& folder, Split split = Split::train) {
   detail::Bytes records;
   for (int batch = 1; batch <= (split == Split::train ? 5 : 1); ++batch) {
     const std::string name = detail::cifar_name(split, batch);
@@ -142,8 +154,8 @@ inline LabelledImages load_cifar10(const std::filesystem::path& folder,
     records.insert(records.end(), more.begin(), more.end());
   }
   const auto count = static_cast<std::int64_t>(records.size() / detail::cifar_record);
-  LabelledImages set{empty({count, 3, 32, 32}), empty<std::int64_t>({count})};
-  float* images = set.images.mutable_data();
+  LabelledImagesOf<T> set{empty<T>({count, 3, 32, 32}), empty<std::int64_t>({count})};
+  T* images = set.images.mutable_data();
   std::int64_t* labels = set.labels.mutable_data();
   for (std::size_t i = 0; i < static_cast<std::size_t>(count); ++i) {
     const unsigned char* record = &records[i * detail::cifar_record];
@@ -154,10 +166,11 @@ inline LabelledImages load_cifar10(const std::filesystem::path& folder,
 }
 
 /// `load_mnist` or `load_cifar10`, whichever the folder holds.
-inline LabelledImages load_images(const std::filesystem::path& folder, Split split = Split::train) {
-  if (detail::find_mnist_file(folder, split, /*labels=*/false)) return load_mnist(folder, split);
+template <Pixel T = float>
+LabelledImagesOf<T> load_images(const std::filesystem::path& folder, Split split = Split::train) {
+  if (detail::find_mnist_file(folder, split, /*labels=*/false)) return load_mnist<T>(folder, split);
   const std::string batch = detail::cifar_name(split, 1);
-  if (detail::find_cifar_file(folder, batch)) return load_cifar10(folder, split);
+  if (detail::find_cifar_file(folder, batch)) return load_cifar10<T>(folder, split);
   detail::refuse_folder("load_images", folder,
                         detail::mnist_name(split, /*labels=*/false) + " and no " + batch);
 }

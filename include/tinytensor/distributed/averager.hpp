@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "tinytensor/autograd/narrow.hpp"
 #include "tinytensor/autograd/walk.hpp"
 #include "tinytensor/distributed/nccl.hpp"
 #include "tinytensor/distributed/replicas.hpp"
@@ -51,9 +52,12 @@ class Averager {
 
 template <Floating T>
 class AveragerOf final : public Averager {
+  /// 16-bit gradients are sent and summed as float, and their average is rounded once.
+  using Sum = Widened<T>;
+
  public:
   AveragerOf(const std::vector<Replicated>& parameters, Index bucket_bytes)
-      : bucket_elements_(bucket_bytes / static_cast<Index>(sizeof(T))) {
+      : bucket_elements_(bucket_bytes / static_cast<Index>(sizeof(Sum))) {
     // Gradients come in about the reverse of the order in which parameters are registered.
     for (std::size_t i = parameters.size(); i-- > 0;) {
       places_[parameters[i].node.get()] = slots_.size();
@@ -91,7 +95,7 @@ class AveragerOf final : public Averager {
   bool take(const Node& leaf, const RawTensor& gradient) override {
     const auto place = places_.find(&leaf);
     if (place == places_.end()) return false;
-    pack(place->second, typed<T>(gradient));
+    pack(place->second, in_type<Sum>(gradient));
     --buckets_[slots_[place->second].bucket].awaited;
     return true;
   }
@@ -124,7 +128,7 @@ class AveragerOf final : public Averager {
       // A parameter that no rank used keeps having no gradient, and optimizers pass over it.
       if (tally_[place] == 0) continue;
       const RawTensor& sum = raw(slots_[place].part);
-      RawTensor average = raw(typed<T>(sum) / total_weight());
+      RawTensor average = raw(in_type<T>(raw(typed<Sum>(sum) / total_weight())));
       if (!same_layout(sum.shape, average.strides, sum.strides)) {
         average = copy_with_strides(average, sum.strides);
       }
@@ -137,7 +141,7 @@ class AveragerOf final : public Averager {
   struct Slot {
     Replicated parameter;
     /// Its part of a bucket; undefined while the parameter is frozen.
-    Tensor<T> part{};
+    Tensor<Sum> part{};
     std::size_t bucket = 0;
     bool packed = false;
 
@@ -151,6 +155,12 @@ class AveragerOf final : public Averager {
     std::size_t end_slot;
     int awaited;
   };
+
+  template <class To>
+  static Tensor<To> in_type(const RawTensor& tensor) {
+    if constexpr (NarrowElement<T>) return typed<To>(change_width(tensor, dtype_of<To>));
+    return typed<To>(tensor);
+  }
 
   /// A model may be frozen, thawed or moved between steps.
   [[nodiscard]] bool layout_holds() const {
@@ -189,7 +199,7 @@ class AveragerOf final : public Averager {
   }
 
   void add_bucket(std::size_t first, std::size_t end, Index elements) {
-    const RawTensor flat = raw(zeros<T>({elements}, device_));
+    const RawTensor flat = raw(zeros<Sum>({elements}, device_));
     Index offset = 0;
     for (std::size_t place = first; place < end; ++place) {
       Slot& slot = slots_[place];
@@ -197,18 +207,18 @@ class AveragerOf final : public Averager {
       slot.bucket = buckets_.size();
       slot.part = {};
       if (!slot.leaf().requires_grad()) continue;
-      slot.part =
-          typed<T>(flat.view(value.shape, dense_strides_like(value.shape, value.strides), offset));
+      slot.part = typed<Sum>(
+          flat.view(value.shape, dense_strides_like(value.shape, value.strides), offset));
       offset += value.numel();
     }
     buckets_.push_back({flat, first, end, 0});
   }
 
   /// What earlier passes left in `grad()` is averaged too. `gradient` may be undefined.
-  void pack(std::size_t place, Tensor<T> gradient) {
+  void pack(std::size_t place, Tensor<Sum> gradient) {
     Slot& slot = slots_[place];
     if (const RawTensor earlier = slot.leaf().grad(); earlier.defined()) {
-      gradient = gradient.defined() ? typed<T>(earlier) + gradient : typed<T>(earlier);
+      gradient = gradient.defined() ? in_type<Sum>(earlier) + gradient : in_type<Sum>(earlier);
     }
     // The mean over no rows is NaN, which a weight of 0 would not cancel.
     if (gradient.defined() && weight > 0) {

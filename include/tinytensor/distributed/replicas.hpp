@@ -106,10 +106,10 @@ void require_same_values(Job& job, const std::vector<Replicated>& members) {
     const RawTensor own = on_host(node->value);
     if (own.numel() == 0 || std::memcmp(own.data(), first.data(), own.byte_count()) == 0) continue;
     if (++drifted > 1) continue;
-    T largest = 0;
+    Widened<T> largest = 0;
     for (Index i = 0; i < own.numel() && !std::isnan(largest); ++i) {
-      const T a = static_cast<const T*>(own.data())[i];
-      const T b = static_cast<const T*>(first.data())[i];
+      const Widened<T> a = static_cast<const T*>(own.data())[i];
+      const Widened<T> b = static_cast<const T*>(first.data())[i];
       if (a != b) largest = std::max(std::abs(a - b), largest);
     }
     complaint = text("check_replicas: ", label, " on rank ", job.rank,
