@@ -17,12 +17,16 @@ namespace {
 using Path = std::filesystem::path;
 using Inputs = std::vector<std::pair<std::string, tt::AnyVariable>>;
 
+/// With `narrow`, those of a narrow type keep it.
 template <class Real = float>
-Inputs read_inputs(const Path& folder) {
+Inputs read_inputs(const Path& folder, bool narrow = false) {
   const tt::StateDict file = tt::load_safetensors(folder / "inputs.safetensors");
   Inputs inputs;
   for (const std::string& name : file.names()) {
-    if (file.dtype(name).find("int") != std::string::npos) {
+    const tt::detail::RawTensor& stored = tt::detail::StateDictAccess::find(file, name);
+    if (narrow && is_narrow(stored.dtype)) {
+      inputs.emplace_back(name, tt::detail::any_leaf(stored));
+    } else if (file.dtype(name).find("int") != std::string::npos) {
       inputs.emplace_back(name, file.get<std::int64_t>(name));
     } else if (file.dtype(name) == "bool") {
       inputs.emplace_back(name, file.get<bool>(name));
@@ -51,7 +55,7 @@ void run_each(const std::vector<std::string>& folders, bool every_tensor) {
       const auto model = tt::onnx::load<Real>(folder / "model.onnx");
       const auto names = every_tensor ? model.tensor_names() : model.output_names();
       tt::save_safetensors(folder / "outputs.safetensors",
-                           model.run(read_inputs<Real>(folder), names).state_dict());
+                           model.run(read_inputs<Real>(folder, !every_tensor), names).state_dict());
     });
   }
 }
@@ -116,6 +120,31 @@ void try_calls(const Path& folder) {
   report([&] { tt::onnx::load(file, {.max_bytes = 7}); });
 }
 
+/// Saves the weights of the narrow model of test_onnx_types.py after each thing that may widen
+/// them.
+void try_narrow(const Path& folder) {
+  const auto save = [&](const std::string& name, const tt::StateDict& state) {
+    tt::save_safetensors(folder / (name + ".safetensors"), state);
+  };
+  const auto model = tt::onnx::load(folder / "model.onnx");
+  {
+    const tt::NoGradGuard guard;
+    const tt::onnx::Results results = model.run(read_inputs(folder, true));
+    save("results", {{"half", results.get<tt::half>("y").value()},
+                     {"float", results.get("y").value()},
+                     {"uint8", results.get<std::uint8_t>("bytes").value()},
+                     {"int64", results.get<std::int64_t>("bytes").value()}});
+    report([&] { (void)results.get<tt::bfloat16>("y"); });
+    report([&] { (void)model.run({{"image", tt::zeros<std::int8_t>({3})}}, {"bytes"}); });
+  }
+  model.load_state_dict(model.state_dict().clone());
+  save("after_running", model.state_dict());
+  (void)model.parameters();
+  save("after_parameters", model.state_dict());
+  model.load_state_dict(tt::load_safetensors(folder / "wide.safetensors"));
+  save("after_loading", model.state_dict());
+}
+
 /// For each number on standard input, runs the model that often and prints the seconds taken.
 void serve(const Path& folder, int threads) {
   tt::set_num_threads(threads);
@@ -150,11 +179,13 @@ int main(int argc, char** argv) {
     resume(argv[2]);
   } else if (command == "calls" && argc == 3) {
     try_calls(argv[2]);
+  } else if (command == "narrow" && argc == 3) {
+    try_narrow(argv[2]);
   } else if (command == "serve" && argc == 4) {
     serve(argv[2], std::stoi(argv[3]));
   } else {
     std::cerr << "usage: onnx_driver operators | {outputs,doubles,tensors,tune} FOLDER... |\n"
-                 "                   {calls,resume} FOLDER | serve FOLDER THREADS\n"
+                 "                   {calls,narrow,resume} FOLDER | serve FOLDER THREADS\n"
                  "A folder holds model.onnx and inputs.safetensors.\n";
     return 2;
   }

@@ -93,6 +93,37 @@ void save_mixed(const Path& folder) {
               {{"output", a.value()}, {"output_1", b.value()}, {"output_2", c.value()}});
 }
 
+/// Bytes in, 16-bit weights and steps, and each narrow type out.
+template <class T>
+void save_narrow(const Path& folder) {
+  using Bytes = tt::Variable<std::uint8_t>;
+  const tt::nn::Linear<T> layer(8, 8);
+  const tt::Variable<T> table = tt::Variable<T>(tt::randn<T>({256, 8})).named("table");
+  const auto run = [&](const Bytes& bytes, const tt::Variable<T>& x) {
+    const auto rows = tt::embedding(tt::cast<std::int64_t>(bytes), table);
+    const auto y = tt::cat({tt::softmax(layer(rows + x) * 0.1, -1), tt::relu(rows)}, 0);
+    const auto wrapped = bytes * 3 + 100;
+    const auto centred = tt::cast<std::int8_t>(wrapped) - 8;
+    return std::tuple{y, wrapped, centred, tt::cast<std::int32_t>(centred) * 100'000'000,
+                      (x == 0.1) & (wrapped > 127).unsqueeze(1)};
+  };
+  const Bytes bytes(tt::zeros<std::uint8_t>({256}));
+  const tt::Variable<T> x(tt::randn<T>({256, 8}));
+  const auto [y, wrapped, centred, large, mask] = run(bytes, x);
+  tt::onnx::save(folder / "model.onnx", {y, wrapped, centred, large, mask}, {bytes, x});
+  const Bytes other_bytes(tt::cast<std::uint8_t>(tt::arange(256)));
+  const tt::Variable<T> other(tt::cast<T>(tt::cast<float>(tt::randint(-3, 4, {256, 8})) * 0.1));
+  const auto [a, b, c, d, e] = run(other_bytes, other);
+  tt::StateDict weights = layer.state_dict();
+  weights.set("table", table.value());
+  save_beside(folder, weights, {{"input", other_bytes.value()}, {"input_1", other.value()}},
+              {{"output", a.value()},
+               {"output_1", b.value()},
+               {"output_2", c.value()},
+               {"output_3", d.value()},
+               {"output_4", e.value()}});
+}
+
 /// Prints each error as a JSON string.
 void try_refusals(const Path& file) {
   const auto attempt = [&](const tt::onnx::Values& outputs, const tt::onnx::Values& inputs) {
@@ -183,6 +214,7 @@ void try_leaks(const Path& folder) {
   add("drawn-alpha_dropout", [](const V& x) { return tt::alpha_dropout(x, 0.5, true); });
   add("drawn-multinomial",
       [](const V&) { return tt::cast<float>(tt::multinomial(tt::ones({5}), 3, true)); });
+  add("computed-narrow", [](const V& x) { return tt::cast<float>(tt::cast<tt::half>(x.value())); });
   add("read-item", [](const V& x) { return x / x.max().item(); });
   add("read-equal", [](const V& x) { return tt::equal(x, x.abs()) ? x * 2 : x * 3; });
   add("read-allclose", [](const V& x) { return tt::allclose(x, -x) ? x * 2 : x * 3; });
@@ -249,6 +281,8 @@ int main(int argc, char** argv) try {
     save_gpt(folder / "gpt");
     save_lstm(folder / "lstm");
     save_mixed(folder / "mixed");
+    save_narrow<tt::half>(folder / "float16");
+    save_narrow<tt::bfloat16>(folder / "bfloat16");
   }
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -116,6 +116,7 @@ def fault_in(case, result):
     for name, want in expected.items():
         got = result[name]
         held_as = {"i": np.int64, "u": np.int64, "b": np.bool_}.get(want.dtype.kind)
+        held_as = want.dtype.type if want.dtype in (np.uint8, np.int8, np.int32) else held_as
         if got.shape != want.shape or (got.dtype != held_as if held_as else got.dtype.kind != "f"):
             return f"{name} is {got.dtype} {got.shape}, not {want.dtype} {want.shape}"
         close = np.isclose(got, want, case.source.rtol, case.source.atol, equal_nan=True)

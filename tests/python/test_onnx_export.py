@@ -49,6 +49,31 @@ def test_weights_keep_their_names_and_the_file_loads_again(name, exports, run_pr
     assert_same_tensors(again, load_file(folder / "expected.safetensors"), TOLERANCE)
 
 
+@pytest.mark.parametrize(("name", "step"), [("float16", 2**-10), ("bfloat16", 2**-7)])
+def test_narrow_values_keep_their_types(name, step, exports, run_program):
+    from onnx.reference import ReferenceEvaluator  # ONNX Runtime takes no bfloat16 array
+
+    folder = exports / name
+    model = onnx.load(folder / "model.onnx")
+    onnx.checker.check_model(model, full_check=True)
+    stored = {x.name: numpy_helper.to_array(x) for x in model.graph.initializer}
+    for key, weight in load_file(folder / "weights.safetensors").items():
+        assert (stored[key].dtype.name, stored[key].tobytes()) == (name, weight.tobytes())
+    inputs = load_file(folder / "inputs.safetensors")
+    expected = load_file(folder / "expected.safetensors")
+    assert expected["output_4"].any()
+    evaluator = ReferenceEvaluator(model)
+    runs = [dict(zip(evaluator.output_names, evaluator.run(None, inputs), strict=True))]
+    runs += run_jobs(run_program, [folder])
+    runs += [outputs_in_onnx_runtime(model, inputs)] if name == "float16" else []
+    for outputs in runs:
+        for key, want in expected.items():
+            assert outputs[key].dtype == want.dtype, key
+            # Sums in another order may tip a rounding.
+            allowed = step if key == "output" else 0
+            np.testing.assert_allclose(outputs[key].astype(float), want.astype(float), allowed)
+
+
 def test_a_refusal_names_its_cause_and_leaves_the_old_file(run_program, tmp_path):
     (tmp_path / "model.onnx").write_text("old")
     lines = run_program("onnx_export", "refusals", tmp_path).stdout.splitlines()

@@ -133,6 +133,8 @@ class Registration : public Counted {
   /// that it was split from, and with no optimizer state if they were merged with a buffer.
   NodePtr split_from;
   bool was_merged_with_buffer = false;
+  /// For a weight that keeps an ONNX file's narrow type: gives it the module's type.
+  void (*widen)(Node& leaf) = nullptr;
 };
 
 /// What `register_hook` and `retain_grad` have put on a node. hooks.hpp has the one kind.

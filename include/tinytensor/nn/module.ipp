@@ -54,7 +54,12 @@ TINYTENSOR_DEFINE_COLD LoadResult ModuleBase::load_state_dict(const StateDict& s
 
 TINYTENSOR_DEFINE_COLD void ModuleBase::plan_load(detail::Loading& loading) const {
   for (const auto& [path, slot] : detail::state_of(*this).members()) {
-    loading.copy_into(slot->node->value, detail::stored_name(*slot->node, path, loading));
+    detail::Node& leaf = *slot->node;
+    const std::string name = detail::stored_name(leaf, path, loading);
+    if (leaf.registration->widen != nullptr && loading.has_other_type(name, leaf.value.dtype)) {
+      leaf.registration->widen(leaf);
+    }
+    loading.copy_into(leaf.value, name);
   }
 }
 

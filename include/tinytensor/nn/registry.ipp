@@ -201,7 +201,10 @@ TINYTENSOR_DEFINE_COLD List<NamedSlot> ModuleState::parameters() const {
     bool wanted = member.slot->is_parameter;
     for (const NamedSlot& earlier : found)
       wanted = wanted && earlier.slot->node != member.slot->node;
-    if (wanted) found.push_back(std::move(member));
+    if (!wanted) continue;
+    Node& leaf = *member.slot->node;
+    if (leaf.registration->widen != nullptr) leaf.registration->widen(leaf);
+    found.push_back(std::move(member));
   }
   return found;
 }

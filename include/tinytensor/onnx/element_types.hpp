@@ -17,7 +17,7 @@ struct ElementType {
   std::string_view stored{};
 };
 
-inline constexpr std::array<ElementType, 17> element_types{{{"undefined"},
+inline constexpr std::array<ElementType, 25> element_types{{{"undefined"},
                                                             {"float", "F32"},
                                                             {"uint8", "U8"},
                                                             {"int8", "I8"},
@@ -33,7 +33,15 @@ inline constexpr std::array<ElementType, 17> element_types{{{"undefined"},
                                                             {"uint64"},
                                                             {"complex64"},
                                                             {"complex128"},
-                                                            {"bfloat16", "BF16"}}};
+                                                            {"bfloat16", "BF16"},
+                                                            {"float8e4m3fn", "F8_E4M3"},
+                                                            {"float8e4m3fnuz", "F8_E4M3FNUZ"},
+                                                            {"float8e5m2", "F8_E5M2"},
+                                                            {"float8e5m2fnuz", "F8_E5M2FNUZ"},
+                                                            {"uint4"},
+                                                            {"int4"},
+                                                            {"float4e2m1"},
+                                                            {"float8e8m0", "F8_E8M0"}}};
 
 inline constexpr Index float_type = 1;
 inline constexpr Index uint8_type = 2;
@@ -53,9 +61,23 @@ inline std::string type_name(Index number) {
   return name.empty() ? text("number ", number) : std::string(name);
 }
 
-/// Null if the type is not supported.
+inline bool is_float8(Index number) { return element_type(number).stored.starts_with("F8"); }
+
+/// How operators hold the type. Null if no input or result can have it: 8-bit floats are only read.
 inline const StoredType* stored_type(Index number) {
-  return find_stored_type(element_type(number).stored);
+  return is_float8(number) ? nullptr : find_stored_type(element_type(number).stored);
+}
+
+/// How a weight of the type is read, which is unwidened if possible. Null if it is not supported.
+inline const StoredType* weight_type(Index number) {
+  return find_unwidened_type(element_type(number).stored);
+}
+
+/// The narrow element type that stands for the type, or else `wide`, in which it is computed.
+inline DType narrow_type_or(Index number, DType wide) {
+  const StoredType* const type = weight_type(number);
+  if (type == nullptr || !is_narrow(type->read_as)) return wide;
+  return info_of(type->read_as).kind == info_of(wide).kind ? type->read_as : wide;
 }
 
 }  // namespace tinytensor::detail::onnx

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tinytensor/onnx/call.hpp"
+#include "tinytensor/onnx/widening.hpp"
 
 namespace tinytensor::detail::onnx {
 
@@ -91,6 +92,11 @@ AnyVariable gathered(Call<T>& call) {
   const Shape in = call.shape(0);
   const Shape shape = joined(joined(part(in, 0, d), call.shape(1)), part(in, d + 1, in.rank()));
   const Tensor<Index> index = reshape(positions(call), {call.shape(1).numel()});
+  if (is_narrow(call.dtype(0))) {
+    call.output_types[0] = call.type(0);
+    const RawTensor rows = selected(node_of(call.value(0))->value, d, index.to_vector());
+    return widen<T>(any_leaf(rows.view(shape, row_major_strides(shape))));
+  }
   return call.same_type([&](auto get) { return shaped(index_select(get(0), d, index), shape); });
 }
 

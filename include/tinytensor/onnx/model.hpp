@@ -23,20 +23,30 @@ namespace tinytensor::onnx {
 /// The tensors that `Model::run` was asked for.
 class Results {
  public:
-  /// The tensor of that name. Integers of every width are `std::int64_t`.
+  /// The tensor of that name, in the narrow type that the file gives it, or as it was computed:
+  /// in the model's own type, or as `std::int64_t` for integers of every width.
   template <Element U = float>
   [[nodiscard]] Variable<U> get(const std::string& name) const {
-    const AnyVariable& value = find(name);
-    detail::check(value.holds<U>(), "onnx: ", detail::json_string(name), " holds ",
-                  detail::onnx::dtype_in(value), ", not ", detail::dtype_of<U>);
-    return value.as<U>();
+    const auto& [value, dtype] = find(name);
+    if constexpr (detail::NarrowElement<U>) {
+      if (dtype == detail::dtype_of<U>) {
+        if (value.template holds<double>()) return cast<U>(value.template as<double>());
+        return cast<U>(value.template as<detail::Widened<U>>());
+      }
+    }
+    detail::check(value.template holds<U>(), "onnx: ", detail::json_string(name), " holds ", dtype,
+                  ", not ", detail::dtype_of<U>);
+    return value.template as<U>();
   }
 
-  /// All their values, as `save_safetensors` takes them. It shares their elements.
+  /// All their values, as `save_safetensors` takes them. Those of a narrow type in the file have
+  /// that type, and the others share their elements.
   [[nodiscard]] StateDict state_dict() const {
     StateDict state;
-    for (const auto& [name, value] : values_) {
-      detail::StateDictAccess::put(state, name, detail::node_of(value)->value);
+    for (const auto& [name, result] : values_) {
+      const detail::RawTensor wide =
+          detail::converted(detail::node_of(result.value)->value, detail::widened(result.dtype));
+      detail::StateDictAccess::put(state, name, detail::change_width(wide, result.dtype));
     }
     return state;
   }
@@ -45,18 +55,20 @@ class Results {
   template <Floating T>
   friend class Model;
 
-  [[nodiscard]] const AnyVariable& find(const std::string& name) const {
+  [[nodiscard]] const detail::onnx::Result& find(const std::string& name) const {
     const auto found = values_.find(name);
     if (found != values_.end()) return found->second;
     detail::fail("onnx: ", detail::json_string(name), " is not among the names given to run()");
   }
 
-  std::map<std::string, AnyVariable> values_;
+  std::map<std::string, detail::onnx::Result> values_;
 };
 
 /// An ONNX graph as a module. Its weights are its parameters and buffers, under the file's names.
 template <Floating T = float>
 class Model : public nn::Module<T> {
+  static_assert(!NarrowFloat<T>,
+                "onnx::load computes in float or double; 16-bit weights keep their type in either");
   using Program = detail::onnx::Program<T>;
 
  public:
@@ -73,9 +85,10 @@ class Model : public nn::Module<T> {
                   inputs.size(), " were given; input_names() lists them");
     const std::vector<std::string> names = output_names();
     std::vector<Variable<T>> outputs;
-    for (const AnyVariable& output : program_->run(inputs, names)) {
+    for (const detail::onnx::Result& result : program_->run(inputs, names)) {
+      const AnyVariable& output = result.value;
       detail::check(output.holds<T>(), "onnx: output ", detail::json_string(names[outputs.size()]),
-                    " holds ", detail::onnx::dtype_in(output), "; run() gives outputs of any type");
+                    " holds ", result.dtype, "; run() gives outputs of any type");
       outputs.push_back(output.as<T>());
     }
     return outputs;
@@ -102,7 +115,7 @@ class Model : public nn::Module<T> {
                     detail::json_string(name), " is given twice");
     }
     if (names.empty()) names = output_names();
-    const std::vector<AnyVariable> values = program_->run(ordered, names);
+    const std::vector<detail::onnx::Result> values = program_->run(ordered, names);
     Results results;
     for (std::size_t i = 0; i < names.size(); ++i) results.values_[names[i]] = values[i];
     return results;
@@ -143,6 +156,7 @@ class Model : public nn::Module<T> {
     for (const AnyVariable& weight : program_->weights) {
       const detail::NodePtr& leaf = detail::node_of(weight);
       detail::state_of(*this).add_leaf(leaf->name, leaf, leaf->requires_grad());
+      leaf->registration->widen = &detail::onnx::widen_weight<T>;
     }
     note_merged_weights();
   }

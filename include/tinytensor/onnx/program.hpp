@@ -3,15 +3,23 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <mutex>
 #include <string>
 #include <utility>
 #include <variant>
 #include <vector>
 
 #include "tinytensor/onnx/operators.hpp"
+#include "tinytensor/onnx/widening.hpp"
 #include "tinytensor/onnx/wiring.hpp"
 
 namespace tinytensor::detail::onnx {
+
+/// A tensor as it is computed, and the type that it has in the file if that is a narrow one.
+struct Result {
+  AnyVariable value;
+  DType dtype{};
+};
 
 template <class T>
 class Program {
@@ -29,8 +37,8 @@ class Program {
 
   /// `inputs` are in the order of `wiring.inputs`; those that `wanted` does not need may be empty.
   /// `wiring.optional_inputs` may follow, each of which is empty for its default.
-  [[nodiscard]] std::vector<AnyVariable> run(const std::vector<AnyVariable>& inputs,
-                                             const std::vector<std::string>& wanted) const {
+  [[nodiscard]] std::vector<Result> run(const std::vector<AnyVariable>& inputs,
+                                        const std::vector<std::string>& wanted) const {
     std::vector<std::size_t> readers(wiring.names.size());
     for (const std::string& name : wanted) {
       check(wiring.slot_of(name) != none, "onnx: no tensor is named ", json_string(name),
@@ -39,7 +47,7 @@ class Program {
     }
     const std::vector<const Wiring::Step*> steps = plan(readers);
 
-    Slots slots{weights, {}};
+    Slots slots{weights_for_a_run(), {}};
     for (const Initializer& weight : graph.initializers) slots.types.push_back(weight.type);
     slots.values.resize(readers.size());
     slots.types.resize(readers.size());
@@ -50,7 +58,7 @@ class Program {
       const std::size_t slot = wiring.slot_of(port.name);
       if (!inputs[i].defined() && !(required && readers[slot] > 0)) continue;
       check_input(inputs[i], port);
-      slots.values[slot] = labelled(inputs[i], port.name);
+      slots.values[slot] = widen<T>(labelled(inputs[i], port.name));
       slots.types[slot] = port.type;
     }
     for (const Wiring::Step* step : steps) {
@@ -60,19 +68,20 @@ class Program {
         if (slot != none && --readers[slot] == 0) slots.values[slot] = {};
       }
     }
-    std::vector<AnyVariable> results;
+    std::vector<Result> results;
     results.reserve(wanted.size());
     for (const std::string& name : wanted) {
-      results.push_back(slots.values[wiring.slot_of(name)]);
-      check(results.back().defined(), "onnx: ", json_string(name),
-            " lies in a branch that was not taken");
+      const std::size_t slot = wiring.slot_of(name);
+      const AnyVariable value = widen<T>(slots.values[slot]);
+      check(value.defined(), "onnx: ", json_string(name), " lies in a branch that was not taken");
+      results.push_back({value, narrow_type_or(slots.types[slot], dtype_in(value))});
     }
     return results;
   }
 
   Graph graph;
   Wiring wiring;
-  /// The initializers, as named leaves.
+  /// The initializers, as named leaves. Narrow ones stay so until `widen_weight`.
   std::vector<AnyVariable> weights;
 
  private:
@@ -85,7 +94,26 @@ class Program {
   };
 
   static void convert(RawTensor& tensor) {
-    if (is_floating(tensor.dtype)) tensor = raw(read_as<T>(tensor));
+    tensor = detail::converted(tensor, computed_type(tensor.dtype));
+  }
+
+  static DType computed_type(DType dtype) {
+    return is_floating(dtype) ? dtype_of<T> : widened(dtype);
+  }
+
+  /// A gradient needs the digits of `T`, so a run that records a graph widens the parameters.
+  [[nodiscard]] std::vector<AnyVariable> weights_for_a_run() const {
+    const std::scoped_lock lock(widening_);
+    std::vector<AnyVariable> all = weights;
+    for (AnyVariable& weight : all) {
+      Node& leaf = *node_of(weight);
+      if (grad_mode() && leaf.requires_grad()) widen_weight<T>(leaf);
+      if (!is_narrow(leaf.value.dtype)) continue;
+      // A leaf of the run's own, since a run on another thread may widen the weight meanwhile.
+      weight = any_leaf(leaf.value);
+      node_of(weight)->name = leaf.name;
+    }
+    return all;
   }
 
   void make_weights() {
@@ -104,13 +132,13 @@ class Program {
     }
     for (Initializer& initializer : graph.initializers) {
       RawTensor value = std::exchange(initializer.value, {});
-      convert(value);
+      if (!is_narrow(value.dtype)) convert(value);
       // The convolution reads a weight fastest with its outputs innermost.
       if (is_kernel[weights.size()] && value.shape.rank() == 4) {
         value = copy_with_strides(value, strides_in_order(value.shape, {2, 3, 1, 0}));
       }
-      const bool learns =
-          is_floating(value.dtype) && value.shape.rank() > 0 && !is_setting[weights.size()];
+      const bool learns = is_floating(value.dtype) && !is_float8(initializer.type) &&
+                          value.shape.rank() > 0 && !is_setting[weights.size()];
       const NodePtr& leaf = node_of(weights.emplace_back(any_leaf(value)));
       leaf->name = initializer.name;
       if (learns) variable<T>(leaf).requires_grad_();
@@ -136,9 +164,10 @@ class Program {
     const std::string input = text("onnx: input ", json_string(port.name));
     check(given.defined(), input, " is missing or undefined");
     const RawTensor& tensor = node_of(given)->value;
-    const DType stored = stored_type(port.type)->read_as;
-    const DType expected = is_floating(stored) ? dtype_of<T> : stored;
-    check(tensor.dtype == expected, input, " must hold ", expected, ", not ", tensor.dtype);
+    const DType wide = computed_type(stored_type(port.type)->read_as);
+    const DType own = narrow_type_or(port.type, wide);
+    check(tensor.dtype == own || tensor.dtype == wide, input, " must hold ",
+          own == wide ? "" : text(own, " or "), wide, ", not ", tensor.dtype);
     check(tensor.device().is_cpu(), input, " is on ", tensor.device(),
           ", but imported models run on the CPU only");
     if (!port.shape) return;
@@ -184,7 +213,9 @@ class Program {
     Slots operands;
     for (std::size_t i = 0; i < operation.inputs.size(); ++i) {
       const std::size_t slot = step.inputs[i];
-      operands.values.push_back(slot == none ? AnyVariable() : slots.values[slot]);
+      const AnyVariable operand = slot == none ? AnyVariable() : slots.values[slot];
+      // Gather widens only the rows that it takes from a table.
+      operands.values.push_back(i == 0 && operation.type == "Gather" ? operand : widen<T>(operand));
       operands.types.push_back(slot == none ? 0 : slots.types[slot]);
     }
     Call<T> call(operation, graph.opset, operands.values, operands.types);
@@ -212,6 +243,7 @@ class Program {
 
   /// Each operation's operator.
   std::vector<const Operator<T>*> rows_;
+  mutable std::mutex widening_;
 };
 
 }  // namespace tinytensor::detail::onnx

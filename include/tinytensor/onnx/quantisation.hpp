@@ -1,4 +1,4 @@
-// The operators of quantised models. Their narrow integers are held in 64 bits, like any others.
+// The operators of quantised models. They see narrow integers as int64, like all operators.
 #pragma once
 
 #include <algorithm>
@@ -42,6 +42,8 @@ template <class T>
 AnyVariable quantise(Call<T>& call) {
   const Index stated = call.integer("output_dtype", 0);
   call.output_types[0] = call.has(2) ? call.type(2) : stated != 0 ? stated : uint8_type;
+  check(!is_float8(call.output_types[0]), "it cannot quantise to type ",
+        type_name(call.output_types[0]));
   const Tensor<T> zero = call.has(2) ? cast<T>(per_element(call, call.whole(2))) : zeros<T>({});
   return quantised(call.real(0).value(), per_element(call, call.real(1).value()), zero,
                    call.output_types[0]);
@@ -49,6 +51,13 @@ AnyVariable quantise(Call<T>& call) {
 
 template <class T>
 AnyVariable dequantise(Call<T>& call) {
+  const Index stated = call.integer("output_dtype", 0);
+  call.output_types[0] = stated != 0 ? stated : is_float8(call.type(1)) ? float_type : call.type(1);
+  if (is_float8(call.type(0))) {
+    const Variable<T> x = call.real(0);
+    return (call.has(2) ? x - per_element(call, call.real(2)) : x) *
+           per_element(call, call.real(1));
+  }
   const Tensor<Index> steps =
       call.has(2) ? call.whole(0) - per_element(call, call.whole(2)) : call.whole(0);
   return cast<T>(steps) * per_element(call, call.real(1));

@@ -162,7 +162,7 @@ class Reader {
   Initializer read_tensor(std::string_view message) {
     const StoredTensor stored(message);
     const std::string label = text("tensor ", json_string(stored.name));
-    const StoredType* const type = stored_type(stored.type);
+    const StoredType* const type = weight_type(stored.type);
     if (type == nullptr) {
       add(graph_.unsupported, text(label, " of type ", type_name(stored.type)));
       return {stored.name, {}};

@@ -48,6 +48,7 @@ class Loading {
   void enter(std::string prefix) { prefix_ = std::move(prefix); }
 
   [[nodiscard]] bool has(const std::string& name) const;
+  [[nodiscard]] bool has_other_type(const std::string& name, DType dtype) const;
 
   /// The tensor as `dtype`; undefined, and noted as a problem, if it is missing or does not fit.
   RawTensor take(const std::string& name, DType dtype, const Shape& shape);

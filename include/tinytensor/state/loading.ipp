@@ -37,6 +37,10 @@ TINYTENSOR_DEFINE_COLD bool Loading::has(const std::string& name) const {
   return source_.contains(prefix_ + name);
 }
 
+TINYTENSOR_DEFINE_COLD bool Loading::has_other_type(const std::string& name, DType dtype) const {
+  return has(name) && StateDictAccess::find(source_, prefix_ + name).dtype != dtype;
+}
+
 TINYTENSOR_DEFINE_COLD RawTensor Loading::take(const std::string& name, DType dtype,
                                                const Shape& shape) {
   const RawTensor found = take_as_stored(name, dtype, shape);

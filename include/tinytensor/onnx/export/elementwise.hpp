@@ -2,6 +2,7 @@
 #pragma once
 
 #include <numbers>
+#include <string>
 #include <string_view>
 
 #include "tinytensor/onnx/export/op.hpp"
@@ -24,10 +25,12 @@ inline Export binary(std::string_view function, std::string_view type) {
 
 inline Value compared(const Op& op, std::string_view type) {
   const DType own = op.source(op.is_tensor("input") ? "input" : "other").value.dtype;
-  const Value a = op.as(own, "input");
-  const Value b = op.as(own, "other");
-  const DType common = own == DType::boolean ? DType::int64 : own;
-  return test(type, {cast_to(common, a), cast_to(common, b)});
+  const DType common = own == DType::boolean ? DType::int64 : widened(own);
+  // A number is first rounded to the tensor's type.
+  const auto side = [&](const std::string& name) {
+    return cast_to(common, op.as(op.is_tensor(name) ? common : own, name));
+  };
+  return test(type, {side("input"), side("other")});
 }
 
 inline Export comparison(std::string_view function, std::string_view type) {

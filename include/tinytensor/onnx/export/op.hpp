@@ -55,11 +55,13 @@ inline double parse_number(const std::string& word) {
   return number;
 }
 
+/// As here, an op on narrow types widens its operands and rounds its result once. Runtimes have few
+/// operators for those types, and would round at each of the nodes that one op may become.
 class Op {
  public:
   Op(const Node& node, const Spelling& spelling, const Export& row, Sources& sources)
       : result(node.value.shape),
-        dtype(node.value.dtype),
+        dtype(widened(node.value.dtype)),
         writer(sources.writer),
         node_(node),
         row_(row),
@@ -79,14 +81,14 @@ class Op {
     }
   }
 
-  /// The result's shape and element type.
+  /// The result's shape, and the type that it is computed in.
   const Shape result;
   const DType dtype;
   Writer& writer;
 
   /// Adds the op's nodes to the file.
   [[nodiscard]] Value write() const {
-    const Value value = cast_to(dtype, row_.write(*this));
+    const Value value = cast_to(node_.value.dtype, cast_to(dtype, row_.write(*this)));
     return is_lifted("input") ? in_shape(value, result) : value;
   }
 
@@ -111,7 +113,7 @@ class Op {
   /// Undefined if it is left out. If it is a nameless constant, the file calls it `fallback`.
   [[nodiscard]] Value tensor(const std::string& name, const std::string& fallback = {}) const {
     if (!has(name)) return {};
-    const Value value = sources_.of(source(name), fallback);
+    const Value value = wide(sources_.of(source(name), fallback));
     return is_lifted(name) ? in_shape(value, shape(name)) : value;
   }
 
@@ -128,7 +130,7 @@ class Op {
 
   [[nodiscard]] std::vector<Value> tensors(const std::string& name) const {
     std::vector<Value> all;
-    for (const std::string& item : items(name)) all.push_back(sources_.of(operand(item)));
+    for (const std::string& item : items(name)) all.push_back(wide(sources_.of(operand(item))));
     return all;
   }
 
@@ -180,6 +182,8 @@ class Op {
   }
 
  private:
+  static Value wide(const Value& value) { return cast_to(widened(value.dtype), value); }
+
   static Index integer_or(const Integers& one, Index otherwise) {
     return one.empty() ? otherwise : one[0];
   }

@@ -23,11 +23,10 @@ inline constexpr Index written_format = 9;
 
 /// ONNX's number for an element type.
 inline Index type_number(DType dtype) {
-  if (dtype == DType::float32) return float_type;
-  if (dtype == DType::float64) return double_type;
-  if (dtype == DType::int64) return int64_type;
-  check(dtype == DType::boolean, "it cannot hold ", dtype);
-  return bool_type;
+  for (Index number = 0; number < static_cast<Index>(element_types.size()); ++number) {
+    if (element_type(number).stored == info_of(dtype).safetensors_name) return number;
+  }
+  fail("it cannot hold ", dtype);
 }
 
 class Writer {

@@ -52,6 +52,13 @@ def _attribute(attribute: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
+def _weight(initializer: Any) -> Tensor:
+    array = onnx.numpy_helper.to_array(initializer)
+    if array.dtype.name.startswith(("bfloat16", "float8")):  # which PyTorch takes from no array
+        return torch.tensor(array.astype(np.float32)).bfloat16()
+    return torch.tensor(array)
+
+
 def _module_paths(node_name: str) -> Iterator[str]:
     """PyTorch exports a node of the module `body.0.conv` as `/body/body.0/conv/Conv`."""
     path = ""
@@ -80,10 +87,7 @@ class OnnxModel:
                 if name not in self._outputs:
                     graph.output.add().name = name
             self._session = _session(self._model)
-            self.parameters = {
-                each.name: torch.tensor(onnx.numpy_helper.to_array(each))
-                for each in graph.initializer
-            }
+            self.parameters = {each.name: _weight(each) for each in graph.initializer}
         except CannotCheckError:
             raise
         except Exception as error:  # each of the three libraries has its own types
