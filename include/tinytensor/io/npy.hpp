@@ -30,8 +30,9 @@ Tensor<T> load_npy(const std::filesystem::path& path) {
     for (std::int64_t left = out.numel(); left > 0; --left, ++from, ++to) {
       *to = static_cast<T>(*from);
       if constexpr (detail::NarrowElement<T> && !Floating<T> && !Floating<Stored>) {
-        if (std::int64_t{*to} == std::int64_t{*from}) continue;
-        detail::fail("cannot load \"", path.native(), "\": it holds ", std::int64_t{*from},
+        const auto value = static_cast<std::int64_t>(+*from);
+        if (value == static_cast<std::int64_t>(*to)) continue;
+        detail::fail("cannot load \"", path.native(), "\": it holds ", value,
                      ", which does not fit ", detail::dtype_of<T>);
       }
     }
