@@ -12219,7 +12219,7 @@ from ..._rounding.precision import Declaration, Quantisation
 from .tensor_file import TensorFile
 
 FORMAT = "tinytensor-record"
-VERSION = 2
+VERSION = 3
 _ADVICE = "run the program that calls generate_test again"
 
 

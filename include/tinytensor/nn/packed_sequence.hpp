@@ -50,11 +50,12 @@ std::vector<Index> batch_sizes_of(std::string_view op,
     left -= size;
   }
   check(left == 0, op, ": batch_sizes do not add up to the ", packed.data.size(0), " rows of data");
-  for (const Tensor<Index>& order : {packed.sorted_indices, packed.unsorted_indices}) {
-    check(order.defined() == packed.sorted_indices.defined() &&
-              (!order.defined() || order.shape() == Shape{sizes[0]}),
-          op, ": sorted_indices and unsorted_indices must both list the ", sizes[0], " sequences");
-  }
+  const auto lists_all = [&](const Tensor<Index>& order) {
+    return order.defined() && order.shape() == Shape{sizes[0]};
+  };
+  const bool is_sorted = !packed.sorted_indices.defined() && !packed.unsorted_indices.defined();
+  check(is_sorted || (lists_all(packed.sorted_indices) && lists_all(packed.unsorted_indices)), op,
+        ": sorted_indices and unsorted_indices must both list the ", sizes[0], " sequences");
   return sizes;
 }
 
