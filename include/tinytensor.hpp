@@ -13,6 +13,7 @@
 #include "tinytensor/backend/threads.hpp"
 #include "tinytensor/codegen/generate_test.hpp"
 #include "tinytensor/custom/custom_op.hpp"
+#include "tinytensor/custom/generate_kernel_test.hpp"
 #include "tinytensor/debug/monitor.hpp"
 #include "tinytensor/debug/profiler.hpp"
 #include "tinytensor/io/checkpoint.hpp"

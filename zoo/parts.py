@@ -26,6 +26,7 @@ class Part:
     fewest_correct: int = 0
     end_to_end: bool = False  # whether the usual checks are scored beside ours
     free_text: bool = False  # whether causes are prose, which is printed and not scored
+    quick_count: int = 0  # if set, a quick run takes this many faults, and one correct graph
 
     def run(self, *arguments: str) -> str:
         """What the program prints."""
@@ -34,6 +35,14 @@ class Part:
 
     def graphs(self) -> list[Graph]:
         return [Graph(*line.split("\t")) for line in self.run("list").splitlines()]
+
+    def quick(self, graphs: Sequence[Graph], seed: int) -> list[Graph]:
+        """The graphs of a quick run."""
+        if not self.quick_count:
+            return quick_subset(graphs, seed)
+        shuffled = random.Random(seed).sample(graphs, len(graphs))
+        faults = [each for each in shuffled if each.op][: self.quick_count]
+        return faults + [each for each in shuffled if not each.op][:1]
 
     def thin_spots(self, graphs: Sequence[Graph]) -> Iterator[str]:
         """What the whole part must be, for its scores to mean something."""
@@ -67,6 +76,7 @@ PARTS = {
             fewest_correct=60,
         ),
         Part("held_out", "zoo_held_out", PROSE, PROSE, 40, 20, free_text=True),
+        Part("sweep", "zoo_sweep", PROSE, PROSE, 30, 11, free_text=True, quick_count=3),
     )
 }
 

@@ -13,11 +13,23 @@ from fnmatch import fnmatchcase
 from functools import partial
 from multiprocessing.pool import Pool
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from zoo.parts import PARTS, Part, outside_part, quick_subset
+from zoo.parts import PARTS, Part, outside_part
 from zoo.scores import Blame, Graph, Outcome, missed_bars, score, table
 
+if TYPE_CHECKING:
+    from tinytensor_check import Failure
+
 OURS = "tinytensor"
+
+
+def finding_of(failure: Failure) -> str:
+    """The cause, and of a sweep also the smallest sizes and what the failures have in common."""
+    if failure.sizes is None:
+        return failure.cause
+    sizes = " ".join(f"{name}={x}" for name, x in failure.sizes.items())
+    return ", ".join(filter(None, [failure.cause, f"at {sizes}", failure.condition]))
 
 
 def judge(part: Part, seed: int, keep: Path | None, graph: Graph) -> dict[str, Outcome]:
@@ -31,7 +43,7 @@ def judge(part: Part, seed: int, keep: Path | None, graph: Graph) -> dict[str, O
         part.run("write", graph.name, str(seed), str(script.parent))
         verdict = check_script(script)
         differences = first_differences(script) if part.end_to_end else {}
-    blames = [Blame(each.op, each.phase, each.cause) for each in verdict.failures]
+    blames = [Blame(each.op, each.phase, finding_of(each)) for each in verdict.failures]
     warnings = [each.kind for each in verdict.warnings]
     error = str(verdict.error) if verdict.exit_status == 2 else None
     outcomes = {OURS: Outcome(graph, blames, warnings, error)}
@@ -105,7 +117,7 @@ def main() -> int:
         problems += (f"{part.name}: {each}" for each in part.thin_spots(graphs))
         graphs = [each for each in graphs if any(fnmatchcase(each.name, one) for one in patterns)]
         if graphs:
-            chosen[part] = quick_subset(graphs, options.seed) if options.quick else graphs
+            chosen[part] = part.quick(graphs, options.seed) if options.quick else graphs
     if not chosen:
         print("no graph has such a name", file=sys.stderr)
         return 2

@@ -77,6 +77,8 @@ class Failure:
     comparison: Comparison | None = None
     heat_map: dict[str, Any] | None = field(default=None, repr=False)
     span: tuple[str, ...] = field(default=(), repr=False)  # of `diff`: the ops that may be at fault
+    sizes: dict[str, int] | None = None  # of a sweep: the smallest that fail
+    condition: str = ""  # of a sweep: what the failing cases have in common
 
 
 @dataclass(frozen=True)

@@ -408,6 +408,27 @@ void never_waits() {
 }
 #endif
 
+// A correct kernel, one that writes one element too many, and one that adds to its output.
+void sweeps() {
+  for (const std::string name : {"correct", "overrun", "adds"}) {
+    const auto forward = [&](tt::Context<float>& context) {
+      const tt::Tensor<float> x = context.input(0);
+      tt::Tensor<float> out = tt::empty_like(x);
+      tt::copy_(out, name == "adds" ? out + x * 2 : x * 2);
+      if (name == "overrun" && x.numel() % 4 != 0) {
+        tt::copy_(tt::from_blob(out.mutable_data() + x.numel(), {1}, gpu), tt::ones({1}, gpu));
+      }
+      return out;
+    };
+    const auto backward = [](const auto&, const tt::Tensor<float>& grad) {
+      return std::vector{grad * 2};
+    };
+    const auto input = [](tt::Sweep& sweep) { return tt::randn({sweep.size("n", 1, 20)}).to(gpu); };
+    tt::generate_kernel_test(tt::CustomOp<float>{"twice", "2 * {0}", forward, backward}, input,
+                             {.path = name + ".py"});
+  }
+}
+
 // Takes 9 GiB, so it needs a real GPU.
 void past_four_billion() {
   constexpr std::int64_t side = 65'537;
@@ -440,6 +461,7 @@ int main(int argc, char** argv) {
                       {"bad_label", bad_label},
                       {"huge_element", huge_element},
                       {"transfers", transfers},
+                      {"sweeps", sweeps},
 #ifdef ON_SIMULATOR
                       {"never_waits", never_waits},
 #endif

@@ -1,42 +1,23 @@
 // Defines what generate_test.hpp declares.
 #pragma once
 
-#include <exception>
-#include <string>
 #include <string_view>
 
 #include "tinytensor/codegen/generate_test.hpp"
 #include "tinytensor/codegen/optimizer_part.hpp"
-#include "tinytensor/codegen/own_files.hpp"
+#include "tinytensor/codegen/replace_test.hpp"
 #include "tinytensor/codegen/write_test.hpp"
 
 namespace tinytensor::detail::codegen {
 
-/// Calls `write` with the script's stem, if only our own files lie there. An earlier script is put
-/// out of use first, so that it cannot pass for this run's if `write` throws or the program dies.
-template <class Write>
-TINYTENSOR_COLD void replace_test(const GenerateTestOptions& options, const Write& write) {
-  const std::string_view path = options.path.native();
-  check(path.ends_with(".py") && path != ".py" && !path.ends_with("/.py"),
-        "generate_test: the path \"", path, R"(" must end in ".py")");
-  const std::string stem = text(path.substr(0, path.size() - 3), stem_suffix);
-  retire_script(stem, "the program ended while it ran");
-  try {
-    require_own_files(stem);
-    write(stem);
-  } catch (const std::exception& error) {
-    retire_script(stem, error.what());
-    throw;
-  }
-}
-
 TINYTENSOR_DEFINE_COLD void generate(const NodePtr& root, const GenerateTestOptions& options) {
-  replace_test(options, [&](std::string_view stem) { write_test(root, {}, options.probes, stem); });
+  replace_test(options.path.native(),
+               [&](std::string_view stem) { write_test(root, {}, options.probes, stem); });
 }
 
 TINYTENSOR_DEFINE_COLD void generate(const NodePtr& root, const optim::OptimizerBase& optimizer,
                                      const GenerateTestOptions& options) {
-  replace_test(options, [&](std::string_view stem) {
+  replace_test(options.path.native(), [&](std::string_view stem) {
     const TestPart part = TestPart::of(new OptimizerPart(optimizer, options.probes));
     write_test(root, part, options.probes, stem);
   });

@@ -15,9 +15,11 @@ namespace tinytensor::detail::codegen {
 /// The body of the script's `step` function.
 class StepWriter {
  public:
-  TINYTENSOR_COLD explicit StepWriter(const Recording& recording) : recording_(recording) {
+  TINYTENSOR_COLD explicit StepWriter(const Recording& recording, bool asserts = true)
+      : recording_(recording) {
     leaves();
     ops();
+    if (!asserts) return;
     activations();
     gradients();
     stored_gradients();

@@ -24,6 +24,23 @@ struct StandIns final : Counted {
   std::atomic<const void*> last_written{nullptr};
 };
 
+/// Lets a check supply the memory of new storage, such as memory between guards.
+struct AllocationHook {
+  /// The storage deletes `owner` when it is done. Without one, it allocates as usual.
+  struct Memory {
+    void* data;
+    Counted* owner;
+  };
+  void* context;
+  Memory (*allocate)(void* context, std::size_t bytes, Device device);
+};
+
+/// This thread's, which is null unless a kernel is being swept.
+TINYTENSOR_EXPORT inline const AllocationHook*& allocation_hook() {
+  static thread_local const AllocationHook* hook = nullptr;
+  return hook;
+}
+
 /// One block of memory on one device. Tensors that are views of each other share a Storage.
 class Storage final : public Counted {
  public:
@@ -67,6 +84,8 @@ class Storage final : public Counted {
   std::size_t bytes_ = 0;
   std::atomic<std::uint64_t> version_{0};
   Device device_;
+  /// Whether `block_` is the owner that an `AllocationHook` gave.
+  bool is_hooked_ = false;
   bool is_stand_in_ = false;
   Shared<StandIns> stand_ins_;
   /// `stand_ins_->writes` when this stand-in was made.

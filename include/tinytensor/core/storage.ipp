@@ -35,6 +35,13 @@ inline void give_back_host_block(void* block, [[maybe_unused]] std::size_t bytes
 }
 
 Storage::Storage(std::size_t bytes, Device device) : bytes_(bytes), device_(device) {
+  if (const AllocationHook* const hook = allocation_hook()) {
+    const auto [data, owner] = hook->allocate(hook->context, bytes, device);
+    data_ = data;
+    block_ = owner;
+    is_hooked_ = owner != nullptr;
+    if (is_hooked_) return;
+  }
   if (device.is_cuda()) {
     data_ = block_ = table_for(device).allocate(device.index(), bytes);
     return;
@@ -50,7 +57,9 @@ Storage::Storage(void* data, Device device) : data_(data), device_(device) {}
 Storage::~Storage() {
   if (has_own_order()) stand_ins_->source_lives = false;
   if (block_ == nullptr) return;
-  if (device_.is_cuda()) {
+  if (is_hooked_) {
+    delete static_cast<Counted*>(block_);
+  } else if (device_.is_cuda()) {
     cuda_table->release(device_.index(), block_);
   } else {
     give_back_host_block(block_, bytes_);

@@ -20,6 +20,8 @@ def _failure_json(failure: Failure) -> dict[str, Any]:
     entry["repro"] = failure.repro and str(failure.repro)
     if failure.span:
         entry["span"] = list(failure.span)
+    if failure.sizes is not None:
+        entry |= {"sizes": failure.sizes, "condition": failure.condition}
     worst = failure.comparison
     if worst is not None and worst.problem is None:
         entry["index"] = list(worst.index)

@@ -11,10 +11,13 @@ namespace tinytensor::detail::probing {
 class ProbeLog {
  public:
   ProbeLog(record::RecordFile& file, const record::RecordedNode& entry)
-      : file_(file), entry_(entry) {}
+      : file_(&file), entry_(&entry) {}
+  /// Collects the probes instead, for a sweep to run.
+  explicit ProbeLog(List<record::Probe>& kept) : kept_(&kept) {}
 
   void add(const record::Probe& probe) {
-    if (probe.value) return file_.add_probe(entry_, probe);
+    if (kept_ != nullptr) return kept_->push_back(probe);
+    if (probe.value) return file_->add_probe(*entry_, probe);
     refuse(probe.kind, probe.error);
   }
 
@@ -26,11 +29,12 @@ class ProbeLog {
     refused_.add(item.object());
   }
 
-  void finish() { file_.fields_of(entry_).add("refused_probes", refused_.array()); }
+  void finish() { file_->fields_of(*entry_).add("refused_probes", refused_.array()); }
 
  private:
-  record::RecordFile& file_;
-  const record::RecordedNode& entry_;
+  record::RecordFile* file_ = nullptr;
+  const record::RecordedNode* entry_ = nullptr;
+  List<record::Probe>* kept_ = nullptr;
   record::JsonList refused_;
 };
 

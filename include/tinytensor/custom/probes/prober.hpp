@@ -19,7 +19,8 @@
 namespace tinytensor::detail::probing {
 
 /// How many probes a call gets. `basic` is the three scales and signs; `all` adds special values.
-enum class ProbeSet : std::uint8_t { none, one, basic, all };
+/// `values` is `all` without other strides, and without what depends on the kernel's answers.
+enum class ProbeSet : std::uint8_t { none, one, basic, all, values };
 
 class Prober {
  public:
@@ -49,7 +50,7 @@ class Prober {
     grad_ = gradient([](Values&) {});
     if (call_.count(Role::kept) == call_.inputs.size()) {
       base_ = Draw(call_.inputs.size());
-      if (other_strides()) return runner_.refill_buffers();
+      if (set != ProbeSet::values && other_strides()) return runner_.refill_buffers();
       return log_.refuse("all",
                          "no input can be varied: they all look like integers, masks or tables");
     }
@@ -59,15 +60,18 @@ class Prober {
     const auto usual = std::chrono::steady_clock::now() - start;
     const bool has_data = call_.count(Role::data) > 0;
     if (set != ProbeSet::one) other_scales();
-    if (set != ProbeSet::one) other_strides();
-    if (set == ProbeSet::all && has_data) heavy_ends();
+    if (set != ProbeSet::one && set != ProbeSet::values) other_strides();
+    if (set >= ProbeSet::all && has_data) heavy_ends();
     if (set != ProbeSet::one && has_data) signs();
-    if (set == ProbeSet::all || !has_data) other_settings();
-    if (set == ProbeSet::all && has_data) {
+    if (set >= ProbeSet::all || !has_data) other_settings();
+    if (set >= ProbeSet::all && has_data) {
       infinities();
-      const Probe ignored = IgnoredLabels(call_, runner_, base_, grad_)
-                                .run(std::chrono::duration_cast<std::chrono::milliseconds>(usual));
-      if (!ignored.kind.empty()) log_.add(ignored);
+      if (set == ProbeSet::all) {
+        const Probe ignored =
+            IgnoredLabels(call_, runner_, base_, grad_)
+                .run(std::chrono::duration_cast<std::chrono::milliseconds>(usual));
+        if (!ignored.kind.empty()) log_.add(ignored);
+      }
       zero_rows();
       offsets();
       equal_values();
@@ -190,26 +194,21 @@ class Prober {
   /// Returns whether there were any. A large call gets them too, as their inputs are stored
   /// already.
   bool other_strides() {
-    const Declaration& declared = call_.declared;
-    const auto add = [&](const char* kind, Spread spread, int least_rank) {
+    const auto add = [&](const char* kind, Spread spread) {
       Draw draw = base_;
       bool any = false;
       for (std::size_t i = 0; i < draw.size(); ++i) {
-        const std::size_t operand = call_.inputs[i].operands[0];
-        const bool takes_it =
-            declared.strided.contains(operand) ||
-            (declared.strided_rows.contains(operand) && spread != Spread::transposed_with_gaps);
         const RawTensor& value = draw[i] ? draw[i]->value : call_.inputs[i].node->value;
-        if (!takes_it || value.shape.rank() < least_rank || value.numel() == 0) continue;
+        if (!can_spread(call_.declared, call_.inputs[i].operands[0], value, spread)) continue;
         draw[i] = make_leaf(spread_out(value, spread));
         any = true;
       }
       if (any) log_.add(runner_.run(kind, draw, grad_));
       return any;
     };
-    bool any = add("gaps between rows", Spread::gaps_between_rows, 2);
-    any = add("rows in another order", Spread::rows_reordered, 3) || any;
-    return add("transposed, with gaps", Spread::transposed_with_gaps, 1) || any;
+    bool any = add("gaps between rows", Spread::gaps_between_rows);
+    any = add("rows in another order", Spread::rows_reordered) || any;
+    return add("transposed, with gaps", Spread::transposed_with_gaps) || any;
   }
 
   /// Sums of 1 and -1 are exact, so the checker can see one lost term however long they are.

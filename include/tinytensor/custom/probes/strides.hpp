@@ -1,8 +1,10 @@
 // Lays a probe's tensors out in memory in other ways, for kernels that say that they take strides.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
+#include "tinytensor/custom/kernels.hpp"
 #include "tinytensor/custom/layouts.hpp"
 
 namespace tinytensor::detail::probing {
@@ -15,6 +17,16 @@ enum class Spread : std::uint8_t {
   /// All dimensions are in reverse order, as in a transposed matrix, and no stride is 1.
   transposed_with_gaps,
 };
+
+/// Whether the op takes that input spread so, and it has the dimensions to make a difference.
+inline bool can_spread(const Declaration& declared, std::size_t input, const RawTensor& tensor,
+                       Spread spread) {
+  const bool keeps_rows = spread != Spread::transposed_with_gaps;
+  const int least_rank = spread == Spread::rows_reordered ? 3 : keeps_rows ? 2 : 1;
+  return (declared.strided.contains(input) ||
+          (keeps_rows && declared.strided_rows.contains(input))) &&
+         tensor.shape.rank() >= least_rank && tensor.numel() > 0;
+}
 
 /// The same elements in new memory. A kernel that ignores the strides stays inside that, and finds
 /// NaN in the gaps of a floating-point tensor. Integers may be indices, so their gaps hold zeros.

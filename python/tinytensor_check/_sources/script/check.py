@@ -25,6 +25,7 @@ from .program import Program, load, names_in
 from .record import Node, checksum
 from .stored_gradients import check_stored_gradients
 from .sums import check_sum
+from .sweep import SweepCheck
 from .views import passes_as_view, window_of
 
 
@@ -38,6 +39,11 @@ def check(findings: Findings, *, allow_non_finite: bool) -> None:
     )
     findings.verdict.counts.rebuilt = record.rebuilt
     require_a_graph(program)
+    if record.sweep is not None:
+        with reference_settings():
+            SweepCheck(program, findings, record.sweep).run()
+        require_proof(program, findings, allow_non_finite=True)
+        return
     with reference_settings():
         _Checker(program, findings).check_everything()
     findings.finish()

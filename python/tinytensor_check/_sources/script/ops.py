@@ -68,11 +68,10 @@ class OpCheck:
             ) from error
         evaluation = judge.evaluation
         self.kinked, self.narrowed = evaluation.kinked, evaluation.narrowed
-        self._judge(judge, run)
+        self.judge_run(judge, run)
         if node.declared:
             self._findings.note(f"{node.op} declares {node.declared.describe()}")
-        if problem := self._type_problem(case, evaluation):
-            self._findings.add(node.site, "forward", "its value", mismatch(problem))
+        self.check_type(judge)
         if evaluation.has_gradient and not node.requires_grad:
             cut = mismatch("cuts the graph, but PyTorch can differentiate it")
             self._findings.add(node.site, "backward", "the op", cut)
@@ -87,10 +86,16 @@ class OpCheck:
                 continue
             if not judge.is_in_domain:
                 continue
-            self._judge(judge, probe)
+            self.judge_run(judge, probe)
             self._findings.verdict.counts.probes += 1
 
-    def _judge(self, judge: Judge, run: Run) -> None:
+    def check_type(self, judge: Judge) -> None:
+        """Fails the node if its result has another type than PyTorch's."""
+        if problem := self._type_problem(judge.case, judge.evaluation):
+            self._findings.add(self.node.site, "forward", "its value", mismatch(problem))
+
+    def judge_run(self, judge: Judge, run: Run) -> None:
+        """Files a finding for each tensor that the run gave."""
         asserted, identifier = self._program.asserted, self.node.identifier
         case, evaluation, result = judge.case, judge.evaluation, self.node.result
 

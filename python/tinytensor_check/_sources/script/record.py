@@ -15,6 +15,7 @@ from torch import Tensor
 from ..._errors import CannotCheckError, describe
 from ..._results import Site
 from ..._rounding.precision import Declaration, Quantisation
+from .sweep_cases import read_sweep
 from .tensor_file import TensorFile
 
 FORMAT = "tinytensor-record"
@@ -155,6 +156,7 @@ class Record:
             self.root = self.nodes[graph["root"]]
             self.unchecked_ops = {x["op"]: x["reason"] for x in graph.get("unchecked_ops", [])}
             self.rebuilt = int(graph.get("rebuilt", 0))
+            self.sweep = read_sweep(graph["sweep"]) if "sweep" in graph else None
             self._validate()
         except (
             OSError,
@@ -168,6 +170,9 @@ class Record:
             raise CannotCheckError(f"{path} is damaged ({describe(error)}); {_ADVICE}") from error
 
     def _validate(self) -> None:
+        for key in self.sweep.stored() if self.sweep else ():
+            if key not in self._file:
+                raise ValueError(f"it has no tensor {key!r}")
         seen: set[str] = set()
         for node in self.nodes.values():
             keys = [node.stored_grad, *node.recorded.keys()]

@@ -1,0 +1,118 @@
+// Sweeps the library's own CPU kernels, each wrapped as a CustomOp. TINYTENSOR_ISA picks the
+// instruction set. Usage: own_kernels EFFORT [NAME...]; the scripts go in the current folder.
+#include <algorithm>
+#include <cstddef>
+#include <iostream>
+#include <string>
+#include <tinytensor.hpp>
+#include <tuple>
+#include <vector>
+
+namespace {
+
+namespace tt = tinytensor;
+using Tensor = tt::Tensor<float>;
+using Inputs = std::vector<tt::Variable<float>>;
+
+std::vector<std::string> arguments;
+
+Inputs inputs_of(const tt::Context<float>& context, bool requires_grad) {
+  Inputs inputs;
+  for (std::size_t i = 0; i < context.input_count(); ++i) {
+    inputs.emplace_back(context.input(i), requires_grad);
+  }
+  return inputs;
+}
+
+template <class Maker>
+void sweep_op(const std::string& name, const char* torch,
+              tt::Variable<float> (*function)(const Inputs&), Maker maker) {
+  if (arguments.size() > 1 && std::count(arguments.begin(), arguments.end(), name) == 0) return;
+  const auto forward = [=](tt::Context<float>& context) {
+    return function(inputs_of(context, false)).value();
+  };
+  const auto backward = [=](const tt::Context<float>& context, const Tensor& grad) {
+    const tt::detail::GradModeGuard gradients(true);
+    const Inputs inputs = inputs_of(context, true);
+    function(inputs).backward(grad);
+    std::vector<Tensor> shares;
+    for (const auto& input : inputs) shares.push_back(input.grad());
+    return shares;
+  };
+  tt::CustomOp<float> op{name, torch, forward, backward};
+  op.strided = true;
+  tt::generate_kernel_test(op, maker, {.path = name + ".py", .effort = std::stod(arguments[0])});
+}
+
+Tensor matrix(tt::Sweep& sweep) {
+  return tt::randn({sweep.size("rows", 1, 40), sweep.size("n", 1, 1100)});
+}
+
+auto with_gain_and_bias(tt::Sweep& sweep) {
+  const Tensor x = matrix(sweep);
+  return std::tuple{x, tt::randn({x.size(1)}), tt::randn({x.size(1)})};
+}
+
+void sweep_all() {
+  sweep_op(
+      "product", "F.linear({0}, {1})", [](const Inputs& x) { return tt::linear(x[0], x[1]); },
+      [](tt::Sweep& sweep) {
+        const auto m = sweep.size("m", 1, 70), n = sweep.size("n", 1, 70);
+        const auto k = sweep.size("k", 1, 600);
+        return std::tuple{tt::randn({m, k}), tt::randn({n, k})};
+      });
+  sweep_op(
+      "convolution", "F.conv2d({0}, {1}, {2}, padding=1)",
+      [](const Inputs& x) { return tt::conv2d(x[0], x[1], x[2], {.padding = 1}); },
+      [](tt::Sweep& sweep) {
+        const auto in = sweep.size("in", 1, 18), out = sweep.size("out", 1, 34);
+        const auto height = sweep.size("height", 1, 9), width = sweep.size("width", 1, 34);
+        const auto window = sweep.size("window", 1, 3);
+        return std::tuple{tt::randn({2, in, height, width}), tt::randn({out, in, window, window}),
+                          tt::randn({out})};
+      });
+  sweep_op(
+      "attention", "F.scaled_dot_product_attention({0}, {1}, {2}, is_causal=True)",
+      [](const Inputs& x) {
+        return tt::scaled_dot_product_attention(x[0], x[1], x[2], {.is_causal = true});
+      },
+      [](tt::Sweep& sweep) {
+        const auto queries = sweep.size("queries", 1, 70), keys = sweep.size("keys", 1, 70);
+        const auto width = sweep.size("width", 1, 34);
+        return std::tuple{tt::randn({2, queries, width}), tt::randn({2, keys, width}),
+                          tt::randn({2, keys, width})};
+      });
+  sweep_op(
+      "layer_norm", "F.layer_norm({0}, {1}.shape, {1}, {2})",
+      [](const Inputs& x) { return tt::layer_norm(x[0], x[1].shape(), x[1], x[2]); },
+      with_gain_and_bias);
+  sweep_op(
+      "rms_norm", "F.rms_norm({0}, {1}.shape, {1}, 1e-5) + {2}",
+      [](const Inputs& x) { return tt::rms_norm(x[0], x[1].shape(), x[1], {.eps = 1e-5}) + x[2]; },
+      with_gain_and_bias);
+  sweep_op(
+      "softmax", "{0}.softmax(1)", [](const Inputs& x) { return tt::softmax(x[0], 1); }, matrix);
+  sweep_op(
+      "column_softmax", "{0}.log_softmax(0)",
+      [](const Inputs& x) { return tt::log_softmax(x[0], 0); }, matrix);
+  sweep_op(
+      "row_sum", "{0}.sum(1)", [](const Inputs& x) { return tt::sum(x[0], 1); }, matrix);
+  sweep_op(
+      "column_maximum", "{0}.amax(0)", [](const Inputs& x) { return tt::amax(x[0], 0); }, matrix);
+  sweep_op(
+      "gelu", "F.gelu({0})", [](const Inputs& x) { return tt::gelu(x[0]); }, matrix);
+  sweep_op(
+      "gate", "{0}.tanh() * {1} + {2}",
+      [](const Inputs& x) { return tt::tanh(x[0]) * x[1] + x[2]; }, with_gain_and_bias);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  arguments.assign(argv + 1, argv + argc);
+  tt::detail::check(!arguments.empty(), "usage: own_kernels EFFORT [NAME...]");
+  sweep_all();
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}
