@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "tinytensor/autograd/variable.hpp"
+#include "tinytensor/codegen/stem_suffix.hpp"
 #include "tinytensor/optim/optimizer.hpp"
 
 namespace tinytensor {
@@ -18,9 +19,6 @@ struct GenerateTestOptions {
 };
 
 namespace detail::codegen {
-
-/// Added to every script's stem, so that the ranks of a job do not overwrite each other's files.
-TINYTENSOR_EXPORT inline constinit const char* stem_suffix = "";
 
 void generate(const NodePtr& root, const GenerateTestOptions& options);
 void generate(const NodePtr& root, const optim::OptimizerBase& optimizer,

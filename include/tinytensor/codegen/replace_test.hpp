@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "tinytensor/codegen/generate_test.hpp"
 #include "tinytensor/codegen/own_files.hpp"
+#include "tinytensor/codegen/stem_suffix.hpp"
 
 namespace tinytensor::detail::codegen {
 
