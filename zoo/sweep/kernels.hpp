@@ -264,7 +264,8 @@ inline void smooth(Fault fault, const Options& options) {
     const Index n = grad.numel();
     const float* g = grad.data();
     const volatile Index gaps = fault == one_element ? n - 1 : n;
-    const auto divisor = static_cast<float>(n * gaps / gaps);
+    const Index length = n * gaps / gaps;
+    const auto divisor = static_cast<float>(length);
     Floats dx = tt::empty({n});
     for (Index i = 0; i < n; ++i) {
       dx.mutable_data()[i] = (g[i] + (i + 1 < n ? g[i + 1] / 2 : 0)) / divisor;

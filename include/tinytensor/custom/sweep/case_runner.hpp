@@ -202,7 +202,7 @@ class CaseRunner {
   [[nodiscard]] RawTensor gradient_for(const RawTensor& result, std::uint64_t seed) const {
     const probing::Domain domain{.bits = probing::bits_of(declared_.precision, result.dtype)};
     const RandomStream stream{RandomStream::mix(seed + 1), 0};
-    const RawTensor grad = RawTensor::allocate(result.dtype, result.shape, Device::cpu());
+    RawTensor grad = RawTensor::allocate(result.dtype, result.shape, Device::cpu());
     void* const data = grad.mutable_data();
     for (Index i = 0, count = grad.numel(); i < count; ++i) {
       // None is near zero, where it would hide a term.
