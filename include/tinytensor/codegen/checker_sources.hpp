@@ -6644,6 +6644,8 @@ def _failure_json(failure: Failure) -> dict[str, Any]:
     entry["repro"] = failure.repro and str(failure.repro)
     if failure.span:
         entry["span"] = list(failure.span)
+    if failure.sizes is not None:
+        entry |= {"sizes": failure.sizes, "condition": failure.condition}
     worst = failure.comparison
     if worst is not None and worst.problem is None:
         entry["index"] = list(worst.index)
@@ -7467,6 +7469,8 @@ class Failure:
     comparison: Comparison | None = None
     heat_map: dict[str, Any] | None = field(default=None, repr=False)
     span: tuple[str, ...] = field(default=(), repr=False)  # of `diff`: the ops that may be at fault
+    sizes: dict[str, int] | None = None  # of a sweep: the smallest that fail
+    condition: str = ""  # of a sweep: what the failing cases have in common
 
 
 @dataclass(frozen=True)
@@ -11128,6 +11132,7 @@ from .program import Program, load, names_in
 from .record import Node, checksum
 from .stored_gradients import check_stored_gradients
 from .sums import check_sum
+from .sweep import SweepCheck
 from .views import passes_as_view, window_of
 
 
@@ -11141,6 +11146,11 @@ def check(findings: Findings, *, allow_non_finite: bool) -> None:
     )
     findings.verdict.counts.rebuilt = record.rebuilt
     require_a_graph(program)
+    if record.sweep is not None:
+        with reference_settings():
+            SweepCheck(program, findings, record.sweep).run()
+        require_proof(program, findings, allow_non_finite=True)
+        return
     with reference_settings():
         _Checker(program, findings).check_everything()
     findings.finish()
@@ -11256,6 +11266,145 @@ class _Checker:
             except (Exception, SystemExit) as error:
                 message = f"line {statement.lineno} does not run ({describe(error)})"
                 raise CannotCheckError(message) from error
+)embedded"},
+{"_sources/script/conditions.py", R"embedded("""Finds what the failing trials of a sweep have in common, and the passing ones lack."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import combinations, permutations
+from operator import and_
+
+from .sweep_cases import Setting
+
+# By the number of conditions, how many failing cases it takes to rule out chance.
+FEWEST_FAILING = {1: 2, 2: 5, 3: 12}
+# By luck, a lost term may be small enough to lie within the bound.
+NEARLY_ALL = 0.9
+MODULI = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 3, 5, 6, 12, 24, 48)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One run of a case, or all its runs together if there is no `setting`."""
+
+    case: int
+    numbers: Mapping[str, int]
+    failed: bool
+    setting: Setting | None = None
+
+
+Condition = tuple[str, Callable[[Trial], bool]]
+
+
+def _of_one_number(name: str, step: int, trials: Sequence[Trial]) -> Iterator[Condition]:
+    """`step` is 0 for a choice, whose values have no order."""
+
+    def on(words: str, holds: Callable[[int], bool]) -> Condition:
+        return f"{name} {words}", lambda x: name in x.numbers and holds(x.numbers[name])
+
+    def remainder(modulus: int, wanted: int, equal: bool, x: int) -> bool:
+        return (x % modulus == wanted) == equal
+
+    tried = {each.numbers[name] for each in trials if name in each.numbers}
+    failing = {each.numbers[name] for each in trials if each.failed and name in each.numbers}
+    if not failing:
+        return
+    low, high = min(failing), max(failing)
+    if low == high:
+        yield on(f"is {low}", lambda x: x == low)
+        return
+    if step == 0:
+        yield on("is " + " or ".join(map(str, sorted(failing))), lambda x: x in failing)
+        return
+    # Between two values that were tried, the limit could lie anywhere.
+    words = f"is above {low - step}" if low - step in tried else f"is {low} or more"
+    yield on(words, lambda x: x >= low)
+    yield on(f"is {high} or less", lambda x: x <= high)
+    for modulus in MODULI:
+        if modulus == 2 or any(x and x % modulus == 0 for x in tried):
+            words = "is odd" if modulus == 2 else f"is no multiple of {modulus}"
+            yield on(words, partial(remainder, modulus, 0, False))
+        if len(failing) > 2:
+            words = "is even" if modulus == 2 else f"is a multiple of {modulus}"
+            yield on(words, partial(remainder, modulus, 0, True))
+            yield on(
+                f"is 1 more than a multiple of {modulus}", partial(remainder, modulus, 1, True)
+            )
+
+
+def _of_two_numbers(first: str, second: str) -> Iterator[Condition]:
+    def on(words: str, holds: Callable[[int, int], bool]) -> Condition:
+        def test(trial: Trial) -> bool:
+            numbers = trial.numbers
+            return first in numbers and second in numbers and holds(numbers[first], numbers[second])
+
+        return words, test
+
+    yield on(f"{first} is above {second}", lambda a, b: a > b)
+    yield on(f"{first} differs from {second}", lambda a, b: a != b)
+    yield on(f"{first} is {second} - 1", lambda a, b: a == b - 1)
+    yield on(f"{first} is below {second} - 1", lambda a, b: a < b - 1)
+
+
+def _of_settings(inputs: int) -> Iterator[Condition]:
+    def on(words: str, holds: Callable[[Setting], bool]) -> Condition:
+        return words, lambda trial: trial.setting is not None and holds(trial.setting)
+
+    def is_unaligned(index: int, size: int, setting: Setting) -> bool:
+        return setting.alignments[index] < size
+
+    def is_strided(index: int, setting: Setting) -> bool:
+        return index in setting.strides
+
+    def has_gaps_in_rows(index: int, setting: Setting) -> bool:
+        return setting.strides.get(index, (1,))[-1] != 1
+
+    for i in range(inputs):
+        for size in (64, 32, 16, 8, 4, 2):
+            yield on(f"input {i} is not aligned to {size} bytes", partial(is_unaligned, i, size))
+        yield on(f"input {i} is not contiguous", partial(is_strided, i))
+        yield on(f"the last stride of input {i} is not 1", partial(has_gaps_in_rows, i))
+    for size in (64, 32, 16, 8):
+        yield on(
+            f"the output's gradient is not aligned to {size} bytes",
+            partial(lambda size, setting: 0 < setting.grad_alignment < size, size),
+        )
+    yield on("the kernel has run before", lambda setting: not setting.first)
+    yield on("the kernel has run on other inputs", lambda setting: setting.follows_others)
+
+
+def common_to(trials: Sequence[Trial], steps: Mapping[str, int]) -> str | None:
+    """The fewest conditions that all failures meet and no other trial does, as "whenever ..."."""
+
+    def where(holds: Callable[[Trial], bool]) -> int:
+        return sum(1 << place for place, each in enumerate(trials) if holds(each))
+
+    failed, everywhere = where(lambda each: each.failed), (1 << len(trials)) - 1
+    setting = trials[0].setting
+    conditions = list(_of_settings(len(setting.alignments))) if setting else []
+    conditions += [x for name, step in steps.items() for x in _of_one_number(name, step, trials)]
+    ordered = [name for name, step in steps.items() if step]
+    conditions += [x for pair in permutations(ordered, 2) for x in _of_two_numbers(*pair)]
+    failing = [each for each in trials if each.failed]
+    shared: dict[int, str] = {}
+    for words, holds in conditions:
+        if all(map(holds, failing)) and (found := where(holds)) != everywhere:
+            shared.setdefault(found, words)
+    nearly = None
+    for count, fewest in FEWEST_FAILING.items():
+        if len({each.case for each in failing}) < fewest or len(shared) < count:
+            break
+        best = min(combinations(shared, count), key=lambda x: reduce(and_, x).bit_count())
+        met, words = reduce(and_, best), " and ".join(shared[each] for each in best)
+        if met == failed:
+            return f"whenever {words}"
+        if nearly is None and failed.bit_count() >= NEARLY_ALL * met.bit_count():
+            spared = {x.case for place, x in enumerate(trials) if (met & ~failed) >> place & 1}
+            nearly = f"whenever {words}, but for {len(spared)} of those cases"
+    return nearly
 )embedded"},
 {"_sources/script/drift.py", R"embedded("""Replays the graph from its leaves in float64, to see error that builds up across ops."""
 
@@ -11668,11 +11817,10 @@ class OpCheck:
             ) from error
         evaluation = judge.evaluation
         self.kinked, self.narrowed = evaluation.kinked, evaluation.narrowed
-        self._judge(judge, run)
+        self.judge_run(judge, run)
         if node.declared:
             self._findings.note(f"{node.op} declares {node.declared.describe()}")
-        if problem := self._type_problem(case, evaluation):
-            self._findings.add(node.site, "forward", "its value", mismatch(problem))
+        self.check_type(judge)
         if evaluation.has_gradient and not node.requires_grad:
             cut = mismatch("cuts the graph, but PyTorch can differentiate it")
             self._findings.add(node.site, "backward", "the op", cut)
@@ -11687,10 +11835,16 @@ class OpCheck:
                 continue
             if not judge.is_in_domain:
                 continue
-            self._judge(judge, probe)
+            self.judge_run(judge, probe)
             self._findings.verdict.counts.probes += 1
 
-    def _judge(self, judge: Judge, run: Run) -> None:
+    def check_type(self, judge: Judge) -> None:
+        """Fails the node if its result has another type than PyTorch's."""
+        if problem := self._type_problem(judge.case, judge.evaluation):
+            self._findings.add(self.node.site, "forward", "its value", mismatch(problem))
+
+    def judge_run(self, judge: Judge, run: Run) -> None:
+        """Files a finding for each tensor that the run gave."""
         asserted, identifier = self._program.asserted, self.node.identifier
         case, evaluation, result = judge.case, judge.evaluation, self.node.result
 
@@ -12216,6 +12370,7 @@ from torch import Tensor
 from ..._errors import CannotCheckError, describe
 from ..._results import Site
 from ..._rounding.precision import Declaration, Quantisation
+from .sweep_cases import read_sweep
 from .tensor_file import TensorFile
 
 FORMAT = "tinytensor-record"
@@ -12356,6 +12511,7 @@ class Record:
             self.root = self.nodes[graph["root"]]
             self.unchecked_ops = {x["op"]: x["reason"] for x in graph.get("unchecked_ops", [])}
             self.rebuilt = int(graph.get("rebuilt", 0))
+            self.sweep = read_sweep(graph["sweep"]) if "sweep" in graph else None
             self._validate()
         except (
             OSError,
@@ -12369,6 +12525,9 @@ class Record:
             raise CannotCheckError(f"{path} is damaged ({describe(error)}); {_ADVICE}") from error
 
     def _validate(self) -> None:
+        for key in self.sweep.stored() if self.sweep else ():
+            if key not in self._file:
+                raise ValueError(f"it has no tensor {key!r}")
         seen: set[str] = set()
         for node in self.nodes.values():
             keys = [node.stored_grad, *node.recorded.keys()]
@@ -12622,6 +12781,399 @@ def check_sum(record: Record, findings: Findings, node: Node, keys: list[str]) -
     finding = finding._replace(evidence=evidence)
     findings.add(node.site, "accumulate", subject, finding, key=node.recorded.grad)
     return finding.comparison.widest_bound
+)embedded"},
+{"_sources/script/sweep.py", R"embedded("""Checks every run of a sweep, and reports each kind of failure once, at its smallest sizes."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..._causes import diagnose
+from ..._errors import CannotCheckError, describe
+from ..._judge.compare import mismatch
+from ..._judge.finding import Judge
+from ..._judge.findings import Findings
+from ..._progress import counted_off
+from ..._results import Failure, Phase, Verdict
+from .conditions import Trial, common_to
+from .ops import OpCheck, case_of
+from .program import Program
+from .record import Node, Run
+from .sweep_cases import Sweep, SweptCase, SweptRun
+
+WRONG_VALUE = "wrong value"
+PHASES: tuple[Phase, ...] = ("forward", "state", "backward")
+# A cause needs enough wrong numbers to be told from others, and takes hundreds of runs to find.
+ELEMENTS_FOR_A_CAUSE = 2000
+# Fewer failing cases could share their strides or their history by chance.
+FEWEST_FOR_A_SETTING = 10
+AFTER_OTHERS = "only after a call on other inputs"
+UNSTEADY = "on some runs of the same inputs, and not on others"
+
+
+class Place(NamedTuple):
+    """A run, by its position among the cases and among that one's runs."""
+
+    case: int
+    run: int
+
+
+def _run_of(node: Node, case: SweptCase, swept: SweptRun) -> Run | None:
+    """What a run gave for the node of one result. The first result answers for the updates."""
+    result, names = node.result or 0, list(node.recorded.inputs)
+    if (value := swept.values[result]) is None:
+        return None
+
+    def by_input(keys: list[str | None]) -> dict[str, str]:
+        return {name: key for name, key in zip(names, keys, strict=True) if key is not None}
+
+    after = by_input(swept.after) if result == 0 else {}
+    inputs, shares = dict(zip(names, case.inputs, strict=True)), by_input(swept.shares[result])
+    return Run(inputs, value, swept.grads[result], shares, after, case.probe)
+
+
+class SweepCheck:
+    """Judges with the same bound as any other call of the op gets."""
+
+    def __init__(self, program: Program, findings: Findings, sweep: Sweep) -> None:
+        self._program, self._findings = program, findings
+        self._sweep, self._cases = sweep, sweep.cases
+        self._nodes = [node for node in program.record.nodes.values() if not node.is_leaf]
+        self._judged: defaultdict[Phase, set[Place]] = defaultdict(set)
+        self._failed: defaultdict[tuple[Phase, str], dict[Place, Node]] = defaultdict(dict)
+        self._unjudged: list[str] = []
+
+    def run(self) -> None:
+        """Raises CannotCheckError if PyTorch could not run a case."""
+        findings, program = self._findings, self._program
+        for name, node in program.record.nodes.items():
+            if name not in program.definitions:
+                raise CannotCheckError(f"the script has no line for {name}")
+            program.asserted |= {
+                ("value", name),
+                *(("after", name, x) for x in node.recorded.inputs),
+            }
+            program.asserted |= {("grad", name)} if node.requires_grad else set()
+        for node in self._nodes:
+            findings.summaries[node.identifier].source = program.expression(node.identifier).source
+            if node.declared:
+                findings.note(f"{node.op} declares {node.declared.describe()}")
+        for index in counted_off("checking each case", range(len(self._cases))):
+            self._check_case(index)
+        for phase, kind in sorted(self._failed, key=self._urgency):
+            self._report(phase, kind)
+        self._summarise()
+        if self._unjudged:
+            raise CannotCheckError(self._unjudged[0])
+
+    @staticmethod
+    def _urgency(group: tuple[Phase, str]) -> tuple[int, bool]:
+        return PHASES.index(group[0]), group[1] == WRONG_VALUE
+
+    def _check_case(self, index: int) -> None:
+        case = self._cases[index]
+        for node in self._nodes:
+            self._check_values(index, node)
+        if case.fault is None:
+            return
+        if case.probe and case.fault.kind == "exception":
+            message = f"on a probe ({case.probe}), which was left out, it {case.fault.text}"
+            self._findings.warn("refused-probe", self._nodes[0].name, message)
+        else:
+            phase: Phase = "backward" if case.fault.phase == "backward" else "forward"
+            self._failed[phase, case.fault.kind][Place(index, len(case.runs) - 1)] = self._nodes[0]
+
+    def _check_values(self, index: int, node: Node) -> None:
+        """Most runs give the same bits, and are judged once."""
+        case = self._cases[index]
+        judges: dict[str | None, Judge | None] = {}
+        outcomes: dict[tuple[str | None, ...], list[Phase]] = {}
+        for place, swept in enumerate(case.runs):
+            if (run := _run_of(node, case, swept)) is None:
+                continue
+            if run.grad not in judges:
+                judges[run.grad] = self._judge_of(case, node, run)
+            if (judge := judges[run.grad]) is None:
+                continue
+            if (keys := tuple(run.keys())) not in outcomes:
+                found = self._findings_of(case, node, judge, run, counted=not outcomes)
+                outcomes[keys] = [each.phase for each in found.verdict.failures]
+            for phase in PHASES[: 2 if run.grad is None else 3]:
+                self._judged[phase].add(Place(index, place))
+            for phase in outcomes[keys]:
+                self._failed[phase, WRONG_VALUE].setdefault(Place(index, place), node)
+
+    def _judge_of(self, case: SweptCase, node: Node, run: Run) -> Judge | None:
+        expression = self._program.expression(node.identifier)
+        try:
+            judge = Judge(case_of(self._program, node, expression, run), case.probe)
+        except (Exception, SystemExit) as error:
+            if case.probe is None:  # special values may be outside the reference's domain
+                self._unjudged.append(
+                    f"the PyTorch expression of op {node.op!r} does not run at {case.label}: "
+                    f"{expression.source} ({describe(error)})"
+                )
+            return None
+        return judge if judge.is_in_domain else None
+
+    def _findings_of(
+        self, case: SweptCase, node: Node, judge: Judge, run: Run, *, counted: bool = False
+    ) -> Findings:
+        """Those of one run alone. The table, the warnings and the counts are the whole check's."""
+        whole = self._findings
+        own = Findings(Verdict(whole.verdict.script))
+        own.summaries, own.sight = whole.summaries, whole.sight
+        if counted:
+            own.verdict.counts = whole.verdict.counts
+            own.verdict.counts.probes += case.probe is not None
+        check = OpCheck(self._program, own, node)
+        check.judge_run(judge, run)
+        if case is self._cases[0]:
+            check.check_type(judge)
+        for notice in own.verdict.warnings:
+            where = f"at {case.label}, " if notice.kind == "suspect" else ""
+            whole.warn(notice.kind, notice.node, where + notice.message)
+        return own
+
+    def _again(self, place: Place, node: Node, phase: Phase) -> tuple[Failure, Findings]:
+        case = self._cases[place.case]
+        run = _run_of(node, case, case.runs[place.run])
+        assert run is not None
+        judge = self._judge_of(case, node, run)
+        assert judge is not None
+        found = self._findings_of(case, node, judge, run)
+        return next(each for each in found.verdict.failures if each.phase == phase), found
+
+    def _report(self, phase: Phase, kind: str) -> None:
+        failed, findings = self._failed[phase, kind], self._findings
+        smallest = min(failed, key=lambda place: (self._cases[place.case].size, place))
+        case, node = self._cases[smallest.case], failed[smallest]
+        condition = self._condition(phase, kind)
+        if kind == WRONG_VALUE:
+            failure, found = self._again(smallest, node, phase)
+            if self._is_doubtful(failure, failed):
+                findings.warn("suspect", node.name, f"at {case.label}, {failure.message}")
+                return
+            if failure in found.evidence:
+                findings.evidence[failure] = found.evidence[failure]
+                # No formula explains a race or what an earlier call left, though one may fit.
+                if condition not in (AFTER_OTHERS, UNSTEADY):
+                    self._explain(failure, failed)
+        else:
+            assert case.fault is not None
+            probe = f"on a probe ({case.probe}), " if case.probe else ""
+            failure = Failure(
+                node.name, node.op, phase, f"{probe}the kernel {case.fault.text}", kind
+            )
+            failure.identifier, failure.comparison = node.identifier, mismatch(failure.message)
+            findings.mark(node.identifier, phase, failure.comparison)
+        # A read past the end is caught by lying at the end of a page, whatever the alignment.
+        remarks = case.runs[smallest.run].setting.describe() if case.runs else ()
+        shown = [x for x in remarks if kind != "stray access" or "aligned" not in x]
+        failure.sizes, failure.condition = case.numbers, condition
+        where = f"at {case.label}" + (f" ({'; '.join(shown)})" if shown else "")
+        count = len({place.case for place in failed})
+        tally = f"{count} of {len(self._cases)} cases fail so"
+        tally += f": {failure.condition}" if failure.condition else ""
+        failure.message = f"{where}, {failure.message}. {tally}"
+        findings.verdict.failures.append(failure)
+
+    def _is_doubtful(self, failure: Failure, failed: dict[Place, Node]) -> bool:
+        """A sampled bound can be too tight for unlucky data, which many cases are sure to hold."""
+        worst = failure.comparison
+        if worst is None or not worst.fallback or not math.isfinite(worst.ratio):
+            return False
+        is_rare = 100 * len({place.case for place in failed}) <= len(self._cases)
+        return is_rare and worst.got != 0 and math.isclose(worst.got, worst.reference, rel_tol=0.01)
+
+    def _explain(self, failure: Failure, failed: dict[Place, Node]) -> None:
+        def distance(place: Place) -> tuple[bool, float, Place]:
+            case = self._cases[place.case]
+            shapes = [self._program.record.layout(key)[0] for key in case.inputs]
+            elements = max(sum(map(math.prod, shapes)), 1)
+            is_flat = any(1 in shape[-2:] for shape in shapes)
+            far = abs(math.log(elements / ELEMENTS_FOR_A_CAUSE)) + 2 * is_flat
+            return case.probe is not None, far, place
+
+        place = min(failed, key=distance)
+        other, found = self._again(place, failed[place], failure.phase)
+        if other in found.evidence:
+            failure.cause, detail = diagnose(found.evidence[other][0], failure.phase)
+            failure.detail = f"At {self._cases[place.case].label}: {detail}"
+        # The gaps of a strided input hold the same poison as a new output.
+        is_strided = self._cases[place.case].runs[place.run].setting.strides
+        if is_strided and "uninitialised" in failure.cause:
+            failure.cause = "unknown"
+
+    def _trials(self, phase: Phase, kind: str) -> Iterator[Trial]:
+        """The ordinary runs that could have failed in this way."""
+        failed = self._failed[phase, kind]
+        for index, case in enumerate(self._cases):
+            for position, run in enumerate(case.runs if case.probe is None else ()):
+                place = Place(index, position)
+                ended_early = case.fault is not None and position == len(case.runs) - 1
+                passed = place in self._judged[phase] if kind == WRONG_VALUE else not ended_early
+                if place in failed or (passed and not run.setting.interlude):
+                    yield Trial(index, case.numbers, place in failed, run.setting)
+
+    def _condition(self, phase: Phase, kind: str) -> str:
+        """What holds of every run that was made, or else nothing."""
+        runs, steps = list(self._trials(phase, kind)), self._sweep.steps
+        failing = {each.case for each in runs if each.failed}
+        if not failing:
+            kinds = dict.fromkeys(str(self._cases[x.case].probe) for x in self._failed[phase, kind])
+            return f"only with special values ({'; '.join(kinds)})"
+        if all(each.failed for each in runs):
+            return "at every size"
+        if found := common_to(runs, steps):
+            return found
+        settings = [each.setting for each in runs if each.failed and each.setting]
+        is_steady = all(each.failed for each in runs if each.case in failing)
+        if not is_steady and len(failing) >= FEWEST_FOR_A_SETTING:
+            if strided := set.intersection(*(set(each.strides) for each in settings)):
+                return f"only when input {min(strided)} is not contiguous"
+            if kind != "stray access" and all(each.follows_others for each in settings):
+                return AFTER_OTHERS
+        if kind != "stray access":
+            return "" if is_steady else UNSTEADY
+        # Only some runs of a case lie so that a stray access shows.
+        ended = {index for index, case in enumerate(self._cases) if case.fault} - failing
+        tried = sorted({each.case for each in runs} - ended)
+        cases = [Trial(index, self._cases[index].numbers, index in failing) for index in tried]
+        if all(each.failed for each in cases):
+            return "at every size"
+        return common_to(cases, steps) or ""
+
+    def _summarise(self) -> None:
+        ranges = []
+        for name in self._sweep.steps:
+            values = [case.numbers[name] for case in self._cases if name in case.numbers]
+            ranges.append(f", {name} from {min(values)} to {max(values)}")
+        runs, node = sum(len(case.runs) for case in self._cases), self._nodes[0]
+        self._findings.note(
+            f"{node.op} was swept over {len(self._cases)} cases in {runs} runs{''.join(ranges)}"
+        )
+        if self._sweep.gaps:
+            self._findings.warn(
+                "unswept", node.name, "; ".join(self._sweep.gaps) + "; raise .effort"
+            )
+)embedded"},
+{"_sources/script/sweep_cases.py", R"embedded("""The cases of a sweep, as a record holds them (docs/record-format.md)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+Keys = list[str | None]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """How a run's inputs lay in memory, and what had run before it."""
+
+    alignments: list[int]  # by input, in bytes, up to 64
+    grad_alignment: int  # of the first result's gradient; 0 if the run did not get so far
+    strides: dict[int, tuple[int, ...]]  # of the inputs that are not contiguous
+    first: bool
+    follows_others: bool
+    interlude: str | None  # the sizes of this call, if they are not its case's
+
+    def describe(self) -> Iterator[str]:
+        """What sets it apart from a plain call."""
+        if self.interlude:
+            yield f"then a call at {self.interlude}"
+        for index, strides in self.strides.items():
+            yield f"input {index} with strides {list(strides)}"
+        for index, size in enumerate(self.alignments):
+            if size < 64:
+                yield f"input {index} aligned to {size}"
+
+
+@dataclass(frozen=True)
+class SweptRun:
+    """`values`, `grads` and `shares` go by result; `after` and each list of shares by input."""
+
+    setting: Setting
+    values: Keys
+    after: Keys
+    grads: Keys
+    shares: list[Keys]
+
+
+class Fault(NamedTuple):
+    """What ended a case's last run."""
+
+    kind: str
+    phase: str
+    text: str
+
+
+@dataclass(frozen=True)
+class SweptCase:
+    numbers: dict[str, int]
+    probe: str | None  # the kind of its special values
+    inputs: list[str]
+    runs: list[SweptRun]
+    fault: Fault | None
+
+    @property
+    def label(self) -> str:
+        return ", ".join(f"{name}={x}" for name, x in self.numbers.items()) or "its only sizes"
+
+    @property
+    def size(self) -> tuple[bool, int, int]:
+        """Orders the cases from the simplest."""
+        numbers = [max(abs(each), 1) for each in self.numbers.values()]
+        return self.probe is not None, math.prod(numbers), sum(self.numbers.values())
+
+
+@dataclass(frozen=True)
+class Sweep:
+    steps: dict[str, int]  # by name; 0 for a choice
+    gaps: list[str]
+    cases: list[SweptCase]
+
+    def stored(self) -> Iterator[str]:
+        """Every key that it refers to."""
+        for case in self.cases:
+            yield from case.inputs
+            for run in case.runs:
+                for keys in (run.values, run.after, run.grads, *run.shares):
+                    yield from filter(None, keys)
+
+
+def _run(entry: dict[str, Any]) -> SweptRun:
+    given = entry["setting"]
+    setting = Setting(
+        [int(each) for each in given["alignments"]],
+        int(given.get("grad_alignment", 0)),
+        {int(index): tuple(each) for index, each in given.get("strides", {}).items()},
+        bool(given.get("first")),
+        bool(given.get("follows_others")),
+        given.get("interlude"),
+    )
+    return SweptRun(setting, entry["values"], entry["after"], entry["grads"], entry["shares"])
+
+
+def read_sweep(entry: dict[str, Any]) -> Sweep:
+    """From the graph's field `sweep`."""
+    cases = [
+        SweptCase(
+            {name: int(x) for name, x in each.get("numbers", {}).items()},
+            each.get("probe"),
+            list(each["inputs"]),
+            [_run(run) for run in each.get("runs", [])],
+            Fault(**each["fault"]) if "fault" in each else None,
+        )
+        for each in entry["cases"]
+    ]
+    return Sweep(dict(entry.get("steps", {})), list(entry.get("gaps", [])), cases)
 )embedded"},
 {"_sources/script/tensor_file.py", R"embedded("""The tensors of a record, by key. Each takes memory only while it is in use."""
 
