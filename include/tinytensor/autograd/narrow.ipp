@@ -16,18 +16,22 @@
 
 namespace tinytensor::detail {
 
-/// Converts dense elements between `T` and the type that it is computed in, in either direction.
-template <class T>
+/// Converts dense elements between a narrow type and the one that it is computed in.
+template <class Lazy>
 void convert_dense(const RawTensor& to, const RawTensor& from) {
-  using W = Widened<T>;
+  const bool narrows = is_narrow(to.dtype);
   void* const out = to.mutable_data();
-  if (to.dtype == dtype_of<T>) {
-    launch(to.device(), kernel::Cast<T, W>{static_cast<T*>(out), static_cast<const W*>(from.data()),
-                                           to.numel()});
-  } else {
-    launch(to.device(), kernel::Cast<W, T>{static_cast<W*>(out), static_cast<const T*>(from.data()),
-                                           to.numel()});
-  }
+  const void* const in = from.data();
+  visit(narrows ? to.dtype : from.dtype, [&]<class T>() {
+    if constexpr (NarrowElement<T>) {
+      using W = Widened<T>;
+      const auto convert = [&]<class To, class From>(To* target, const From* source) {
+        launch(to.device(), kernel::Cast<To, From>{target, source, to.numel()});
+      };
+      if (narrows) return convert(static_cast<T*>(out), static_cast<const W*>(in));
+      convert(static_cast<W*>(out), static_cast<const T*>(in));
+    }
+  });
 }
 
 template <class Lazy>
@@ -43,9 +47,7 @@ RawTensor change_width(const RawTensor& source, DType dtype) {
   RawTensor in = source.view(distinct, source.strides);
   if (!in.is_dense()) in = clone(in);
   const RawTensor out = RawTensor::allocate(dtype, distinct, in.strides, in.device());
-  visit(is_narrow(dtype) ? dtype : in.dtype, [&]<class T>() {
-    if constexpr (NarrowElement<T>) convert_dense<T>(out, in);
-  });
+  convert_dense<Lazy>(out, in);
   if (distinct == source.shape) return out;
   return out.view(source.shape, broadcast_strides(distinct, out.strides, source.shape));
 }

@@ -168,7 +168,9 @@ TINYTENSOR_DEFINE detail::List<double> LRSchedulerBase::initial_rates() const {
 }
 
 TINYTENSOR_DEFINE void LRSchedulerBase::move_to(std::int64_t step) {
-  rule_->check_group_count(optimizer_->group_count());
+  // This throws first if the schedule was moved from, and so has no rule.
+  const std::size_t groups = optimizer_->group_count();
+  rule_->check_group_count(groups);
   initial_ = initial_rates();
   detail::List<double> rates(initial_.size());
   for (std::size_t group = 0; group < rates.size(); ++group) {
