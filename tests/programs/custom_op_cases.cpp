@@ -132,7 +132,7 @@ void strides(const std::string& name) {
                               const Data x = context.input(0);
                               const Index rows = name.ends_with("ignored") ? 5 : x.strides()[0];
                               const Index columns = name == "strides" ? x.strides()[1] : 1;
-                              const Data y = tt::empty(x.shape());
+                              Data y = tt::empty(x.shape());
                               for (Index i = 0; i < x.numel(); ++i) {
                                 y.mutable_data()[i] = 2 * x.data()[i / 5 * rows + i % 5 * columns];
                               }

@@ -46,7 +46,7 @@ RawTensor change_width(const RawTensor& source, DType dtype) {
   }
   RawTensor in = source.view(distinct, source.strides);
   if (!in.is_dense()) in = clone(in);
-  const RawTensor out = RawTensor::allocate(dtype, distinct, in.strides, in.device());
+  RawTensor out = RawTensor::allocate(dtype, distinct, in.strides, in.device());
   convert_dense<Lazy>(out, in);
   if (distinct == source.shape) return out;
   return out.view(source.shape, broadcast_strides(distinct, out.strides, source.shape));

@@ -118,8 +118,8 @@ template <class T>
 concept Scalar = std::is_arithmetic_v<T> || NarrowFloat<T>;
 
 /// The shortest digits that read back as the same float.
-template <class Format>
-std::string to_string(Float16<Format> number) {
+template <int Digits>
+std::string to_string(Float16<Digits> number) {
   return detail::text(float{number});
 }
 

@@ -31,9 +31,12 @@ TINYTENSOR_CONVERSION std::int32_t select_bits(bool condition, std::int32_t yes,
   return no ^ ((yes ^ no) & -static_cast<std::int32_t>(condition));
 }
 
+template <int Digits>
+struct Float16Format;
+
 /// A float's upper half.
-struct Bfloat16Format {
-  static constexpr int digits = 8;
+template <>
+struct Float16Format<8> {
   static constexpr int max_exponent = 128;
 
   TINYTENSOR_CONVERSION static float widen(std::int32_t bits) { return float_of_bits(bits << 16); }
@@ -48,8 +51,8 @@ struct Bfloat16Format {
 };
 
 /// IEEE 754's binary16.
-struct HalfFormat {
-  static constexpr int digits = 11;
+template <>
+struct Float16Format<11> {
   static constexpr int max_exponent = 16;
   /// How much larger a float's exponent field is, for the same number.
   static constexpr std::int32_t bias = (127 - 15) << 23;
@@ -77,9 +80,13 @@ struct HalfFormat {
 
 }  // namespace detail
 
-/// A 16-bit floating-point number. It converts to float and from it, so `a * b` is a float.
-template <class Format>
-struct Float16 {
+/// A 16-bit floating-point number with so many binary digits. It converts to float and from it, so
+/// `a * b` is a float.
+template <int Digits>
+class Float16 {
+  using Format = detail::Float16Format<Digits>;
+
+ public:
   /// Uninitialised, as a float is.
   Float16() = default;
   /// Rounds to the nearest value, and a tie to the even one. As in PyTorch, a double or an integer
@@ -110,9 +117,9 @@ struct Float16 {
 };
 
 /// PyTorch's bfloat16: the range of float, with 8 binary digits.
-using bfloat16 = Float16<detail::Bfloat16Format>;  // NOLINT(readability-identifier-naming)
+using bfloat16 = Float16<8>;  // NOLINT(readability-identifier-naming)
 /// PyTorch's float16: 11 binary digits, and nothing above 65504.
-using half = Float16<detail::HalfFormat>;  // NOLINT(readability-identifier-naming)
+using half = Float16<11>;  // NOLINT(readability-identifier-naming)
 
 /// `bfloat16` or `half`.
 template <class T>
@@ -124,17 +131,18 @@ concept NarrowFloat = std::same_as<T, bfloat16> || std::same_as<T, half>;
 
 // NOLINTBEGIN(readability-identifier-naming): the standard's names
 /// What is not given here is as for float.
-template <class Format>
-struct std::numeric_limits<tinytensor::Float16<Format>> : std::numeric_limits<float> {
+template <int Digits>
+struct std::numeric_limits<tinytensor::Float16<Digits>> : std::numeric_limits<float> {
  private:
-  using T = tinytensor::Float16<Format>;
-  static constexpr int fraction = Format::digits - 1;
+  using T = tinytensor::Float16<Digits>;
+  using Format = tinytensor::detail::Float16Format<Digits>;
+  static constexpr int fraction = Digits - 1;
   static constexpr int one = (Format::max_exponent - 1) << fraction;
   static constexpr int infinite = (2 * Format::max_exponent - 1) << fraction;
 
  public:
   static constexpr bool is_iec559 = false;
-  static constexpr int digits = Format::digits;
+  static constexpr int digits = Digits;
   static constexpr int digits10 = fraction * 301 / 1000;
   static constexpr int max_digits10 = 2 + digits * 301 / 1000;
   static constexpr int max_exponent = Format::max_exponent;

@@ -19,19 +19,6 @@
 #include "tinytensor/custom/signatures.hpp"
 
 namespace tinytensor {
-
-/// The `forward` of a `CustomOp`: a `std::function` from a `Context` to a Tensor, or to a tuple of
-/// them if the op has several results.
-template <class... Results>
-using ForwardKernel = detail::KernelFunction<typename detail::ResultTypes<Results...>::Tensors(
-    detail::ContextFor<Results...>&)>;
-
-/// The `backward` of a `CustomOp`: a `std::function` from a `Context`, and a gradient for each
-/// floating-point result, to `InputGradients`.
-template <class... Results>
-using BackwardKernel = detail::KernelFunction<typename detail::WithGradients<
-    InputGradients(const detail::ContextFor<Results...>&), Results...>::Type>;
-
 namespace detail {
 
 /// The copy of the op that its calls share. It is made again if the op has changed since.
@@ -110,7 +97,7 @@ namespace detail {
 template <class T, class... More>
 class TypedOp final : public UntypedOp {
   using Op = CustomOp<T, More...>;
-  using OpContext = ContextFor<T, More...>;
+  using OpContext = typename KernelTypes<T, More...>::OpContext;
 
  public:
   /// Points at the op, or owns it.
