@@ -81,7 +81,11 @@ void run(const CommandLine& line) {
   tt::debug::Monitor<float> monitor(optimizer);
   while (schedule.last_epoch() < steps) {
     optimizer.zero_grad();
-    const auto loss = next_token_loss(model, text, 16, context);
+    Variable loss;
+    {
+      const tt::AutocastGuard mixed_precision(line.has("--autocast"));
+      loss = next_token_loss(model, text, line.number("--batch", 16), context);
+    }
     loss.backward();
     nn::utils::clip_grad_norm_(model.parameters(), 1.0);
     const std::int64_t step = schedule.last_epoch() + 1;
@@ -103,7 +107,9 @@ void run(const CommandLine& line) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return run_example(argc, argv,
-                     "char_transformer TEXT [--steps N] [--sample N] [--checkpoint FILE] [--check]",
-                     run);
+  return run_example(
+      argc, argv,
+      "char_transformer TEXT [--steps N] [--batch N] [--sample N] [--checkpoint FILE] "
+      "[--autocast] [--check]",
+      run);
 }

@@ -79,10 +79,11 @@ Config read_config(const std::string& path) {
 bool is_adapter(const std::string& name) { return name.find(".lora_") != std::string::npos; }
 
 /// The published model, frozen, with adapters that learn.
-SmolLm2 load(const std::string& folder) {
-  SmolLm2 model(read_config(folder + "/config.json"));
+template <class T>
+SmolLm2<T> load(const std::string& folder) {
+  SmolLm2<T> model(read_config(folder + "/config.json"));
   const std::string path = folder + "/model.safetensors";
-  const auto left = model.load_state_dict(tt::load_safetensors(path), {.strict = false});
+  const auto left = tt::load_model(model, path, {.strict = false});
   for (const std::string& name : left.missing_keys) {
     if (!is_adapter(name)) throw std::runtime_error(std::string(path).append(" lacks " + name));
   }
@@ -95,14 +96,31 @@ SmolLm2 load(const std::string& folder) {
   return model;
 }
 
+template <class T>
+void save_logits(const std::string& path, const SmolLm2<T>& model, const Tokens& text,
+                 std::int64_t length) {
+  const tt::NoGradGuard no_grad;
+  const Tokens prompt(text.begin(),
+                      text.begin() + std::min<std::int64_t>(length, std::ssize(text)));
+  const auto logits = model(tt::Tensor<std::int64_t>({1, std::ssize(prompt)}, prompt));
+  tt::save_safetensors(path, {{"logits", logits.value()}});
+}
+
 void run(const CommandLine& line) {
   tt::manual_seed(0);
-  const SmolLm2 model = load(line.file(0));
   const Tokens text = read_tokens(line.file(1));
   const std::int64_t length = line.number("--length", 256);
+  if (line.has("--bfloat16")) {
+    if (!line.has("--logits") || line.number("--steps", 0) > 0 || line.has("--save") ||
+        line.has("--check")) {
+      throw std::runtime_error("--bfloat16 only computes --logits: optimizers take float weights");
+    }
+    return save_logits(line.text("--logits"), load<tt::bfloat16>(line.file(0)), text, length);
+  }
+  const SmolLm2<float> model = load<float>(line.file(0));
 
   tt::StateDict adapters;
-  std::vector<Variable> learning;
+  std::vector<tt::Variable<float>> learning;
   for (const auto& [name, parameter] : model.named_parameters()) {
     if (!is_adapter(name)) continue;
     adapters.set(name, parameter.value());
@@ -119,14 +137,7 @@ void run(const CommandLine& line) {
     std::cerr << "step " << step << ": loss " << loss.item() << '\n';
   }
   if (line.has("--save")) tt::save_safetensors(line.text("--save"), adapters);
-
-  if (line.has("--logits")) {
-    const tt::NoGradGuard no_grad;
-    const Tokens prompt(text.begin(),
-                        text.begin() + std::min<std::int64_t>(length, std::ssize(text)));
-    const auto logits = model(tt::Tensor<std::int64_t>({1, std::ssize(prompt)}, prompt));
-    tt::save_safetensors(line.text("--logits"), {{"logits", logits.value()}});
-  }
+  if (line.has("--logits")) save_logits(line.text("--logits"), model, text, length);
 }
 
 }  // namespace
@@ -134,6 +145,6 @@ void run(const CommandLine& line) {
 int main(int argc, char** argv) {
   return run_example(argc, argv,
                      "smollm2_lora FOLDER TOKENS [--steps N] [--batch N] [--length N] [--lr RATE] "
-                     "[--check] [--logits FILE] [--save FILE]",
+                     "[--check] [--logits FILE] [--save FILE] [--bfloat16]",
                      run);
 }

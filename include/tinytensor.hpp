@@ -7,6 +7,7 @@
 #pragma nv_diag_suppress 780, 1406, 1675, 3189, 20012
 #endif
 
+#include "tinytensor/autograd/autocast.hpp"
 #include "tinytensor/autograd/checkpoint.hpp"
 #include "tinytensor/autograd/gradcheck.hpp"
 #include "tinytensor/autograd/variable.hpp"
@@ -17,6 +18,7 @@
 #include "tinytensor/debug/monitor.hpp"
 #include "tinytensor/debug/profiler.hpp"
 #include "tinytensor/io/checkpoint.hpp"
+#include "tinytensor/io/load_model.hpp"
 #include "tinytensor/io/npy.hpp"
 #include "tinytensor/io/safetensors.hpp"
 #include "tinytensor/nn/nn.hpp"

@@ -1,4 +1,5 @@
 // The part of tinytensor::compiled that comes from autograd/.
+#include "tinytensor/autograd/autocast.ipp"
 #include "tinytensor/autograd/backward.ipp"
 #include "tinytensor/autograd/checkpoint.ipp"
 #include "tinytensor/autograd/engine.ipp"
@@ -17,4 +18,5 @@ template RawTensor change_width<>(const RawTensor&, DType);
 template NodePtr change_width<>(NodePtr, DType);
 template OpNode* narrowed<>(OpNode*, DType);
 template NodePtr add_narrow_gradients<>(NodePtr, NodePtr);
+template void install_autocaster<>();
 }  // namespace tinytensor::detail

@@ -38,11 +38,21 @@ inline void require(bool condition, const std::string& reason) {
   if (!condition) throw Inexpressible(reason);
 }
 
+/// Whether bfloat16 is taken for a float that autocast stores narrow.
+inline bool mixing = false;
+
+template <class T>
+bool can_stand_for(const tt::detail::Node& node) {
+  const auto stored = node.value.dtype;
+  return stored == tt::detail::dtype_of<T> ||
+         (mixing && std::same_as<T, float> && stored == tt::detail::DType::bfloat16);
+}
+
 template <class T>
 void read(py::handle from, tt::Variable<T>& to) {
   require(py::isinstance<Value>(from), "a tensor is needed");
   const tt::detail::NodePtr& node = from.cast<const Value&>().node;
-  require(node->value.dtype == tt::detail::dtype_of<T>, "element types never mix");
+  require(can_stand_for<T>(*node), "element types never mix");
   to = tt::detail::variable<T>(node);
 }
 
@@ -50,6 +60,7 @@ template <class T>
 void read(py::handle from, tt::Tensor<T>& to) {
   tt::Variable<T> variable;
   read(from, variable);
+  require(!tt::detail::is_stored_narrow(variable), "a Tensor<float> holds floats");
   to = variable.value();
 }
 
@@ -141,8 +152,7 @@ class Arguments {
 
   template <class U>
   [[nodiscard]] bool holds(std::size_t i) const {
-    return is_tensor(i) &&
-           object(i).cast<const Value&>().node->value.dtype == tt::detail::dtype_of<U>;
+    return is_tensor(i) && can_stand_for<U>(*object(i).cast<const Value&>().node);
   }
 
   template <class U>

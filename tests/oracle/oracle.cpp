@@ -109,6 +109,12 @@ PYBIND11_MODULE(tinytensor_oracle, module) {
   define_for<double>(module);
 #define DEFINE(T, ...) define_for<T>(module);
   TINYTENSOR_NARROW_TYPES(DEFINE)
+  module.def("call_under_autocast",
+             [](const std::string& name, const py::tuple& positional, const py::dict& keywords) {
+               const tt::AutocastGuard guard;
+               return call<float>(name, positional, keywords);
+             });
+  module.def("set_mixing", [](bool enabled) { mixing = enabled; });
   module.def("cast", [](const Value& value, const std::string& type) {
     return visit(value.node->value.dtype, [&]<class From>() {
       return visit(dtype_named(type), [&]<class To>() {

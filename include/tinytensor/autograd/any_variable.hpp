@@ -13,9 +13,10 @@ class AnyVariable {
  public:
   /// An undefined one, such as an input that is left out.
   AnyVariable() = default;
-  /// Refers to the variable's node.
+  /// Refers to the variable's node. A float that autocast stores narrow is widened.
   template <Element T>
-  AnyVariable(const Variable<T>& variable) : inside_(detail::node_of(variable)) {}
+  AnyVariable(const Variable<T>& variable)
+      : inside_(detail::node_of(detail::stored_as(variable, detail::dtype_of<T>))) {}
   /// A constant that shares the tensor's elements.
   template <Element T>
   AnyVariable(const Tensor<T>& tensor) : AnyVariable(Variable<T>(tensor)) {}

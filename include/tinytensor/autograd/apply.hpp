@@ -101,6 +101,8 @@ constexpr bool is_in_library() {
 
 /// Takes a new node, and runs it on the operands' nodes.
 NodePtr run_node(OpNode* fresh, std::span<const AnyOperand> operands);
+/// The same for an op on float, whose result is `result` in C++. Autocast may have a say.
+NodePtr run_float_node(OpNode* fresh, std::span<const AnyOperand> operands, DType result);
 
 template <class T, class Op>
 OpNode* new_node(const Op& op) {
@@ -122,6 +124,8 @@ Out run_op(Op& op, std::span<const AnyOperand> operands) {
   } else if constexpr (narrow) {
     return variable<Result>(
         run_node(narrowed(new_node<Widened<T>>(op), dtype_of<Result>), operands));
+  } else if constexpr (IsVariable<Out> && std::same_as<T, float>) {
+    return variable<Result>(run_float_node(new_node<T>(op), operands, dtype_of<Result>));
   } else if constexpr (IsVariable<Out>) {
     return variable<Result>(run_node(new_node<T>(op), operands));
   } else if constexpr (is_in_library<Op>()) {

@@ -6,6 +6,7 @@
 
 #include "tinytensor/autograd/engine.hpp"
 #include "tinytensor/autograd/rebuild.hpp"
+#include "tinytensor/core/autocast_mode.hpp"
 #include "tinytensor/core/list.hpp"
 #include "tinytensor/core/locks.hpp"
 #include "tinytensor/core/timing.hpp"
@@ -22,8 +23,12 @@ class BackwardPass {
   BackwardPass(const Walk& walk, GradientObserver& observer)
       : walk_(walk), observer_(observer), awaited_(walk.size()) {}
 
-  void seed(const Node& root, const NodePtr& gradient) {
-    add_into(awaited_[walk_.id(root)].total, gradient, root);
+  void seed(const Node& root, NodePtr gradient) {
+    // Autocast may store either of them narrow.
+    if (gradient->value.dtype != root.value.dtype && autocaster() != nullptr) {
+      gradient = autocaster()->converted(gradient, root.value.dtype);
+    }
+    add_into(awaited_[walk_.id(root)].total, std::move(gradient), root);
   }
 
   /// Passes a node's gradient on to its inputs. All its consumers must have been visited.
@@ -109,6 +114,8 @@ TINYTENSOR_DEFINE void propagate(const Walk& walk, std::span<const NodePtr> root
                                  std::span<const NodePtr> seeds, GradientObserver& observer,
                                  bool create_graph) {
   const GradModeGuard mode(create_graph);
+  // Each rule rounds as its op did.
+  const AutocastModeGuard no_autocast(false);
   BackwardPass pass(walk, observer);
   for (std::size_t i = 0; i < roots.size(); ++i) pass.seed(*roots[i], seeds[i]);
   for (const std::size_t id : walk.order()) pass.visit(id);

@@ -8,6 +8,7 @@
 
 #include "tinytensor/autograd/grad_mode.hpp"
 #include "tinytensor/autograd/node.hpp"
+#include "tinytensor/core/autocast_mode.hpp"
 #include "tinytensor/core/hook_list.hpp"
 #include "tinytensor/tensor/tensor.hpp"
 
@@ -29,10 +30,14 @@ class GradientHooksOf final : public GradientHooks {
   }
 
   bool run(const Node& node, NodePtr& gradient) const override {
+    // Under autocast, the gradient is stored as its value is.
+    const DType stored = gradient->value.dtype;
+    if (stored != dtype_of<T>) gradient = autocaster()->converted(gradient, dtype_of<T>);
     bool changed = false;
     for (const Shared<Hook>& hook : hooks_.current()) {
       changed = run_one(*hook, node, gradient) || changed;
     }
+    if (stored != dtype_of<T>) gradient = autocaster()->converted(gradient, stored);
     return changed;
   }
 
@@ -92,7 +97,10 @@ class GradientHooksOf final : public GradientHooks {
     }
     const RawTensor given = gradient->value;
     const Stamp before = Stamp::of(given);
-    const NodePtr result = hook(gradient);
+    NodePtr result = hook(gradient);
+    if (result && result->value.dtype != dtype_of<T>) {
+      result = autocaster()->converted(result, dtype_of<T>);
+    }
     const bool written = Stamp::of(given) != before;
     const bool replaced = result && !is_same_view(result->value, given);
     check(!gradient->requires_grad() || (!written && (!replaced || hook.takes_variable)),

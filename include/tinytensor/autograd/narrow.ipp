@@ -12,6 +12,7 @@
 #include "tinytensor/autograd/op_node.hpp"
 #include "tinytensor/autograd/rebuild.hpp"
 #include "tinytensor/backend/launch.hpp"
+#include "tinytensor/core/autocast_mode.hpp"
 #include "tinytensor/core/list.hpp"
 
 namespace tinytensor::detail {
@@ -58,7 +59,7 @@ Node::Adder adder_at_run_time(DType dtype) {
   return is_narrow(dtype) ? &add_narrow_gradients<Lazy> : &add_gradients<float>;
 }
 
-/// A `change_width` inside a backward rule, whose result may be differentiated again.
+/// A `change_width` that autocast makes, or a backward rule whose result may be differentiated.
 template <class Lazy>
 class WidthNode final : public OpNode {
  public:
@@ -72,7 +73,7 @@ class WidthNode final : public OpNode {
 
  private:
   void forward(std::span<const NodePtr> operands) override {
-    value = change_width<Lazy>(operands[0]->value, dtype_);
+    value = with_order_of(operands[0]->value, change_width<Lazy>(operands[0]->value, dtype_));
   }
   void declare_reads(Reads& /*reads*/) override {}
   [[nodiscard]] std::string expression() const override {
@@ -154,6 +155,7 @@ class NarrowNode final : public OpNode {
   static constexpr Index block_on_gpu = Index{1} << 22U;
 
   void forward(std::span<const NodePtr> operands) override {
+    const AutocastModeGuard no_autocast(false);
     wide_->omitted_ = omitted_;
     if (only_moves(operands)) {
       value = compute(operands);
@@ -169,6 +171,12 @@ class NarrowNode final : public OpNode {
   void declare_reads(Reads& reads) override {
     wide_->declare_reads(reads);
     if (rounds_result()) reads.inputs_in_place_of_output();
+    // A weight that autocast rounded is rounded again when the rule reads it. Otherwise the graph
+    // would hold a copy for each use.
+    for (Edge& edge : inputs) {
+      const auto* const copy = dynamic_cast<const WidthNode<Lazy>*>(edge.node.get());
+      if (copy != nullptr && copy->inputs[0].node->is_leaf()) edge.read = false;
+    }
   }
 
   [[nodiscard]] std::string expression() const override { return wide_->expression(); }

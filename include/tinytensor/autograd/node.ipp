@@ -192,7 +192,7 @@ TINYTENSOR_DEFINE const RawTensor* reusable(const NodePtr& gradient, long handle
   const RawTensor& value = gradient->value;
   const bool sole =
       value.storage.use_count() == 1 && value.storage->owned_bytes() == value.byte_count();
-  if (!sole || !value.is_dense()) return nullptr;
+  if (!sole || value.storage->stands_for || !value.is_dense()) return nullptr;
   // A rule that reshapes a gradient wants its values, and never a view of it.
   value.storage->make_independent();
   return &value;

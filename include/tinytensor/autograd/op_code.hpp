@@ -51,11 +51,29 @@ TINYTENSOR_NOINLINE Tensor<T> OperandValues::at(std::size_t position) const {
   return nodes[position] ? typed<T>(nodes[position]->value) : Tensor<T>();
 }
 
-/// Throws if one of the first `required` is undefined, or if they are on different devices.
-void check_operands(OpType op, std::size_t required, std::span<const AnyOperand> tensors);
+/// What surrounds one call of a `forward` on Tensors.
+class TensorCall {
+ public:
+  /// Throws if one of the first `required` is undefined, or if they are on different devices.
+  TINYTENSOR_DEFINE TensorCall(OpType op, std::size_t required,
+                               std::span<const AnyOperand> tensors);
+  TensorCall(const TensorCall&) = delete;
+  TensorCall& operator=(const TensorCall&) = delete;
+  TINYTENSOR_DEFINE ~TensorCall();
 
-/// Gives `result`, once its memory order is noted and the `flow_observer` has seen it.
-RawTensor result_of(OpType op, std::span<const AnyOperand> tensors, const RawTensor& result);
+  /// What `forward` is to take.
+  [[nodiscard]] OperandValues operands() const { return {.tensors = tensors_}; }
+  /// The op's result, from what `forward` gave. Its memory order is noted, and the
+  /// `flow_observer` sees it.
+  [[nodiscard]] RawTensor result(const RawTensor& computed) const;
+
+ private:
+  OpType op_;
+  Timed timed_;
+  std::span<const AnyOperand> tensors_;
+  /// Null unless autocast is on.
+  Shared<RoundedCall> autocast_;
+};
 
 /// The element types of a `forward`'s result and of its operands.
 template <class R, class... Operands>
@@ -157,10 +175,8 @@ class NodeOf final : public OpNode {
 
 template <class Op, class T>
 RawTensor OpForType<Op, T>::compute(Op& op, std::span<const AnyOperand> operands) {
-  const Timed timed(to_string(op.type), "forward");
-  check_operands(op.type, required_by<Op>(), operands);
-  return result_of(op.type, operands,
-                   raw(SignatureOf<Op, T>::template call<T>(op, {.tensors = operands})));
+  const TensorCall call(op.type, required_by<Op>(), operands);
+  return call.result(raw(SignatureOf<Op, T>::template call<T>(op, call.operands())));
 }
 
 template <class Op, class T>

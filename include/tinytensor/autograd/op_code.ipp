@@ -11,11 +11,16 @@
 
 namespace tinytensor::detail {
 
-TINYTENSOR_DEFINE void check_operands(OpType op, std::size_t required,
-                                      std::span<const AnyOperand> tensors) {
+TensorCall::TensorCall(OpType op, std::size_t required, std::span<const AnyOperand> tensors)
+    : op_(op), timed_(to_string(op), "forward"), tensors_(tensors) {
   OperandCheck operand_check(op, required);
   for (const AnyOperand& tensor : tensors) operand_check.next(&tensor.value());
+  if (autocaster() == nullptr || !autocast_mode()) return;
+  autocast_ = autocaster()->start(to_string(op), tensors);
+  tensors_ = autocast_->operands();
 }
+
+TensorCall::~TensorCall() {}
 
 /// Whether the op lays out its result like its input, here and in PyTorch.
 inline bool follows_input_order(OpType op) {
@@ -45,11 +50,20 @@ TINYTENSOR_DEFINE void note_order(OpType op, std::span<const AnyOperand> operand
   if (is_own) result.storage->set_own_order();
 }
 
-TINYTENSOR_DEFINE RawTensor result_of(OpType op, std::span<const AnyOperand> tensors,
-                                      const RawTensor& result) {
-  note_order(op, tensors, result);
-  if (flow_observer != nullptr) flow_observer->on_result(result, tensors);
-  return result;
+TINYTENSOR_DEFINE RawTensor TensorCall::result(const RawTensor& computed) const {
+  note_order(op_, tensors_, computed);
+  if (flow_observer != nullptr) flow_observer->on_result(computed, tensors_);
+  return autocast_ ? autocast_->rounded(computed) : computed;
+}
+
+TINYTENSOR_DEFINE NodePtr run_float_node(OpNode* fresh, std::span<const AnyOperand> operands,
+                                         DType result) {
+  const Autocaster* const hook = autocaster();
+  if (hook == nullptr) return run_node(fresh, operands);
+  const OpType op = fresh->type;
+  NodePtr node = hook->run(fresh, operands, result);
+  note_order(op, operands, node->value);
+  return node;
 }
 
 TINYTENSOR_DEFINE NodePtr run_node(OpNode* fresh, std::span<const AnyOperand> operands) {

@@ -155,6 +155,7 @@ TINYTENSOR_DEFINE_COLD NodePtr OpNode::replay(std::span<const NodePtr> others) c
 TINYTENSOR_DEFINE_COLD NodePtr OpNode::recompute(std::span<const NodePtr> same_inputs) const {
   const Timed timed(to_string(type), "rebuild");
   const SettingsOverride as_at_first(settings);
+  const AutocastModeGuard no_autocast(false);
   OpNode* const again = copy();
   NodePtr owner(again);
   again->omitted_ = omitted_;

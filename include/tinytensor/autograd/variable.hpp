@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <ostream>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -12,6 +13,7 @@
 #include "tinytensor/autograd/grad_mode.hpp"
 #include "tinytensor/autograd/hooks.hpp"
 #include "tinytensor/autograd/node_handle.hpp"
+#include "tinytensor/core/autocast_mode.hpp"
 #include "tinytensor/core/refusal.hpp"
 #include "tinytensor/tensor/factories.hpp"
 #include "tinytensor/tensor/print.hpp"
@@ -29,6 +31,48 @@ const NodePtr& node_of(const Variable<T>& variable) {
 template <class T>
 Variable<T> variable(NodePtr node) {
   return Access::wrap<Variable<T>>(std::move(node));
+}
+
+/// The elements as `T`. Those of a float that autocast stores narrow are a copy.
+template <class T>
+TINYTENSOR_NOINLINE Tensor<T> elements_as(const RawTensor& stored) {
+  if constexpr (std::same_as<T, float>) {
+    if (stored.dtype == DType::bfloat16) return typed<T>(autocaster()->stand_in(stored));
+  }
+  return typed<T>(stored);
+}
+
+/// Whether it is a `Variable<float>` that holds bfloat16.
+template <class X>
+bool is_stored_narrow([[maybe_unused]] const X& x) {
+  if constexpr (std::same_as<X, Variable<float>>) {
+    return node_of(x) && node_of(x)->value.dtype == DType::bfloat16;
+  } else {
+    return false;
+  }
+}
+
+/// The same numbers, stored as float or rounded to bfloat16. A Tensor holds them as floats either
+/// way. Types other than float stay as they are.
+template <class X>
+X stored_as(const X& x, [[maybe_unused]] DType dtype) {
+  if constexpr (std::same_as<X, Variable<float>>) {
+    if (x.defined() && node_of(x)->value.dtype != dtype) {
+      return variable<float>(autocaster()->converted(node_of(x), dtype));
+    }
+  } else if constexpr (std::same_as<X, Tensor<float>>) {
+    if (x.defined() && dtype == DType::bfloat16) {
+      const RawTensor rounded = autocaster()->converted(raw(x), dtype);
+      return typed<float>(autocaster()->converted(rounded, DType::float32));
+    }
+  }
+  return x;
+}
+
+/// Makes a leaf that is to be a weight hold the type that it has in C++.
+template <class T>
+void widen_leaf(const Variable<T>& leaf) {
+  if (is_stored_narrow(leaf) && leaf.is_leaf()) node_of(leaf)->value = raw(leaf.value());
 }
 
 /// Defined in ops/elementwise.hpp, which autograd cannot include.
@@ -96,8 +140,14 @@ class Variable : public OpMethods<Variable<T>, T> {
 
   /// False for a default-constructed Variable.
   [[nodiscard]] bool defined() const { return inside_.node() != nullptr; }
-  /// The elements, shared with this variable.
-  [[nodiscard]] Tensor<T> value() const { return detail::typed<T>(node().value); }
+  /// The elements, shared with this variable. If autocast stores them as bfloat16, they are a
+  /// widened copy, and a write to that throws while the original is in use.
+  [[nodiscard]] Tensor<T> value() const { return detail::elements_as<T>(node().value); }
+  /// PyTorch's name for the type of the elements in memory. It is that of `T`, except that under an
+  /// `AutocastGuard` ops on float may give "bfloat16".
+  [[nodiscard]] std::string_view storage_type() const {
+    return detail::info_of(node().value.dtype).name;
+  }
   /// Refused: PyTorch's `.data`.
   TINYTENSOR_REFUSE((), "a Variable's elements are a Tensor: write x.value()", void data() const);
   /// Indices and masks have no gradient to lose, so they convert freely.
@@ -129,7 +179,10 @@ class Variable : public OpMethods<Variable<T>, T> {
     return static_cast<U>(item());
   }
   /// One element; a negative index counts from the end.
-  [[nodiscard]] T at(const Shape& index) const { return value().at(index); }
+  [[nodiscard]] T at(const Shape& index) const {
+    const detail::RawTensor& all = node().value;
+    return detail::elements_as<T>(all.view({}, {}, detail::offset_of(all, index))).item();
+  }
   /// The elements in row-major order.
   [[nodiscard]] std::vector<T> to_vector() const { return value().to_vector(); }
 
@@ -154,6 +207,7 @@ class Variable : public OpMethods<Variable<T>, T> {
     if (required == requires_grad()) return *this;
     detail::check(is_leaf(), "requires_grad_: ", node().label(), " is not a leaf; use detach()");
     if constexpr (Floating<T>) {
+      detail::widen_leaf(*this);
       node().add = required ? &detail::add_gradients<T> : nullptr;
       node().detached = false;
     } else {
@@ -165,7 +219,7 @@ class Variable : public OpMethods<Variable<T>, T> {
   /// A new leaf with the same elements and no history. Ops on it record no graph, until they meet
   /// a value that needs a gradient.
   [[nodiscard]] Variable detach() const {
-    Variable leaf(value());
+    Variable leaf = detail::variable<T>(detail::make_leaf(node().value));
     leaf.node().detached = true;
     return leaf;
   }
@@ -176,7 +230,7 @@ class Variable : public OpMethods<Variable<T>, T> {
       detail::fail("grad: ", node().label(), " is not a leaf, and only leaves keep a gradient; ",
                    "call retain_grad() before backward(), or ask tinytensor::grad for it");
     }
-    return detail::typed<T>(node().grad());
+    return detail::elements_as<T>(node().grad());
   }
 
   /// Makes `backward()` fill `grad()`, though this is no leaf.
@@ -265,6 +319,7 @@ template <Element T>
 std::ostream& operator<<(std::ostream& out, const Variable<T>& variable) {
   if (!variable.defined()) return out << Tensor<T>();
   out << detail::describe(variable.value());
+  if (detail::is_stored_narrow(variable)) out << ", stored=" << variable.storage_type();
   if (!variable.name().empty()) out << ", name=" << variable.name();
   if (!variable.is_leaf()) return out << ", op=" << detail::node_of(variable)->op_name() << ')';
   return out << (variable.requires_grad() ? ", requires_grad=true)" : ")");

@@ -7,6 +7,7 @@
 #include "tinytensor/codegen/checker_copy.hpp"
 #include "tinytensor/codegen/picture.hpp"
 #include "tinytensor/codegen/test_part.hpp"
+#include "tinytensor/core/autocast_mode.hpp"
 #include "tinytensor/core/list.hpp"
 #include "tinytensor/record/probes.hpp"
 #include "tinytensor/record/values.hpp"
@@ -49,6 +50,7 @@ TINYTENSOR_COLD inline void write_test(const NodePtr& root, const TestPart& opti
                                        std::string_view stem) {
   check(root != nullptr, "generate_test: the Variable is undefined");
   const GeneratorGuard generator;
+  const AutocastModeGuard no_autocast(false);
   const MakeCustomOpPart make = make_custom_op_part;
   const TestPart custom_ops = make != nullptr ? make(root, stem, probes) : TestPart{};
   check(

@@ -77,6 +77,9 @@ class Storage final : public Counted {
   /// What the `flow_observer` notes about the elements; null if there is none.
   [[nodiscard]] Counted* origin() const { return origin_.get(); }
 
+  /// For the float copy of a value that autocast stores narrow: the storage of that value.
+  Shared<Storage> stands_for;
+
  private:
   /// What was allocated, and `data_` before it was aligned. Null for borrowed memory.
   void* block_ = nullptr;

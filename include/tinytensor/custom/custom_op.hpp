@@ -67,7 +67,7 @@ struct CustomOp {
   template <Operand... Xs>
   requires(sizeof...(Xs) > 0) auto operator()(const Xs&... inputs) const {
     constexpr bool variables = (detail::IsVariable<Xs> || ...);
-    const detail::NodePtr operands[] = {detail::node_of(Variable<ElementOf<Xs>>(inputs))...};
+    const detail::NodePtr operands[] = {operand<ElementOf<Xs>>(inputs)...};
     const detail::List<detail::NodePtr> nodes =
         detail::call_custom_op(detail::TypedOp<T, More...>(*this), operands, variables);
     if constexpr (sizeof...(More) > 0) {
@@ -81,6 +81,15 @@ struct CustomOp {
   }
 
  private:
+  /// A float that autocast stores narrow is widened, and the kernel cannot write to the copy.
+  template <class U>
+  static detail::NodePtr operand(const Variable<U>& input) {
+    if (!detail::is_stored_narrow(input)) return detail::node_of(input);
+    detail::NodePtr wide = detail::node_of(detail::stored_as(input, detail::DType::float32));
+    wide->value.storage->stands_for = detail::node_of(input)->value.storage;
+    return wide;
+  }
+
   template <class U, bool IsVariable>
   static auto result(const detail::NodePtr& node) {
     if constexpr (IsVariable) {

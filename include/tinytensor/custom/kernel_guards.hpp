@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "tinytensor/autograd/grad_mode.hpp"
+#include "tinytensor/core/autocast_mode.hpp"
 #include "tinytensor/core/error.hpp"
 #include "tinytensor/core/list.hpp"
 #include "tinytensor/custom/layouts.hpp"
@@ -29,6 +30,7 @@ class KernelScope {
 
  private:
   NoGradGuard no_grad_;
+  AutocastModeGuard no_autocast_{false};
   bool nested_ = std::exchange(inside_kernel(), true);
 };
 

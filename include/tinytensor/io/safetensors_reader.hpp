@@ -11,6 +11,7 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <utility>
 
 #include "tinytensor/core/list.hpp"
 #include "tinytensor/io/header_limits.hpp"
@@ -53,19 +54,28 @@ class SafetensorsReader {
   ~SafetensorsReader() { std::fclose(file_); }
 
   StateDict read() && {
-    const std::uint64_t header_bytes = read_header_size();
-    JsonReader json(file_, header_bytes);
-    json.object([&](const std::string& name) {
-      name == "__metadata__" ? read_metadata(json) : read_entry(json, name);
-    });
-    json.end();
-    const List<Entry*> in_file_order = check_offsets(size_ - 8 - header_bytes);
-    for (Entry* entry : in_file_order) read_tensor(*entry);
-    for (const Entry& entry : entries_) {
-      check(!result_.contains(entry.name), "it lists \"", entry.name, "\" twice");
-      StateDictAccess::put(result_, entry.name, entry.tensor);
+    for (Entry* entry : read_header()) read_tensor(*entry);
+    return collect();
+  }
+
+  /// In place of `read`: tensors that have a shape and a type, but no elements to read.
+  template <class = void>
+  StateDict outline() {
+    for (Entry* entry : read_header()) {
+      entry->tensor = RawTensor::allocate(entry->type->read_as, {}, Device::cpu())
+                          .view(entry->shape, filled(entry->shape.rank(), 0));
     }
-    return std::move(result_);
+    return collect();
+  }
+
+  /// Reads the tensor at this position of the `outline`.
+  template <class = void>
+  RawTensor read_one(std::size_t position) {
+    Entry& entry = entries_[position];
+    check(std::fseek(file_, static_cast<long>(data_start_) + entry.begin, SEEK_SET) == 0,
+          "it cannot be read out of order");
+    read_tensor(entry);
+    return std::exchange(entry.tensor, {});
   }
 
  private:
@@ -77,6 +87,26 @@ class SafetensorsReader {
     Index end = 0;
     RawTensor tensor;
   };
+
+  /// Returns the entries in the order of their elements in the file.
+  List<Entry*> read_header() {
+    const std::uint64_t header_bytes = read_header_size();
+    JsonReader json(file_, header_bytes);
+    json.object([&](const std::string& name) {
+      name == "__metadata__" ? read_metadata(json) : read_entry(json, name);
+    });
+    json.end();
+    data_start_ = 8 + header_bytes;
+    return check_offsets(size_ - data_start_);
+  }
+
+  StateDict collect() {
+    for (const Entry& entry : entries_) {
+      check(!result_.contains(entry.name), "it lists \"", entry.name, "\" twice");
+      StateDictAccess::put(result_, entry.name, entry.tensor);
+    }
+    return std::move(result_);
+  }
 
   void read_bytes(void* data, std::size_t bytes) {
     check(std::fread(data, 1, bytes, file_) == bytes, "it ended while it was being read");
@@ -186,6 +216,7 @@ class SafetensorsReader {
 
   std::FILE* file_ = nullptr;
   std::uint64_t size_ = 0;
+  std::uint64_t data_start_ = 0;
   List<Entry> entries_;
   StateDict result_;
 };

@@ -26,6 +26,7 @@ Variable<ElementOf<X>> collect_parameter(nn::ModuleBase& owner, const std::strin
                                          const X& value, Bindings& bindings) {
   check(value.defined(), "Module: the parameter \"", name, "\" is undefined");
   auto member = variable<ElementOf<X>>(AnyOperand(value).as_node());
+  widen_leaf(member);
   if constexpr (IsTensor<X>) member.requires_grad_(true);
   ModuleAccess::handle(owner).add_leaf(name, Access::inside(member), true, bindings);
   return member;

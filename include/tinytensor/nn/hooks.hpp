@@ -52,8 +52,10 @@ class Inputs {
     detail::check(index < size(), "hook: there is no input ", index, ", only ", size());
     detail::NodePtr& node = (*inside_)[index];
     detail::check(node != nullptr, "hook: input ", index, " is undefined");
-    detail::check(node->value.dtype == wanted, "hook: input ", index, " holds ", node->value.dtype,
-                  ", not ", wanted, "; inputs.get<U>(index) reads any type");
+    const bool is_autocast = wanted == detail::DType::float32 && detail::autocaster() != nullptr &&
+                             node->value.dtype == detail::DType::bfloat16;
+    detail::check(is_autocast || node->value.dtype == wanted, "hook: input ", index, " holds ",
+                  node->value.dtype, ", not ", wanted, "; inputs.get<U>(index) reads any type");
     return node;
   }
 
@@ -171,7 +173,7 @@ void take_input(X& input, const NodePtr& node) {
   } else if (node) {
     check(!node->requires_grad(), "hook: the module takes a Tensor, so the gradient of the new ",
           "input would be lost; detach it");
-    input = typed<ElementOf<X>>(node->value);
+    input = elements_as<ElementOf<X>>(node->value);
   }
 }
 

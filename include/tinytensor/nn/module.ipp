@@ -168,6 +168,7 @@ Variable<T> Module<T>::register_parameter(const std::string& name, const Tensor<
 template <Floating T>
 Variable<T> Module<T>::register_parameter(const std::string& name, const Variable<T>& leaf) {
   detail::Access::inside(leaf).stop_watching();
+  detail::widen_leaf(leaf);
   return as_member(name, detail::variable<T>(detail::node_of(leaf)), true);
 }
 

@@ -4,6 +4,7 @@
 #include <new>
 
 #include "tinytensor/autograd/grad_mode.hpp"
+#include "tinytensor/core/autocast_mode.hpp"
 #include "tinytensor/core/list.hpp"
 #include "tinytensor/nn/registry.hpp"
 
@@ -56,6 +57,10 @@ TINYTENSOR_DEFINE_COLD void ModuleSlot::assign(const NodePtr& value) {
           "\" cannot be replaced by a Tensor or a computed value, which would never learn; write ",
           name, ".value() = tensor to change its elements, or ", name,
           " = Variable(tensor, true) for a new parameter");
+  }
+  // A module's state is saved and updated in place, so what autocast made narrow is widened.
+  if (node && node->value.dtype == DType::float32 && value->value.dtype == DType::bfloat16) {
+    return assign(autocaster()->converted(value, DType::float32));
   }
   // A buffer that is updated at every step would otherwise hold the graphs of all steps before.
   const bool drop_history = !value->requires_grad() && (!value->is_leaf() || value->detached);

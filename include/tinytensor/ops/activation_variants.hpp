@@ -10,6 +10,7 @@
 #include "tinytensor/ops/compare.hpp"
 #include "tinytensor/ops/elementwise.hpp"
 #include "tinytensor/ops/math.hpp"
+#include "tinytensor/ops/one_op.hpp"
 #include "tinytensor/ops/slice.hpp"
 #include "tinytensor/ops/softmax.hpp"
 #include "tinytensor/ops/where.hpp"
@@ -106,9 +107,7 @@ X mish(const X& input) {
 /// `input / (1 + abs(input))`.
 template <FloatingOperand X>
 X softsign(const X& input) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(softsign(detail::in_float(input)), input);
-  }
+  TINYTENSOR_AS_ONE_OP(softsign, input);
   return input / (abs(input) + 1);
 }
 
@@ -159,9 +158,7 @@ X softshrink(const X& input, Scalar auto lambd) {
 /// The gated linear unit: the first half along `dim`, times the `sigmoid` of the second half.
 template <FloatingOperand X>
 X glu(const X& input, Integer dim = -1) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(glu(detail::in_float(input), dim), input);
-  }
+  TINYTENSOR_AS_ONE_OP(glu, input, dim);
   detail::check(input.defined() && input.dim() > 0, "glu: the input needs a dimension to halve");
   const std::int64_t size = input.size(detail::wrap_dim("glu", dim, input.shape()));
   detail::check(size % 2 == 0, "glu: dimension ", dim, " of input ", input.shape(),

@@ -7,6 +7,7 @@
 
 #include "tinytensor/ops/gather.hpp"
 #include "tinytensor/ops/index_select.hpp"
+#include "tinytensor/ops/one_op.hpp"
 #include "tinytensor/ops/pool1d.hpp"
 #include "tinytensor/ops/pool3d.hpp"
 #include "tinytensor/ops/view.hpp"
@@ -81,7 +82,8 @@ X adaptive_max_pool2d(const X& input, Pair output_size) {
 /// The same for [N, C, D, H, W] or [C, D, H, W] volumes.
 template <FloatingOperand X>
 X adaptive_max_pool3d(const X& input, Triple output_size) {
-  return detail::adaptive_max<3>("adaptive_max_pool3d", input, output_size.sizes());
+  constexpr std::string_view op = "adaptive_max_pool3d";
+  return detail::adaptive_max<3>(op, detail::autocast_input(op, input), output_size.sizes());
 }
 
 /// `adaptive_max_pool1d`, and each maximum's position in its sequence.
@@ -100,7 +102,9 @@ ValuesAndIndices<X> adaptive_max_pool2d_with_indices(const X& input, Pair output
 /// `adaptive_max_pool3d`, and each maximum's position in its flattened volume.
 template <FloatingOperand X>
 ValuesAndIndices<X> adaptive_max_pool3d_with_indices(const X& input, Triple output_size) {
-  return detail::adaptive_max_with_indices<3>("adaptive_max_pool3d", input, output_size.sizes());
+  constexpr std::string_view op = "adaptive_max_pool3d";
+  return detail::adaptive_max_with_indices<3>(op, detail::autocast_input(op, input),
+                                              output_size.sizes());
 }
 
 }  // namespace tinytensor

@@ -11,6 +11,7 @@
 #include "tinytensor/ops/arithmetic.hpp"
 #include "tinytensor/ops/cast.hpp"
 #include "tinytensor/ops/maybe_number.hpp"
+#include "tinytensor/ops/one_op.hpp"
 #include "tinytensor/ops/operands.hpp"
 
 namespace tinytensor {
@@ -59,8 +60,7 @@ template <class A, class B>
 requires NumericPair<A, B>
 auto add(const A& a, const B& b, const AddOptions& options) {
   using T = CommonElement<A, B>;
-  if constexpr (NarrowFloat<T>)
-    return cast<T>(add(detail::in_float(a), detail::in_float(b), options));
+  TINYTENSOR_AS_ONE_OP(add, a, b, options);
   return a + detail::times_alpha<T>("add", b, options.alpha);
 }
 
@@ -69,8 +69,7 @@ template <class A, class B>
 requires NumericPair<A, B>
 auto sub(const A& a, const B& b, const AddOptions& options) {
   using T = CommonElement<A, B>;
-  if constexpr (NarrowFloat<T>)
-    return cast<T>(sub(detail::in_float(a), detail::in_float(b), options));
+  TINYTENSOR_AS_ONE_OP(sub, a, b, options);
   return a - detail::times_alpha<T>("sub", b, options.alpha);
 }
 

@@ -9,6 +9,7 @@
 #include "tinytensor/ops/compare.hpp"
 #include "tinytensor/ops/masking.hpp"
 #include "tinytensor/ops/math.hpp"
+#include "tinytensor/ops/one_op.hpp"
 #include "tinytensor/ops/predicates.hpp"
 #include "tinytensor/ops/support/floating.hpp"
 #include "tinytensor/ops/where.hpp"
@@ -34,6 +35,7 @@ X square(const X& input) {
 /// `1 / input`. Integers give float.
 template <Operand X>
 auto reciprocal(const X& input) {
+  TINYTENSOR_AS_ONE_OP(reciprocal, input);
   return 1 / detail::as_floating(input);
 }
 
@@ -46,9 +48,7 @@ auto true_divide(const A& a, const B& b) { return div(a, b); }
 template <Operand A, class B>
 requires NumericPair<A, B>
 auto rsub(const A& a, const B& b, const AddOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<A>) {
-    return type_as(rsub(detail::in_float(a), detail::in_float(b), options), a);
-  }
+  TINYTENSOR_AS_ONE_OP(rsub, a, b, options);
   return b - (options.alpha == 1 ? a : detail::times_alpha<ElementOf<A>>("rsub", a, options.alpha));
 }
 
@@ -61,10 +61,7 @@ struct AddcOptions {
 /// `input + value * a * b`.
 template <NumericOperand X, OperandLike<X> A, OperandLike<X> B>
 auto addcmul(const X& input, const A& a, const B& b, const AddcOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(
-        addcmul(detail::in_float(input), detail::in_float(a), detail::in_float(b), options), input);
-  }
+  TINYTENSOR_AS_ONE_OP(addcmul, input, a, b, options);
   if (options.value == 1) return input + a * b;
   return input + detail::times_alpha<ElementOf<X>>("addcmul", a, options.value) * b;
 }
@@ -72,10 +69,7 @@ auto addcmul(const X& input, const A& a, const B& b, const AddcOptions& options 
 /// `input + value * a / b`.
 template <FloatingOperand X, OperandLike<X> A, OperandLike<X> B>
 auto addcdiv(const X& input, const A& a, const B& b, const AddcOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(
-        addcdiv(detail::in_float(input), detail::in_float(a), detail::in_float(b), options), input);
-  }
+  TINYTENSOR_AS_ONE_OP(addcdiv, input, a, b, options);
   return input + (options.value == 1 ? a : a * options.value) / b;
 }
 
@@ -83,10 +77,7 @@ auto addcdiv(const X& input, const A& a, const B& b, const AddcOptions& options 
 template <FloatingOperand Start, OperandLike<Start> End, class Weight>
 requires Combinable<Start, Weight>
 auto lerp(const Start& start, const End& end, const Weight& weight) {
-  if constexpr (NarrowFloatOperand<Start>) {
-    return type_as(lerp(detail::in_float(start), detail::in_float(end), detail::in_float(weight)),
-                   start);
-  }
+  TINYTENSOR_AS_ONE_OP(lerp, start, end, weight);
   // Each half is measured from its own end.
   const auto distance = end - start;
   if constexpr (Scalar<Weight>) {

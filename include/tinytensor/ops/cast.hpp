@@ -28,11 +28,11 @@ struct Cast {
 
 /// The same values as another element type, like PyTorch's `to(dtype)`. Floats are truncated to
 /// integers, and integers wrap around into narrower ones. The gradient passes between
-/// floating-point types.
+/// floating-point types. `cast<float>` widens a float that autocast stores as bfloat16.
 template <Element To, Operand X>
 auto cast(const X& input) {
   if constexpr (OperandOf<X, To>) {
-    return input;
+    return detail::stored_as(input, detail::dtype_of<To>);
   } else {
     using Out = std::conditional_t<detail::IsTensor<X>, Tensor<To>, Variable<To>>;
     detail::Cast<detail::Widened<To>> op{detail::dtype_of<To>};
@@ -53,25 +53,32 @@ decltype(auto) as_summed(const X& input) {
   }
 }
 
-/// A 16-bit operand as float, and a number or any other operand as it is. An op that is composed of
-/// others uses it to round only once, as PyTorch's kernel does:
-///
-///     if constexpr (NarrowFloatOperand<X>) return type_as(glu(detail::in_float(input)), input);
+/// A 16-bit operand as float, and a number or any other operand as it is.
 template <class X>
 auto in_float(const X& x) {
   if constexpr (NarrowFloatOperand<X>) {
     return x.defined() ? cast<float>(x) : decltype(cast<float>(x))();
   } else {
-    return x;
+    return stored_as(x, DType::float32);
   }
+}
+
+/// `x`, stored as `model` is if both are floats.
+template <class X, class Model>
+X stored_like(const X& x, const Model& model) {
+  return stored_as(x, is_stored_narrow(model) ? DType::bfloat16 : DType::float32);
 }
 
 }  // namespace detail
 
-/// `input` as the element type of `other`.
+/// `input` as the element type of `other`. Under autocast it gets its storage type too.
 template <Operand X, Operand Other>
-auto type_as(const X& input, const Other& /*other*/) {
-  return cast<ElementOf<Other>>(input);
+auto type_as(const X& input, const Other& other) {
+  if constexpr (OperandLike<X, Other>) {
+    return detail::stored_like(input, other);
+  } else {
+    return detail::stored_like(cast<ElementOf<Other>>(input), other);
+  }
 }
 
 }  // namespace tinytensor

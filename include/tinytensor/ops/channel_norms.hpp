@@ -86,7 +86,9 @@ X local_response_norm(const X& input, Integer size, const LocalResponseNormOptio
   auto sums = narrow(squares, 1, 0, x.size(1));
   for (std::int64_t i = 1; i < size; ++i) sums = sums + narrow(squares, 1, i, x.size(1));
   const auto out = x / pow(sums * (options.alpha / size) + options.k, options.beta);
-  return reshape(cast<ElementOf<X>>(out), input.shape());
+  // PyTorch's steps include a `pow` and, for images, an `avg_pool3d`, which autocast may widen.
+  const bool widens = detail::autocast_mode() && (input.device().is_cuda() || input.dim() > 3);
+  return reshape(widens ? cast<ElementOf<X>>(out) : type_as(out, input), input.shape());
 }
 
 }  // namespace tinytensor

@@ -13,6 +13,7 @@
 #include "tinytensor/ops/convolution.hpp"
 #include "tinytensor/ops/convolution_forms.hpp"
 #include "tinytensor/ops/join.hpp"
+#include "tinytensor/ops/one_op.hpp"
 #include "tinytensor/ops/pad.hpp"
 #include "tinytensor/ops/slice.hpp"
 #include "tinytensor/ops/support/spatial.hpp"
@@ -91,11 +92,7 @@ Conv3dPlan plan_conv3d(const Shape& input, const Shape& weight, const AnyOperand
 template <FloatingOperand X, OperandLike<X> Weight, OperandLike<X> Bias>
 auto conv3d(const X& input, const Weight& weight, const Bias& bias,
             const Conv3dOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(
-        conv3d(detail::in_float(input), detail::in_float(weight), detail::in_float(bias), options),
-        input);
-  }
+  TINYTENSOR_AS_ONE_OP(conv3d, input, weight, bias, options);
   const detail::Conv3dPlan plan = detail::plan_conv3d(input.shape(), weight.shape(), bias, options);
   X layers = transpose(input, -4, -3);
   if (plan.after > 0) layers = pad(layers, {0, 0, 0, 0, 0, 0, plan.before, plan.after});
@@ -121,11 +118,7 @@ auto conv3d(const X& input, const Weight& weight, const Conv3dOptions& options =
 template <FloatingOperand X, OperandLike<X> Weight, OperandLike<X> Bias>
 auto conv_transpose3d(const X& input, const Weight& weight, const Bias& bias,
                       const ConvTranspose3dOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(conv_transpose3d(detail::in_float(input), detail::in_float(weight),
-                                    detail::in_float(bias), options),
-                   input);
-  }
+  TINYTENSOR_AS_ONE_OP(conv_transpose3d, input, weight, bias, options);
   const Shape shape = detail::transposed_shape(
       "conv_transpose3d", input.shape(), weight.shape(), bias, options.groups,
       {options.stride.sizes(), options.padding.sizes(), options.output_padding.sizes(),

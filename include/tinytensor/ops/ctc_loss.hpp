@@ -11,6 +11,7 @@
 #include "tinytensor/ops/cast.hpp"
 #include "tinytensor/ops/device.hpp"
 #include "tinytensor/ops/loss_reduction.hpp"
+#include "tinytensor/ops/one_op.hpp"
 #include "tinytensor/ops/reduce.hpp"
 #include "tinytensor/ops/view.hpp"
 
@@ -74,11 +75,7 @@ struct CtcLoss {
 template <FloatingOperand X, OperandOf<std::int64_t> Targets>
 auto ctc_loss(const X& log_probs, const Targets& targets, const Lengths& input_lengths,
               const Lengths& target_lengths, const CTCLossOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(
-        ctc_loss(detail::in_float(log_probs), targets, input_lengths, target_lengths, options),
-        log_probs);
-  }
+  TINYTENSOR_AS_ONE_OP(ctc_loss, log_probs, targets, input_lengths, target_lengths, options);
   using T = ElementOf<X>;
   const detail::LossReduction reduction("ctc_loss", options.reduction);
   const bool batched = log_probs.dim() != 2;

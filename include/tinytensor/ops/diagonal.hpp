@@ -6,6 +6,7 @@
 
 #include "tinytensor/autograd/apply.hpp"
 #include "tinytensor/ops/copy.hpp"
+#include "tinytensor/ops/one_op.hpp"
 #include "tinytensor/ops/reduce.hpp"
 #include "tinytensor/ops/view.hpp"
 
@@ -66,7 +67,7 @@ template <Operand X>
 X diag_embed(const X& input, Integer offset = 0, Integer dim1 = -2, Integer dim2 = -1) {
   const Shape shape = detail::Diagonal{offset, dim1, dim2}.embedded(input.shape());
   const auto nothing = expand(zeros<ElementOf<X>>({}, input.device()), shape);
-  return diagonal_scatter(nothing, input, offset, dim1, dim2);
+  return detail::stored_like(diagonal_scatter(nothing, input, offset, dim1, dim2), input);
 }
 
 /// For a vector, the matrix with it on a diagonal. For a matrix, a copy of that diagonal.
@@ -86,6 +87,7 @@ X diagflat(const X& input, Integer offset = 0) {
 /// The sum of a matrix's main diagonal.
 template <Operand X>
 auto trace(const X& input) {
+  TINYTENSOR_AS_ONE_OP(trace, input);
   detail::check(input.dim() == 2, "trace: shape ", input.shape(), " is not a matrix");
   return sum(diagonal(input));
 }

@@ -10,6 +10,7 @@
 #include "tinytensor/ops/loss_reduction.hpp"
 #include "tinytensor/ops/math.hpp"
 #include "tinytensor/ops/matmul.hpp"
+#include "tinytensor/ops/one_op.hpp"
 #include "tinytensor/ops/pad.hpp"
 #include "tinytensor/ops/reduce.hpp"
 #include "tinytensor/ops/vector_norm.hpp"
@@ -33,9 +34,7 @@ struct NormalizeOptions {
 /// Divides each vector by its norm.
 template <FloatingOperand X>
 X normalize(const X& input, const NormalizeOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(normalize(detail::in_float(input), options), input);
-  }
+  TINYTENSOR_AS_ONE_OP(normalize, input, options);
   return input / clamp(linalg::vector_norm(input, options.p, options.dim, true), options.eps);
 }
 
@@ -52,9 +51,7 @@ struct CosineSimilarityOptions {
 /// The cosine of the angle between each pair of vectors, with broadcasting.
 template <FloatingOperand A, OperandLike<A> B>
 auto cosine_similarity(const A& x1, const B& x2, const CosineSimilarityOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<A>) {
-    return type_as(cosine_similarity(detail::in_float(x1), detail::in_float(x2), options), x1);
-  }
+  TINYTENSOR_AS_ONE_OP(cosine_similarity, x1, x2, options);
   const Shape shape = detail::broadcast_shapes("cosine_similarity", x1.shape(), x2.shape());
   const int dim = detail::wrap_dim("cosine_similarity", options.dim, shape);
   const auto unit = [&](const auto& x) {
@@ -69,9 +66,7 @@ auto cosine_similarity(const A& x1, const B& x2, const CosineSimilarityOptions& 
 /// The `p`-norm of the whole of `input - other`.
 template <FloatingOperand A, OperandLike<A> B>
 auto dist(const A& input, const B& other, Scalar auto p) {
-  if constexpr (NarrowFloatOperand<A>) {
-    return type_as(dist(detail::in_float(input), detail::in_float(other), p), input);
-  }
+  TINYTENSOR_AS_ONE_OP(dist, input, other, p);
   return linalg::vector_norm(input - other, p);
 }
 
@@ -96,9 +91,7 @@ struct PairwiseDistanceOptions {
 /// The norm of `x1 - x2 + eps` along the last dimension.
 template <FloatingOperand A, OperandLike<A> B>
 auto pairwise_distance(const A& x1, const B& x2, const PairwiseDistanceOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<A>) {
-    return type_as(pairwise_distance(detail::in_float(x1), detail::in_float(x2), options), x1);
-  }
+  TINYTENSOR_AS_ONE_OP(pairwise_distance, x1, x2, options);
   return linalg::vector_norm(x1 - x2 + options.eps, options.p, -1, options.keepdim);
 }
 
@@ -117,9 +110,7 @@ struct CdistOptions {
 /// Unless it uses a matrix product, it holds all P * R * M differences in memory.
 template <FloatingOperand A, OperandLike<A> B>
 auto cdist(const A& x1, const B& x2, const CdistOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<A>) {
-    return type_as(cdist(detail::in_float(x1), detail::in_float(x2), options), x1);
-  }
+  TINYTENSOR_AS_ONE_OP(cdist, x1, x2, options);
   detail::check(x1.dim() >= 2 && x2.dim() >= 2 && x1.size(-1) == x2.size(-1), "cdist: ", x1.shape(),
                 " and ", x2.shape(), " must be matrices with equally many columns");
   detail::check(options.p >= 0, "cdist: p is ", options.p, ", but must not be negative");
@@ -154,11 +145,7 @@ struct CosineEmbeddingLossOptions {
 template <FloatingOperand A, OperandLike<A> B, NumericOperand Target>
 auto cosine_embedding_loss(const A& input1, const B& input2, const Target& target,
                            const CosineEmbeddingLossOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<A>) {
-    return type_as(cosine_embedding_loss(detail::in_float(input1), detail::in_float(input2),
-                                         detail::in_float(target), options),
-                   input1);
-  }
+  TINYTENSOR_AS_ONE_OP(cosine_embedding_loss, input1, input2, target, options);
   const detail::LossReduction reduction("cosine_embedding_loss", options.reduction);
   detail::check(
       target.dim() <= 1 && input1.dim() == target.dim() + 1 && input2.dim() == input1.dim(),
@@ -193,11 +180,7 @@ struct TripletMarginLossOptions {
 template <FloatingOperand A, OperandLike<A> P, OperandLike<A> N>
 auto triplet_margin_loss(const A& anchor, const P& positive, const N& negative,
                          const TripletMarginLossOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<A>) {
-    return type_as(triplet_margin_loss(detail::in_float(anchor), detail::in_float(positive),
-                                       detail::in_float(negative), options),
-                   anchor);
-  }
+  TINYTENSOR_AS_ONE_OP(triplet_margin_loss, anchor, positive, negative, options);
   const detail::LossReduction reduction("triplet_margin_loss", options.reduction);
   detail::check(options.margin > 0, "triplet_margin_loss: margin ", options.margin,
                 " must be positive");

@@ -11,6 +11,7 @@
 #include "tinytensor/autograd/variable_list.hpp"
 #include "tinytensor/ops/arithmetic.hpp"
 #include "tinytensor/ops/matmul.hpp"
+#include "tinytensor/ops/one_op.hpp"
 #include "tinytensor/ops/reduce.hpp"
 #include "tinytensor/ops/slice.hpp"
 #include "tinytensor/ops/view.hpp"
@@ -148,7 +149,13 @@ template <Operand A, Operand B>
 auto contract_pairs(std::string_view op, const A& a, const B& b, const Shape& dims_a,
                     const Shape& dims_b) {
   using X = std::conditional_t<IsTensor<A>, B, A>;
-  return evaluate(Equation::of_pairs(op, a, b, dims_a, dims_b), std::vector<X>{a, b});
+  const Equation equation = Equation::of_pairs(op, a, b, dims_a, dims_b);
+  // PyTorch's autocast leaves these in the wider of their types on a GPU, and for a dot product.
+  std::int64_t summed = 1;
+  for (const std::int64_t dim : dims_a) summed *= a.dim() == 0 ? 1 : a.size(dim);
+  const bool is_dot = a.numel() == summed && b.numel() == summed;
+  const AutocastModeGuard mode(autocast_mode() && a.device().is_cpu() && !is_dot);
+  return evaluate(equation, std::vector<X>{a, b});
 }
 
 }  // namespace detail
@@ -159,7 +166,9 @@ auto contract_pairs(std::string_view op, const A& a, const B& b, const Shape& di
 template <NumericOperand X>
 X einsum(std::string_view equation, const std::vector<X>& operands) {
   const detail::List<detail::AnyOperand> untyped(operands.begin(), operands.end());
-  return detail::evaluate(detail::Equation::parse(equation, untyped), operands);
+  std::vector<X> inputs = operands;
+  for (X& input : inputs) input = detail::autocast_input("einsum", input);
+  return detail::evaluate(detail::Equation::parse(equation, untyped), inputs);
 }
 
 /// The same, for a list in braces.

@@ -93,6 +93,12 @@ auto binary(const A& a, const B& b) {
   // As in PyTorch, a number is rounded to a narrow type to be compared, but not for arithmetic.
   using Number = std::conditional_t<GivesBools<Formula>, T, Widened<T>>;
   using Side = MaybeNumber;
+  if constexpr (GivesBools<Formula> && std::same_as<T, float> && (Scalar<A> || Scalar<B>)) {
+    if (is_stored_narrow(a) || is_stored_narrow(b)) {
+      return detail::apply(Binary<Formula>{Side::from_rounded(a), Side::from_rounded(b)},
+                           Side::operand<T>(a), Side::operand<T>(b));
+    }
+  }
   return detail::apply(Binary<Formula>{Side::from<Number>(a), Side::from<Number>(b)},
                        Side::operand<T>(a), Side::operand<T>(b));
 }

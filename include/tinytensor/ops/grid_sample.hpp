@@ -11,6 +11,7 @@
 #include "tinytensor/ops/join.hpp"
 #include "tinytensor/ops/math.hpp"
 #include "tinytensor/ops/matmul.hpp"
+#include "tinytensor/ops/one_op.hpp"
 #include "tinytensor/ops/pad.hpp"
 #include "tinytensor/ops/reduce.hpp"
 #include "tinytensor/ops/rounding.hpp"
@@ -126,9 +127,7 @@ GridTaps<Grid> crossed(const GridTaps<Grid>& outer, const GridTaps<Grid>& inner,
 /// (x, y, z) points. The input reaches from -1 to 1.
 template <FloatingOperand X, OperandLike<X> Grid>
 auto grid_sample(const X& input, const Grid& grid, const GridSampleOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(grid_sample(detail::in_float(input), detail::in_float(grid), options), input);
-  }
+  TINYTENSOR_AS_ONE_OP(grid_sample, input, grid, options);
   const Shape shape = input.shape();
   detail::check_grid(shape, grid.shape(), options);
   const Grid points = unsqueeze(flatten(grid, 1, -2), 1);
@@ -152,9 +151,7 @@ auto grid_sample(const X& input, const Grid& grid, const GridSampleOptions& opti
 /// result of shape `size`.
 template <FloatingOperand X>
 X affine_grid(const X& theta, const Shape& size, Flag align_corners = false) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(affine_grid(detail::in_float(theta), size, align_corners), theta);
-  }
+  TINYTENSOR_AS_ONE_OP(affine_grid, theta, size, align_corners);
   const auto pixels =
       cast<ElementOf<X>>(detail::pixel_coordinates(theta.shape(), size, align_corners));
   return reshape(matmul(pixels.to(theta.device()), transpose(theta, 1, 2)),

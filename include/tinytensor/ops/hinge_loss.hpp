@@ -8,6 +8,7 @@
 #include "tinytensor/ops/compare.hpp"
 #include "tinytensor/ops/loss_reduction.hpp"
 #include "tinytensor/ops/math.hpp"
+#include "tinytensor/ops/one_op.hpp"
 #include "tinytensor/ops/pointwise_loss.hpp"
 #include "tinytensor/ops/reduce.hpp"
 #include "tinytensor/ops/support/loss.hpp"
@@ -28,11 +29,7 @@ struct MarginRankingLossOptions {
 template <FloatingOperand A, OperandLike<A> B, NumericOperand Target>
 auto margin_ranking_loss(const A& input1, const B& input2, const Target& target,
                          const MarginRankingLossOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<A>) {
-    return type_as(margin_ranking_loss(detail::in_float(input1), detail::in_float(input2),
-                                       detail::in_float(target), options),
-                   input1);
-  }
+  TINYTENSOR_AS_ONE_OP(margin_ranking_loss, input1, input2, target, options);
   const detail::LossReduction reduction("margin_ranking_loss", options.reduction);
   detail::check(input1.dim() == input2.dim() && input1.dim() == target.dim(),
                 "margin_ranking_loss: inputs ", input1.shape(), " and ", input2.shape(),
@@ -53,10 +50,7 @@ struct HingeEmbeddingLossOptions {
 template <FloatingOperand X, NumericOperand Target>
 auto hinge_embedding_loss(const X& input, const Target& target,
                           const HingeEmbeddingLossOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(hinge_embedding_loss(detail::in_float(input), detail::in_float(target), options),
-                   input);
-  }
+  TINYTENSOR_AS_ONE_OP(hinge_embedding_loss, input, target, options);
   const detail::LossReduction reduction("hinge_embedding_loss", options.reduction);
   return reduction.reduce(where(target != 1, clamp(options.margin - input, 0), 0) +
                           where(target != -1, input, 0));
@@ -65,10 +59,7 @@ auto hinge_embedding_loss(const X& input, const Target& target,
 /// `log(1 + exp(-target * input))`, for targets of 1 and -1. The shapes must be equal.
 template <FloatingOperand X, NumericOperand Target>
 auto soft_margin_loss(const X& input, const Target& target, const LossOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(soft_margin_loss(detail::in_float(input), detail::in_float(target), options),
-                   input);
-  }
+  TINYTENSOR_AS_ONE_OP(soft_margin_loss, input, target, options);
   const detail::LossReduction reduction("soft_margin_loss", options.reduction);
   detail::check_target_shape("soft_margin_loss", input.shape(), target.shape());
   return reduction.reduce(log1p(exp(-input * cast<ElementOf<X>>(target))));

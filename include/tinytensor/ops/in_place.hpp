@@ -52,6 +52,15 @@ void assign_to_temporary(const Target& target, const Source& source) {
   }
 }
 
+/// Calls `write` with the elements of `target`, as a Tensor that it may change.
+template <Operand X, class Write>
+void write_elements(std::string_view op, const X& target, const Write& write) {
+  if (!is_stored_narrow(target)) return write(value_of(target));
+  const Tensor<ElementOf<X>> wide = value_of(target).clone();
+  write(wide);
+  overwrite_with(op, AnyOperand(target).value(), raw(wide));
+}
+
 /// `lerp_`, on elements of type `T`.
 template <Floating T>
 void move_towards(const RawTensor& target, const RawTensor& end, double weight);
@@ -83,14 +92,18 @@ void fill_(const X& target, Number value) {
 /// Moves `target` by the fraction `weight` of the way to `end`.
 template <FloatingOperand X, OperandLike<X> End>
 void lerp_(const X& target, const End& end, double weight) {
-  const auto& start = detail::outside_graph("lerp_", target);
+  [[maybe_unused]] const auto& start = detail::outside_graph("lerp_", target);
   const auto& goal = detail::outside_graph("lerp_", end);
   if constexpr (NarrowFloatOperand<X>) {
     const auto wide = detail::clone(detail::change_width(start, detail::DType::float32));
     detail::move_towards<float>(wide, detail::change_width(goal, wide.dtype), weight);
     detail::overwrite_with("lerp_", start, detail::change_width(wide, start.dtype));
   } else {
-    detail::move_towards<ElementOf<X>>(start, goal, weight);
+    using T = ElementOf<X>;
+    detail::write_elements("lerp_", target, [&](const Tensor<T>& elements) {
+      detail::move_towards<T>(detail::raw(elements), detail::raw(detail::elements_as<T>(goal)),
+                              weight);
+    });
   }
 }
 

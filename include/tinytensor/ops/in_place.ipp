@@ -35,7 +35,9 @@ TINYTENSOR_DEFINE void overwrite_with(std::string_view op, const RawTensor& targ
   check_writable(op, target);
   check(broadcast_shapes(op, target.shape, source.shape) == target.shape, op, ": source ",
         source.shape, " does not broadcast to target ", target.shape);
-  const RawTensor near = to_device(source, target.device());
+  RawTensor near = to_device(source, target.device());
+  // Autocast may store either of them narrow.
+  if (near.dtype != target.dtype) near = autocaster()->converted(near, target.dtype);
   const Storage& to = *target.storage;
   const Storage& from = *near.storage;
   // Borrowed memory may be anyone's, and a stand-in may be the target's.

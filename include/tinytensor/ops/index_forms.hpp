@@ -11,6 +11,7 @@
 #include "tinytensor/ops/compare.hpp"
 #include "tinytensor/ops/gather.hpp"
 #include "tinytensor/ops/masking.hpp"
+#include "tinytensor/ops/one_op.hpp"
 #include "tinytensor/ops/scatter.hpp"
 #include "tinytensor/ops/slice.hpp"
 #include "tinytensor/ops/support/dimensions.hpp"
@@ -55,11 +56,7 @@ Indices index_of_slices(std::string_view op, const Shape& input, Index dim, cons
 template <NumericOperand X, OperandOf<std::int64_t> Indices, OperandLike<X> Source>
 auto index_add(const X& input, Integer dim, const Indices& index, const Source& source,
                const AddOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(index_add(detail::in_float(input), dim, detail::in_float(index),
-                             detail::in_float(source), options),
-                   input);
-  }
+  TINYTENSOR_AS_ONE_OP(index_add, input, dim, index, source, options);
   const Indices places =
       detail::index_of_slices("index_add", input.shape(), dim, index, source.shape());
   if (options.alpha == 1) return scatter_add(input, dim, places, source);
@@ -70,6 +67,7 @@ auto index_add(const X& input, Integer dim, const Indices& index, const Source& 
 /// A copy of `input` with slice `i` of `source` in place of slice `index[i]`.
 template <Operand X, OperandOf<std::int64_t> Indices, OperandLike<X> Source>
 auto index_copy(const X& input, Integer dim, const Indices& index, const Source& source) {
+  TINYTENSOR_AS_ONE_OP(index_copy, input, dim, index, source);
   return scatter(input, dim,
                  detail::index_of_slices("index_copy", input.shape(), dim, index, source.shape()),
                  source);

@@ -149,7 +149,7 @@ X with_chosen_replaced(const IndexPlan& plan, const X& view, const X& value, boo
   // Masks are counted as integers.
   using Sum = std::conditional_t<NumericOperand<X>, ElementOf<X>, Index>;
   return call.unmerged(
-      cast<ElementOf<X>>(scatter_add(cast<Sum>(table), merged.dim, index, cast<Sum>(source))));
+      type_as(scatter_add(cast<Sum>(table), merged.dim, index, cast<Sum>(source)), table));
 }
 
 /// A copy of `x` with `value` in place of the part, or added to it.

@@ -12,7 +12,9 @@
 #include "tinytensor/ops/compare.hpp"
 #include "tinytensor/ops/loss_reduction.hpp"
 #include "tinytensor/ops/math.hpp"
+#include "tinytensor/ops/one_op.hpp"
 #include "tinytensor/ops/predicates.hpp"
+#include "tinytensor/ops/promotion.hpp"
 #include "tinytensor/ops/reduce.hpp"
 #include "tinytensor/ops/special.hpp"
 #include "tinytensor/ops/support/loss.hpp"
@@ -67,7 +69,7 @@ auto multilabel_soft_margin_loss(const X& input, const Target& target,
                                  const BinaryLossOptions<ElementOf<X>>& options = {}) {
   const detail::LossReduction reduction("multilabel_soft_margin_loss", options.reduction);
   detail::check_target_shape("multilabel_soft_margin_loss", input.shape(), target.shape());
-  const auto wanted = cast<ElementOf<X>>(target);
+  const auto wanted = detail::promoted<ElementOf<X>>(target, input);
   const auto terms = -(wanted * logsigmoid(input) + (1 - wanted) * logsigmoid(-input));
   return reduction.reduce(mean(options.weight.defined() ? terms * options.weight : terms, -1));
 }
@@ -84,9 +86,7 @@ struct KlDivOptions {
 /// The Kullback-Leibler terms `target * (log(target) - input)`. The input holds log-probabilities.
 template <FloatingOperand X, OperandLike<X> Target>
 auto kl_div(const X& input, const Target& target, const KlDivOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(kl_div(detail::in_float(input), detail::in_float(target), options), input);
-  }
+  TINYTENSOR_AS_ONE_OP(kl_div, input, target, options);
   const auto terms =
       options.log_target ? exp(target) * (target - input) : xlogy(target, target) - target * input;
   if (options.reduction == "batchmean") return sum(terms) / (input.dim() == 0 ? 1 : input.size(0));
@@ -109,10 +109,7 @@ struct PoissonNllLossOptions {
 template <FloatingOperand X, NumericOperand Target>
 auto poisson_nll_loss(const X& input, const Target& target,
                       const PoissonNllLossOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(poisson_nll_loss(detail::in_float(input), detail::in_float(target), options),
-                   input);
-  }
+  TINYTENSOR_AS_ONE_OP(poisson_nll_loss, input, target, options);
   const detail::LossReduction reduction("poisson_nll_loss", options.reduction);
   const auto count = cast<ElementOf<X>>(target);
   const auto terms =
@@ -137,13 +134,9 @@ struct GaussianNllLossOptions {
 template <FloatingOperand X, OperandLike<X> Target, OperandLike<X> Var>
 auto gaussian_nll_loss(const X& input, const Target& target, const Var& var,
                        const GaussianNllLossOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(gaussian_nll_loss(detail::in_float(input), detail::in_float(target),
-                                     detail::in_float(var), options),
-                   input);
-  }
-  const detail::LossReduction reduction("gaussian_nll_loss", options.reduction);
   const Var given = reshape(var, detail::shape_of_variance(input.shape(), var.shape()));
+  TINYTENSOR_AS_ONE_OP(gaussian_nll_loss, input, target, given, options);
+  const detail::LossReduction reduction("gaussian_nll_loss", options.reduction);
   const Var values = given.detach();
   detail::check(detail::holds_everywhere(~(values < 0)), "gaussian_nll_loss: var is negative");
   // A constant makes up what is missing, since `clamp` would stop the gradient.

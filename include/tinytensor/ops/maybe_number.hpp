@@ -35,6 +35,14 @@ class MaybeNumber {
     }
   }
 
+  /// As `from<float>`, rounded to bfloat16.
+  template <class X>
+  static MaybeNumber from_rounded(const X& x) {
+    MaybeNumber number = from<float>(x);
+    number.real_ = float{bfloat16(static_cast<float>(number.real_))};
+    return number;
+  }
+
   /// What to pass to `apply` for `x`.
   template <class T, class X>
   static decltype(auto) operand([[maybe_unused]] const X& x) {

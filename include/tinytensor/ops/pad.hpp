@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tinytensor/autograd/apply.hpp"
+#include "tinytensor/ops/one_op.hpp"
 
 namespace tinytensor {
 
@@ -58,7 +59,11 @@ struct Pad {
 /// next two, and so on. A negative amount crops.
 template <Operand X>
 X pad(const X& input, const std::vector<std::int64_t>& amounts, const PadOptions& options = {}) {
-  return detail::apply(detail::Pad{amounts, options}, input);
+  // The names are PyTorch's, whose autocast does not list the reflection of volumes.
+  const char* const op = options.mode == "replicate"                       ? "replication_pad"
+                         : options.mode == "reflect" && amounts.size() < 6 ? "reflection_pad"
+                                                                           : "pad";
+  return detail::apply(detail::Pad{amounts, options}, detail::autocast_input(op, input));
 }
 
 }  // namespace tinytensor

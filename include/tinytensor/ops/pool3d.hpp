@@ -10,6 +10,7 @@
 #include "tinytensor/ops/cast.hpp"
 #include "tinytensor/ops/gather.hpp"
 #include "tinytensor/ops/max_pool.hpp"
+#include "tinytensor/ops/one_op.hpp"
 #include "tinytensor/ops/support/spatial.hpp"
 #include "tinytensor/ops/triple.hpp"
 #include "tinytensor/ops/view.hpp"
@@ -69,6 +70,7 @@ PoolPasses<AvgPool2dOptions> in_passes(const Shape& input, const AvgPool3dOption
 /// first.
 template <FloatingOperand X>
 X max_pool3d(const X& input, const MaxPool3dOptions& options) {
+  TINYTENSOR_AS_ONE_OP(max_pool3d, input, options);
   const auto passes = detail::in_passes(input.shape(), options);
   const X layers =
       detail::as_volumes(max_pool2d(detail::as_images(input), passes.plane), input.shape());
@@ -102,9 +104,7 @@ ValuesAndIndices<X> max_pool3d_with_indices(const X& input, const MaxPool3dOptio
 /// The mean of each window of [N, C, D, H, W] or [C, D, H, W] volumes.
 template <FloatingOperand X>
 X avg_pool3d(const X& input, const AvgPool3dOptions& options) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(avg_pool3d(detail::in_float(input), options), input);
-  }
+  TINYTENSOR_AS_ONE_OP(avg_pool3d, input, options);
   const auto passes = detail::in_passes(input.shape(), options);
   const X layers =
       detail::as_volumes(avg_pool2d(detail::as_images(input), passes.plane), input.shape());
@@ -120,9 +120,7 @@ X avg_pool3d(const X& input, std::integral auto kernel_size) {
 /// Averages volumes of any size down to `output_size`.
 template <FloatingOperand X>
 X adaptive_avg_pool3d(const X& input, Triple output_size) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(adaptive_avg_pool3d(detail::in_float(input), output_size), input);
-  }
+  TINYTENSOR_AS_ONE_OP(adaptive_avg_pool3d, input, output_size);
   detail::check_adaptive("adaptive_avg_pool3d", input.shape(), output_size.sizes(), 1);
   const X planes = adaptive_avg_pool2d(detail::as_images(input), output_size.plane());
   const X layers = detail::as_volumes(planes, input.shape());

@@ -10,6 +10,7 @@
 #include "tinytensor/ops/cast.hpp"
 #include "tinytensor/ops/join.hpp"
 #include "tinytensor/ops/matmul.hpp"
+#include "tinytensor/ops/one_op.hpp"
 #include "tinytensor/ops/promotion.hpp"
 #include "tinytensor/ops/reduce.hpp"
 #include "tinytensor/ops/slice.hpp"
@@ -78,15 +79,18 @@ auto bmm(const A& input, const B& mat2) {
 /// The product of a matrix and a vector.
 template <FloatingOperand A, OperandLike<A> B>
 auto mv(const A& input, const B& vec) {
+  // PyTorch's autocast lists it for a GPU only.
+  const detail::AutocastModeGuard mode(detail::autocast_mode() && input.device().is_cuda());
   return detail::strict_product("mv", input, 2, vec, 1);
 }
 
 /// The dot product of two vectors.
 template <NumericOperand A, OperandLike<A> B>
 auto dot(const A& input, const B& other) {
+  TINYTENSOR_AS_ONE_OP(dot, input, other);
   detail::check(input.dim() == 1 && input.shape() == other.shape(), "dot: ", input.shape(), " and ",
                 other.shape(), " must be vectors of one length");
-  return type_as(sum(detail::in_float(input) * detail::in_float(other)), input);
+  return cast<ElementOf<A>>(sum(input * other));
 }
 
 /// The matrix of all products of two vectors' elements.
@@ -99,11 +103,7 @@ auto outer(const A& input, const B& vec2) {
 /// `input + mm(mat1, mat2)`.
 template <FloatingOperand X, OperandLike<X> A, OperandLike<X> B>
 auto addmm(const X& input, const A& mat1, const B& mat2, const AddProductOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(
-        addmm(detail::in_float(input), detail::in_float(mat1), detail::in_float(mat2), options),
-        input);
-  }
+  TINYTENSOR_AS_ONE_OP(addmm, input, mat1, mat2, options);
   return detail::add_product("addmm", input, detail::strict_product("addmm", mat1, 2, mat2, 2),
                              options);
 }
@@ -111,11 +111,7 @@ auto addmm(const X& input, const A& mat1, const B& mat2, const AddProductOptions
 /// `input + mv(mat, vec)`.
 template <FloatingOperand X, OperandLike<X> A, OperandLike<X> B>
 auto addmv(const X& input, const A& mat, const B& vec, const AddProductOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(
-        addmv(detail::in_float(input), detail::in_float(mat), detail::in_float(vec), options),
-        input);
-  }
+  TINYTENSOR_AS_ONE_OP(addmv, input, mat, vec, options);
   return detail::add_product("addmv", input, detail::strict_product("addmv", mat, 2, vec, 1),
                              options);
 }
@@ -123,11 +119,7 @@ auto addmv(const X& input, const A& mat, const B& vec, const AddProductOptions& 
 /// `input + outer(vec1, vec2)`.
 template <FloatingOperand X, OperandLike<X> A, OperandLike<X> B>
 auto addr(const X& input, const A& vec1, const B& vec2, const AddProductOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(
-        addr(detail::in_float(input), detail::in_float(vec1), detail::in_float(vec2), options),
-        input);
-  }
+  TINYTENSOR_AS_ONE_OP(addr, input, vec1, vec2, options);
   detail::check_ranks("addr", vec1, 1, vec2, 1);
   return detail::add_product("addr", input, outer(vec1, vec2), options);
 }
@@ -136,11 +128,7 @@ auto addr(const X& input, const A& vec1, const B& vec2, const AddProductOptions&
 template <FloatingOperand X, OperandLike<X> A, OperandLike<X> B>
 auto baddbmm(const X& input, const A& batch1, const B& batch2,
              const AddProductOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(baddbmm(detail::in_float(input), detail::in_float(batch1),
-                           detail::in_float(batch2), options),
-                   input);
-  }
+  TINYTENSOR_AS_ONE_OP(baddbmm, input, batch1, batch2, options);
   const auto products = detail::strict_product("baddbmm", batch1, 3, batch2, 3);
   return detail::add_product("baddbmm", input, products, options);
 }
@@ -149,11 +137,7 @@ auto baddbmm(const X& input, const A& batch1, const B& batch2,
 template <FloatingOperand X, OperandLike<X> A, OperandLike<X> B>
 auto addbmm(const X& input, const A& batch1, const B& batch2,
             const AddProductOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(addbmm(detail::in_float(input), detail::in_float(batch1),
-                          detail::in_float(batch2), options),
-                   input);
-  }
+  TINYTENSOR_AS_ONE_OP(addbmm, input, batch1, batch2, options);
   const auto products = detail::strict_product("addbmm", batch1, 3, batch2, 3);
   return detail::add_product("addbmm", input, sum(products, 0), options);
 }
@@ -180,9 +164,7 @@ auto kron(const A& input, const B& other) {
 /// The cross products of vectors of length 3 along `dim`, by default the first of that size.
 template <NumericOperand A, OperandLike<A> B>
 auto cross(const A& input, const B& other, std::optional<Integer> dim = {}) {
-  if constexpr (NarrowFloatOperand<A>) {
-    return type_as(cross(detail::in_float(input), detail::in_float(other), dim), input);
-  }
+  TINYTENSOR_AS_ONE_OP(cross, input, other, dim);
   const Shape shape = input.shape();
   const std::int64_t first = std::find(shape.begin(), shape.end(), 3) - shape.begin();
   detail::check(first < shape.rank() && other.dim() == shape.rank(), "cross: ", shape, " and ",
@@ -202,11 +184,7 @@ auto cross(const A& input, const B& other, std::optional<Integer> dim = {}) {
 template <FloatingOperand A, OperandLike<A> B, OperandLike<A> Weight,
           OperandLike<A> Bias = Tensor<ElementOf<A>>>
 auto bilinear(const A& input1, const B& input2, const Weight& weight, const Bias& bias = {}) {
-  if constexpr (NarrowFloatOperand<A>) {
-    return type_as(bilinear(detail::in_float(input1), detail::in_float(input2),
-                            detail::in_float(weight), detail::in_float(bias)),
-                   input1);
-  }
+  TINYTENSOR_AS_ONE_OP(bilinear, input1, input2, weight, bias);
   const Shape first = input1.shape();
   const Shape w = weight.shape();
   detail::check(w.rank() == 3 && !first.empty() && first[-1] == w[1] &&

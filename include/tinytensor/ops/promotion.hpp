@@ -36,11 +36,13 @@ using Higher = std::conditional_t<
 template <class A, class B>
 using Promoted = Higher<typename AskedBy<A>::Type, typename AskedBy<B>::Type>;
 
-/// An operand cast to `T`; a number as it is.
-template <class T, class X>
-auto promoted(const X& x) {
-  if constexpr (Scalar<X>) {
+/// An operand cast to `T`, and stored as the `other` side is; a number as it is.
+template <class T, class X, class Other = int>
+auto promoted(const X& x, [[maybe_unused]] const Other& other = {}) {
+  if constexpr (Scalar<X> || OperandOf<X, T>) {
     return x;
+  } else if constexpr (std::same_as<Other, Variable<float>>) {
+    return stored_like<Other>(cast<T>(x), other);
   } else {
     return cast<T>(x);
   }
@@ -94,7 +96,7 @@ concept PromotedToFloating = Promotable<A, B> && Floating<detail::Promoted<A, B>
   requires Pair<A, B>                                            \
   auto name(const A& a, const B& b) {                            \
     using T = detail::Promoted<A, B>;                            \
-    return name(detail::promoted<T>(a), detail::promoted<T>(b)); \
+    return name(detail::promoted<T>(a, b), detail::promoted<T>(b, a)); \
   }
 
 #define TINYTENSOR_OPERATOR(Pair, name, symbol) \
@@ -145,7 +147,7 @@ template <class A, class B>
 requires HasIntegral<A, B>
 auto div(const A& a, const B& b) {
   using T = detail::Higher<detail::Promoted<A, B>, float>;
-  return div(detail::promoted<T>(a), detail::promoted<T>(b));
+  return div(detail::promoted<T>(a, b), detail::promoted<T>(b, a));
 }
 
 // clang-format off
@@ -184,7 +186,7 @@ template <OperandOf<bool> Condition, class A, class B>
 requires Promotable<A, B>
 auto where(const Condition& condition, const A& a, const B& b) {
   using T = detail::Promoted<A, B>;
-  return where(condition, detail::promoted<T>(a), detail::promoted<T>(b));
+  return where(condition, detail::promoted<T>(a, b), detail::promoted<T>(b, a));
 }
 
 /// `where` between two numbers. The result is float if either is floating-point.

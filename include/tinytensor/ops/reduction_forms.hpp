@@ -12,6 +12,7 @@
 #include "tinytensor/ops/compare.hpp"
 #include "tinytensor/ops/copy.hpp"
 #include "tinytensor/ops/extremes.hpp"
+#include "tinytensor/ops/one_op.hpp"
 #include "tinytensor/ops/order.hpp"
 #include "tinytensor/ops/reduce.hpp"
 #include "tinytensor/ops/slice.hpp"
@@ -68,6 +69,7 @@ auto all(const X& input, const Dims& dims = {}, Flag keepdim = false) {
 /// The product along `dim`. Bools count as int64, and integers wrap around.
 template <Operand X>
 auto prod(const X& input, Integer dim, Flag keepdim = false) {
+  TINYTENSOR_AS_ONE_OP(prod, input, dim, keepdim);
   if constexpr (!FloatingOperand<X> && !OperandOf<X, std::int64_t>) {
     return prod(cast<std::int64_t>(input), dim, keepdim);
   } else {
@@ -82,6 +84,7 @@ auto prod(const X& input, Integer dim, Flag keepdim = false) {
 /// The product of all the elements.
 template <Operand X>
 auto prod(const X& input) {
+  TINYTENSOR_AS_ONE_OP(prod, input);
   return prod(flatten(input), 0);
 }
 
@@ -98,9 +101,7 @@ auto nansum(const X& input, const Dims& dims = {}, Flag keepdim = false) {
 /// The mean of the elements that are not NaN.
 template <FloatingOperand X>
 X nanmean(const X& input, const Dims& dims = {}, Flag keepdim = false) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(nanmean(detail::in_float(input), dims, keepdim), input);
-  }
+  TINYTENSOR_AS_ONE_OP(nanmean, input, dims, keepdim);
   return nansum(input, dims, keepdim) / cast<ElementOf<X>>(sum(eq(input, input), dims, keepdim));
 }
 

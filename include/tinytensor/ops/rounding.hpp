@@ -11,6 +11,7 @@
 #include "tinytensor/ops/compare.hpp"
 #include "tinytensor/ops/copy.hpp"
 #include "tinytensor/ops/elementwise.hpp"
+#include "tinytensor/ops/one_op.hpp"
 #include "tinytensor/ops/where.hpp"
 
 namespace tinytensor {
@@ -60,9 +61,7 @@ struct RoundOptions {
 /// Rounds to a number of decimal digits.
 template <FloatingOperand X>
 X round(const X& input, const RoundOptions& options) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(round(detail::in_float(input), options), input);
-  }
+  TINYTENSOR_AS_ONE_OP(round, input, options);
   const double unit = std::pow(10.0, std::abs(static_cast<double>(options.decimals)));
   return options.decimals < 0 ? round(input / unit) * unit : round(input * unit) / unit;
 }
@@ -95,7 +94,7 @@ auto copysign(const X& input, const Other& other) {
 /// 0 where the input is negative, `values` where it is zero, and 1 where it is positive.
 template <NumericOperand X, OperandLike<X> Values>
 auto heaviside(const X& input, const Values& values) {
-  return where(input == 0, values, cast<ElementOf<X>>(input > 0));
+  return where(input == 0, values, type_as(input > 0, input));
 }
 
 /// `a / b`, rounded down.

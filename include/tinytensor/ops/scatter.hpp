@@ -11,6 +11,7 @@
 #include "tinytensor/ops/cast.hpp"
 #include "tinytensor/ops/gather.hpp"
 #include "tinytensor/ops/math.hpp"
+#include "tinytensor/ops/one_op.hpp"
 #include "tinytensor/ops/operands.hpp"
 #include "tinytensor/ops/slice.hpp"
 #include "tinytensor/ops/view.hpp"
@@ -112,11 +113,7 @@ auto scatter(const X& input, Integer dim, const Indices& index, Number value) {
 template <NumericOperand X, OperandOf<std::int64_t> Indices, OperandLike<X> Source>
 auto scatter_reduce(const X& input, Integer dim, const Indices& index, const Source& source,
                     const std::string& reduce, const ScatterReduceOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(scatter_reduce(detail::in_float(input), dim, detail::in_float(index),
-                                  detail::in_float(source), reduce, options),
-                   input);
-  }
+  TINYTENSOR_AS_ONE_OP(scatter_reduce, input, dim, index, source, reduce, options);
   using T = ElementOf<X>;
   const Source terms = detail::corner_of("scatter_reduce", source, index.shape());
   if (reduce != "sum" && reduce != "mean") {

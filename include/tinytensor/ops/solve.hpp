@@ -9,6 +9,7 @@
 
 #include "tinytensor/autograd/apply.hpp"
 #include "tinytensor/ops/arithmetic.hpp"
+#include "tinytensor/ops/cast.hpp"
 #include "tinytensor/ops/compare.hpp"
 #include "tinytensor/ops/matmul.hpp"
 #include "tinytensor/ops/matrix_operand.hpp"
@@ -152,9 +153,12 @@ X matrix_power(const X& a, Integer n) {
   detail::check_square("matrix_power", a);
   if (n <= 1 && n >= 0) {
     // Unlike the input or an identity matrix, this is a new tensor that belongs to the graph.
-    return where(full<bool>({}, n == 1), a, detail::identity_matrix<ElementOf<X>>(a.size(-1)));
+    const auto identity = detail::identity_matrix<ElementOf<X>>(a.size(-1));
+    return detail::stored_like(where(full<bool>({}, n == 1), a, identity), a);
   }
   X square = n < 0 ? inv(a) : a;
+  // PyTorch's order, which shows where each product is rounded.
+  if (n == 3 || n == -3) return matmul(matmul(square, square), square);
   X result;
   for (std::int64_t rest = n; rest != 0; rest /= 2) {
     if (rest % 2 != 0) result = result.defined() ? matmul(result, square) : square;

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "tinytensor/ops/arithmetic_variants.hpp"
+#include "tinytensor/ops/one_op.hpp"
 #include "tinytensor/ops/predicates.hpp"
 #include "tinytensor/ops/promotion.hpp"
 #include "tinytensor/ops/rearrange.hpp"
@@ -29,6 +30,7 @@ struct QuantileOptions {
 template <FloatingOperand X, OperandLike<X> Shares>
 auto quantile(const X& input, const Shares& q, std::optional<Integer> dim = {},
               Flag keepdim = false, const QuantileOptions& options = {}) {
+  TINYTENSOR_AS_ONE_OP(quantile, input, q, dim, keepdim, options);
   const std::string& way = options.interpolation;
   const bool between = way == "linear" || way == "midpoint";
   detail::check(between || way == "lower" || way == "higher" || way == "nearest",
@@ -58,6 +60,7 @@ auto quantile(const X& input, const Shares& q, std::optional<Integer> dim = {},
 template <FloatingOperand X>
 X quantile(const X& input, double q, std::optional<Integer> dim = {}, Flag keepdim = false,
            const QuantileOptions& options = {}) {
+  TINYTENSOR_AS_ONE_OP(quantile, input, q, dim, keepdim, options);
   return quantile(input, full<ElementOf<X>>({}, q, input.device()), dim, keepdim, options);
 }
 

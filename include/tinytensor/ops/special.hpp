@@ -10,6 +10,7 @@
 #include "tinytensor/ops/compare.hpp"
 #include "tinytensor/ops/elementwise.hpp"
 #include "tinytensor/ops/math.hpp"
+#include "tinytensor/ops/one_op.hpp"
 #include "tinytensor/ops/support/floating.hpp"
 #include "tinytensor/ops/where.hpp"
 
@@ -80,9 +81,7 @@ struct LogitOptions {
 /// `log(input / (1 - input))`, the inverse of `sigmoid`.
 template <Operand X>
 auto logit(const X& input, const LogitOptions& options = {}) {
-  if constexpr (NarrowFloatOperand<X>) {
-    return type_as(logit(detail::in_float(input), options), input);
-  }
+  TINYTENSOR_AS_ONE_OP(logit, input, options);
   const auto x = detail::as_floating(input);
   return detail::unary(detail::Logit{}, options.eps ? clamp(x, *options.eps, 1 - *options.eps) : x);
 }

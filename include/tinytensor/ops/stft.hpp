@@ -11,6 +11,7 @@
 #include "tinytensor/ops/arithmetic.hpp"
 #include "tinytensor/ops/fft.hpp"
 #include "tinytensor/ops/index_select.hpp"
+#include "tinytensor/ops/one_op.hpp"
 #include "tinytensor/ops/pad.hpp"
 #include "tinytensor/ops/view.hpp"
 
@@ -72,7 +73,7 @@ auto stft(const X& input, Integer n_fft, const Window& window,
   check(window.shape() == Shape{width}, "stft: the window is ", window.shape(),
         ", but win_length, which is n_fft by default, is ", width);
   check(!options.window.defined(), "stft: the window is given twice");
-  X signal = unsqueeze(input, 0);
+  X signal = unsqueeze(detail::autocast_input("stft", input), 0);
   if (options.center) signal = pad(signal, {n_fft / 2, n_fft / 2}, {.mode = options.pad_mode});
   check(n_fft <= signal.size(-1), "stft: n_fft ", n_fft, " is more than the ", signal.size(-1),
         " samples");

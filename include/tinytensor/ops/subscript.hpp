@@ -54,12 +54,15 @@ void assign_through(const SubscriptOrigin& origin, const AnyOperand& value) {
       for (const SubscriptOrigin* at = &origin; at != nullptr; at = at->parent) {
         part = with_part_replaced(plan_of(*at), base_of(*at), part);
       }
-      *static_cast<X*>(root->named_base) = part;
+      *static_cast<X*>(root->named_base) = stored_like(part, base_of(*root));
       return;
     }
   }
   check_no_gradient(op, base_of(*root), value);
-  write_part(plan_of(origin), value_of(base_of(origin)), typed<T>(value.value()));
+  const IndexPlan plan = plan_of(origin);
+  write_elements(op, base_of(origin), [&](const Tensor<T>& elements) {
+    write_part(plan, elements, elements_as<T>(value.value()));
+  });
 }
 
 template <class X>
@@ -100,17 +103,18 @@ X& put_in_place(X& target, const Subscript& indices, const Value& value, bool ac
   const auto source = value_to_put<PutResult<Tensor<T>, Value>>(op, value, target.device());
   if constexpr (IsVariable<X>) {
     if (write_rebinds(op, Access::inside(target), source)) {
-      return target = with_part_replaced<X>(plan, target, source, accumulate);
+      return target = stored_like(with_part_replaced<X>(plan, target, source, accumulate), target);
     }
   }
   check_no_gradient(op, target, source);
-  const Tensor<T> elements = value_of(target);
-  if (accumulate) {
-    overwrite_with(op, raw(elements),
-                   raw(with_part_replaced(plan, elements, value_of(source), true)));
-  } else {
-    write_part(plan, elements, value_of(source));
-  }
+  write_elements(op, target, [&](const Tensor<T>& elements) {
+    if (accumulate) {
+      overwrite_with(op, raw(elements),
+                     raw(with_part_replaced(plan, elements, value_of(source), true)));
+    } else {
+      write_part(plan, elements, value_of(source));
+    }
+  });
   return target;
 }
 

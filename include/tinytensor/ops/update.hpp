@@ -45,7 +45,9 @@ template <class X, class Result>
 X& update_in_place(std::string_view op, X& target, const Result& result) {
   check_result_fits(op, target, result);
   if constexpr (IsVariable<X>) {
-    if (write_rebinds(op, Access::inside(target), result)) return target = result;
+    if (write_rebinds(op, Access::inside(target), result)) {
+      return target = stored_like(result, target);
+    }
   }
   check_no_gradient(op, target, result);
   overwrite_with(op, AnyOperand(target).value(), AnyOperand(result).value());
@@ -76,7 +78,7 @@ decltype(auto) assign_compound(std::string_view op, X&& target, const Result& re
       if (grad_mode()) {
         check_result_fits(op, target, result);
         check_not_learning(op, node_of(target).get());
-        return target = result;
+        return target = stored_like(result, target);
       }
     }
     return update_in_place(op, target, result);

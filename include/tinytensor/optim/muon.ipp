@@ -95,6 +95,7 @@ void Muon<T>::update(const Update<T>& one, const MuonOptions& options) const {
   detail::check(one.value.dim() == 2, "Muon: a parameter of shape ", one.value.shape(),
                 " is no matrix");
   if (one.value.numel() == 0) return;
+  const detail::AutocastModeGuard no_autocast(false);
   const Tensor<T>& average = one.state[0];
   lerp_(average, one.grad, 1 - options.momentum);
   const Tensor<T> direction = detail::nearly_orthogonal(

@@ -42,7 +42,19 @@ class Loading {
     RawTensor source;
   };
 
+  /// Gives the elements of a source whose own tensors have only their shapes and types.
+  class OnDemand {
+   public:
+    virtual RawTensor fetch(const std::string& name) = 0;
+
+   protected:
+    ~OnDemand() = default;
+  };
+
   TINYTENSOR_DEFINE_COLD explicit Loading(const StateDict& source);
+
+  /// It serves only `copy_into`, which is all that a module asks for.
+  void fetch_from(OnDemand& elements) { on_demand_ = &elements; }
 
   /// The names that follow are read with `prefix` before them.
   void enter(std::string prefix) { prefix_ = std::move(prefix); }
@@ -114,6 +126,8 @@ class Loading {
   /// As `take`, without converting the elements.
   RawTensor take_as_stored(const std::string& name, DType dtype, const Shape& shape);
   void make_copies();
+  /// The source's tensor `found`, with its elements.
+  [[nodiscard]] RawTensor fetched(const std::string& name, const RawTensor& found) const;
 
   const StateDict& source_;
   std::string prefix_;
@@ -128,6 +142,7 @@ class Loading {
   List<Shared<Deferred>> inspections_;
   List<Shared<Deferred>> changes_;
   std::string problems_;
+  OnDemand* on_demand_ = nullptr;
 };
 
 /// The way to the private `plan_load(Loading&)` and `checkpoint_kind` of modules, optimizers and

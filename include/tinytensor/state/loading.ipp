@@ -88,13 +88,17 @@ TINYTENSOR_DEFINE_COLD void Loading::copy_into(const RawTensor& target, const st
   if (!found.defined()) return;
   if (!copies_by_place_.contains(place)) {
     // Widening waits for the copy, so that a narrow file is never in memory twice as a whole.
-    const bool waits = widened(found.dtype) == target.dtype && found.dtype != target.dtype;
+    const bool waits = on_demand_ != nullptr ||
+                       (widened(found.dtype) == target.dtype && found.dtype != target.dtype);
     copies_.push_back({prefix_ + name, target, waits ? found : ready_for(target, found)});
     copies_by_place_[place] = copies_.size() - 1;
     return;
   }
   const PlannedCopy& first = copies_[copies_by_place_[place]];
-  if (have_same_bits(converted(first.source, target.dtype), converted(found, target.dtype))) return;
+  if (have_same_bits(converted(fetched(first.name, first.source), target.dtype),
+                     converted(fetched(prefix_ + name, found), target.dtype))) {
+    return;
+  }
   reject(name, text("is tied to \"", first.name, "\", but has other values; untie them, or ",
                     "give both the same"));
 }
@@ -147,7 +151,12 @@ TINYTENSOR_DEFINE_COLD void Loading::make_copies() {
     if (writes.contains(storage_key(copy.source))) copy.source = clone(copy.source);
   }
   for (const PlannedCopy& copy : copies_)
-    overwrite(copy.target, ready_for(copy.target, copy.source));
+    overwrite(copy.target, ready_for(copy.target, fetched(copy.name, copy.source)));
+}
+
+TINYTENSOR_DEFINE_COLD RawTensor Loading::fetched(const std::string& name,
+                                                  const RawTensor& found) const {
+  return on_demand_ != nullptr ? on_demand_->fetch(name) : found;
 }
 
 }  // namespace tinytensor::detail

@@ -51,7 +51,7 @@ struct RawTensor {
 
   /// Whether another tensor, or the lender of borrowed memory, holds this one's storage too.
   [[nodiscard]] bool is_shared() const {
-    return storage.use_count() > 1 || storage->owned_bytes() == 0;
+    return storage.use_count() > 1 || storage->owned_bytes() == 0 || storage->stands_for;
   }
 
   /// The first element, or null if undefined.

@@ -42,7 +42,12 @@ TINYTENSOR_DEFINE const void* RawTensor::data() const {
 }
 
 TINYTENSOR_DEFINE void* RawTensor::mutable_data() const {
-  if (defined()) storage->mark_changed();
+  if (!defined()) return nullptr;
+  if (storage->stands_for && storage->stands_for.use_count() > 1) {
+    fail("this is a float copy of a value that autocast stores as bfloat16, so a write to it ",
+         "would be lost; write to the Variable itself, or to a clone()");
+  }
+  storage->mark_changed();
   return const_cast<void*>(data());
 }
 

@@ -1,0 +1,52 @@
+"""Mixed precision: the ops against torch.autocast, and the check of their graphs."""
+
+import importlib.util
+import json
+import shutil
+
+import pytest
+import torch
+from tinytensor_check import check_script
+
+
+def test_some_samples_of_each_op_agree(missing):
+    """tests/python/autocast_oracle.py runs them all."""
+    if not importlib.util.find_spec("tinytensor_oracle"):
+        missing("the oracle module is not built; ./run build makes it")
+    ours = importlib.import_module("autocast_oracle")
+    results = {name: ours.check(name, most=3) for name in ours.names()}
+    assert not {name: problems[0] for name, (_, problems) in results.items() if problems}
+    assert sum(ran > 0 for ran, _ in results.values()) >= 250
+
+
+@pytest.fixture(scope="module")
+def graphs(run_program, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("autocast")
+    run_program("autocast_graphs", folder)
+    return folder
+
+
+@pytest.mark.parametrize("name", ["decoder", "images"])
+def test_a_right_graph_passes(graphs, name):
+    verdict = check_script(graphs / f"{name}.py")
+    assert (verdict.status, verdict.warnings) == ("pass", [])
+
+
+def test_the_guard_does_not_change_the_record(graphs):
+    inside, outside = (graphs / f"{name}.safetensors" for name in ("decoder_inside", "decoder"))
+    assert inside.read_bytes() == outside.read_bytes()
+
+
+@pytest.mark.parametrize(("key", "phase"), [("hidden", "forward"), ("hidden.grad", "backward")])
+def test_a_fault_of_two_steps_fails(graphs, tmp_path, key, phase):
+    script = shutil.copy(graphs / "decoder.py", tmp_path)
+    data = bytearray((graphs / "decoder.safetensors").read_bytes())
+    length = int.from_bytes(data[:8], "little")
+    entry = json.loads(data[8 : 8 + length])[key]
+    assert entry["dtype"] == "BF16"
+    first, end = (8 + length + offset for offset in entry["data_offsets"])
+    bits = torch.frombuffer(data, dtype=torch.int16, count=(end - first) // 2, offset=first)
+    bits[bits.view(torch.bfloat16).abs().argmax()] += 2
+    (tmp_path / "decoder.safetensors").write_bytes(data)
+    blamed = {(each.node, each.phase) for each in check_script(script).failures}
+    assert ("hidden" if phase == "forward" else "active", phase) in blamed
