@@ -75,12 +75,14 @@ def forward(case: Case, inputs: Sequence[Tensor]) -> dict[Target, Tensor]:
 
 
 def backward(
-    value: Tensor, inputs: Sequence[Tensor], upstream: Tensor | None
+    value: Tensor, inputs: Sequence[Tensor], upstream: Tensor | None, *, again: bool = False
 ) -> dict[Target, Tensor]:
+    """With `again`, the value keeps its graph for another call."""
     if upstream is None or not value.requires_grad or upstream.shape != value.shape:
         return {}
     wanted = [index for index, each in enumerate(inputs) if each.requires_grad]
-    found = torch.autograd.grad(value, [inputs[i] for i in wanted], upstream, allow_unused=True)
+    learnt = [inputs[i] for i in wanted]
+    found = torch.autograd.grad(value, learnt, upstream, retain_graph=again, allow_unused=True)
     return {
         Target("gradient", index): gradient
         for index, gradient in zip(wanted, found, strict=True)

@@ -52,7 +52,7 @@ def _run_forward(check: OpCheck, case: Case) -> tuple[Tensor, _Pullback]:
 
     def pullback(gradient: Tensor) -> dict[Target, Tensor]:
         with casts_ignored():
-            return backward(value, inputs, gradient.to(value.dtype))
+            return backward(value, inputs, gradient.to(value.dtype), again=True)
 
     return value.detach().double(), pullback
 
@@ -163,8 +163,8 @@ class Replay:
             )
             if check is None:
                 continue
-            for source in self._pass_on(check, gradient, pullback):
-                bounds[source] += check.share_bounds.get(source, 0.0)
+            for source, blur in self._pass_on(check, gradient, pullback, got.dtype):
+                bounds[source] += check.share_bounds.get(source, 0.0) + blur
                 if noise:
                     from_noise.add(source)
 
@@ -177,18 +177,27 @@ class Replay:
             if pullback is not None and not check.kinked:
                 self._pullbacks[member] = pullback
 
-    def _pass_on(self, check: OpCheck, gradient: Tensor, pullback: _Pullback | None) -> list[str]:
-        """Adds the op's shares to its inputs' gradients, and returns the names of those inputs."""
+    def _pass_on(
+        self, check: OpCheck, gradient: Tensor, pullback: _Pullback | None, stored: torch.dtype
+    ) -> list[tuple[str, float]]:
+        """Adds the op's shares to its inputs' gradients.
+
+        Returns the names of those inputs, each with how far its share may move because `gradient`
+        was rounded to 16 bits. Where the share is a sum that cancels, nothing else is left of it.
+        """
         if check.node.identifier in self._views:
             (source,) = check.expression.names
             check.expression(self._gradient_so_far(source)).add_(gradient)
-            return [source]
+            return [(source, 0.0)]
         pullback = pullback or _run_forward(check, self._case(check, drifted=False))[1]
         results, receivers = pullback(gradient), []
+        unit = storage_unit(stored)
+        blurs = pullback(gradient.abs() * unit) if unit else {}
         for index, source in enumerate(check.expression.names):
             if (share := results.get(Target("gradient", index))) is not None:
                 self._gradient_so_far(source).add_(share)
-                receivers.append(source)
+                blur = blurs.get(Target("gradient", index))
+                receivers.append((source, 0.0 if blur is None else peak(blur)))
         return receivers
 
     def _gradient_so_far(self, name: str) -> Tensor:
