@@ -91,7 +91,8 @@ if(sources)
   add_test_program(zoo_decoder ${PROJECT_SOURCE_DIR}/zoo/decoder/decoder.cpp)
   add_test_program(zoo_held_out ${PROJECT_SOURCE_DIR}/zoo/held_out/held_out.cpp)
   add_test_program(zoo_sweep ${PROJECT_SOURCE_DIR}/zoo/sweep/sweep.cpp)
-  add_dependencies(zoo zoo_decoder zoo_held_out zoo_sweep)  # so that the target `zoo` builds every part
+  add_test_program(zoo_sweep_held_out ${PROJECT_SOURCE_DIR}/zoo/sweep_held_out/sweep_held_out.cpp)
+  add_dependencies(zoo zoo_decoder zoo_held_out zoo_sweep zoo_sweep_held_out)  # `zoo` builds every part
 endif()
 
 # The module through which PyTorch's own op samples reach the library. It is never installed.
