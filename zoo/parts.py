@@ -77,7 +77,16 @@ PARTS = {
         ),
         Part("held_out", "zoo_held_out", PROSE, PROSE, 40, 20, free_text=True),
         Part("sweep", "zoo_sweep", PROSE, PROSE, 30, 11, free_text=True, quick_count=3),
-        Part("sweep_held_out", "zoo_sweep_held_out", PROSE, PROSE, 15, 9, free_text=True, quick_count=2),
+        Part(
+            "sweep_held_out",
+            "zoo_sweep_held_out",
+            PROSE,
+            PROSE,
+            15,
+            9,
+            free_text=True,
+            quick_count=2,
+        ),
     )
 }
 

@@ -1,5 +1,7 @@
 // Sweeps that test the sweep itself. Usage: sweep_cases NAME; it writes test.py.
+#include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <cstdint>
 #include <cstdlib>
 #include <exception>
@@ -84,6 +86,23 @@ void sweep_named(const std::string& name, Worker* worker) {
                             .in_process = name.ends_with("in_process")});
 }
 
+/// `k` looks like a used length, but every element counts, and an index does not show a NaN.
+void sweep_argmax(bool refuses_nan) {
+  const auto forward = [=](tt::Context<std::int64_t>& context) {
+    const Tensor x = context.input<float>(0);
+    if (refuses_nan && std::isnan(x.data()[x.numel() - 1])) std::abort();
+    const std::int64_t best = std::max_element(x.data(), x.data() + x.numel()) - x.data();
+    return tt::full<std::int64_t>({1}, best);
+  };
+  tt::generate_kernel_test(tt::CustomOp<std::int64_t>{"best", "{0}.argmax(0, True)", forward},
+                           [](tt::Sweep& sweep) {
+                             const auto n = sweep.size("n", 1, 40);
+                             sweep.size("k", 1, n);
+                             return tt::cast<float>(tt::randperm(n)) + 0.5;
+                           },
+                           {.path = "test.py"});
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -91,6 +110,8 @@ int main(int argc, char** argv) try {
   if (name == "own_thread") {
     Worker worker;
     sweep_named(name, &worker);
+  } else if (name.ends_with("_nan")) {
+    sweep_argmax(name == "refused_nan");
   } else {
     sweep_named(name, nullptr);
   }

@@ -40,6 +40,24 @@ def test_a_fault_is_shrunk_and_described(run_program, tmp_path, graph, sizes, co
 
 
 @pytest.mark.parametrize(
+    ("graph", "sizes", "condition"),
+    [
+        ("swiglu-dense_backward", {"rows": 2, "width": 1}, "whenever an input is not contiguous"),
+        (
+            "decode_attention-stale_rows",
+            {"capacity": 512, "length": 19, "width": 128},
+            "only with special values (NaN in unused elements)",
+        ),
+    ],
+)
+def test_strides_and_old_contents_are_named(run_program, tmp_path, graph, sizes, condition):
+    run_program("zoo_sweep_held_out", "write", graph, 0, tmp_path)
+    failures = check_script(tmp_path / f"{graph}.py").failures
+    assert failures[0].sizes == sizes
+    assert {each.condition for each in failures} == {condition}
+
+
+@pytest.mark.parametrize(
     ("name", "size", "condition", "words"),
     [
         ("aborts", 22, "whenever n is above 21", "the kernel aborts"),
@@ -62,7 +80,7 @@ def test_a_crash_in_the_process_is_reported_and_retires_the_script(swept, run_pr
     assert check_script(tmp_path / "test.py").exit_status == 2
 
 
-@pytest.mark.parametrize("name", ["needs_alignment", "own_thread"])
+@pytest.mark.parametrize("name", ["needs_alignment", "own_thread", "hidden_nan", "refused_nan"])
 def test_a_correct_kernel_passes(swept, name):
     verdict = swept(name)
     assert verdict.passed, str(verdict)

@@ -50,7 +50,7 @@ std::vector<Graph> all_graphs() {
   add(graphs, ring_append::op, ring_append::inputs,
       {{ring_append::Fault::no_wrap, "no_wrap", "forward",
         "past the head's end when at + tokens > capacity"},
-       {ring_append::Fault::head_boundary, "head_boundary", "forward",
+       {ring_append::Fault::head_boundary, "head_boundary", "state",
         "in the wrong head when heads > 1 and tokens is no multiple of 8"}});
   add(graphs, decode_attention::op, decode_attention::inputs,
       {{decode_attention::Fault::empty_split, "empty_split", "forward",

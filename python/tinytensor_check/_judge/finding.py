@@ -41,7 +41,7 @@ class Judge:
         """Raises whatever the case's function does."""
         self.case, self.probe = case, probe
         self.evaluation = evaluate_unrounded(case)
-        self.is_in_domain = probe is None or is_in_domain(case, self.evaluation)
+        self.is_in_domain = probe is None or is_in_domain(case, self.evaluation, probe)
         if probe is not None:
             self.evaluation = for_probe(case, self.evaluation, probe)
         self.evaluation = as_stored(case, self.evaluation)

@@ -7,14 +7,15 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from .._rounding.case import Case, Target
+from .._rounding.case import Case, Target, run
 from .._rounding.evaluate import Evaluation
 from .._rounding.expected import Expected, peak
 
 SIGNS = "signs"  # the kind of probe whose inputs and gradient are all 1 or -1
+UNUSED = "NaN in unused elements"  # a sweep's guess at what a cache has not filled yet
 
 
-def is_in_domain(case: Case, evaluation: Evaluation) -> bool:
+def is_in_domain(case: Case, evaluation: Evaluation, kind: str) -> bool:
     """Whether a kernel that is right for real data can be expected to cope with these inputs."""
     narrow, value = case.precision.narrow, evaluation.value.reference
     if not all(each.isfinite().all() for each in case.inputs):
@@ -22,8 +23,25 @@ def is_in_domain(case: Case, evaluation: Evaluation) -> bool:
         spoiled = value.isnan().any() or value.isposinf().any()
         if spoiled or evaluation.multiplies_infinity:
             return False
+    if kind == UNUSED and not _ignores_nan(case, evaluation):
+        return False
     can_overflow = narrow is not None and narrow.largest < case.precision.largest
     return not (can_overflow and evaluation.simulation and evaluation.simulation.overflows)
+
+
+def _ignores_nan(case: Case, evaluation: Evaluation) -> bool:
+    """A NaN need not spread from where it is used: an index or a comparison hides it."""
+    for number in (-1e4, 1e4):
+        inputs = (
+            x.masked_fill(x.isnan(), number) if x.is_floating_point() else x for x in case.inputs
+        )
+        for target, other in run(replace(case, inputs=tuple(inputs))).items():
+            if (expected := evaluation[target]) is None:
+                continue
+            reference = expected.reference.double()
+            if not (reference.isclose(other.double(), 1e-9, 0) | reference.isnan()).all():
+                return False
+    return True
 
 
 def for_probe(case: Case, evaluation: Evaluation, kind: str) -> Evaluation:

@@ -104,10 +104,13 @@ class CaseRunner {
       call(own, {.shift = 1});
     }
     if (!declared_.strided.empty() || !declared_.strided_rows.empty()) {
-      call(own, {.only = turn % inputs, .spread = Spread::gaps_between_rows});
-      call(own, {.at_end = true, .spread = Spread::gaps_between_rows});
+      call(own, {.spread = Spread::gaps_between_rows});
       call(own, {.spread = Spread::rows_reordered});
       call(own, {.at_end = turn % 2 == 0, .spread = Spread::transposed_with_gaps});
+      // A stray access ends the case, so the inputs take turns at going first.
+      for (std::size_t i = turn; i < turn + inputs; ++i) {
+        call(own, {.at_end = true, .only = i % inputs, .spread = Spread::gaps_between_rows});
+      }
     }
     if (job_.is_isolated) call(own, {.at_end = true, .unfair = true});
   }

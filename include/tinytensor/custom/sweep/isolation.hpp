@@ -47,6 +47,8 @@ class Isolation {
   /// Whether no more cases should run: a GPU stays broken after a fault, and hangs take long.
   [[nodiscard]] bool is_spent() const { return is_spent_ || hangs_ >= 16; }
 
+  [[nodiscard]] bool survives_a_crash() const { return !in_process_; }
+
  private:
   void attend(const Job& job, const Outbox<Unused>& outbox, double patience, std::string heading) {
     Watchdog<Unused> watchdog(outbox, patience, std::move(heading));

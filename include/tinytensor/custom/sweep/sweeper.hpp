@@ -11,6 +11,7 @@
 #include "tinytensor/custom/sweep/drawing.hpp"
 #include "tinytensor/custom/sweep/isolation.hpp"
 #include "tinytensor/custom/sweep/stand_in.hpp"
+#include "tinytensor/custom/sweep/unused_ends.hpp"
 #include "tinytensor/record/tally.hpp"
 
 namespace tinytensor::detail::sweeping {
@@ -60,6 +61,7 @@ class Sweeper {
     each_largest();
     small_combinations();
     special_values();
+    unused_ends();
     extremes();
     large_values();
     mixtures();
@@ -216,6 +218,28 @@ class Sweeper {
       for (Case& each : with_special_values(subject_, swept_.cases[place], differentiable())) {
         if (may_go_on() && each.bytes < bytes_left_ / 8) run_case(each, nullptr, bytes_left_ / 8);
       }
+    }
+  }
+
+  /// Each number in turn is odd and well inside its range, as in a cache that is partly filled.
+  void unused_ends() {
+    // If the guess is wrong, a correct kernel may take a NaN for an index.
+    if (!subject_.options.probes || !isolation_.survives_a_crash()) return;
+    for (std::size_t axis = 0; axis < axis_count(); ++axis) {
+      const Number whole = range(axis);
+      if (whole.is_choice || !may_go_on()) continue;
+      Wishes wishes = raised_by(40);
+      const Index steps = std::min<Index>(18, (whole.high - whole.low) / whole.step / 4 * 2);
+      wishes[axis] = whole.low + steps * whole.step;
+      Case each{.seed = stream_.bits(static_cast<Index>(axis)), .probe = "NaN in unused elements"};
+      if (drawing_.make(wishes, bytes_left_ / 16, each) != Refusal::none) continue;
+      each.grads.resize(slots_of(subject_, each).results);
+      bool is_spoiled = false;
+      for (const Number& number : each.numbers) {
+        if (number.name != whole.name) continue;
+        is_spoiled = spoil_unused_ends(subject_.op->declared, number, each);
+      }
+      if (is_spoiled) run_case(each, nullptr, bytes_left_ / 8);
     }
   }
 

@@ -98,6 +98,7 @@ def _of_settings(inputs: int) -> Iterator[Condition]:
             yield on(f"input {i} is not aligned to {size} bytes", partial(is_unaligned, i, size))
         yield on(f"input {i} is not contiguous", partial(is_strided, i))
         yield on(f"the last stride of input {i} is not 1", partial(has_gaps_in_rows, i))
+    yield on("an input is not contiguous", lambda setting: bool(setting.strides))
     for size in (64, 32, 16, 8):
         yield on(
             f"the output's gradient is not aligned to {size} bytes",

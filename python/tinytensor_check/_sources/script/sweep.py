@@ -12,6 +12,7 @@ from ..._errors import CannotCheckError, describe
 from ..._judge.compare import mismatch
 from ..._judge.finding import Judge
 from ..._judge.findings import Findings
+from ..._judge.probes import UNUSED
 from ..._progress import counted_off
 from ..._results import Failure, Phase, Verdict
 from .conditions import Trial, common_to
@@ -93,7 +94,8 @@ class SweepCheck:
         case = self._cases[index]
         for node in self._nodes:
             self._check_values(index, node)
-        if case.fault is None:
+        # A kernel may refuse a NaN in elements that turn out to be used.
+        if case.fault is None or case.probe == UNUSED:
             return
         if case.probe and case.fault.kind == "exception":
             message = f"on a probe ({case.probe}), which was left out, it {case.fault.text}"
@@ -251,7 +253,11 @@ class SweepCheck:
         if not is_steady and len(failing) >= FEWEST_FOR_A_SETTING:
             if strided := set.intersection(*(set(each.strides) for each in settings)):
                 return f"only when input {min(strided)} is not contiguous"
-            if kind != "stray access" and all(each.follows_others for each in settings):
+            if all(each.strides for each in settings):
+                return "only when an input is not contiguous"
+            # Unusual layouts come late in a case, so only a plain call shows that history matters.
+            has_plain = any(not any(each.describe()) for each in settings)
+            if kind != "stray access" and has_plain and all(x.follows_others for x in settings):
                 return AFTER_OTHERS
         if kind != "stray access":
             return "" if is_steady else UNSTEADY
