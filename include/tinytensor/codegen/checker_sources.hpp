@@ -6069,7 +6069,7 @@ class Judge:
         """Raises whatever the case's function does."""
         self.case, self.probe = case, probe
         self.evaluation = evaluate_unrounded(case)
-        self.is_in_domain = probe is None or is_in_domain(case, self.evaluation)
+        self.is_in_domain = probe is None or is_in_domain(case, self.evaluation, probe)
         if probe is not None:
             self.evaluation = for_probe(case, self.evaluation, probe)
         self.evaluation = as_stored(case, self.evaluation)
@@ -6269,14 +6269,15 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from .._rounding.case import Case, Target
+from .._rounding.case import Case, Target, run
 from .._rounding.evaluate import Evaluation
 from .._rounding.expected import Expected, peak
 
 SIGNS = "signs"  # the kind of probe whose inputs and gradient are all 1 or -1
+UNUSED = "NaN in unused elements"  # a sweep's guess at what a cache has not filled yet
 
 
-def is_in_domain(case: Case, evaluation: Evaluation) -> bool:
+def is_in_domain(case: Case, evaluation: Evaluation, kind: str) -> bool:
     """Whether a kernel that is right for real data can be expected to cope with these inputs."""
     narrow, value = case.precision.narrow, evaluation.value.reference
     if not all(each.isfinite().all() for each in case.inputs):
@@ -6284,8 +6285,25 @@ def is_in_domain(case: Case, evaluation: Evaluation) -> bool:
         spoiled = value.isnan().any() or value.isposinf().any()
         if spoiled or evaluation.multiplies_infinity:
             return False
+    if kind == UNUSED and not _ignores_nan(case, evaluation):
+        return False
     can_overflow = narrow is not None and narrow.largest < case.precision.largest
     return not (can_overflow and evaluation.simulation and evaluation.simulation.overflows)
+
+
+def _ignores_nan(case: Case, evaluation: Evaluation) -> bool:
+    """A NaN need not spread from where it is used: an index or a comparison hides it."""
+    for number in (-1e4, 1e4):
+        inputs = (
+            x.masked_fill(x.isnan(), number) if x.is_floating_point() else x for x in case.inputs
+        )
+        for target, other in run(replace(case, inputs=tuple(inputs))).items():
+            if (expected := evaluation[target]) is None:
+                continue
+            reference = expected.reference.double()
+            if not (reference.isclose(other.double(), 1e-9, 0) | reference.isnan()).all():
+                return False
+    return True
 
 
 def for_probe(case: Case, evaluation: Evaluation, kind: str) -> Evaluation:
@@ -9414,12 +9432,14 @@ def forward(case: Case, inputs: Sequence[Tensor]) -> dict[Target, Tensor]:
 
 
 def backward(
-    value: Tensor, inputs: Sequence[Tensor], upstream: Tensor | None
+    value: Tensor, inputs: Sequence[Tensor], upstream: Tensor | None, *, again: bool = False
 ) -> dict[Target, Tensor]:
+    """With `again`, the value keeps its graph for another call."""
     if upstream is None or not value.requires_grad or upstream.shape != value.shape:
         return {}
     wanted = [index for index, each in enumerate(inputs) if each.requires_grad]
-    found = torch.autograd.grad(value, [inputs[i] for i in wanted], upstream, allow_unused=True)
+    learnt = [inputs[i] for i in wanted]
+    found = torch.autograd.grad(value, learnt, upstream, retain_graph=again, allow_unused=True)
     return {
         Target("gradient", index): gradient
         for index, gradient in zip(wanted, found, strict=True)
@@ -11367,6 +11387,7 @@ def _of_settings(inputs: int) -> Iterator[Condition]:
             yield on(f"input {i} is not aligned to {size} bytes", partial(is_unaligned, i, size))
         yield on(f"input {i} is not contiguous", partial(is_strided, i))
         yield on(f"the last stride of input {i} is not 1", partial(has_gaps_in_rows, i))
+    yield on("an input is not contiguous", lambda setting: bool(setting.strides))
     for size in (64, 32, 16, 8):
         yield on(
             f"the output's gradient is not aligned to {size} bytes",
@@ -11460,7 +11481,7 @@ def _run_forward(check: OpCheck, case: Case) -> tuple[Tensor, _Pullback]:
 
     def pullback(gradient: Tensor) -> dict[Target, Tensor]:
         with casts_ignored():
-            return backward(value, inputs, gradient.to(value.dtype))
+            return backward(value, inputs, gradient.to(value.dtype), again=True)
 
     return value.detach().double(), pullback
 
@@ -11571,8 +11592,8 @@ class Replay:
             )
             if check is None:
                 continue
-            for source in self._pass_on(check, gradient, pullback):
-                bounds[source] += check.share_bounds.get(source, 0.0)
+            for source, blur in self._pass_on(check, gradient, pullback, got.dtype):
+                bounds[source] += check.share_bounds.get(source, 0.0) + blur
                 if noise:
                     from_noise.add(source)
 
@@ -11585,18 +11606,27 @@ class Replay:
             if pullback is not None and not check.kinked:
                 self._pullbacks[member] = pullback
 
-    def _pass_on(self, check: OpCheck, gradient: Tensor, pullback: _Pullback | None) -> list[str]:
-        """Adds the op's shares to its inputs' gradients, and returns the names of those inputs."""
+    def _pass_on(
+        self, check: OpCheck, gradient: Tensor, pullback: _Pullback | None, stored: torch.dtype
+    ) -> list[tuple[str, float]]:
+        """Adds the op's shares to its inputs' gradients.
+
+        Returns the names of those inputs, each with how far its share may move because `gradient`
+        was rounded to 16 bits. Where the share is a sum that cancels, nothing else is left of it.
+        """
         if check.node.identifier in self._views:
             (source,) = check.expression.names
             check.expression(self._gradient_so_far(source)).add_(gradient)
-            return [source]
+            return [(source, 0.0)]
         pullback = pullback or _run_forward(check, self._case(check, drifted=False))[1]
         results, receivers = pullback(gradient), []
+        unit = storage_unit(stored)
+        blurs = pullback(gradient.abs() * unit) if unit else {}
         for index, source in enumerate(check.expression.names):
             if (share := results.get(Target("gradient", index))) is not None:
                 self._gradient_so_far(source).add_(share)
-                receivers.append(source)
+                blur = blurs.get(Target("gradient", index))
+                receivers.append((source, 0.0 if blur is None else peak(blur)))
         return receivers
 
     def _gradient_so_far(self, name: str) -> Tensor:
@@ -12796,6 +12826,7 @@ from ..._errors import CannotCheckError, describe
 from ..._judge.compare import mismatch
 from ..._judge.finding import Judge
 from ..._judge.findings import Findings
+from ..._judge.probes import UNUSED
 from ..._progress import counted_off
 from ..._results import Failure, Phase, Verdict
 from .conditions import Trial, common_to
@@ -12877,7 +12908,8 @@ class SweepCheck:
         case = self._cases[index]
         for node in self._nodes:
             self._check_values(index, node)
-        if case.fault is None:
+        # A kernel may refuse a NaN in elements that turn out to be used.
+        if case.fault is None or case.probe == UNUSED:
             return
         if case.probe and case.fault.kind == "exception":
             message = f"on a probe ({case.probe}), which was left out, it {case.fault.text}"
@@ -13035,7 +13067,11 @@ class SweepCheck:
         if not is_steady and len(failing) >= FEWEST_FOR_A_SETTING:
             if strided := set.intersection(*(set(each.strides) for each in settings)):
                 return f"only when input {min(strided)} is not contiguous"
-            if kind != "stray access" and all(each.follows_others for each in settings):
+            if all(each.strides for each in settings):
+                return "only when an input is not contiguous"
+            # Unusual layouts come late in a case, so only a plain call shows that history matters.
+            has_plain = any(not any(each.describe()) for each in settings)
+            if kind != "stray access" and has_plain and all(x.follows_others for x in settings):
                 return AFTER_OTHERS
         if kind != "stray access":
             return "" if is_steady else UNSTEADY
