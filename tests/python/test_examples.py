@@ -54,6 +54,20 @@ def test_the_character_transformer_learns_a_text_and_resumes(run_program, tmp_pa
     assert_passes(tmp_path / "generated/test.py")
 
 
+def test_the_character_transformer_learns_as_well_under_autocast(run_program, tmp_path):
+    (tmp_path / "text").write_text(" ".join(str(n * n) for n in range(2000)))
+
+    def last_loss(*options):
+        arguments = ["text", "--steps", 40, "--batch", 2, "--sample", 0, *options]
+        output = run_program("char_transformer", *arguments, cwd=tmp_path).stdout
+        return float(re.search(r"step 40: loss (\S+)", output)[1])
+
+    in_float, mixed = last_loss(), last_loss("--autocast", "--check")
+    assert in_float < 3  # a guess among 256 bytes has 5.5
+    assert 0 < abs(mixed - in_float) < 0.02 * in_float
+    assert_passes(tmp_path / "generated/test.py")
+
+
 def test_the_speech_model_learns_touch_tones(run_program):
     right = re.search(r"(\d+) of 100 new numbers are right", run_program("speech").stdout)[1]
     assert int(right) >= 90

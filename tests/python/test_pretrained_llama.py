@@ -66,6 +66,29 @@ def test_a_small_llama_learns_and_passes_the_check(run_program, transformers, tm
     assert verdict.passed, str(verdict)
 
 
+@torch.no_grad()
+def assert_as_close_as_bfloat16(run_program, transformers, model, folder):
+    """Against float32, our error may be twice that of transformers' own bfloat16 run."""
+    (folder / "tokens").write_text(str(TOKENS))
+    options = ["--length", 16, "--logits", "logits", "--bfloat16"]
+    run_program("smollm2_lora", model, "tokens", *options, cwd=folder)
+    ours = load_file(folder / "logits")["logits"]
+    assert ours.dtype == torch.bfloat16
+    peer = transformers.LlamaForCausalLM.from_pretrained(model, dtype=torch.bfloat16)
+    tokens = torch.tensor([TOKENS[:16]])
+    theirs = peer(tokens).logits
+    exact = peer.float()(tokens).logits
+    error, own_error = ((each - exact).square().mean().sqrt() for each in (ours, theirs))
+    print(f"root mean square error {error:.3g}; that of transformers {own_error:.3g}")
+    assert 0 < own_error < 0.1 * exact.std()
+    assert error <= 2 * own_error
+
+
+def test_a_small_llama_runs_in_bfloat16(run_program, transformers, tmp_path):
+    save_small_llama(transformers, tmp_path / "model")
+    assert_as_close_as_bfloat16(run_program, transformers, tmp_path / "model", tmp_path)
+
+
 @pytest.mark.parametrize(
     ("change", "words"),
     [
@@ -92,3 +115,4 @@ def test_smollm2_gives_transformers_logits(run_program, transformers, tmp_path):
     model = hub.snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files)
     fine_tune(run_program, model, tmp_path, "--steps", 2)
     assert_same_logits(model, tmp_path)
+    assert_as_close_as_bfloat16(run_program, transformers, model, tmp_path)
