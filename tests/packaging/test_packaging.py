@@ -162,8 +162,9 @@ def assert_state_is_shared(build):
 
 def test_add_subdirectory_with_gcc(tmp_path, tool, missing):
     compiler = f"-DCMAKE_CXX_COMPILER={tool('g++')}"
-    build_consumer(tmp_path, "add_subdirectory", ["linked"], f"-DSOURCE={SOURCE}", compiler)
-    assert_state_is_shared(tmp_path)
+    # FetchContent comes down to this too, and its test builds the compiled library.
+    build_consumer(tmp_path, "add_subdirectory", ["kernel"], f"-DSOURCE={SOURCE}", compiler)
+    call("ctest", "--no-tests=error", "--output-on-failure", "-R", "^kernel$", cwd=tmp_path)
     call("cmake", "--install", tmp_path, "--prefix", tmp_path / "installed")
     assert not (tmp_path / "installed").exists()
 

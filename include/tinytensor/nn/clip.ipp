@@ -82,7 +82,8 @@ Tensor<T> clip_grad_norm_(const std::vector<Variable<T>>& parameters, double max
   if (gradients.empty()) return zeros<T>({});
   const Tensor<T> total = detail::joint_norm(gradients, power);
   if (options.error_if_nonfinite) {
-    detail::check(std::isfinite(total.item()), "clip_grad_norm_: the norm is not finite");
+    detail::check(std::isfinite(static_cast<double>(total.item())),
+                  "clip_grad_norm_: the norm is not finite");
   }
   // The factor stays a tensor, so that nothing waits for a GPU.
   const Tensor<T> factor = minimum(max_norm / (total + 1e-6), ones_like(total));

@@ -60,7 +60,7 @@ endforeach()
 
 if(TARGET tinytensor::onnx AND TARGET tinytensor::distributed)
   add_executable(parts parts.cpp)
-  target_link_libraries(parts PRIVATE tinytensor::compiled tinytensor::onnx tinytensor::distributed)
+  target_link_libraries(parts PRIVATE tinytensor::onnx tinytensor::distributed)
 endif()
 
 add_executable(compiled_kernel kernel.cpp)
