@@ -57,7 +57,7 @@ def row(name, tally):
 def rows_of_what_we_lack():
     groups = collections.defaultdict(list)
     for name in sorted({info.name for info in op_db} - names_we_have()):
-        namespace, _, bare = f"torch.{name}".rpartition(".")
+        namespace, _, bare = f"torch.{name.removeprefix('torch.')}".rpartition(".")
         groups[namespace].append(f"`{bare}`")
     return [f"| `{space}` | {', '.join(names)} |" for space, names in sorted(groups.items())]
 

@@ -47,6 +47,7 @@ def test_ops_in_each_mode_and_instruction_set(run_program, tmp_path, mode, isa, 
         random.Random(mode + isa + dtype).shuffle(scripts)
         for script in scripts[round(SHARE * len(scripts)) :]:
             script.unlink()
+            script.with_suffix(".safetensors").unlink()
     assert_ops_pass(tmp_path, SHARE)
 
 

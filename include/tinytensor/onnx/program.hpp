@@ -141,7 +141,8 @@ class Program {
                           value.shape.rank() > 0 && !is_setting[weights.size()];
       const NodePtr& leaf = node_of(weights.emplace_back(any_leaf(value)));
       leaf->name = initializer.name;
-      if (learns) variable<T>(leaf).requires_grad_();
+      // A weight that is still narrow is no Variable<T>, so it cannot take `requires_grad_`.
+      if (learns) leaf->add = &add_gradients<T>;
     }
   }
 
