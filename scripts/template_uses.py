@@ -50,6 +50,11 @@ class Template:
     expressions: list[str]  # each is compiled for the arguments with which it is well-formed
     class_name: str = ""
 
+    def takes(self, element: str) -> bool:
+        """Optimizers refuse 16-bit weights by a static_assert, which `requires` cannot see."""
+        needs_optimizer = self.namespace.endswith("optim") or self.class_name == "Monitor"
+        return not (needs_optimizer and element.endswith(("bfloat16", "half")))
+
     def arguments(self, element: str, operand: str) -> list[str]:
         choices = list(itertools.product(*self.parameters.values()))
         # An operator on two plain numbers is an error even inside `requires`.
@@ -117,7 +122,7 @@ def uses_of(templates: list[Template], elements: list[str], operands: list[str])
         for expression in template.expressions:
             yield f"  if constexpr (requires {{ {expression}; }}) (void){expression};"
         yield "}"
-        pairs = itertools.product(elements, operands)
+        pairs = itertools.product(filter(template.takes, elements), operands)
         choices = {choice for pair in pairs for choice in template.arguments(*pair)}
         yield from (f"template void use_{index}<{choice}>();" for choice in sorted(choices))
         yield "}"

@@ -36,8 +36,8 @@ def test_some_reference_inputs_and_extreme_elements_agree(name):
     """tests/python/op_sweep.py runs them all."""
     if op_oracle.ON_GPU:
         pytest.skip("the sweep is of the CPU's kernels; tests/cuda has a scenario of its own")
-    references = op_sweep.check_reference_inputs(name, 15)
-    extremes = op_sweep.check_extremes(name, 15)
+    references = op_sweep.check_reference_inputs(name, 6)
+    extremes = op_sweep.check_extremes(name, 6)
     has_floats = op_oracle.takes_floats(op_oracle.infos_of(name)[0]) and name not in TAKE_NO_TENSOR
     assert extremes.ran > 0 or not has_floats
     problems = references.problems + extremes.problems

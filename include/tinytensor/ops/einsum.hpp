@@ -10,6 +10,7 @@
 
 #include "tinytensor/autograd/variable_list.hpp"
 #include "tinytensor/ops/arithmetic.hpp"
+#include "tinytensor/ops/cast.hpp"
 #include "tinytensor/ops/matmul.hpp"
 #include "tinytensor/ops/one_op.hpp"
 #include "tinytensor/ops/reduce.hpp"
@@ -37,6 +38,16 @@ struct Equation {
 std::string letters_in(std::string_view letters, std::string_view others);
 /// Those of `letters` that are not in `others`.
 std::string letters_not_in(std::string_view letters, std::string_view others);
+
+/// `sum` gives int64 for a narrow integer, where a product wraps around.
+template <Operand X>
+X sum_in_own_type(const X& x, const Dims& dims) {
+  if constexpr (std::is_same_v<decltype(sum(x, dims)), X>) {
+    return sum(x, dims);
+  } else {
+    return cast<ElementOf<X>>(sum(x, dims));
+  }
+}
 
 /// An operand with a letter for each dimension.
 template <Operand X>
@@ -80,7 +91,7 @@ struct Lettered {
 
   void sum_over(std::string_view some) {
     if (some.empty()) return;
-    value = sum(value, positions(some));
+    value = sum_in_own_type(value, positions(some));
     letters = letters_not_in(letters, some);
   }
 
@@ -110,7 +121,7 @@ X matrix_product(const X& left, const X& right) {
   if constexpr (FloatingOperand<X>) {
     return matmul(left, right);
   } else {
-    return sum(unsqueeze(left, -1) * unsqueeze(right, -3), -2);
+    return sum_in_own_type(unsqueeze(left, -1) * unsqueeze(right, -3), -2);
   }
 }
 
