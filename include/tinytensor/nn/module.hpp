@@ -277,6 +277,12 @@ class Module : public ModuleBase {
   }
 };
 
+// Defined here, since it needs the whole of Module.
+template <Floating T>
+Module<T>& ModuleRange<T>::Iterator::operator*() const {
+  return static_cast<Module<T>&>(*place_->module);
+}
+
 }  // namespace nn
 }  // namespace tinytensor
 

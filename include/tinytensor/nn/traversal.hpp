@@ -72,7 +72,7 @@ class ModuleRange {
   class Iterator {
    public:
     /// The module that it points at.
-    Module<T>& operator*() const { return static_cast<Module<T>&>(*place_->module); }
+    Module<T>& operator*() const;
     /// Moves on to the next.
     Iterator& operator++() {
       ++place_;

@@ -15,7 +15,7 @@ namespace tinytensor {
 #define TINYTENSOR_ALIAS(alias, name)  \
   template <class A, class B>          \
   requires Operand<A> || Operand<B>    \
-  auto alias(const A& a, const B& b) { return name(a, b); }
+  auto alias(const A& a, const B& b) -> decltype(name(a, b)) { return name(a, b); }
 
 #define TINYTENSOR_ALIAS_OF_CAT(alias)                                                         \
   template <Operand X>                                                                         \
@@ -46,15 +46,13 @@ TINYTENSOR_ALIAS_OF_CAT(concatenate)
 
 /// `maximum(a, b)`.
 template <Operand A, Operand B>
-auto max(const A& a, const B& b) {
-  return maximum(a, b);
-}
+requires NumericOperand<A> || NumericOperand<B>
+auto max(const A& a, const B& b) { return maximum(a, b); }
 
 /// `minimum(a, b)`.
 template <Operand A, Operand B>
-auto min(const A& a, const B& b) {
-  return minimum(a, b);
-}
+requires NumericOperand<A> || NumericOperand<B>
+auto min(const A& a, const B& b) { return minimum(a, b); }
 
 /// `nonzero(input)`.
 template <Operand X>

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tinytensor/onnx/export/elementwise.hpp"
+#include "tinytensor/onnx/export/shapes.hpp"
 
 namespace tinytensor::detail::onnx::exporting {
 
