@@ -76,6 +76,11 @@ class PngDecoder {
     if (count > self.file_.size() - self.position_) png_error(png, "the file ends early");
     std::memcpy(out, self.file_.data() + self.position_, count);
     self.position_ += count;
+    // libpng allocates as much as an EXIF chunk's header says, before it reads the chunk.
+    const bool is_header = (png_get_io_state(png) & PNG_IO_CHUNK_HDR) != 0;
+    if (is_header && png_get_uint_32(out) > self.file_.size() - self.position_) {
+      png_error(png, "the file ends early");
+    }
   }
 
   [[noreturn]] static void on_error(png_structp png, png_const_charp reason) {
