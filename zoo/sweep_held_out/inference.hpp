@@ -50,7 +50,7 @@ inline tt::CustomOp<float> op(Fault fault) {
             const auto x = context.input(0);
             const auto w = context.input<std::uint8_t>(1);
             const Index m = x.size(0), n = w.size(0), k = x.size(1), blocks = k / 32;
-            const auto result = tt::empty<float>({m, n});
+            auto result = tt::empty<float>({m, n});
             float* out = result.mutable_data();
             const auto column = [&](Index j) {
               const std::uint8_t* row = w.data() + j * blocks * block_bytes;
@@ -172,7 +172,7 @@ inline tt::CustomOp<float> op(Fault fault) {
           splits.push_back(attend(q.data(), keys.data(), values.data(), width, begin, end, padded));
           top = std::max(top, splits.back().top);
         }
-        const auto result = tt::zeros({width});
+        auto result = tt::zeros({width});
         float* out = result.mutable_data();
         float total = 0;
         for (const Split& split : splits) {

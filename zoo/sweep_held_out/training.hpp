@@ -120,7 +120,7 @@ inline tt::CustomOp<float> op(Fault fault) {
             const auto gate = context.input(0), up = context.input(1);
             const Index rows = gate.size(0), width = gate.size(1);
             const Index up_stride = (fault == Fault::shared_stride ? gate : up).stride(0);
-            const auto result = tt::empty<float>({rows, width});
+            auto result = tt::empty<float>({rows, width});
             for (Index r = 0; r < rows; ++r) {
               const float *g = gate.data() + r * gate.stride(0), *u = up.data() + r * up_stride;
               float* out = result.mutable_data() + r * width;
@@ -198,7 +198,7 @@ inline tt::CustomOp<float> op(Fault fault) {
             const auto table = context.input(0);
             const auto ids = context.input<Index>(1);
             const Index count = ids.numel(), width = table.size(1);
-            const auto result = tt::empty<float>({count, width});
+            auto result = tt::empty<float>({count, width});
             for (Index t = 0; t < count; ++t) {
               std::copy_n(table.data() + ids.data()[t] * width, width,
                           result.mutable_data() + t * width);
@@ -256,7 +256,7 @@ inline tt::CustomOp<float> op(Fault fault) {
           [](tt::Context<float>& context) {
             const auto input = context.input(0), weight = context.input(1);
             const Index time = input.size(1), taps = weight.size(1);
-            const auto result = tt::zeros_like(input);
+            auto result = tt::zeros_like(input);
             for (Index c = 0; c < input.size(0); ++c) {
               const float *x = input.data() + c * time, *w = weight.data() + c * taps;
               float* y = result.mutable_data() + c * time;
