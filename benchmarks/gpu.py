@@ -22,7 +22,7 @@ from benchmarks.trainers import (
     require_same_losses,
     steps_lasting,
 )
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks.workloads import CLASSIC, TINY, Workload
 from scripts.shell import Failure
 
 ROW = "{:<14} {:>10} {:>10} {:>7} {:>14}  {}"
@@ -48,6 +48,7 @@ def resnet50() -> nn.Module:
     return model
 
 
+SMALL = {"tiny": TINY, **CLASSIC}
 # These fill a GPU, and are also timed with TF32. They need transformers and timm.
 LARGE = {
     "gpt2": Workload(lambda *_: gpt2(), 768, (8, 1024), 50257, reads_tokens=True),
@@ -94,7 +95,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", type=Path)
     parser.add_argument("--rehearse", action="store_true", help="small batches, and no figures")
-    parser.add_argument("--only", nargs="+", default=[*WORKLOADS, *LARGE], metavar="WORKLOAD")
+    parser.add_argument("--only", nargs="+", default=[*SMALL, *LARGE], metavar="WORKLOAD")
     options = parser.parse_args()
     torch.backends.cudnn.benchmark = True
     if not options.rehearse:
@@ -105,7 +106,7 @@ def main() -> int:
             ROW.format("ms a step", "tinytensor", "PyTorch", "ratio", "range", "PyTorch's layout")
         )
     status = 0
-    for name, workload in (WORKLOADS if options.rehearse else WORKLOADS | LARGE).items():
+    for name, workload in (SMALL if options.rehearse else SMALL | LARGE).items():
         if name not in options.only:
             continue
         with tempfile.TemporaryDirectory() as folder:

@@ -45,11 +45,20 @@ struct Requests {
 #endif
 };
 
+inline auto criterion(const tt::Variable<float>& scores, const tt::Tensor<std::int64_t>& classes) {
+  return tt::cross_entropy(scores, classes);
+}
+
+template <class T>
+auto criterion(const tt::Variable<T>& prediction, const tt::Tensor<T>& target) {
+  return tt::mse_loss(prediction, target);
+}
+
 /// The whole of a workload's main(), which takes THREADS and FOLDER. The folder holds PyTorch's
 /// weights, from which `make_model` takes its sizes, and the batch. For each number on standard
 /// input it takes that many steps, and prints the seconds they took and the last loss. With a minus
 /// sign, each step has a batch of another size; 0 asks for the script of a step, in the folder.
-template <class Input = float, class MakeModel>
+template <class Input = float, class Label = std::int64_t, class MakeModel>
 int serve(int argc, char** argv, MakeModel make_model) {
   if (argc != 3) {
     std::cerr << "usage: echo STEPS | " << argv[0] << " THREADS FOLDER (or use ./run bench)\n";
@@ -67,12 +76,17 @@ int serve(int argc, char** argv, MakeModel make_model) {
   }();
   const auto batch = tt::load_safetensors(folder + "/batch.safetensors");
   const auto input = batch.get<Input>("input").to(device);
-  const auto labels = batch.get<std::int64_t>("labels").to(device);
+  const auto labels = batch.get<Label>("labels").to(device);
 
   tt::optim::AdamW<float> optimizer(model.parameters(), {.lr = 1e-4});
-  const auto gradients = [&](const tt::Tensor<Input>& x, const tt::Tensor<std::int64_t>& y) {
+  const auto gradients = [&](const tt::Tensor<Input>& x, const tt::Tensor<Label>& y) {
     optimizer.zero_grad();
-    auto loss = tt::cross_entropy(model(x), y);
+    auto loss = [&] {
+#ifdef BENCH_AUTOCAST
+      const tt::AutocastGuard guard;
+#endif
+      return criterion(model(x), y);
+    }();
     loss.backward();
     return loss;
   };

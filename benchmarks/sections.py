@@ -74,7 +74,7 @@ def other_shapes(name: str) -> Iterator[tuple[str, Workload]]:
     for width in (100, 384):
         yield f"{name}, width {width}", workload.resized(8 if images else None, width=width)
     for size in (28, 57) if images else ():
-        yield f"{name}, image {size}", workload.resized(32, image=size)
+        yield f"{name}, image {size}", workload.resized(32, extent=size)
 
 
 def require_proc() -> None:

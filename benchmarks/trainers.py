@@ -36,7 +36,7 @@ class Start:
     def from_workload(workload: Workload, folder: Path) -> Start:
         torch.manual_seed(0)
         model = workload.model()
-        inputs, labels = workload.batch()
+        inputs, labels = workload.batch(model)
         folder.mkdir(parents=True, exist_ok=True)
         save_file(model.state_dict(), folder / "weights.safetensors")
         save_file({"input": inputs, "labels": labels}, folder / "batch.safetensors")
@@ -53,6 +53,7 @@ class PyTorchTrainer:
             for weight in self.model.parameters():
                 if weight.dim() == 4:
                     weight.data = weight.data.to(memory_format=torch.channels_last)
+        self.criterion = F.mse_loss if self.labels.is_floating_point() else F.cross_entropy
         self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=1e-4, fused=True)
         self.loss = float("nan")
 
@@ -61,7 +62,7 @@ class PyTorchTrainer:
         begin = time.perf_counter()
         for _ in range(steps):
             self.optimizer.zero_grad()
-            loss = F.cross_entropy(self.model(self.inputs), self.labels)
+            loss = self.criterion(self.model(self.inputs), self.labels)
             loss.backward()
             self.optimizer.step()
         self.loss = loss.item()

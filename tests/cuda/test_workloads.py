@@ -7,15 +7,14 @@ import pytest
 import tinytensor_check
 import torch
 
-from benchmarks.gpu import REHEARSAL_BATCH
+from benchmarks.gpu import REHEARSAL_BATCH, SMALL
 from benchmarks.trainers import Start, TinytensorTrainer
-from benchmarks.workloads import WORKLOADS
 from scripts.shell import jobs
 
 SIMULATED = os.environ.get("TINYTENSOR_DEVICE_TESTS") == "simulator"
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("name", SMALL)
 def test_a_step_passes(bin_dir, tmp_path, name):
     start = Start.of(name, tmp_path, REHEARSAL_BATCH if SIMULATED else None)
     with closing(TinytensorTrainer(bin_dir / f"bench_{name}", start, 1)) as trainer:
