@@ -85,6 +85,25 @@ TEST_CASE("A fork waits for each of the library's locks, and the child finds it 
   }
 }
 
+TEST_CASE("Each part of a loop returns to its thread, also after an error on that thread") {
+  std::thread::id worker;
+  for (int round = 0; round < 20; ++round) {
+    std::thread::id threads[2];
+    std::atomic<bool> begun{false};
+    const auto body = [&](detail::Index part) {
+      threads[part] = std::this_thread::get_id();
+      // The caller would take the other part if it were free before that had begun.
+      while (part == 0 && !begun) std::this_thread::yield();
+      begun = true;
+      detail::check(part == 0, "from the worker");
+    };
+    CHECK_REFUSES(detail::for_each_part(2, body), "from the worker");
+    if (round == 0) worker = threads[1];
+    CHECK(threads[0] == std::this_thread::get_id());
+    CHECK((threads[1] == worker && worker != threads[0]));
+  }
+}
+
 TEST_CASE("A profiler may end on another thread than the one that it times") {
   const tt::Variable<float> x = learnt({}, {1});
   tt::Profiler<> outer;

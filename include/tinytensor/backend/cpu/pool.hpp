@@ -6,16 +6,20 @@
 #include <sched.h>
 
 #include <atomic>
+#include <cstdint>
 #include <exception>
+#include <new>
 #include <utility>
 
 #include "tinytensor/backend/serial.hpp"
+#include "tinytensor/core/macros.hpp"
 #include "tinytensor/core/shape.hpp"
 
 namespace tinytensor::detail {
 
-/// Runs one job at a time. Whoever is free takes the next part, the caller too, so a worker that
-/// the system has not scheduled holds nothing up.
+/// Runs one job at a time. The caller takes part 0 and each worker always the same other part, so
+/// what a part wrote in one loop is still in its core's cache for the next. A part that has not
+/// begun goes to whoever is free, so a worker that the system has not scheduled holds nothing up.
 class Pool {
  public:
   /// The arguments of `run_ranges`.
@@ -39,22 +43,37 @@ class Pool {
       return;
     }
     start_workers(job.parts - 1);
-    job_ = job;
-    unfinished_.store(job.parts, std::memory_order_relaxed);
-    untaken_ = job.parts;
-    if (sleepers_ > 0) wake_workers();
-    take_parts();
-    for (int spins = 0; unfinished_.load(std::memory_order_acquire) > 0; ++spins)
-      pause_briefly(spins);
+    Worker* unused = first_;
+    for (; unused != nullptr && unused->part < job.parts; unused = unused->next) post(*unused, job);
+    run_part(job, 0);
+    for (Index part = workers_ + 1; part < job.parts; ++part) run_part(job, part);
+    for (Worker* worker = first_; worker != unused; worker = worker->next) take_part(*worker);
+    for (Worker* worker = first_; worker != unused; worker = worker->next) {
+      for (int spins = 0; worker->state != State::finished; ++spins) pause_briefly(spins);
+    }
     const std::exception_ptr error = std::exchange(error_, nullptr);
     busy_.store(false, std::memory_order_release);
     if (error) std::rethrow_exception(error);
   }
 
  private:
-  // About 200 microseconds in all.
+  enum class State : std::uint8_t { finished, posted, running };
+
+  /// All that passes between the caller and a worker lies in the first cache line of this. No other
+  /// worker writes to that line or to its neighbour, which some processors fetch with it.
+  struct alignas(128) Worker {
+    Pool* pool;
+    Index part;
+    Job job{};
+    std::atomic<Worker*> next{nullptr};
+    std::atomic<State> state{State::finished};
+    std::atomic<bool> asleep{false};
+    pthread_cond_t woken = PTHREAD_COND_INITIALIZER;
+  };
+
+  // About a millisecond in all. Waking a worker takes far longer than a small loop.
   static constexpr int spins_before_yielding = 200;
-  static constexpr int spins_before_sleeping = 800;
+  static constexpr int spins_before_sleeping = 1200;
 
   static void pause_briefly(int spins) {
     if (spins >= spins_before_yielding) return static_cast<void>(sched_yield());
@@ -65,69 +84,83 @@ class Pool {
 #endif
   }
 
-  // If the system refuses a thread, the others take its parts.
+  // If the system refuses a thread, the caller takes its part.
   void start_workers(Index wanted) {
     for (pthread_t thread{}; workers_ < wanted; ++workers_) {
-      if (pthread_create(&thread, nullptr, &Pool::work, this) != 0) return;
+      auto* const worker = new (std::nothrow) Worker{this, workers_ + 1};
+      if (worker == nullptr || pthread_create(&thread, nullptr, &Pool::work, worker) != 0) {
+        delete worker;
+        return;
+      }
       pthread_detach(thread);
+      *std::exchange(end_, &worker->next) = worker;
     }
   }
 
-  void wake_workers() {
+  void post(Worker& worker, const Job& job) {
+    worker.job = job;
+    worker.state = State::posted;
+    if (!worker.asleep) return;
+    // The worker holds the mutex from its last look at `state` until it waits.
     pthread_mutex_lock(&mutex_);
-    pthread_cond_broadcast(&new_job_);
+    pthread_mutex_unlock(&mutex_);
+    pthread_cond_signal(&worker.woken);
+  }
+
+  void sleep_until_next_job(Worker& worker) {
+    pthread_mutex_lock(&mutex_);
+    worker.asleep = true;
+    if (worker.state != State::posted) pthread_cond_wait(&worker.woken, &mutex_);
+    worker.asleep = false;
     pthread_mutex_unlock(&mutex_);
   }
 
-  void sleep_until_next_job() {
-    pthread_mutex_lock(&mutex_);
-    ++sleepers_;
-    if (untaken_ == 0) pthread_cond_wait(&new_job_, &mutex_);
-    --sleepers_;
-    pthread_mutex_unlock(&mutex_);
-  }
-
-  static void* work(void* self) {
-    Pool& pool = *static_cast<Pool*>(self);
+  static void* work(void* argument) {
+    Worker& self = *static_cast<Worker*>(argument);
+    Pool& pool = *self.pool;
     for (int spins = 0;; ++spins) {
-      if (pool.take_parts()) {
+      if (pool.take_part(self)) {
+        // It stops at the first neighbour that needs no help, so that not all read all lines.
+        Worker* other = self.next;
+        while (other != nullptr && pool.take_part(*other)) other = other->next;
         spins = 0;
       } else if (spins < spins_before_sleeping) {
         pause_briefly(spins);
       } else {
-        pool.sleep_until_next_job();
+        pool.sleep_until_next_job(self);
         spins = 0;
       }
     }
   }
 
-  /// Runs parts until none is left, and returns whether it ran any.
-  bool take_parts() {
-    bool any = false;
-    for (Index left = untaken_; left > 0; left = untaken_) {
-      if (!untaken_.compare_exchange_weak(left, left - 1)) continue;
-      any = true;
-      try {
-        job_.run_part(left - 1);
-      } catch (...) {
-        pthread_mutex_lock(&mutex_);
-        if (!error_) error_ = std::current_exception();
-        pthread_mutex_unlock(&mutex_);
-      }
-      unfinished_.fetch_sub(1, std::memory_order_release);
+  /// Runs the worker's part on this thread if nobody has begun it, and returns whether it did.
+  bool take_part(Worker& worker) {
+    State seen = worker.state;
+    if (seen != State::posted || !worker.state.compare_exchange_strong(seen, State::running)) {
+      return false;
     }
-    return any;
+    run_part(worker.job, worker.part);
+    worker.state.store(State::finished, std::memory_order_release);
+    return true;
+  }
+
+  TINYTENSOR_NOINLINE void run_part(const Job& job, Index part) {
+    try {
+      job.run_part(part);
+    } catch (...) {
+      pthread_mutex_lock(&mutex_);
+      if (!error_) error_ = std::current_exception();
+      pthread_mutex_unlock(&mutex_);
+    }
   }
 
   std::atomic<bool> busy_{false};
   Index workers_ = 0;
-  Job job_{};
-  std::atomic<Index> untaken_{0};
-  std::atomic<Index> unfinished_{0};
-  std::atomic<int> sleepers_{0};
+  std::atomic<Worker*> first_{nullptr};
+  /// Where the next worker joins the list.
+  std::atomic<Worker*>* end_ = &first_;
   std::exception_ptr error_;
   pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
-  pthread_cond_t new_job_ = PTHREAD_COND_INITIALIZER;
 };
 
 /// Made at its first use, and never destroyed, since its workers never stop.
