@@ -9,6 +9,7 @@
 #include "tinytensor/backend/convolution.hpp"
 #include "tinytensor/backend/cpu/accumulate.hpp"
 #include "tinytensor/backend/cpu/copy.hpp"
+#include "tinytensor/backend/cpu/grouped_convolution.hpp"
 #include "tinytensor/backend/cpu/product.hpp"
 #include "tinytensor/backend/cpu/reduce.hpp"
 
@@ -133,6 +134,7 @@ void for_each_run(const ConvolutionShape& shape, const Images<T>& input, Index b
 // output[pixel, out] = patch[pixel, element] * weight[element, out]
 template <class T>
 void run(const Convolution<T>& job) {
+  if (has_narrow_groups(job.shape)) return run_grouped(job);
   const ConvolutionShape& shape = job.shape;
   const Index ins = shape.in_channels / shape.groups;
   const Index outs = shape.out_channels / shape.groups;
@@ -167,6 +169,7 @@ void run(const Convolution<T>& job) {
 // Each thread sums its own images, and their sums are added in a fixed order.
 template <class T>
 void run(const ConvolutionWeightGradient<T>& job) {
+  if (has_narrow_groups(job.shape)) return run_grouped(job);
   const ConvolutionShape& shape = job.shape;
   const Index ins = shape.in_channels / shape.groups;
   const Index outs = shape.out_channels / shape.groups;
@@ -271,6 +274,7 @@ bool convolve_back(const ConvolutionInputGradient<T>& job) {
 
 template <class T>
 void run(ConvolutionInputGradient<T> job) {
+  if (has_narrow_groups(job.shape)) return run_grouped(job);
   if (convolve_back(job)) return;
   const ConvolutionShape& shape = job.shape;
   // Channels-last, the weights are in the order of the patches, and so are quick to pack.

@@ -179,6 +179,17 @@ struct Pack {
     return where(lanes < count, *this, 0);
   }
 
+  /// Lane `i` of the result is lane `order[i]` of this.
+  [[nodiscard]] TINYTENSOR_INLINE Pack shuffled(const Bits& order) const {
+#if defined(__clang__) || defined(__CUDACC__)
+    Pack result = 0;
+    for (int lane = 0; lane < width; ++lane) result.v[lane] = v[order[lane]];
+    return result;
+#else
+    return of(__builtin_shuffle(v, order));
+#endif
+  }
+
   // clang-format off
   TINYTENSOR_INLINE friend Pack operator-(const Pack& a) { return of(-a.v); }
   TINYTENSOR_INLINE friend Pack operator+(const Pack& a, const Pack& b) { return of(a.v + b.v); }
