@@ -6,6 +6,12 @@ foreach(source IN LISTS sources)
   target_link_libraries(bench_${name} PRIVATE tinytensor_optimized)
 endforeach()
 
+foreach(name llama unet)
+  add_executable(bench_${name}_autocast EXCLUDE_FROM_ALL ${name}.cpp)
+  target_link_libraries(bench_${name}_autocast PRIVATE tinytensor_optimized)
+  target_compile_definitions(bench_${name}_autocast PRIVATE BENCH_AUTOCAST)
+endforeach()
+
 add_executable(bench_loops EXCLUDE_FROM_ALL ../tests/programs/long_loops.cpp)
 add_executable(bench_lora EXCLUDE_FROM_ALL ../examples/smollm2_lora.cpp)
 foreach(name loops lora)

@@ -86,7 +86,7 @@ def compare(name: str, program: Path, start: Start, rehearse: bool) -> str:
         f"{1000 * medians[best]:.4g}",
         f"{statistics.median(ratios):.2f}",
         f"{min(ratios):.2f} to {max(ratios):.2f}",
-        peers[best - 1].layout if len(peers) > 1 else "",
+        peers[best - 1].form if len(peers) > 1 else "",
     )
     return f"{name:<9} gives PyTorch's losses; simulated times mean nothing" if rehearse else row
 

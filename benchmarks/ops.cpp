@@ -16,20 +16,48 @@ using Variable = tt::Variable<float>;
 using Inputs = std::vector<Variable>;
 using Clock = std::chrono::steady_clock;
 
+Variable grouped(const Variable& x, const Variable& weight, std::int64_t stride) {
+  return tt::conv2d(
+      x, weight,
+      {.stride = stride, .padding = weight.size(2) / 2, .groups = x.size(1) / weight.size(1)});
+}
+
+/// The last quarter of the keys is padding.
+Variable masked_attention(const Variable& query, const Variable& key, const Variable& value) {
+  const std::int64_t length = key.size(2);
+  const auto seen = tt::reshape(tt::arange(length) < length * 3 / 4, {1, 1, 1, length});
+  return tt::scaled_dot_product_attention(query, key, value, seen);
+}
+
+/// The first call sets the layer's sizes.
+Variable lstm(const Variable& x, const Variable& state) {
+  static const tt::nn::LSTM<float> layer(x.size(2), state.size(2));
+  for (const Variable& weight : layer.parameters()) weight.zero_grad();
+  return layer(x, {state, state}).output;
+}
+
 Variable run(const std::string& op, const Inputs& in, const tt::Tensor<std::int64_t>& labels) {
   if (op == "linear") return tt::linear(in[0], in[1], in[2]);
   if (op == "conv2d") return tt::conv2d(in[0], in[1], {.padding = 1});
   if (op == "conv2d_strided") return tt::conv2d(in[0], in[1], {.stride = 2, .padding = 1});
+  if (op == "grouped") return grouped(in[0], in[1], 1);
+  if (op == "grouped_strided") return grouped(in[0], in[1], 2);
   if (op == "attention") {
-    return tt::scaled_dot_product_attention(in[0], in[1], in[2], {.is_causal = true});
+    return tt::scaled_dot_product_attention(in[0], in[1], in[2],
+                                            {.is_causal = true, .enable_gqa = true});
   }
+  if (op == "masked_attention") return masked_attention(in[0], in[1], in[2]);
+  if (op == "lstm") return lstm(in[0], in[1]);
   if (op == "max_pool2d") return tt::max_pool2d(in[0], {.kernel_size = 2});
   if (op == "batch_norm") return tt::batch_norm(in[0], {}, {}, in[1], in[2], {.training = true});
+  if (op == "group_norm") return tt::group_norm(in[0], 8, in[1], in[2]);
+  if (op == "rms_norm") return tt::rms_norm(in[0], in[1].shape(), in[1]);
   if (op == "layer_norm") return tt::layer_norm(in[0], in[1].shape(), in[1], in[2]);
   if (op == "softmax") return tt::softmax(in[0], -1);
   if (op == "cross_entropy") return tt::cross_entropy(in[0], labels);
   if (op == "relu") return tt::relu(in[0]);
   if (op == "gelu") return tt::gelu(in[0]);
+  if (op == "silu") return tt::silu(in[0]);
   if (op == "tanh") return tt::tanh(in[0]);
   if (op == "mul") return in[0] * in[1];
   throw tt::Error("no op is named " + op);

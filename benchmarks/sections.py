@@ -9,7 +9,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -26,14 +26,16 @@ from benchmarks.ops import report_ops
 from benchmarks.ranks import WORKLOAD, report_ranks
 from benchmarks.speed import (
     Effort,
+    Result,
     alternate,
+    compare_autocast,
     compare_speed,
     print_heading,
-    pytorch_product_gflops,
+    print_means,
     speed_ratios,
 )
 from benchmarks.trainers import Start, TinytensorTrainer
-from benchmarks.workloads import PUBLISHED, WORKLOADS, Workload
+from benchmarks.workloads import CLASSIC, PUBLISHED, VARIED, WORKLOADS, Workload
 from scripts import mpi
 from scripts.commands import build
 from scripts.dependencies import probe
@@ -45,6 +47,16 @@ HELD_TO_AVX2 = {
     "ATEN_CPU_CAPABILITY": "avx2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
+}
+# Image sides and lengths that fill no tile. The U-Net's must be even, and gpt's is fixed.
+ODD_EXTENTS = {
+    "convnet": 57,
+    "resnet20": 29,
+    "llama": 199,
+    "long": 2311,
+    "mobile": 77,
+    "unet": 38,
+    "lstm": 61,
 }
 
 
@@ -61,20 +73,29 @@ def sources_of(names: list[str]) -> list[str]:
     return [f"benchmarks/{name}.cpp" for name in names]
 
 
-def start_of(name: str, batch_size: int | None = None) -> Start:
-    return Start.of(name, FOLDER / "data" / name, batch_size)
+def start_of(name: str) -> Start:
+    return Start.of(name, FOLDER / "data" / name)
 
 
 def other_shapes(name: str) -> Iterator[tuple[str, Workload]]:
-    """Sizes that the kernels were not tuned on. Wider convolutions get a smaller batch."""
+    """Sizes that the kernels were not tuned on. A wider model gets a smaller batch or length."""
     workload = WORKLOADS[name]
-    images = len(workload.input_shape) == 4
-    for batch in (1, 7, 100):
-        yield f"{name}, batch {batch}", workload.resized(batch)
-    for width in (100, 384):
-        yield f"{name}, width {width}", workload.resized(8 if images else None, width=width)
-    for size in (28, 57) if images else ():
-        yield f"{name}, image {size}", workload.resized(32, extent=size)
+    batch, extent = workload.input_shape[0], workload.extent
+    yield f"{name}, half width", workload.resized(width=workload.width // 2)
+    smaller = workload.resized(batch // 2) if batch > 1 else workload.resized(extent=extent // 2)
+    yield f"{name}, double width", smaller.resized(width=2 * workload.width)
+    for odd in sorted({1, batch // 2 | 1} - {batch}):
+        yield f"{name}, batch {odd}", workload.resized(odd)
+    if name in ODD_EXTENTS:
+        yield f"{name}, extent {ODD_EXTENTS[name]}", workload.resized(extent=ODD_EXTENTS[name])
+
+
+def start_for_a_quick_check(name: str) -> Start:
+    workload = WORKLOADS[name]
+    workload = workload.resized(min(workload.input_shape[0], 4))
+    if name in VARIED:
+        workload = workload.resized(width=workload.width // 2, extent=workload.extent // 4)
+    return Start.from_workload(workload, FOLDER / "data" / name)
 
 
 def require_proc() -> None:
@@ -100,6 +121,12 @@ class Sections:
     def _heavy(self) -> list[str]:
         return [name for name in self.names if name != "tiny"]
 
+    @property
+    def _shared(self) -> list[str]:
+        """The workloads that the earlier revision has too."""
+        sources = zip(self.names, sources_of(self.names), strict=True)
+        return [name for name, path in sources if all(old.has(path) for old in self.against)]
+
     @cached_property
     def _peaks(self) -> dict[int, float]:
         program = programs("peak")["peak"]
@@ -115,29 +142,33 @@ class Sections:
 
     def speed(self) -> None:
         """a training step of each workload, beside PyTorch"""
-        built = programs("peak", *self.names)
-        for count, peak in self._peaks.items():
-            share = pytorch_product_gflops(count) / peak
-            print(f"Peak with --threads {count}: {peak:.0f} GFLOP/s; PyTorch's product {share:.0%}")
+        built = programs(*self.names)
+        effort = replace(self._effort, compiles=not self.quick)
         print_heading("Training")
         results = [
-            compare_speed(name, start_of(name), built[name], count, peak, self._effort)
+            compare_speed(name, start_of(name), built[name], count, effort)
             for name in self.names
-            for count, peak in self._peaks.items()
+            for count in self.threads
         ]
-        heavy = [result for result in results if result.name in self._heavy]
-        for count in self.threads if len(self._heavy) > 1 else ():
-            mean = statistics.geometric_mean(r.ratio for r in heavy if r.threads == count)
-            print(f"Geometric mean without tiny, --threads {count}: {mean:.2f}")
-        if self.chart and heavy:
-            write_chart(heavy, self.chart)
+        print_means(results, {", ".join(group): group for group in (CLASSIC, VARIED)})
+        if self.chart and self._heavy:
+            write_chart([result for result in results if result.name in self._heavy], self.chart)
+
+    def autocast(self) -> None:
+        """llama and unet under autocast, beside our float and PyTorch's autocast"""
+        names = [name for name in self.names if name in ("llama", "unet")]
+        print("\nUnder autocast")
+        for name in names:
+            mixed, plain = programs(f"{name}_autocast", name).values()
+            for count in self.threads:
+                compare_autocast(name, start_of(name), (mixed, plain), count, self._effort)
 
     def avx2(self) -> None:
         """the same with both sides held to AVX2"""
         if (widest := torch.backends.cpu.get_cpu_capability()) != "AVX512":
             print(f"\nThis processor's widest path is {widest}, so it needs no AVX2 table.")
             return
-        print("\nHeld to AVX2; the peak is still that of AVX-512.", flush=True)
+        print("\nHeld to AVX2", flush=True)
         options = ["--threads", *map(str, self.threads), *(["--quick"] if self.quick else [])]
         command = [sys.executable, "-m", "benchmarks.run", *self.names, *options]
         if subprocess.run(command, env=os.environ | HELD_TO_AVX2, check=False).returncode:
@@ -191,11 +222,11 @@ class Sections:
 
     def modes(self) -> None:
         """a training step of each workload, compiled beside header-only"""
-        compile_all(self._builds, sources_of(self.names))
+        compile_all(self._builds, sources_of(self._shared))
         # Many short rounds, since the differences to tell apart are a few percent.
         effort = Effort(3, 0.05) if self.quick else Effort(15, 0.15)
         print_modes_heading(self._builds[-1])
-        for name in self.names:
+        for name in self._shared:
             for count in self.threads:
                 report_modes(name, start_of(name), self._builds, count, effort)
 
@@ -204,9 +235,9 @@ class Sections:
         require_proc()
         builds = [self._header_only, *self.against]
         has_lora = importlib.util.find_spec("transformers") is not None
-        compile_all(builds, sources_of(self.names) + [footprint.LORA] * has_lora)
+        compile_all(builds, sources_of(self._shared) + [footprint.LORA] * has_lora)
         footprint.print_footprint_heading(builds)
-        for name in self.names:
+        for name in self._shared:
             footprint.report_footprint(name, start_of(name), builds, max(self.threads))
         if not has_lora:
             raise Unavailable("the LoRA step needs transformers")
@@ -219,18 +250,22 @@ class Sections:
             report_ops(program, count, peak, self.quick)
 
     def shapes(self) -> None:
-        """the workloads at other batch sizes, widths and image sizes"""
-        built = programs("peak", *self._heavy)
+        """the workloads at other widths, batch sizes, lengths and image sizes"""
+        built = programs(*self._heavy)
         print_heading("Other shapes")
-        for name in self._heavy:
-            for label, workload in other_shapes(name):
-                self._compare_briefly(label, workload, built[name])
+        results = [
+            replace(result, name=name)
+            for name in self._heavy
+            for label, workload in other_shapes(name)
+            for result in self._compare_briefly(label, workload, built[name])
+        ]
+        print_means(results, {", ".join(group): group for group in (CLASSIC, VARIED)})
 
     def published(self) -> None:
         """a training step of ResNet-18 and of DistilGPT-2"""
         if not all(map(importlib.util.find_spec, ["timm", "transformers"])):
             raise Unavailable("the published models need timm and transformers")
-        built = programs("peak", *PUBLISHED)
+        built = programs(*PUBLISHED)
         print_heading("Published models")
         for name, workload in PUBLISHED.items():
             self._compare_briefly(name, workload, built[name])
@@ -259,10 +294,10 @@ class Sections:
             resources.report_sharing(name, start_of(name), built[name], max(self.threads))
 
     def check(self) -> None:
-        """a step of each workload through generate_test; with --quick, at batch 4"""
+        """a step of each workload through generate_test; with --quick, at smaller sizes"""
         built = programs(*self.names)
         for name in self.names:
-            start = start_of(name, 4 if self.quick else None)
+            start = start_for_a_quick_check(name) if self.quick else start_of(name)
             with closing(TinytensorTrainer(built[name], start, max(self.threads))) as trainer:
                 trainer.train(3)
                 trainer.request(0)
@@ -284,7 +319,7 @@ class Sections:
             raise Unavailable("checking SmolLM2 needs huggingface_hub and tokenizers")
         report_lora_step(programs("lora")["lora"], FOLDER / "data/lora", 32 if self.quick else 256)
 
-    def _compare_briefly(self, label: str, workload: Workload, program: Path) -> None:
+    def _compare_briefly(self, label: str, workload: Workload, program: Path) -> list[Result]:
         start = Start.from_workload(workload, FOLDER / "data/other")
-        for count, peak in self._peaks.items():
-            compare_speed(label, start, program, count, peak, Effort(1 if self.quick else 3, 0.1))
+        effort = Effort(1 if self.quick else 3, 0.1)
+        return [compare_speed(label, start, program, count, effort) for count in self.threads]

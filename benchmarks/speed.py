@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,18 +16,20 @@ from benchmarks.trainers import (
     Start,
     TinytensorTrainer,
     Trainer,
-    gflop_per_step,
     require_same_losses,
     steps_lasting,
 )
 
-ROW = "{:<22} {:>7} {:>10} {:>10} {:>7} {:>14} {:>9} {:>8}  {}"
+ROW = "{:<22} {:>7} {:>10} {:>10} {:>7} {:>14}  {}"
 
 
 @dataclass(frozen=True)
 class Effort:
+    """`compiles` adds torch.compile to the peers, which takes minutes."""
+
     rounds: int
     seconds: float
+    compiles: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,18 +65,18 @@ def speed_ratios(ours: list[float], theirs: list[float]) -> list[float]:
 
 def print_heading(title: str) -> None:
     print(f"\n{title}")
-    print(ROW.format("", "", "ms a step", "", "speed", "", "of peak", "", "").rstrip())
-    names = ["workload", "threads", "tinytensor", "PyTorch", "ratio", "range", "ours", "PyTorch"]
-    print(ROW.format(*names, "PyTorch's layout"))
+    print(ROW.format("", "", "ms a step", "", "speed", "", "").rstrip())
+    names = ["workload", "threads", "tinytensor", "PyTorch", "ratio", "range"]
+    print(ROW.format(*names, "PyTorch's best"))
 
 
-def compare_speed(
-    name: str, start: Start, program: Path, threads: int, peak: float, effort: Effort
-) -> Result:
+def compare_speed(name: str, start: Start, program: Path, threads: int, effort: Effort) -> Result:
     """Prints one row of the table."""
     torch.set_num_threads(threads)
-    layouts = [False, True] if start.inputs.dim() == 4 else [False]
-    peers = [PyTorchTrainer(start, channels_last) for channels_last in layouts]
+    images = start.inputs.dim() == 4
+    peers = [PyTorchTrainer(start), *([PyTorchTrainer(start, True)] if images else [])]
+    if effort.compiles:
+        peers.append(PyTorchTrainer(start, images).compiled())
     with closing(TinytensorTrainer(program, start, threads)) as trainer:
         require_same_losses(name, trainer, peers[0])
         ours, *others = alternate([trainer, *peers], threads, effort)
@@ -83,27 +84,47 @@ def compare_speed(
     theirs = min(others, key=statistics.median)
     ratios = speed_ratios(ours, theirs)
     medians = [statistics.median(ours), statistics.median(theirs)]
-    gflop = gflop_per_step(start)
     row = ROW.format(
         name,
         threads,
         *(f"{1000 * median:.4g}" for median in medians),
         f"{statistics.median(ratios):.2f}",
         f"{min(ratios):.2f} to {max(ratios):.2f}",
-        *(f"{gflop / median / peak:.0%}" for median in medians),
-        peers[others.index(theirs)].layout if len(peers) > 1 else "",
+        peers[others.index(theirs)].form,
     )
     print(row.rstrip(), flush=True)
     return Result(name, threads, statistics.median(ratios))
 
 
-def pytorch_product_gflops(threads: int) -> float:
-    """PyTorch's best on a large square product."""
+def print_means(results: list[Result], groups: dict[str, Collection[str]]) -> None:
+    """The geometric mean of each group of workloads, for each number of threads."""
+    for title, names in groups.items():
+        members = [result for result in results if result.name in names]
+        for threads in sorted({result.threads for result in members}):
+            ratios = [result.ratio for result in members if result.threads == threads]
+            if len(ratios) > 1:
+                mean = statistics.geometric_mean(ratios)
+                print(f"Geometric mean of {title}, --threads {threads}: {mean:.2f}")
+
+
+def compare_autocast(
+    name: str, start: Start, programs: tuple[Path, Path], threads: int, effort: Effort
+) -> None:
+    """`programs` are the workload under autocast, and in float."""
     torch.set_num_threads(threads)
-    size, best = 1024, math.inf
-    matrix = torch.randn(size, size)
-    for _ in range(10):
-        start = time.perf_counter()
-        torch.mm(matrix, matrix)
-        best = min(best, time.perf_counter() - start)
-    return 2e-9 * size**3 / best
+    peer = PyTorchTrainer(start, start.inputs.dim() == 4, autocast=True)
+    with (
+        closing(TinytensorTrainer(programs[0], start, threads)) as mixed,
+        closing(TinytensorTrainer(programs[1], start, threads)) as plain,
+    ):
+        others: dict[str, Trainer] = {"our float": plain}
+        # Without such products a step of PyTorch's can take minutes.
+        if torch.cpu._is_avx512_bf16_supported():
+            others["PyTorch's autocast"] = peer
+        ours, *theirs = alternate([mixed, *others.values()], threads, effort)
+    ratios = [
+        f"{statistics.median(speed_ratios(ours, times)):.2f} times {label}"
+        for label, times in zip(others, theirs, strict=True)
+    ]
+    milliseconds = 1000 * statistics.median(ours)
+    print(f"{name}, --threads {threads}: {milliseconds:.4g} ms a step,", ", ".join(ratios))

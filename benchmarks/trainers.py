@@ -6,6 +6,8 @@ import copy
 import math
 import subprocess
 import time
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +15,6 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.workloads import WORKLOADS, Workload
 from scripts.shell import Failure
@@ -44,8 +45,11 @@ class Start:
 
 
 class PyTorchTrainer:
-    def __init__(self, start: Start, channels_last: bool = False, device: str = "cpu") -> None:
-        self.layout = "channels last" if channels_last else "contiguous"
+    def __init__(
+        self, start: Start, channels_last: bool = False, device: str = "cpu", autocast: bool = False
+    ) -> None:
+        self.form = "channels last" if channels_last else "contiguous"
+        self.autocast = autocast
         self.model = copy.deepcopy(start.model).to(device)
         self.inputs, self.labels = start.inputs.to(device), start.labels.to(device)
         if channels_last:
@@ -53,27 +57,30 @@ class PyTorchTrainer:
             for weight in self.model.parameters():
                 if weight.dim() == 4:
                     weight.data = weight.data.to(memory_format=torch.channels_last)
-        self.criterion = F.mse_loss if self.labels.is_floating_point() else F.cross_entropy
+        criterion = F.mse_loss if self.labels.is_floating_point() else F.cross_entropy
+        self.forward: Callable[[], Tensor] = lambda: criterion(self.model(self.inputs), self.labels)
         self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=1e-4, fused=True)
         self.loss = float("nan")
+
+    def compiled(self) -> PyTorchTrainer:
+        """Hands the model and the loss to torch.compile, and takes the step that compiles them."""
+        torch.compiler.reset()
+        self.forward = torch.compile(self.forward, dynamic=False)
+        self.form += ", compiled"
+        self.train(1)
+        return self
 
     def train(self, steps: int) -> float:
         """Returns the seconds that a step took."""
         begin = time.perf_counter()
         for _ in range(steps):
             self.optimizer.zero_grad()
-            loss = self.criterion(self.model(self.inputs), self.labels)
+            with torch.autocast(self.inputs.device.type) if self.autocast else nullcontext():
+                loss = self.forward()
             loss.backward()
             self.optimizer.step()
         self.loss = loss.item()
         return (time.perf_counter() - begin) / steps
-
-
-def gflop_per_step(start: Start) -> float:
-    """The work in products and convolutions, as PyTorch counts it."""
-    with FlopCounterMode(display=False) as counter:
-        PyTorchTrainer(start).train(1)
-    return float(counter.get_total_flops()) / 1e9
 
 
 class TinytensorTrainer:
@@ -122,4 +129,4 @@ def steps_lasting(seconds: float, trainer: Trainer) -> int:
     steps = 1
     while (per_step := trainer.train(steps)) * steps < seconds / 2:
         steps *= 2
-    return max(2, round(seconds / per_step))
+    return max(1, round(seconds / per_step))

@@ -26,8 +26,12 @@ class Workload:
     def model(self) -> nn.Module:
         return self.build(self.width, self.input_shape[-1])
 
+    @property
+    def extent(self) -> int:
+        """An image's side, or a sequence's length."""
+        return self.input_shape[2 if len(self.input_shape) == 4 else 1]
+
     def resized(self, batch: int | None = None, width: int = 0, extent: int = 0) -> Workload:
-        """`extent` is an image's side, or a sequence's length."""
         rest = self.input_shape[1:]
         if extent:
             rest = (rest[0], extent, extent) if len(rest) == 3 else (extent, *rest[1:])
