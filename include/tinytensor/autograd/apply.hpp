@@ -16,7 +16,6 @@
 #pragma once
 
 #include <concepts>
-#include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -28,6 +27,7 @@
 #include "tinytensor/autograd/variable.hpp"
 #include "tinytensor/core/list.hpp"
 #include "tinytensor/core/operand.hpp"
+#include "tinytensor/core/span.hpp"
 
 namespace tinytensor::detail {
 
@@ -78,7 +78,7 @@ Tensor<T> value_of(const Variable<T>& operand) {
 /// `node` a new node of the graph, which has yet to run.
 template <class Op, class T>
 struct OpForType {
-  static RawTensor compute(Op& op, std::span<const AnyOperand> operands);
+  static RawTensor compute(Op& op, Span<const AnyOperand> operands);
   static OpNode* node(const Op& op);
 };
 
@@ -86,7 +86,7 @@ struct OpForType {
 /// library, so a program that links tinytensor::compiled only calls it.
 template <class Op>
 struct CompiledOp {
-  static RawTensor compute(Op& op, std::span<const AnyOperand> operands, DType dtype);
+  static RawTensor compute(Op& op, Span<const AnyOperand> operands, DType dtype);
   static OpNode* node(const Op& op, DType dtype);
 };
 
@@ -100,9 +100,9 @@ constexpr bool is_in_library() {
 }
 
 /// Takes a new node, and runs it on the operands' nodes.
-NodePtr run_node(OpNode* fresh, std::span<const AnyOperand> operands);
+NodePtr run_node(OpNode* fresh, Span<const AnyOperand> operands);
 /// The same for an op on float, whose result is `result` in C++. Autocast may have a say.
-NodePtr run_float_node(OpNode* fresh, std::span<const AnyOperand> operands, DType result);
+NodePtr run_float_node(OpNode* fresh, Span<const AnyOperand> operands, DType result);
 
 template <class T, class Op>
 OpNode* new_node(const Op& op) {
@@ -115,7 +115,7 @@ OpNode* new_node(const Op& op) {
 
 /// Runs `op` for element type `T`. `Out` is the Tensor or the Variable that it gives.
 template <class Out, class T, class Op>
-Out run_op(Op& op, std::span<const AnyOperand> operands) {
+Out run_op(Op& op, Span<const AnyOperand> operands) {
   using Result = ElementOf<Out>;
   constexpr bool narrow = NarrowElement<T> || NarrowElement<Result>;
   if constexpr (narrow && IsTensor<Out>) {

@@ -6,7 +6,6 @@
 
 #include <atomic>
 #include <memory>
-#include <span>
 #include <string_view>
 
 #include "tinytensor/autograd/apply.hpp"
@@ -14,14 +13,14 @@
 #include "tinytensor/autograd/autocast_rules.hpp"
 #include "tinytensor/autograd/narrow.ipp"
 #include "tinytensor/core/list.hpp"
+#include "tinytensor/core/span.hpp"
 
 namespace tinytensor::detail {
 
 template <class Lazy>
 class AutocasterOf final : public Autocaster {
  public:
-  [[nodiscard]] CastPlan plan(std::string_view op,
-                              std::span<const AnyOperand> operands) const override {
+  [[nodiscard]] CastPlan plan(std::string_view op, Span<const AnyOperand> operands) const override {
     const RawTensor* first = nullptr;
     // As in PyTorch's promotion, operands without dimensions count only if there are no others.
     const RawTensor* widest = nullptr;
@@ -50,7 +49,7 @@ class AutocasterOf final : public Autocaster {
     return {.result = by_first ? first->dtype : widest->dtype};
   }
 
-  NodePtr run(OpNode* fresh, std::span<const AnyOperand> operands, DType result) const override {
+  NodePtr run(OpNode* fresh, Span<const AnyOperand> operands, DType result) const override {
     bool is_mixed = autocast_mode();
     for (const AnyOperand& operand : operands) {
       is_mixed = is_mixed || (operand.defined() && operand.value().dtype == DType::bfloat16);
@@ -77,7 +76,7 @@ class AutocasterOf final : public Autocaster {
   }
 
   [[nodiscard]] Shared<RoundedCall> start(std::string_view op,
-                                          std::span<const AnyOperand> tensors) const override {
+                                          Span<const AnyOperand> tensors) const override {
     return Shared<RoundedCall>(new Call(tensors, plan(op, tensors).rounds_operands));
   }
 
@@ -100,7 +99,7 @@ class AutocasterOf final : public Autocaster {
   /// A Tensor's `data()` must point at floats, so its rounded elements are widened again.
   class Call final : public RoundedCall {
    public:
-    Call(std::span<const AnyOperand> tensors, bool rounds)
+    Call(Span<const AnyOperand> tensors, bool rounds)
         : rounds_(rounds), copies_(tensors.size()), operands_(tensors.begin(), tensors.end()) {
       for (std::size_t i = 0; i < tensors.size() && rounds; ++i) {
         if (!tensors[i].defined() || !is_eligible(tensors[i].value())) continue;
@@ -109,7 +108,7 @@ class AutocasterOf final : public Autocaster {
       }
     }
 
-    [[nodiscard]] std::span<const AnyOperand> operands() const override { return operands_; }
+    [[nodiscard]] Span<const AnyOperand> operands() const override { return operands_; }
     [[nodiscard]] RawTensor rounded(const RawTensor& tensor) const override {
       return rounds_ ? convert(convert(tensor, DType::bfloat16), DType::float32) : tensor;
     }

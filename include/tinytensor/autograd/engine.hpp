@@ -3,11 +3,11 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <span>
 
 #include "tinytensor/autograd/grad_mode.hpp"
 #include "tinytensor/autograd/walk.hpp"
 #include "tinytensor/core/list.hpp"
+#include "tinytensor/core/span.hpp"
 
 namespace tinytensor::detail {
 
@@ -34,7 +34,7 @@ class GradientObserver {
 
 /// Runs every backward rule below `roots`, each of which needs a gradient and gets its seed.
 /// With `create_graph`, the gradients can be differentiated in turn.
-void propagate(const Walk& walk, std::span<const NodePtr> roots, std::span<const NodePtr> seeds,
+void propagate(const Walk& walk, Span<const NodePtr> roots, Span<const NodePtr> seeds,
                GradientObserver& observer, bool create_graph = false);
 
 /// One pass from one root, seen only by `observer`: no leaf's `grad()` changes.

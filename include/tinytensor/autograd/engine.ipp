@@ -40,7 +40,7 @@ class BackwardPass {
     observer_.on_gradient(node, gradient);
     if (node.inputs.empty()) return;
     rebuilder_.advance_to(node);
-    const std::span<GradientSlot> slots = slots_for(node);
+    const Span<GradientSlot> slots = slots_for(node);
     if (slots.empty()) return;
     const Node& rule = node.checkpoint == 0 ? node : rebuilder_.prepare_rule(node);
     const Timed timed(node.op_name(), "backward");
@@ -58,7 +58,7 @@ class BackwardPass {
   };
 
   /// One slot for each input, or none if no input needs a gradient.
-  std::span<GradientSlot> slots_for(const Node& node) {
+  Span<GradientSlot> slots_for(const Node& node) {
     const std::size_t count = node.inputs.size();
     if (slots_.size() < count) slots_ = List<GradientSlot>(count + 4);
     bool any_needed = false;
@@ -75,7 +75,7 @@ class BackwardPass {
   }
 
   /// Leaves at most one filled slot for each distinct input, and none that is not needed.
-  void merge_repeated_inputs(const Node& node, std::span<GradientSlot> slots) {
+  void merge_repeated_inputs(const Node& node, Span<GradientSlot> slots) {
     for (std::size_t edge = 0; edge < slots.size(); ++edge) {
       const Shared<Node>& input = node.inputs[edge].node;
       if (!slots[edge].needed) slots[edge].gradient = nullptr;
@@ -91,7 +91,7 @@ class BackwardPass {
   }
 
   /// Shows each share to the observer, and adds it to its input's total.
-  void hand_on(const Node& node, std::span<GradientSlot> slots) {
+  void hand_on(const Node& node, Span<GradientSlot> slots) {
     for (std::size_t i = 0; i < slots.size(); ++i) {
       GradientSlot& slot = slots[i];
       if (slot.part.step != 0) {
@@ -110,8 +110,8 @@ class BackwardPass {
   Rebuilder rebuilder_;
 };
 
-TINYTENSOR_DEFINE void propagate(const Walk& walk, std::span<const NodePtr> roots,
-                                 std::span<const NodePtr> seeds, GradientObserver& observer,
+TINYTENSOR_DEFINE void propagate(const Walk& walk, Span<const NodePtr> roots,
+                                 Span<const NodePtr> seeds, GradientObserver& observer,
                                  bool create_graph) {
   const GradModeGuard mode(create_graph);
   // Each rule rounds as its op did.

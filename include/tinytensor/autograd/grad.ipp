@@ -13,7 +13,7 @@ namespace tinytensor::detail {
 /// Keeps the gradients of some nodes, and lets none travel where it could not reach them.
 class GradientCollector final : public GradientObserver {
  public:
-  GradientCollector(const Walk& walk, std::span<const NodePtr> inputs)
+  GradientCollector(const Walk& walk, Span<const NodePtr> inputs)
       : walk_(walk), roles_(walk.size()), gradients_(walk.size()) {
     for (const NodePtr& input : inputs) {
       const std::size_t id = walk.id(*input);
@@ -51,7 +51,7 @@ class GradientCollector final : public GradientObserver {
   List<NodePtr> gradients_;
 };
 
-inline void check_differentiable(std::string_view role, std::span<const NodePtr> nodes) {
+inline void check_differentiable(std::string_view role, Span<const NodePtr> nodes) {
   check(!nodes.empty(), "grad: there is no ", role);
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     check(nodes[i] != nullptr, "grad: ", role, ' ', i, " is undefined");

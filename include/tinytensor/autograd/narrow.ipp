@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <memory>
-#include <span>
 #include <string>
 #include <utility>
 
@@ -14,6 +13,7 @@
 #include "tinytensor/backend/launch.hpp"
 #include "tinytensor/core/autocast_mode.hpp"
 #include "tinytensor/core/list.hpp"
+#include "tinytensor/core/span.hpp"
 
 namespace tinytensor::detail {
 
@@ -67,12 +67,12 @@ class WidthNode final : public OpNode {
       : OpNode(OpType::cast, 1, adder_at_run_time<Lazy>(dtype)), dtype_(dtype) {}
 
   void backward(const Node& self, const NodePtr& gradient,
-                std::span<GradientSlot> slots) const override {
+                Span<GradientSlot> slots) const override {
     slots[0].gradient = change_width<Lazy>(gradient, self.inputs[0].node->value.dtype);
   }
 
  private:
-  void forward(std::span<const NodePtr> operands) override {
+  void forward(Span<const NodePtr> operands) override {
     value = with_order_of(operands[0]->value, change_width<Lazy>(operands[0]->value, dtype_));
   }
   void declare_reads(Reads& /*reads*/) override {}
@@ -121,7 +121,7 @@ class NarrowNode final : public OpNode {
   [[nodiscard]] OpTraits traits() const override { return wide_->traits(); }
 
   void backward(const Node& self, const NodePtr& gradient,
-                std::span<GradientSlot> slots) const override {
+                Span<GradientSlot> slots) const override {
     const auto type_of = [&](std::size_t edge) { return self.inputs[edge].node->value.dtype; };
     for (std::size_t i = 0; i < slots.size(); ++i) {
       if (is_narrow(type_of(i))) slots[i].may_add = false;
@@ -154,7 +154,7 @@ class NarrowNode final : public OpNode {
   static constexpr Index block_on_cpu = Index{1} << 17U;
   static constexpr Index block_on_gpu = Index{1} << 22U;
 
-  void forward(std::span<const NodePtr> operands) override {
+  void forward(Span<const NodePtr> operands) override {
     const AutocastModeGuard no_autocast(false);
     wide_->omitted_ = omitted_;
     if (only_moves(operands)) {
@@ -196,7 +196,7 @@ class NarrowNode final : public OpNode {
   /// ReLU is exact, and the next layer usually keeps its result anyway.
   [[nodiscard]] bool rounds_result() const { return is_narrow(result_) && type != OpType::relu; }
 
-  RawTensor compute(std::span<const NodePtr> operands) {
+  RawTensor compute(Span<const NodePtr> operands) {
     wide_->forward(operands);
     return std::exchange(wide_->value, {});
   }
@@ -205,7 +205,7 @@ class NarrowNode final : public OpNode {
     return make_leaf(change_width<Lazy>(tensor, widened(tensor.dtype)));
   }
 
-  static List<NodePtr> all_widened(std::span<const NodePtr> operands) {
+  static List<NodePtr> all_widened(Span<const NodePtr> operands) {
     List<NodePtr> all;
     for (const NodePtr& operand : operands) {
       all.push_back(operand ? wide_leaf(operand->value) : nullptr);
@@ -214,14 +214,14 @@ class NarrowNode final : public OpNode {
   }
 
   /// Whether the op can take the elements as they are. Those in int64 are its indices.
-  [[nodiscard]] bool only_moves(std::span<const NodePtr> operands) const {
+  [[nodiscard]] bool only_moves(Span<const NodePtr> operands) const {
     return traits().moves_data && std::all_of(operands.begin(), operands.end(), [&](auto& each) {
              return each->value.dtype == result_ || each->value.dtype == DType::int64;
            });
   }
 
   /// A product whose shapes do not fit is left whole, so that its error names them.
-  [[nodiscard]] ProductSplit split_of(std::span<const NodePtr> operands) const {
+  [[nodiscard]] ProductSplit split_of(Span<const NodePtr> operands) const {
     if (type != OpType::linear && type != OpType::matmul) return {};
     const Shape& a = operands[0]->value.shape;
     const Shape& b = operands[1]->value.shape;
@@ -240,7 +240,7 @@ class NarrowNode final : public OpNode {
     return whole.view(replaced(whole.shape, dim, count), whole.strides, first * whole.strides[dim]);
   }
 
-  RawTensor product_in_blocks(std::span<const NodePtr> operands, ProductSplit split) {
+  RawTensor product_in_blocks(Span<const NodePtr> operands, ProductSplit split) {
     const RawTensor& factor = operands[split.factor]->value;
     const RawTensor& other = operands[1 - split.factor]->value;
     // Each block reads all of the other factor, so it should be no smaller than that.

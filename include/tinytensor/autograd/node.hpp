@@ -13,7 +13,6 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <span>
 #include <string>
 #include <string_view>
 
@@ -23,6 +22,7 @@
 #include "tinytensor/core/list.hpp"
 #include "tinytensor/core/op_settings.hpp"
 #include "tinytensor/core/op_type.hpp"
+#include "tinytensor/core/span.hpp"
 
 namespace tinytensor::detail {
 
@@ -174,7 +174,7 @@ class Node : public Counted {
   /// Fills the needed slots, one for each input. `self` is the node in the graph, which is this
   /// one unless this is a result of `recompute`.
   virtual void backward(const Node& /*self*/, const NodePtr& /*gradient*/,
-                        std::span<GradientSlot> /*slots*/) const {}
+                        Span<GradientSlot> /*slots*/) const {}
 
   /// An input or the result as the backward rule takes it. An op on a narrow type widens it.
   [[nodiscard]] virtual NodePtr as_rule_reads(NodePtr operand) const { return operand; }
@@ -182,11 +182,11 @@ class Node : public Counted {
   [[nodiscard]] virtual NodePtr unrounded_result() const { return nullptr; }
 
   /// Applies the same op, with the same attributes, to other inputs of the same types.
-  [[nodiscard]] virtual NodePtr replay(std::span<const NodePtr> others) const;
+  [[nodiscard]] virtual NodePtr replay(Span<const NodePtr> others) const;
 
   /// Runs the op again on its own inputs, with the settings that it had. The result is in no graph,
   /// and has the op's value and whatever the op saves for its backward rule.
-  [[nodiscard]] virtual NodePtr recompute(std::span<const NodePtr> same_inputs) const;
+  [[nodiscard]] virtual NodePtr recompute(Span<const NodePtr> same_inputs) const;
 
   // The value. These work whether it is dropped or not, and on any thread.
 

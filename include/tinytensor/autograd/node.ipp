@@ -67,11 +67,11 @@ TINYTENSOR_DEFINE void Node::release_inputs(Shared<Node>& dying) noexcept {
   }
 }
 
-TINYTENSOR_DEFINE_COLD NodePtr Node::replay(std::span<const NodePtr> /*others*/) const {
+TINYTENSOR_DEFINE_COLD NodePtr Node::replay(Span<const NodePtr> /*others*/) const {
   fail(op_name(), ": cannot be run again");
 }
 
-TINYTENSOR_DEFINE_COLD NodePtr Node::recompute(std::span<const NodePtr> /*same_inputs*/) const {
+TINYTENSOR_DEFINE_COLD NodePtr Node::recompute(Span<const NodePtr> /*same_inputs*/) const {
   fail(op_name(), ": cannot be run again");
 }
 

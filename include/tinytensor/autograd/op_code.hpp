@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <limits>
-#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -11,6 +10,7 @@
 #include "tinytensor/autograd/apply.hpp"
 #include "tinytensor/autograd/op_node.hpp"
 #include "tinytensor/core/list.hpp"
+#include "tinytensor/core/span.hpp"
 #include "tinytensor/core/spelling.hpp"
 #include "tinytensor/core/timing.hpp"
 
@@ -19,15 +19,15 @@
 // again. A header-only program compiles just the ops and the types that it uses.
 #ifdef TINYTENSOR_COMPILED
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type
-#define TINYTENSOR_COMPILE_OP(Op)                                                                \
-  template <>                                                                                    \
-  RawTensor CompiledOp<Op>::compute(Op& op, std::span<const AnyOperand> operands, DType dtype) { \
-    return compute_as(dtype, op, operands);                                                      \
-  }                                                                                              \
-  template <>                                                                                    \
-  OpNode* CompiledOp<Op>::node(const Op& op, DType dtype) {                                      \
-    return node_as(dtype, op);                                                                   \
-  }                                                                                              \
+#define TINYTENSOR_COMPILE_OP(Op)                                                           \
+  template <>                                                                               \
+  RawTensor CompiledOp<Op>::compute(Op& op, Span<const AnyOperand> operands, DType dtype) { \
+    return compute_as(dtype, op, operands);                                                 \
+  }                                                                                         \
+  template <>                                                                               \
+  OpNode* CompiledOp<Op>::node(const Op& op, DType dtype) {                                 \
+    return node_as(dtype, op);                                                              \
+  }                                                                                         \
   static_assert(true)
 // NOLINTEND(bugprone-macro-parentheses)
 #else
@@ -38,8 +38,8 @@ namespace tinytensor::detail {
 
 /// The operands' elements, from the one list or the other.
 struct OperandValues {
-  std::span<const AnyOperand> tensors{};
-  std::span<const NodePtr> nodes{};
+  Span<const AnyOperand> tensors{};
+  Span<const NodePtr> nodes{};
 
   template <class T>
   [[nodiscard]] Tensor<T> at(std::size_t position) const;
@@ -55,8 +55,7 @@ TINYTENSOR_NOINLINE Tensor<T> OperandValues::at(std::size_t position) const {
 class TensorCall {
  public:
   /// Throws if one of the first `required` is undefined, or if they are on different devices.
-  TINYTENSOR_DEFINE TensorCall(OpType op, std::size_t required,
-                               std::span<const AnyOperand> tensors);
+  TINYTENSOR_DEFINE TensorCall(OpType op, std::size_t required, Span<const AnyOperand> tensors);
   TensorCall(const TensorCall&) = delete;
   TensorCall& operator=(const TensorCall&) = delete;
   TINYTENSOR_DEFINE ~TensorCall();
@@ -70,7 +69,7 @@ class TensorCall {
  private:
   OpType op_;
   Timed timed_;
-  std::span<const AnyOperand> tensors_;
+  Span<const AnyOperand> tensors_;
   /// Null unless autocast is on.
   Shared<RoundedCall> autocast_;
 };
@@ -139,7 +138,7 @@ class NodeOf final : public OpNode {
       : OpNode(op.type, required_by<Op>(), adder_for<Result>()), op_(op) {}
 
   void backward([[maybe_unused]] const Node& self, [[maybe_unused]] const NodePtr& gradient,
-                [[maybe_unused]] std::span<GradientSlot> slots) const override {
+                [[maybe_unused]] Span<GradientSlot> slots) const override {
     if constexpr (Floating<Result>) {
       Backward<Result> rule(self, gradient, slots, omitted());
       op_.template backward<T>(rule);
@@ -152,7 +151,7 @@ class NodeOf final : public OpNode {
   }
 
  private:
-  void forward(std::span<const NodePtr> operands) override {
+  void forward(Span<const NodePtr> operands) override {
     value = raw(SignatureOf<Op, T>::template call<T>(op_, {.nodes = operands}));
   }
 
@@ -174,7 +173,7 @@ class NodeOf final : public OpNode {
 };
 
 template <class Op, class T>
-RawTensor OpForType<Op, T>::compute(Op& op, std::span<const AnyOperand> operands) {
+RawTensor OpForType<Op, T>::compute(Op& op, Span<const AnyOperand> operands) {
   const TensorCall call(op.type, required_by<Op>(), operands);
   return call.result(raw(SignatureOf<Op, T>::template call<T>(op, call.operands())));
 }
@@ -186,7 +185,7 @@ OpNode* OpForType<Op, T>::node(const Op& op) {
 
 // `apply` compiles only for a type that the op takes, so neither of these fails.
 template <class Op>
-RawTensor compute_as(DType dtype, Op& op, std::span<const AnyOperand> operands) {
+RawTensor compute_as(DType dtype, Op& op, Span<const AnyOperand> operands) {
   return visit_computed(dtype, [&]<class T>() -> RawTensor {
     if constexpr (Takes<Op, T>) return OpForType<Op, T>::compute(op, operands);
     fail(to_string(op.type), ": it does not take ", dtype);

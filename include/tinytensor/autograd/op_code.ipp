@@ -4,14 +4,14 @@
 #include <array>
 #include <cstddef>
 #include <memory>
-#include <span>
 
 #include "tinytensor/autograd/op_code.hpp"
 #include "tinytensor/core/list.hpp"
+#include "tinytensor/core/span.hpp"
 
 namespace tinytensor::detail {
 
-TensorCall::TensorCall(OpType op, std::size_t required, std::span<const AnyOperand> tensors)
+TensorCall::TensorCall(OpType op, std::size_t required, Span<const AnyOperand> tensors)
     : op_(op), timed_(to_string(op), "forward"), tensors_(tensors) {
   OperandCheck operand_check(op, required);
   for (const AnyOperand& tensor : tensors) operand_check.next(&tensor.value());
@@ -38,7 +38,7 @@ inline bool follows_input_order(OpType op) {
 }
 
 /// Notes whether the op gave its result a memory order that PyTorch would not have.
-TINYTENSOR_DEFINE void note_order(OpType op, std::span<const AnyOperand> operands,
+TINYTENSOR_DEFINE void note_order(OpType op, Span<const AnyOperand> operands,
                                   const RawTensor& result) {
   if (result.is_contiguous()) return;
   bool is_own = !follows_input_order(op);
@@ -56,7 +56,7 @@ TINYTENSOR_DEFINE RawTensor TensorCall::result(const RawTensor& computed) const 
   return autocast_ ? autocast_->rounded(computed) : computed;
 }
 
-TINYTENSOR_DEFINE NodePtr run_float_node(OpNode* fresh, std::span<const AnyOperand> operands,
+TINYTENSOR_DEFINE NodePtr run_float_node(OpNode* fresh, Span<const AnyOperand> operands,
                                          DType result) {
   const Autocaster* const hook = autocaster();
   if (hook == nullptr) return run_node(fresh, operands);
@@ -66,7 +66,7 @@ TINYTENSOR_DEFINE NodePtr run_float_node(OpNode* fresh, std::span<const AnyOpera
   return node;
 }
 
-TINYTENSOR_DEFINE NodePtr run_node(OpNode* fresh, std::span<const AnyOperand> operands) {
+TINYTENSOR_DEFINE NodePtr run_node(OpNode* fresh, Span<const AnyOperand> operands) {
   // Making a leaf may throw.
   std::unique_ptr<OpNode> owner(fresh);
   // Nearly every op has few operands, and then needs no allocation for the list.

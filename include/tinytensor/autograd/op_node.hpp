@@ -2,11 +2,11 @@
 #pragma once
 
 #include <cstddef>
-#include <span>
 #include <string>
 
 #include "tinytensor/autograd/rule.hpp"
 #include "tinytensor/core/list.hpp"
+#include "tinytensor/core/span.hpp"
 #include "tinytensor/core/spelling.hpp"
 #include "tinytensor/core/timing.hpp"
 
@@ -39,12 +39,12 @@ constexpr Node::Adder adder_for() {
 }
 
 /// Links a new node to those of its operands that are present, and makes it hold their values.
-void connect(Node& node, std::span<const NodePtr> operands, Node::Adder adder);
+void connect(Node& node, Span<const NodePtr> operands, Node::Adder adder);
 
 class OpNode : public Node {
  public:
   /// Takes a new node, and computes its value. An operand that was left out is null.
-  static NodePtr run(OpNode* fresh, std::span<const NodePtr> operands);
+  static NodePtr run(OpNode* fresh, Span<const NodePtr> operands);
 
   /// Takes a new node for a step that `op` took on its first input, and whose result it saved. The
   /// input's value is not needed. The step's own rule may read only that result.
@@ -52,8 +52,8 @@ class OpNode : public Node {
 
   /// Spells omitted operands as None, and numbers the others as the node's edges.
   [[nodiscard]] std::string torch() const final;
-  [[nodiscard]] NodePtr replay(std::span<const NodePtr> others) const final;
-  [[nodiscard]] NodePtr recompute(std::span<const NodePtr> same_inputs) const final;
+  [[nodiscard]] NodePtr replay(Span<const NodePtr> others) const final;
+  [[nodiscard]] NodePtr recompute(Span<const NodePtr> same_inputs) const final;
   [[nodiscard]] List<Effect> effects() const final;
 
  protected:
@@ -66,7 +66,7 @@ class OpNode : public Node {
   friend class NarrowNode;
 
   /// Sets `value`.
-  virtual void forward(std::span<const NodePtr> operands) = 0;
+  virtual void forward(Span<const NodePtr> operands) = 0;
   /// Calls the op's `reads`.
   virtual void declare_reads(Reads& reads) = 0;
   [[nodiscard]] virtual std::string expression() const = 0;
@@ -79,7 +79,7 @@ class OpNode : public Node {
   void keep_what_backward_reads();
   [[nodiscard]] std::size_t operand_count() const;
   /// `present`, which has an entry for each edge, with a null for each omitted operand.
-  [[nodiscard]] List<NodePtr> as_operands(std::span<const NodePtr> present) const;
+  [[nodiscard]] List<NodePtr> as_operands(Span<const NodePtr> present) const;
 
   std::size_t required_;
   Adder adder_;

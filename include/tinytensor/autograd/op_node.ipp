@@ -28,7 +28,7 @@ class SettingsOverride {
 /// Whether an op's result has left training. Nothing is recorded for it, so a running mean of
 /// detached values does not hold every step before. A custom op is never left out of a graph in
 /// this way, since `generate_test` would then pass without having seen it.
-inline bool leaves_training(std::span<const NodePtr> operands) {
+inline bool leaves_training(Span<const NodePtr> operands) {
   const bool recording = grad_mode();
   bool detached = false;
   for (const NodePtr& operand : operands) {
@@ -40,8 +40,7 @@ inline bool leaves_training(std::span<const NodePtr> operands) {
 }
 
 /// Links a new node to those of its operands that are present.
-TINYTENSOR_DEFINE void link_operands(Node& node, std::span<const NodePtr> operands,
-                                     Node::Adder adder) {
+TINYTENSOR_DEFINE void link_operands(Node& node, Span<const NodePtr> operands, Node::Adder adder) {
   node.inputs.reserve(operands.size());
   node.settings = {static_cast<std::int16_t>(get_num_threads()), cuda::allow_tf32()};
   node.after_custom_op = node.type == OpType::custom;
@@ -65,7 +64,7 @@ TINYTENSOR_DEFINE void OperandCheck::next(const RawTensor* operand) {
         ": its inputs are on different devices, ", first_->device(), " and ", operand->device());
 }
 
-TINYTENSOR_DEFINE void connect(Node& node, std::span<const NodePtr> operands, Node::Adder adder) {
+TINYTENSOR_DEFINE void connect(Node& node, Span<const NodePtr> operands, Node::Adder adder) {
   link_operands(node, operands, adder);
   for (std::size_t i = 0; i < node.inputs.size(); ++i) node.hold_input(i);
 }
@@ -73,7 +72,7 @@ TINYTENSOR_DEFINE void connect(Node& node, std::span<const NodePtr> operands, No
 OpNode::OpNode(OpType op, std::size_t required, Adder adder)
     : Node(op), required_(required), adder_(adder) {}
 
-TINYTENSOR_DEFINE NodePtr OpNode::run(OpNode* fresh, std::span<const NodePtr> operands) {
+TINYTENSOR_DEFINE NodePtr OpNode::run(OpNode* fresh, Span<const NodePtr> operands) {
   NodePtr node(fresh);
   const Timed timed(to_string(fresh->type), "forward");
   OperandCheck operand_check(fresh->type, fresh->required_);
@@ -130,7 +129,7 @@ TINYTENSOR_DEFINE_COLD std::size_t OpNode::operand_count() const {
   return inputs.size() + static_cast<std::size_t>(std::popcount(omitted_.bits));
 }
 
-TINYTENSOR_DEFINE_COLD List<NodePtr> OpNode::as_operands(std::span<const NodePtr> present) const {
+TINYTENSOR_DEFINE_COLD List<NodePtr> OpNode::as_operands(Span<const NodePtr> present) const {
   List<NodePtr> operands(operand_count());
   for (std::size_t i = 0; i < operands.size(); ++i) {
     if (!omitted_.contains(i)) operands[i] = present[omitted_.edge_of(i)];
@@ -147,12 +146,12 @@ TINYTENSOR_DEFINE_COLD std::string OpNode::torch() const {
   return spelled;
 }
 
-TINYTENSOR_DEFINE_COLD NodePtr OpNode::replay(std::span<const NodePtr> others) const {
+TINYTENSOR_DEFINE_COLD NodePtr OpNode::replay(Span<const NodePtr> others) const {
   const List<NodePtr> operands = as_operands(others);
   return run(copy(), operands);
 }
 
-TINYTENSOR_DEFINE_COLD NodePtr OpNode::recompute(std::span<const NodePtr> same_inputs) const {
+TINYTENSOR_DEFINE_COLD NodePtr OpNode::recompute(Span<const NodePtr> same_inputs) const {
   const Timed timed(to_string(type), "rebuild");
   const SettingsOverride as_at_first(settings);
   const AutocastModeGuard no_autocast(false);

@@ -4,9 +4,9 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <span>
 
 #include "tinytensor/autograd/node.hpp"
+#include "tinytensor/core/span.hpp"
 
 namespace tinytensor::detail {
 
@@ -38,7 +38,7 @@ struct OmittedOperands {
 class Reads {
  public:
   /// With `keep_saved` false, whatever is passed to `saved` is freed.
-  Reads(std::span<Edge> edges, OmittedOperands omitted, bool keep_saved)
+  Reads(Span<Edge> edges, OmittedOperands omitted, bool keep_saved)
       : edges_(edges), omitted_(omitted), keep_saved_(keep_saved) {}
 
   /// The number of operands that are present.
@@ -79,7 +79,7 @@ class Reads {
   [[nodiscard]] bool has_saved() const { return has_saved_; }
 
  private:
-  std::span<Edge> edges_;
+  Span<Edge> edges_;
   OmittedOperands omitted_;
   bool keep_saved_;
   bool reads_output_ = false;

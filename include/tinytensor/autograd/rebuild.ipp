@@ -2,11 +2,11 @@
 #pragma once
 
 #include <cstddef>
-#include <span>
 #include <utility>
 
 #include "tinytensor/autograd/rebuild.hpp"
 #include "tinytensor/core/list.hpp"
+#include "tinytensor/core/span.hpp"
 
 namespace tinytensor::detail {
 
@@ -16,8 +16,7 @@ TINYTENSOR_DEFINE NodePtr hold(const Node& node) {
 }
 
 /// `op.recompute(inputs)`, unless that would give another value than the op first did.
-TINYTENSOR_DEFINE_COLD NodePtr recompute_unchanged(const Node& op,
-                                                   std::span<const NodePtr> inputs) {
+TINYTENSOR_DEFINE_COLD NodePtr recompute_unchanged(const Node& op, Span<const NodePtr> inputs) {
   for (const Edge& edge : op.inputs) {
     if (!edge.changed()) continue;
     fail("cannot compute the result of ", op.op_name(), " again: ", edge.node->label(),
@@ -71,7 +70,7 @@ TINYTENSOR_DEFINE_COLD NodePtr Rebuilder::rebuild(const Node& target, const Node
       }
       continue;
     }
-    const NodePtr again = recompute_unchanged(node, std::span(ready).subspan(first));
+    const NodePtr again = recompute_unchanged(node, {ready.data() + first, ready.size() - first});
     ready.resize(first);
     ready.push_back(node.restore(again->value));
     waiting.pop_back();

@@ -3,10 +3,10 @@
 #pragma once
 
 #include <cstddef>
-#include <span>
 
 #include "tinytensor/autograd/reads.hpp"
 #include "tinytensor/autograd/variable.hpp"
+#include "tinytensor/core/span.hpp"
 
 namespace tinytensor::detail {
 
@@ -16,7 +16,7 @@ namespace tinytensor::detail {
 /// The part of `Backward` that does not depend on the element type.
 class BackwardBase {
  public:
-  BackwardBase(const Node& self, const NodePtr& gradient, std::span<GradientSlot> slots,
+  BackwardBase(const Node& self, const NodePtr& gradient, Span<GradientSlot> slots,
                OmittedOperands omitted)
       : self_(self), gradient_(gradient), slots_(slots), omitted_(omitted) {}
 
@@ -65,7 +65,7 @@ class BackwardBase {
  private:
   const Node& self_;
   const NodePtr& gradient_;
-  std::span<GradientSlot> slots_;
+  Span<GradientSlot> slots_;
   OmittedOperands omitted_;
 };
 
@@ -74,8 +74,8 @@ class BackwardBase {
 template <class T>
 class Backward : public BackwardBase {
  public:
-  TINYTENSOR_NOINLINE Backward(const Node& self, const NodePtr& gradient,
-                               std::span<GradientSlot> slots, OmittedOperands omitted = {})
+  TINYTENSOR_NOINLINE Backward(const Node& self, const NodePtr& gradient, Span<GradientSlot> slots,
+                               OmittedOperands omitted = {})
       : BackwardBase(self, gradient, slots, omitted), grad(variable<T>(gradient)) {}
 
   /// Undefined for an operand that was left out.

@@ -18,7 +18,7 @@ class FusedGradientNode final : public Node {
 
   [[nodiscard]] std::string torch() const override { refuse(); }
   void backward(const Node& /*self*/, const NodePtr& /*gradient*/,
-                std::span<GradientSlot> /*slots*/) const override {
+                Span<GradientSlot> /*slots*/) const override {
     refuse();
   }
 

@@ -4,10 +4,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
-#include <span>
 
 #include "tinytensor/autograd/node.hpp"
 #include "tinytensor/core/list.hpp"
+#include "tinytensor/core/span.hpp"
 
 namespace tinytensor::detail {
 
@@ -18,13 +18,13 @@ class Walk {
   enum class Follow : std::uint8_t { everything, gradients };
   static constexpr std::size_t absent = std::numeric_limits<std::size_t>::max();
 
-  TINYTENSOR_DEFINE Walk(std::span<const NodePtr> roots, Follow follow);
+  TINYTENSOR_DEFINE Walk(Span<const NodePtr> roots, Follow follow);
 
   [[nodiscard]] std::size_t size() const { return nodes_.size(); }
 
   /// Ids from 0 to `size() - 1`, each node after all its consumers. Reversed, the ops stand in the
   /// order in which the program ran them, and each leaf just before its first use.
-  [[nodiscard]] std::span<const std::size_t> order() const { return order_; }
+  [[nodiscard]] Span<const std::size_t> order() const { return order_; }
 
   /// Its value may be dropped.
   [[nodiscard]] const Node* node(std::size_t id) const { return nodes_[id]; }

@@ -16,7 +16,7 @@ struct IsOlder {
   }
 };
 
-Walk::Walk(std::span<const NodePtr> roots, Follow follow) : follow_(follow) {
+Walk::Walk(Span<const NodePtr> roots, Follow follow) : follow_(follow) {
   spread_over(64);
   for (const NodePtr& root : roots) enter(root.get());
   // NOLINTNEXTLINE(modernize-loop-convert): the loop appends to the list that it reads.

@@ -4,9 +4,9 @@
 #include <array>
 #include <cstddef>
 #include <limits>
-#include <span>
 
 #include "tinytensor/core/shape.hpp"
+#include "tinytensor/core/span.hpp"
 
 namespace tinytensor::detail::kernel {
 
@@ -23,7 +23,7 @@ struct Update {
     std::array<T*, Rule::states> state;
   };
 
-  std::span<const Item> items;
+  Span<const Item> items;
 };
 
 /// Flushes subnormals to zero. Once a gradient stays at zero, its running average decays into the

@@ -5,13 +5,13 @@
 #pragma once
 
 #include <atomic>
-#include <span>
 #include <string_view>
 #include <utility>
 
 #include "tinytensor/core/dtype.hpp"
 #include "tinytensor/core/macros.hpp"
 #include "tinytensor/core/shared.hpp"
+#include "tinytensor/core/span.hpp"
 
 namespace tinytensor::detail {
 
@@ -48,7 +48,7 @@ struct CastPlan {
 /// One call of an op on Tensors. While it lives, autocast is off.
 class RoundedCall : public Counted {
  public:
-  [[nodiscard]] virtual std::span<const AnyOperand> operands() const = 0;
+  [[nodiscard]] virtual Span<const AnyOperand> operands() const = 0;
   [[nodiscard]] virtual RawTensor rounded(const RawTensor& result) const = 0;
 };
 
@@ -57,11 +57,11 @@ class Autocaster {
  public:
   /// For the op that PyTorch calls `op`. Operands of other types than float are ignored.
   [[nodiscard]] virtual CastPlan plan(std::string_view op,
-                                      std::span<const AnyOperand> operands) const = 0;
+                                      Span<const AnyOperand> operands) const = 0;
   /// Takes a new node of an op on float whose result is `result` in C++, and runs it.
-  virtual NodePtr run(OpNode* fresh, std::span<const AnyOperand> operands, DType result) const = 0;
+  virtual NodePtr run(OpNode* fresh, Span<const AnyOperand> operands, DType result) const = 0;
   [[nodiscard]] virtual Shared<RoundedCall> start(std::string_view op,
-                                                  std::span<const AnyOperand> tensors) const = 0;
+                                                  Span<const AnyOperand> tensors) const = 0;
   // From float to bfloat16 or back. A node's conversion is an op of the graph.
   [[nodiscard]] virtual RawTensor converted(const RawTensor& source, DType dtype) const = 0;
   [[nodiscard]] virtual NodePtr converted(const NodePtr& source, DType dtype) const = 0;

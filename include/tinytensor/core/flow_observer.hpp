@@ -1,10 +1,9 @@
 // The hook through which onnx::save learns where each tensor's elements came from.
 #pragma once
 
-#include <span>
-
 #include "tinytensor/core/macros.hpp"
 #include "tinytensor/core/shared.hpp"
+#include "tinytensor/core/span.hpp"
 
 namespace tinytensor::detail {
 
@@ -18,9 +17,9 @@ class FlowObserver {
   /// What a new Storage keeps as its `origin`.
   [[nodiscard]] virtual Shared<Counted> on_new_storage() const = 0;
   /// An op has run on Tensors.
-  virtual void on_result(const RawTensor& result, std::span<const AnyOperand> operands) const = 0;
+  virtual void on_result(const RawTensor& result, Span<const AnyOperand> operands) const = 0;
   /// An op has run on Variables. An operand may be null.
-  virtual void on_result(const RawTensor& result, std::span<const NodePtr> operands) const = 0;
+  virtual void on_result(const RawTensor& result, Span<const NodePtr> operands) const = 0;
   /// Every element of `target` is replaced by one of `source`.
   virtual void on_copy(const RawTensor& target, const RawTensor& source) const = 0;
   /// `target` now also depends on `source`.

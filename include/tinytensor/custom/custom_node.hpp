@@ -7,13 +7,13 @@
 #pragma once
 
 #include <cstddef>
-#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "tinytensor/autograd/op_node.hpp"
 #include "tinytensor/core/list.hpp"
+#include "tinytensor/core/span.hpp"
 #include "tinytensor/custom/custom_call.hpp"
 
 namespace tinytensor::detail {
@@ -52,7 +52,7 @@ class GradientBundle final : public Node {
 class CustomNode final : public Node {
  public:
   /// The nodes of all the results, as training wants them.
-  static List<NodePtr> make_all(const Shared<CustomCall>& call, std::span<const NodePtr> operands) {
+  static List<NodePtr> make_all(const Shared<CustomCall>& call, Span<const NodePtr> operands) {
     const List<RawTensor>& results = call->tensors.results;
     if (results.size() == 1) return {make(call, 0, operands)};
     const RawTensor empty = RawTensor::allocate(DType::float32, {0}, results[0].device());
@@ -65,7 +65,7 @@ class CustomNode final : public Node {
 
   /// The node of one result. Its backward rule gives the kernel zeros for the others' gradients.
   static NodePtr make(const Shared<CustomCall>& call, std::size_t result,
-                      std::span<const NodePtr> operands) {
+                      Span<const NodePtr> operands) {
     NodePtr node(new CustomNode(call, result, call->tensors.results[result]));
     const List<Adder>& adders = call->declared().adders;
     connect(*node, operands, adders.empty() ? nullptr : adders[result]);
@@ -126,14 +126,14 @@ class CustomNode final : public Node {
     return found;
   }
 
-  [[nodiscard]] TINYTENSOR_COLD NodePtr replay(std::span<const NodePtr> others) const override {
+  [[nodiscard]] TINYTENSOR_COLD NodePtr replay(Span<const NodePtr> others) const override {
     List<RawTensor> values;
     for (const NodePtr& other : others) values.push_back(other->value);
     return make(CustomCall::on_copies(call_->definition, values), result_, others);
   }
 
   void backward(const Node& self, const NodePtr& gradient,
-                std::span<GradientSlot> slots) const override {
+                Span<GradientSlot> slots) const override {
     List<NodePtr> parts = is_hub() ? GradientBundle::parts_of(*gradient) : alone(gradient);
     if (const CustomNode* const to = hub()) {
       slots[0].gradient = GradientBundle::make(to->value, std::move(parts));
@@ -160,7 +160,7 @@ class CustomNode final : public Node {
   /// Throws if an input or the result has changed since the forward kernel ran.
   class Rule : public BackwardBase {
    public:
-    Rule(const Node& self, const NodePtr& gradient, std::span<GradientSlot> slots)
+    Rule(const Node& self, const NodePtr& gradient, Span<GradientSlot> slots)
         : BackwardBase(self, gradient, slots, {}) {
       for (std::size_t i = 0; i < count(); ++i) static_cast<void>(unchanged_input(i));
       static_cast<void>(unchanged_output());

@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
-#include <span>
 #include <string>
 #include <tuple>
 #include <type_traits>
@@ -16,6 +15,7 @@
 #include "tinytensor/autograd/variable.hpp"
 #include "tinytensor/core/list.hpp"
 #include "tinytensor/core/operand.hpp"
+#include "tinytensor/core/span.hpp"
 #include "tinytensor/custom/signatures.hpp"
 
 namespace tinytensor {
@@ -26,8 +26,7 @@ Shared<Definition> definition_of(const UntypedOp& op);
 
 /// Runs the op's forward kernel, and returns a node for each result. Those are leaves unless the
 /// call has `variables` among its inputs and a graph is being built.
-List<NodePtr> call_custom_op(const UntypedOp& op, std::span<const NodePtr> operands,
-                             bool variables);
+List<NodePtr> call_custom_op(const UntypedOp& op, Span<const NodePtr> operands, bool variables);
 
 }  // namespace detail
 

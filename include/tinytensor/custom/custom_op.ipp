@@ -2,10 +2,10 @@
 #pragma once
 
 #include <mutex>
-#include <span>
 #include <utility>
 
 #include "tinytensor/core/locks.hpp"
+#include "tinytensor/core/span.hpp"
 #include "tinytensor/custom/custom_node.hpp"
 #include "tinytensor/custom/custom_op.hpp"
 #include "tinytensor/custom/outside_calls.hpp"
@@ -41,8 +41,8 @@ TINYTENSOR_DEFINE Shared<Definition> definition_of(const UntypedOp& op) {
   return known;
 }
 
-TINYTENSOR_DEFINE List<NodePtr> call_custom_op(const UntypedOp& op,
-                                               std::span<const NodePtr> operands, bool variables) {
+TINYTENSOR_DEFINE List<NodePtr> call_custom_op(const UntypedOp& op, Span<const NodePtr> operands,
+                                               bool variables) {
   const Shared<Definition> definition = definition_of(op);
   const Declaration& declared = definition->declared;
   List<RawTensor> inputs;

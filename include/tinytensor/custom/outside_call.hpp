@@ -4,9 +4,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
-#include <span>
 
 #include "tinytensor/core/list.hpp"
+#include "tinytensor/core/span.hpp"
 #include "tinytensor/custom/custom_node.hpp"
 #include "tinytensor/custom/lifetime_state.hpp"
 
@@ -21,7 +21,7 @@ class OutsideCall final : public Counted {
   /// `room` is the number of bytes left for copies of large tensors, and is reduced by those made.
   /// `operands` show the inputs as they were before the call.
   TINYTENSOR_COLD OutsideCall(const UntypedOp& op, const CustomCall& call,
-                              std::span<const NodePtr> operands, std::size_t& room)
+                              Span<const NodePtr> operands, std::size_t& room)
       : declared(call.declared()),
         life(op.lifetime().state()),
         serial(call.serial),

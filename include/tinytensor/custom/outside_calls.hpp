@@ -7,7 +7,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
-#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -15,6 +14,7 @@
 #include "tinytensor/autograd/walk.hpp"
 #include "tinytensor/core/list.hpp"
 #include "tinytensor/core/locks.hpp"
+#include "tinytensor/core/span.hpp"
 #include "tinytensor/custom/outside_call.hpp"
 #include "tinytensor/record/hashes.hpp"
 
@@ -30,7 +30,7 @@ class OutsideCalls {
   };
 
   /// Remembers a call, if it would show something that the remembered ones do not.
-  static void note(const UntypedOp& op, const CustomCall& call, std::span<const NodePtr> operands) {
+  static void note(const UntypedOp& op, const CustomCall& call, Span<const NodePtr> operands) {
     const std::lock_guard lock(mutex_of(Lock::outside_calls));
     OutsideCalls& all = instance();
     const Declaration& declared = call.declared();

@@ -3,10 +3,10 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <span>
 #include <utility>
 
 #include "tinytensor/core/list.hpp"
+#include "tinytensor/core/span.hpp"
 #include "tinytensor/custom/custom_call.hpp"
 #include "tinytensor/custom/update_log.hpp"
 
@@ -25,7 +25,7 @@ class LiveLeaf final : public Node {
 class UpdatedInputs {
  public:
   /// If `wanted`, and the log has room, the updated inputs are copied before and after the call.
-  UpdatedInputs(const Declaration& declared, std::span<const NodePtr> operands, bool wanted)
+  UpdatedInputs(const Declaration& declared, Span<const NodePtr> operands, bool wanted)
       : declared_(declared), operands_(operands), before_(operands.size()) {
     std::size_t bytes = 0;
     for (std::size_t i = 0; i < operands.size(); ++i) {
@@ -75,7 +75,7 @@ class UpdatedInputs {
   }
 
   const Declaration& declared_;
-  std::span<const NodePtr> operands_;
+  Span<const NodePtr> operands_;
   List<RawTensor> before_;
   List<std::uint64_t> versions_;
   bool kept_ = false;

@@ -6,10 +6,10 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <string_view>
 
 #include "tinytensor/core/list.hpp"
+#include "tinytensor/core/span.hpp"
 #include "tinytensor/ops/tensor_index.hpp"
 
 namespace tinytensor::detail {
@@ -35,7 +35,7 @@ struct Chooser {
 struct IndexPlan {
   /// Throws if the items do not suit the shape. It reads index tensors on the host to check them,
   /// so nothing has been written when a position turns out to be out of range.
-  static IndexPlan of(std::string_view op, const Shape& shape, std::span<const IndexItem> items);
+  static IndexPlan of(std::string_view op, const Shape& shape, Span<const IndexItem> items);
 
   std::string_view op;
   List<ViewStep> steps{};

@@ -1,9 +1,9 @@
 // Defines what index_plan.hpp declares.
 #pragma once
 
-#include <span>
 #include <string_view>
 
+#include "tinytensor/core/span.hpp"
 #include "tinytensor/ops/index_plan.hpp"
 
 namespace tinytensor::detail {
@@ -79,7 +79,7 @@ class IndexPlanner {
 };
 
 TINYTENSOR_DEFINE IndexPlan IndexPlan::of(std::string_view op, const Shape& shape,
-                                          std::span<const IndexItem> items) {
+                                          Span<const IndexItem> items) {
   using Kind = IndexItem::Kind;
   int taken = 0;
   int ellipses = 0;

@@ -1,10 +1,10 @@
 // The optimizers: SGD, Adam and AdamW.
 #pragma once
 
-#include <span>
 #include <utility>
 #include <vector>
 
+#include "tinytensor/core/span.hpp"
 #include "tinytensor/optim/optimizer.hpp"
 
 namespace tinytensor::optim {
@@ -88,7 +88,7 @@ class SGD : public OptimizerWith<T, SGDOptions> {
   void update(const Update<T>& one, const SGDOptions& options) const override;
 
  private:
-  [[nodiscard]] bool update_in_one_launch(std::span<const detail::RawUpdate> updates,
+  [[nodiscard]] bool update_in_one_launch(detail::Span<const detail::RawUpdate> updates,
                                           const SGDOptions& options) const override;
 };
 
@@ -102,7 +102,7 @@ class Adam : public OptimizerWith<T, AdamOptions> {
   void update(const Update<T>& one, const AdamOptions& options) const override;
 
  private:
-  [[nodiscard]] bool update_in_one_launch(std::span<const detail::RawUpdate> updates,
+  [[nodiscard]] bool update_in_one_launch(detail::Span<const detail::RawUpdate> updates,
                                           const AdamOptions& options) const override;
 };
 
@@ -116,7 +116,7 @@ class AdamW : public OptimizerWith<T, AdamWOptions> {
   void update(const Update<T>& one, const AdamWOptions& options) const override;
 
  private:
-  [[nodiscard]] bool update_in_one_launch(std::span<const detail::RawUpdate> updates,
+  [[nodiscard]] bool update_in_one_launch(detail::Span<const detail::RawUpdate> updates,
                                           const AdamWOptions& options) const override;
 };
 

@@ -87,7 +87,7 @@ requires std::same_as<Options, optim::AdamOptions> || std::same_as<Options, opti
 
 /// One launch for all the updates, of which there is at least one, and which lie on one device.
 template <class T, class Options>
-void launch_updates(std::span<const RawUpdate> updates, const Options& options) {
+void launch_updates(Span<const RawUpdate> updates, const Options& options) {
   using Kernel = kernel::Update<T, decltype(rule_for<T>(options, 1))>;
   // The CPU gets one at a time, which needs no list.
   typename Kernel::Item only;
@@ -120,7 +120,7 @@ TINYTENSOR_COLD void launch_update(const optim::Update<T>& one, const Options& o
 
 /// A class that a user derived from `Method` may have its own `update`, which must then be called.
 template <class Method>
-bool launch_unless_derived(const Method& optimizer, std::span<const RawUpdate> updates,
+bool launch_unless_derived(const Method& optimizer, Span<const RawUpdate> updates,
                            const typename Method::Options& options) {
   if (typeid(optimizer) != typeid(Method)) return false;
   launch_updates<typename Method::value_type>(updates, options);
@@ -167,7 +167,7 @@ void SGD<T>::update(const Update<T>& one, const SGDOptions& options) const {
 }
 
 template <Floating T>
-bool SGD<T>::update_in_one_launch(std::span<const detail::RawUpdate> updates,
+bool SGD<T>::update_in_one_launch(detail::Span<const detail::RawUpdate> updates,
                                   const SGDOptions& options) const {
   return detail::launch_unless_derived<SGD>(*this, updates, options);
 }
@@ -178,7 +178,7 @@ void Adam<T>::update(const Update<T>& one, const AdamOptions& options) const {
 }
 
 template <Floating T>
-bool Adam<T>::update_in_one_launch(std::span<const detail::RawUpdate> updates,
+bool Adam<T>::update_in_one_launch(detail::Span<const detail::RawUpdate> updates,
                                    const AdamOptions& options) const {
   return detail::launch_unless_derived<Adam>(*this, updates, options);
 }
@@ -189,7 +189,7 @@ void AdamW<T>::update(const Update<T>& one, const AdamWOptions& options) const {
 }
 
 template <Floating T>
-bool AdamW<T>::update_in_one_launch(std::span<const detail::RawUpdate> updates,
+bool AdamW<T>::update_in_one_launch(detail::Span<const detail::RawUpdate> updates,
                                     const AdamWOptions& options) const {
   return detail::launch_unless_derived<AdamW>(*this, updates, options);
 }

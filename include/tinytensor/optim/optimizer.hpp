@@ -10,6 +10,7 @@
 
 #include "tinytensor/autograd/variable.hpp"
 #include "tinytensor/core/list.hpp"
+#include "tinytensor/core/span.hpp"
 #include "tinytensor/optim/description.hpp"
 #include "tinytensor/state/loading.hpp"
 
@@ -23,7 +24,7 @@ struct OptimizerState;
 struct RawUpdate {
   const RawTensor* value = nullptr;
   const RawTensor* grad = nullptr;
-  std::span<const RawTensor> state;
+  Span<const RawTensor> state;
   std::int64_t step = 0;
 };
 
@@ -92,7 +93,7 @@ class OptimizerBase {
   static constexpr std::string_view checkpoint_kind = "optimizer";
 
   /// Applies the rule to parameters of one group that lie on one device.
-  virtual void update_all(std::span<const detail::RawUpdate> updates,
+  virtual void update_all(detail::Span<const detail::RawUpdate> updates,
                           const detail::GroupOptions& options) const = 0;
 
   /// For state that belongs to no single parameter, such as the history of L-BFGS.
@@ -121,7 +122,7 @@ struct detail::OptimizerAccess {
   static void add_group(optim::OptimizerBase& optimizer, const List<NodePtr>& parameters,
                         const Shared<GroupOptions>& options);
 
-  static void update_all(const optim::OptimizerBase& optimizer, std::span<const RawUpdate> updates,
+  static void update_all(const optim::OptimizerBase& optimizer, Span<const RawUpdate> updates,
                          const GroupOptions& options) {
     optimizer.update_all(updates, options);
   }
@@ -185,11 +186,11 @@ class OptimizerWith : public Optimizer<T> {
     return static_cast<Held&>(detail::OptimizerAccess::options(*this, group));
   }
 
-  void update_all(std::span<const detail::RawUpdate> updates,
+  void update_all(detail::Span<const detail::RawUpdate> updates,
                   const detail::GroupOptions& options) const final;
 
   /// The library's own optimizers do all `updates` in one kernel launch, and return true.
-  [[nodiscard]] virtual bool update_in_one_launch(std::span<const detail::RawUpdate> /*updates*/,
+  [[nodiscard]] virtual bool update_in_one_launch(detail::Span<const detail::RawUpdate> /*updates*/,
                                                   const Options& /*options*/) const {
     return false;
   }
@@ -219,7 +220,7 @@ void OptimizerWith<T, GroupOptions>::add_param_group(const std::vector<Variable<
 }
 
 template <Floating T, OptimizerOptions GroupOptions>
-void OptimizerWith<T, GroupOptions>::update_all(std::span<const detail::RawUpdate> updates,
+void OptimizerWith<T, GroupOptions>::update_all(detail::Span<const detail::RawUpdate> updates,
                                                 const detail::GroupOptions& options) const {
   const Options& typed_options = static_cast<const Held&>(options).options;
   if (update_in_one_launch(updates, typed_options)) return;

@@ -2,11 +2,11 @@
 #pragma once
 
 #include <cstddef>
-#include <span>
 #include <string>
 
 #include "tinytensor/autograd/walk.hpp"
 #include "tinytensor/core/list.hpp"
+#include "tinytensor/core/span.hpp"
 #include "tinytensor/record/tally.hpp"
 
 namespace tinytensor::detail::record {
@@ -46,7 +46,7 @@ struct RecordedNode {
 class Recording {
  public:
   /// `roots` holds the loss, then whatever else is to be recorded. They must outlive this.
-  TINYTENSOR_COLD explicit Recording(std::span<const NodePtr> roots)
+  TINYTENSOR_COLD explicit Recording(Span<const NodePtr> roots)
       : walk_(roots, Walk::Follow::everything), nodes_(walk_.size()), places_(walk_.size()) {
     List<std::size_t> positions(nodes_.size());
     for (std::size_t place = 0; place < nodes_.size(); ++place) {

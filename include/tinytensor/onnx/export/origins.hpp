@@ -8,10 +8,10 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <span>
 
 #include "tinytensor/autograd/apply.hpp"
 #include "tinytensor/core/flow_observer.hpp"
+#include "tinytensor/core/span.hpp"
 #include "tinytensor/onnx/export/lineage.hpp"
 
 namespace tinytensor::detail::onnx::exporting {
@@ -85,7 +85,7 @@ class OriginTracker final : public FlowObserver {
     return Shared<Counted>(new Origin(++last_storage_number));
   }
 
-  void on_result(const RawTensor& result, std::span<const AnyOperand> operands) const override {
+  void on_result(const RawTensor& result, Span<const AnyOperand> operands) const override {
     Lineage all;
     for (const AnyOperand& operand : operands) {
       if (operand.value().storage == result.storage) return;  // a view
@@ -94,7 +94,7 @@ class OriginTracker final : public FlowObserver {
     if (Origin* const origin = Origin::of(result)) origin->set(all);
   }
 
-  void on_result(const RawTensor& result, std::span<const NodePtr> operands) const override {
+  void on_result(const RawTensor& result, Span<const NodePtr> operands) const override {
     Lineage all;
     for (const NodePtr& operand : operands) {
       if (!operand) continue;
