@@ -22,6 +22,10 @@ class Axis {
   static Axis nested(std::initializer_list<Level> levels);
 
   [[nodiscard]] Index size() const { return size_; }
+  /// From the first element to the second.
+  [[nodiscard]] Index stride() const { return levels_[0].stride; }
+  /// Whether the elements are evenly spaced.
+  [[nodiscard]] bool is_regular() const { return levels_[1].size == 1; }
   /// Whether every element is `stride` after the one before.
   [[nodiscard]] bool steps_by(Index stride) const {
     return levels_[0].stride == stride && levels_[1].size == 1;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <concepts>
 #include <cstddef>
 
 #include "tinytensor/backend/cpu/axis.hpp"
@@ -16,6 +17,13 @@ inline namespace TINYTENSOR_TARGET {
 inline constexpr Index most_rows = 96;
 inline constexpr Index most_depth = 320;
 inline constexpr Index most_columns = 256;
+
+/// The multiple of `unit`, at most `most`, that cuts `total` into the fewest and most even steps.
+inline Index even_step(Index total, Index most, Index unit) {
+  if (total <= most) return total;
+  const Index units = ceil_div(total, unit);
+  return ceil_div(units, ceil_div(units, most / unit)) * unit;
+}
 
 /// Room for `depth` rows of `columns` columns, in panels `width` wide. The last panel may be
 /// narrower, but is padded with zeros to whole vectors.
@@ -83,6 +91,46 @@ void pack_four_columns(T* panel, Index width, const Index* rows, const T* b, con
   }
 }
 
+#ifdef TINYTENSOR_X86
+/// The same for eight columns of floats, whose two groups of four lie in the halves of a vector.
+TINYTENSOR_AVX2 inline void pack_eight_columns(float* panel, Index width, const Index* rows,
+                                               const float* b, const Index* columns, Index depth) {
+  using P = math::Pack<float, 32>;
+  using Half = math::Pack<float, 16>;
+  std::array<const float*, 8> from;
+#pragma GCC unroll 8
+  for (std::size_t j = 0; j < 8; ++j) from[j] = b + columns[j];
+  const Index apart = columns[1] - columns[0];
+  Index k = 0;
+  for (; k + 4 <= depth; k += 4) {
+    // The next eight columns, a line of two of them in turn.
+    const Index ahead = (8 + k / 2 % 8) * apart + k;
+    prefetch(from[0], ahead);
+    prefetch(from[1], ahead);
+    P::Vector in[4];
+#pragma GCC unroll 4
+    for (std::size_t j = 0; j < 4; ++j) {
+      in[j] = __builtin_shufflevector(Half::load(from[j] + k).v, Half::load(from[j + 4] + k).v, 0,
+                                      1, 2, 3, 4, 5, 6, 7);
+    }
+    const P::Vector low[] = {__builtin_shufflevector(in[0], in[1], 0, 8, 1, 9, 4, 12, 5, 13),
+                             __builtin_shufflevector(in[0], in[1], 2, 10, 3, 11, 6, 14, 7, 15)};
+    const P::Vector high[] = {__builtin_shufflevector(in[2], in[3], 0, 8, 1, 9, 4, 12, 5, 13),
+                              __builtin_shufflevector(in[2], in[3], 2, 10, 3, 11, 6, 14, 7, 15)};
+#pragma GCC unroll 2
+    for (Index j = 0; j < 2; ++j) {
+      P::of(__builtin_shufflevector(low[j], high[j], 0, 1, 8, 9, 4, 5, 12, 13))
+          .store(panel + rows[k + 2 * j] * width);
+      P::of(__builtin_shufflevector(low[j], high[j], 2, 3, 10, 11, 6, 7, 14, 15))
+          .store(panel + rows[k + 2 * j + 1] * width);
+    }
+  }
+  for (; k < depth; ++k) {
+    for (Index j = 0; j < 8; ++j) panel[rows[k] * width + j] = b[columns[j] + k];
+  }
+}
+#endif
+
 /// Whether each column fills one stretch of memory, in whatever order, as a convolution's weights
 /// do. If so, `order` lists the rows in that order.
 inline bool find_memory_order(Index* order, const Index* rows, Index depth) {
@@ -108,6 +156,14 @@ void pack_columns(const Panels<T>& panels, const T* from, const Index* rows, con
     T* const panel = panels.starting_at(left);
     if (lanes < width) std::fill_n(panel, depth * width, T{0});
     Index j = 0;
+#ifdef TINYTENSOR_X86
+    if constexpr (std::same_as<T, float>) {
+      const bool has_avx2 = active_isa().load(std::memory_order_relaxed) != Isa::portable;
+      for (; dense_columns && has_avx2 && j + 8 <= lanes; j += 8) {
+        pack_eight_columns(panel + j, width, order.data(), from + rows[0], offsets + j, depth);
+      }
+    }
+#endif
     for (; dense_columns && j + 4 <= lanes; j += 4) {
       pack_four_columns(panel + j, width, order.data(), from + rows[0], offsets + j, depth);
     }
@@ -117,6 +173,21 @@ void pack_columns(const Panels<T>& panels, const T* from, const Index* rows, con
     }
   }
 }
+
+/// Packs the rows of `from` that start at row `first`. `columns` lists the columns' offsets, and
+/// `dense_rows` says that they follow each other.
+template <class T>
+TINYTENSOR_NOINLINE void pack_block(const Panels<T>& panels, const T* from, const Axis& rows,
+                                    Index first, const Index* columns, bool dense_rows) {
+  std::array<Index, most_depth> offsets;
+  rows.list(first, panels.depth, offsets.data());
+  if (dense_rows) return pack_rows(panels, from + columns[0], offsets.data());
+  pack_columns(panels, from, offsets.data(), columns);
+}
+
+/// What a product without a bias adds to a block's rows.
+template <class T>
+alignas(64) inline constexpr std::array<T, most_columns> no_bias{};
 
 }  // namespace TINYTENSOR_TARGET
 }  // namespace tinytensor::detail::kernel

@@ -8,43 +8,17 @@
 #include "tinytensor/backend/cpu/axis.hpp"
 #include "tinytensor/backend/cpu/panels.hpp"
 #include "tinytensor/backend/cpu/parallel.hpp"
+#include "tinytensor/backend/cpu/product_operands.hpp"
 #include "tinytensor/backend/cpu/scratch.hpp"
 #include "tinytensor/backend/cpu/target.hpp"
 #include "tinytensor/backend/cpu/tile.hpp"
+#include "tinytensor/backend/cpu/wide_product.hpp"
 
 namespace tinytensor::detail::kernel {
 inline namespace TINYTENSOR_TARGET {
 
-/// `C = A B + bias`, or `C += A B`. A is read where it lies; B is packed into panels.
-template <class T>
-struct Product {
-  const T* a;
-  Axis a_rows;
-  Axis a_depth;
-  const T* b;
-  Axis b_depth;
-  Axis b_columns;
-  /// The columns of C are neighbours in memory.
-  T* c;
-  Axis c_rows;
-  const T* bias = nullptr;
-  bool accumulate = false;
-  /// Whether rows of C may share elements, which needs `accumulate`.
-  bool overlaps = false;
-  /// Blocks of the depth are whole multiples of this, which is at most `most_depth`.
-  Index depth_unit = 1;
-  /// What the caller will read next.
-  Lookahead upcoming{};
-};
-
-/// The multiple of `unit`, at most `most`, that cuts `total` into the fewest and most even steps.
-inline Index even_step(Index total, Index most, Index unit) {
-  if (total <= most) return total;
-  const Index units = ceil_div(total, unit);
-  return ceil_div(units, ceil_div(units, most / unit)) * unit;
-}
-
 /// Computes a rectangle of C on one thread. Its top and its height are even, unless it ends C.
+/// A is read where it lies, and B is packed into panels.
 template <class T>
 class BlockedProduct {
  public:
@@ -84,7 +58,6 @@ class BlockedProduct {
 
  private:
   static constexpr Index most_slices = 4;
-  alignas(64) static constexpr std::array<T, most_columns> no_bias{};
 
   /// A stretch of the depth, ready for the tiles.
   struct Slice {
@@ -142,7 +115,7 @@ class BlockedProduct {
       const Ahead ahead = ahead_of(slice);
       const bool adds = product_.accumulate || slice.first > 0;
       for (Index j = 0; j < panels.columns; j += panel_width_) {
-        const T* bias = product_.bias == nullptr ? no_bias.data() : product_.bias + column + j;
+        const T* bias = product_.bias == nullptr ? no_bias<T>.data() : product_.bias + column + j;
         tiles_.multiply({rows, std::min(panel_width_, panels.columns - j), slice.steps, product_.a,
                          a_rows_.data(), slice.a_depth.data(), slice.b + j * slice.steps,
                          panels.width_at(j), product_.c + column + j, c_rows_.data(),
@@ -176,17 +149,13 @@ class BlockedProduct {
 
   /// Fills the panels and returns them, unless B is one panel as it lies.
   const T* pack_b(const Panels<T>& panels, Index first) {
-    const bool dense_rows = product_.b_columns.steps_by(1);
     if (panels.depth == 0) return panels.data;
-    if (dense_rows && panels.columns == panel_width_ && product_.b_depth.steps_by(panel_width_)) {
+    if (product_.b_columns.steps_by(1) && panels.columns == panel_width_ &&
+        product_.b_depth.steps_by(panel_width_)) {
       return product_.b + b_columns_[0] + first * panel_width_;
     }
-    product_.b_depth.list(first, panels.depth, b_depth_.data());
-    if (dense_rows) {
-      pack_rows(panels, product_.b + b_columns_[0], b_depth_.data());
-    } else {
-      pack_columns(panels, product_.b, b_depth_.data(), b_columns_.data());
-    }
+    pack_block(panels, product_.b, product_.b_depth, first, b_columns_.data(),
+               product_.b_columns.steps_by(1));
     return panels.data;
   }
 
@@ -198,7 +167,6 @@ class BlockedProduct {
   std::array<Index, most_rows> a_rows_;
   std::array<Index, most_rows> c_rows_;
   std::array<Slice, most_slices> slices_;
-  std::array<Index, most_depth> b_depth_;
   std::array<Index, most_columns> b_columns_;
 };
 
@@ -213,22 +181,29 @@ void multiply(const Product<T>& product) {
   const Index columns = product.b_columns.size();
   if (rows == 0 || columns == 0) return;
   const Index cost = product_cost(rows, columns, product.a_depth.size());
+  const Tiles<T> tiles = active_tiles<T>();
+  const bool wide = WideProduct<T>::suits(product, tiles);
+  const auto compute = [&](Index top, Index bottom, Index left, Index right) {
+    if (wide) return WideProduct<T>(product, tiles).run(top, bottom, left, right);
+    BlockedProduct<T>(product).run(top, bottom, left, right);
+  };
   // Threads could race on overlapping rows.
   const Index parts = product.overlaps ? 1 : parts_for(cost);
-  if (parts == 1) return BlockedProduct<T>(product).run(0, rows, 0, columns);
+  if (parts == 1) return compute(0, rows, 0, columns);
 
   // Threads that share out the rows each pack all of B, so the columns go first if there are
   // enough.
-  const Tiles<T> tiles = active_tiles<T>();
-  const bool by_columns = columns >= 32 * parts && 4 * columns >= rows;
-  const Index unit = by_columns ? 2 * tiles.vector_width : tiles.rows;
+  const Index column_unit = (wide ? tiles.most_vectors : 2) * tiles.vector_width;
+  const bool by_columns = wide ? columns >= std::min(rows, most_columns * parts)
+                               : columns >= 32 * parts && 4 * columns >= rows;
+  const Index unit = by_columns ? column_unit : tiles.rows;
   const Index extent = by_columns ? columns : rows;
   const Index units = ceil_div(extent, unit);
   parallel_for(units, ceil_div(cost, units), [&](Index first, Index last) {
     const Index begin = first * unit;
     const Index end = std::min(last * unit, extent);
-    if (by_columns) return BlockedProduct<T>(product).run(0, rows, begin, end);
-    BlockedProduct<T>(product).run(begin, end, 0, columns);
+    if (by_columns) return compute(0, rows, begin, end);
+    compute(begin, end, 0, columns);
   });
 }
 

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "tinytensor/backend/cpu/band.hpp"
 #include "tinytensor/backend/cpu/lookahead.hpp"
 #include "tinytensor/backend/cpu/scratch.hpp"
 #include "tinytensor/backend/cpu/vectorized.hpp"
@@ -199,6 +200,8 @@ struct Tiles {
   void (*multiply)(const PanelProduct<T>&);
   /// Null, or what lays a panel out for `Pairs`.
   void (*pair_up)(T* to, const T* panel, Index depth, Index width, Pairs pairs) = nullptr;
+  /// Null, or what multiplies a few rows by many panels.
+  void (*multiply_band)(BandProduct<T>&) = nullptr;
 
   [[nodiscard]] bool can_pair(Index columns) const {
     return pair_up != nullptr && 2 * columns <= most_vectors * vector_width;
@@ -256,11 +259,14 @@ Tiles<T> active_tiles() {
 #ifdef TINYTENSOR_X86
   const Isa isa = active_isa().load(std::memory_order_relaxed);
   if (isa == Isa::avx512) {
-    Tiles<T> tiles{24, 64 / sizeof(T), 4, 96, &multiply_with_avx512<T>};
+    Tiles<T> tiles{24,      64 / sizeof(T),      4, 96, &multiply_with_avx512<T>,
+                   nullptr, &band_with_avx512<T>};
     if constexpr (std::same_as<T, float>) tiles.pair_up = &pair_up_with_avx512;
     return tiles;
   }
-  if (isa == Isa::avx2) return {6, 32 / sizeof(T), 2, 320, &multiply_with_avx2<T>};
+  if (isa == Isa::avx2) {
+    return {6, 32 / sizeof(T), 2, 320, &multiply_with_avx2<T>, nullptr, &band_with_avx2<T>};
+  }
 #endif
 #ifndef TINYTENSOR_EIGEN_PRODUCT
   return {4, 16 / sizeof(T), 2, 320, &multiply_without_eigen<T>};

@@ -1,0 +1,110 @@
+// The innermost loops of a wide product: a few rows of A times a whole block of packed panels.
+#pragma once
+
+#include <array>
+
+#include "tinytensor/backend/cpu/lookahead.hpp"
+#include "tinytensor/backend/cpu/pack.hpp"
+#include "tinytensor/backend/cpu/prefetch.hpp"
+
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
+
+inline constexpr int band_rows = 6;
+/// Bands of this height end a product whose rows are no multiple of `band_rows`.
+inline constexpr int low_band_rows = 4;
+
+/// A(i, k) is `a[a_rows[i] + k * a_step]`, and C(i, j) is `c[c_rows[i] + j]`. The panels of B
+/// follow each other, and are all as wide as a tile.
+template <class T>
+struct BandProduct {
+  /// At most `band_rows`.
+  Index rows;
+  /// A multiple of the panels' width.
+  Index columns;
+  /// Not zero, and neither is `a_step`.
+  Index depth;
+  const T* a;
+  const Index* a_rows;
+  Index a_step;
+  const T* b;
+  T* c;
+  const Index* c_rows;
+  /// One row that is added to each of the product's, or null to add to C.
+  const T* addend;
+  /// Steps once a tile.
+  BlockLookahead next_a;
+};
+
+/// Moves a tile of C, `Rows` by `Vectors` packs, along the band. The rows of A stay in the
+/// first-level cache, while the panels stream from the second.
+template <class P, int Rows, int Vectors, class T>
+TINYTENSOR_INLINE void multiply_band(BandProduct<T>& job) {
+  constexpr Index width = Vectors * P::width;
+  constexpr Index line = line_bytes / sizeof(T);
+  // Rows past the end repeat the last one, and are not stored.
+  const Index rows = job.rows;
+  std::array<const T*, Rows> a;
+#pragma GCC unroll 6
+  for (int r = 0; r < Rows; ++r) a[r] = job.a + job.a_rows[r < rows ? r : rows - 1];
+  const Index step = job.a_step;
+  const Index end = job.depth * step;
+  const T* b = job.b;
+  for (Index left = 0; left < job.columns; left += width) {
+    job.next_a.step();
+    for (Index r = 0; r < rows; ++r) {
+#pragma GCC unroll 4
+      for (Index j = line - 1; j < width; j += line) prefetch(job.c, job.c_rows[r] + left + j);
+    }
+    P sums[Rows][Vectors];
+#pragma GCC unroll 24
+    for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = 0;
+    Index k = 0;
+    do {
+#pragma GCC unroll 4
+      for (Index j = 0; j < width; j += line) prefetch(b, 8 * width + j);
+#pragma GCC unroll 6
+      for (int r = 0; r < Rows; ++r) {
+        const P factor = a[r][k];
+#pragma GCC unroll 4
+        for (int v = 0; v < Vectors; ++v) {
+          sums[r][v] = fma(factor, P::load(b + v * P::width), sums[r][v]);
+        }
+      }
+      b += width;
+      k += step;
+    } while (k != end);
+    T* const corner = job.c + left;
+    const Index* const c_rows = job.c_rows;
+    const T* const bias = job.addend;
+#pragma GCC unroll 6
+    for (int r = 0; r < Rows; ++r) {
+      if (r >= rows) break;
+      T* const c = corner + c_rows[r];
+      const T* const addend = bias == nullptr ? c : bias + left;
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) {
+        (sums[r][v] + P::load(addend + v * P::width)).store(c + v * P::width);
+      }
+    }
+  }
+}
+
+#ifdef TINYTENSOR_X86
+template <class T>
+TINYTENSOR_AVX2 void band_with_avx2(BandProduct<T>& job) {
+  using P = math::Pack<T, 32>;
+  if (job.rows > low_band_rows) return multiply_band<P, band_rows, 2>(job);
+  multiply_band<P, low_band_rows, 2>(job);
+}
+
+template <class T>
+TINYTENSOR_AVX512 void band_with_avx512(BandProduct<T>& job) {
+  using P = math::Pack<T, 64>;
+  if (job.rows > low_band_rows) return multiply_band<P, band_rows, 4>(job);
+  multiply_band<P, low_band_rows, 4>(job);
+}
+#endif
+
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel

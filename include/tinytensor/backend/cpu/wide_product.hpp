@@ -1,0 +1,162 @@
+// The product of two plain matrices, when B has many columns.
+//
+// A block of B is packed, and stays in the second-level cache. A passes by it in bands of a few
+// rows, so A and C are each read along their rows, once a block, and the next rows of A are
+// fetched meanwhile.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "tinytensor/backend/cpu/band.hpp"
+#include "tinytensor/backend/cpu/lookahead.hpp"
+#include "tinytensor/backend/cpu/panels.hpp"
+#include "tinytensor/backend/cpu/product_operands.hpp"
+#include "tinytensor/backend/cpu/scratch.hpp"
+#include "tinytensor/backend/cpu/tile.hpp"
+
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
+
+/// Computes a rectangle of C on one thread. An element's bits do not depend on the rectangle.
+template <class T>
+class WideProduct {
+ public:
+  static bool suits(const Product<T>& product, const Tiles<T>& tiles) {
+    const Axis& rows = product.a_rows;
+    const Axis& depth = product.a_depth;
+    return tiles.multiply_band != nullptr && product.b_columns.size() >= 96 &&
+           rows.size() >= 2 * band_rows && depth.size() >= 32 && !product.overlaps &&
+           rows.is_regular() && depth.is_regular() && (depth.stride() == 1 || rows.stride() == 1);
+  }
+
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the tables are listed before use.
+  WideProduct(const Product<T>& product, const Tiles<T>& tiles)
+      : product_(product), tiles_(tiles) {}
+
+  TINYTENSOR_NOINLINE void run(Index top, Index bottom, Index left, Index right) {
+    const Index depth = product_.a_depth.size();
+    const Index width = tiles_.most_vectors * tiles_.vector_width;
+    const Index depth_step = even_step(depth, most_depth, 16);
+    const Index column_step = even_step(right - left, block_columns, width);
+    const Index block_size = depth_step * round_up(column_step, width);
+    const Scratch<T> room(block_size + (packs_a_ ? group_rows * depth_step : 0));
+    Axis(depth_step, packs_a_ ? band_rows : 1).list(0, depth_step, a_depth_.data());
+    for (column_ = left; column_ < right; column_ += column_step) {
+      const Index columns = std::min(column_step, right - column_);
+      product_.b_columns.list(column_, columns, b_columns_.data());
+      for (first_ = 0; first_ < depth; first_ += depth_step) {
+        panels_ = {room.data(), std::min(depth_step, depth - first_), columns, width,
+                   tiles_.vector_width};
+        pack_block(panels_, product_.b, product_.b_depth, first_, b_columns_.data(),
+                   product_.b_columns.steps_by(1));
+        next_first_ = first_ + depth_step < depth ? first_ + depth_step : 0;
+        multiply_block(top, bottom, room.data() + block_size);
+      }
+    }
+  }
+
+ private:
+  /// A block takes the same bytes for every element type.
+  static constexpr Index block_columns = most_columns * sizeof(float) / sizeof(T);
+  /// So many rows of a transposed A are packed at once. They fill whole cache lines.
+  static constexpr Index group_rows = 8 * band_rows;
+
+  /// Two low bands take less time than a full one and a nearly empty one.
+  static Index band_height(Index rows_left) {
+    if (rows_left <= band_rows) return rows_left;
+    return rows_left <= 2 * low_band_rows ? low_band_rows : band_rows;
+  }
+
+  TINYTENSOR_NOINLINE void multiply_block(Index top, Index bottom, T* packed_a) {
+    const Index row_stride = product_.a_rows.stride();
+    const Index depth_stride = product_.a_depth.stride();
+    const Index depth = panels_.depth;
+    const Index tiles = std::max<Index>(panels_.columns / panels_.width, 1);
+    const bool adds = product_.accumulate || first_ > 0;
+    BandProduct<T> job{};
+    job.columns = panels_.columns / panels_.width * panels_.width;
+    job.depth = depth;
+    job.a_step = a_depth_[1];
+    job.b = panels_.data;
+    job.c = product_.c + column_;
+    if (!adds) job.addend = product_.bias == nullptr ? no_bias<T>.data() : product_.bias + column_;
+    const Index a_runs = ceil_div(depth * band_rows, group_rows);
+
+    for (Index group = top; group < bottom; group += group_rows) {
+      const Index rows = std::min(group_rows, bottom - group);
+      job.a = product_.a + group * row_stride + first_ * depth_stride;
+      if (packs_a_) {
+        pack_group(packed_a, job.a, rows);
+        job.a = packed_a;
+      } else {
+        product_.a_rows.list(0, rows, a_rows_.data());
+      }
+      product_.c_rows.list(group, rows, c_rows_.data());
+      for (Index row = 0; row < rows; row += job.rows) {
+        job.rows = band_height(rows - row);
+        job.a_rows = a_rows_.data() + row;
+        job.c_rows = c_rows_.data() + row;
+        const Index next = packs_a_ ? group + rows : group + row + job.rows;
+        const Index next_a = next < bottom ? next * row_stride + first_ * depth_stride
+                                           : top * row_stride + next_first_ * depth_stride;
+        if (packs_a_) {
+          job.next_a = {product_.a, next_a + row / band_rows * a_runs * depth_stride,
+                        a_runs,     depth_stride,
+                        group_rows, tiles};
+        } else {
+          job.next_a = {product_.a, next_a, band_rows, row_stride, depth, tiles};
+        }
+        tiles_.multiply_band(job);
+        if (job.columns < panels_.columns) multiply_narrow_panel(job);
+      }
+    }
+  }
+
+  /// Copies rows of a transposed A, so that each band's elements follow each other in memory.
+  TINYTENSOR_NOINLINE void pack_group(T* to, const T* from, Index rows) {
+    const Index depth = panels_.depth;
+    const Index stride = product_.a_depth.stride();
+    const Index whole = rows / band_rows * band_rows;
+    for (Index row = 0; row < rows; ++row) {
+      a_rows_[row] = row / band_rows * band_rows * depth + row % band_rows;
+    }
+    for (Index k = 0; k < depth; ++k) {
+      const T* const column = from + k * stride;
+      T* const step = to + k * band_rows;
+#pragma GCC unroll 4
+      for (Index row = 0; row < group_rows; row += 16) prefetch(column, 8 * stride + row);
+      for (Index row = 0; row < whole; row += band_rows) {
+        __builtin_memcpy(step + row * depth, column + row, band_rows * sizeof(T));
+      }
+      for (Index row = whole; row < rows; ++row) to[a_rows_[row] + k * band_rows] = column[row];
+    }
+  }
+
+  /// The columns after the last whole panel go to the general tile, which sums in the same order.
+  void multiply_narrow_panel(const BandProduct<T>& band) const {
+    const Index left = band.columns;
+    Lookahead none;
+    tiles_.multiply(
+        {band.rows, panels_.columns - left, band.depth, band.a, band.a_rows, a_depth_.data(),
+         panels_.starting_at(left), panels_.width_at(left), band.c + left, band.c_rows,
+         band.addend == nullptr ? nullptr : band.addend + left, Pairs::none, Ahead{}, &none});
+  }
+
+  const Product<T>& product_;
+  const Tiles<T>& tiles_;
+  bool packs_a_ = product_.a_depth.stride() != 1;
+  /// Where the current block of B starts.
+  Index first_ = 0;
+  Index column_ = 0;
+  /// The first row of the next block.
+  Index next_first_ = 0;
+  Panels<T> panels_{};
+  std::array<Index, group_rows> a_rows_;
+  std::array<Index, group_rows> c_rows_;
+  std::array<Index, most_depth> a_depth_;
+  std::array<Index, most_columns> b_columns_;
+};
+
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel
