@@ -1,6 +1,7 @@
 // Products and convolutions on every tile, against plain loops. The elements are small integers, so
 // every order of summation gives the same bits.
 #include <array>
+#include <catch2/catch_template_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <cstdint>
 #include <limits>
@@ -90,6 +91,46 @@ TEST_CASE("a product is exact in every layout, on every tile") {
   }
 }
 
+TEMPLATE_TEST_CASE("a wide product is exact in every layout", "", float, double) {
+  const Settings settings;
+  const Isa isa = GENERATE(Isa::avx2, Isa::avx512);
+  // A last band of each height, a narrow last panel, several groups of rows and blocks of B, and
+  // threads that share out the rows or the columns.
+  const std::vector<std::array<Index, 3>> sizes{{12, 32, 96},  {13, 33, 277}, {14, 325, 128},
+                                                {15, 40, 101}, {16, 35, 136}, {53, 34, 530},
+                                                {109, 37, 97}};
+  for (const auto& [rows, depth, columns] : sizes) {
+    use(isa, 1);
+    const auto a = integers({rows, depth});
+    const auto b = integers({depth, columns});
+    const auto bias = integers({columns});
+    const auto expected =
+        tt::cast<TestType>(tt::Tensor<float>({rows, columns}, plain_product(a, b)) + bias);
+    const auto laid_out = [](const tt::Tensor<float>& x, bool transposed) {
+      const auto y = tt::cast<TestType>(x);
+      return transposed ? tt::transpose(tt::transpose(y, 0, 1).contiguous(), 0, 1) : y;
+    };
+    for (const int threads : {1, 3}) {
+      tt::set_num_threads(threads);
+      for (const int layout : {0, 1, 2, 3}) {
+        CAPTURE(rows, depth, columns, threads, layout);
+        const auto weight = tt::transpose(laid_out(b, layout / 2 == 1), 0, 1);
+        const auto c = tt::linear(laid_out(a, layout % 2 == 1), weight, tt::cast<TestType>(bias));
+        REQUIRE(c.to_vector() == expected.to_vector());
+      }
+    }
+  }
+}
+
+TEST_CASE("equal rows and columns of a wide product give equal bits") {
+  const Settings settings;
+  use(GENERATE(Isa::avx2, Isa::avx512), GENERATE(1, 3));
+  const auto product = tt::matmul(tt::repeat(tt::randn({1, 400}), {20, 1}),
+                                  tt::repeat(tt::randn({400, 1}), {1, 101}));
+  const std::vector<float> elements = product.to_vector();
+  CHECK(elements == std::vector<float>(elements.size(), elements[0]));
+}
+
 TEST_CASE("an infinity in a product reaches its own row and no other") {
   const Settings settings;
   use(GENERATE(Isa::portable, Isa::avx2, Isa::avx512), 1);
@@ -97,8 +138,10 @@ TEST_CASE("an infinity in a product reaches its own row and no other") {
   for (const bool transposed : {false, true}) {
     const auto a = matrix(40, 40, transposed);
     a.mutable_data()[3 * a.strides()[0] + 4 * a.strides()[1]] = infinity;
-    const auto b = tt::ones({40, 16});
-    CHECK(tt::matmul(a, b).to_vector() == plain_product(a, b));
+    for (const Index columns : {16, 100}) {
+      const auto b = tt::ones({40, columns});
+      CHECK(tt::matmul(a, b).to_vector() == plain_product(a, b));
+    }
   }
 }
 

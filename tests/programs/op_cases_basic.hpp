@@ -141,7 +141,7 @@ void add_products(Table<T>& table) {
         Shapes{{{5}, {2, 5, 3}}}, Shapes{{{2, 3, 5}, {5}}}, Shapes{{{2, 3, 5}, {5, 4}}},
         Shapes{{{3, 5}, {2, 5, 4}}}, Shapes{{{2, 1, 3, 5}, {4, 5, 1}}},
         Shapes{{{0, 3, 5}, {1, 5, 2}}}, Shapes{{{101, 331}, {331, 41}}},
-        Shapes{{{13, 50}, {50, 281}}}}) {
+        Shapes{{{13, 50}, {50, 281}}}, Shapes{{{33, 97}, {97, 99}}}}) {
     table.add("matmul", [=](Inputs<T>& in) {
       const V a = in.normal(shapes[0]);
       return tt::matmul(a, in.normal(shapes[1]));

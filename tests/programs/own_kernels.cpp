@@ -62,6 +62,14 @@ void sweep_all() {
         return std::tuple{tt::randn({m, k}), tt::randn({n, k})};
       });
   sweep_op(
+      "wide_product", "F.linear({0}, {1}, {2})",
+      [](const Inputs& x) { return tt::linear(x[0], x[1], x[2]); },
+      [](tt::Sweep& sweep) {
+        const auto m = sweep.size("m", 12, 70), n = sweep.size("n", 96, 290);
+        const auto k = sweep.size("k", 32, 340);
+        return std::tuple{tt::randn({m, k}), tt::randn({n, k}), tt::randn({n})};
+      });
+  sweep_op(
       "convolution", "F.conv2d({0}, {1}, {2}, padding=1)",
       [](const Inputs& x) { return tt::conv2d(x[0], x[1], x[2], {.padding = 1}); },
       [](tt::Sweep& sweep) {
