@@ -14,6 +14,17 @@ inline constexpr int band_rows = 6;
 /// Bands of this height end a product whose rows are no multiple of `band_rows`.
 inline constexpr int low_band_rows = 4;
 
+/// What a band fetches ahead. For each cache line along a row of C, it asks for the elements
+/// `base[start + offsets[i]]`, which need not exist, and then moves on by `advance`. Their number
+/// is fixed, since a loop of varying length would cost more than the fetches save.
+template <class T>
+struct Fetches {
+  const T* base;
+  Index start;
+  std::array<Index, band_rows> offsets;
+  Index advance;
+};
+
 /// A(i, k) is `a[a_rows[i] + k * a_step]`, and C(i, j) is `c[c_rows[i] + j]`. The panels of B
 /// follow each other, and are all as wide as a tile.
 template <class T>
@@ -29,17 +40,17 @@ struct BandProduct {
   Index a_step;
   const T* b;
   T* c;
+  /// Has `band_rows` entries, whatever `rows` is.
   const Index* c_rows;
   /// One row that is added to each of the product's, or null to add to C.
   const T* addend;
-  /// Steps once a tile.
-  BlockLookahead next_a;
+  Fetches<T> fetches;
 };
 
 /// Moves a tile of C, `Rows` by `Vectors` packs, along the band. The rows of A stay in the
 /// first-level cache, while the panels stream from the second.
 template <class P, int Rows, int Vectors, class T>
-TINYTENSOR_INLINE void multiply_band(BandProduct<T>& job) {
+TINYTENSOR_INLINE void multiply_band(const BandProduct<T>& job) {
   constexpr Index width = Vectors * P::width;
   constexpr Index line = line_bytes / sizeof(T);
   // Rows past the end repeat the last one, and are not stored.
@@ -50,11 +61,14 @@ TINYTENSOR_INLINE void multiply_band(BandProduct<T>& job) {
   const Index step = job.a_step;
   const Index end = job.depth * step;
   const T* b = job.b;
+  Index ahead = job.fetches.start;
   for (Index left = 0; left < job.columns; left += width) {
-    job.next_a.step();
-    for (Index r = 0; r < rows; ++r) {
-#pragma GCC unroll 4
-      for (Index j = line - 1; j < width; j += line) prefetch(job.c, job.c_rows[r] + left + j);
+    for (Index j = line - 1; j < width; j += line, ahead += job.fetches.advance) {
+#pragma GCC unroll 6
+      for (int r = 0; r < band_rows; ++r) {
+        prefetch(job.fetches.base, ahead + job.fetches.offsets[r]);
+        if (r < Rows) prefetch(job.c, job.c_rows[r] + left + j);
+      }
     }
     P sums[Rows][Vectors];
 #pragma GCC unroll 24
@@ -92,14 +106,14 @@ TINYTENSOR_INLINE void multiply_band(BandProduct<T>& job) {
 
 #ifdef TINYTENSOR_X86
 template <class T>
-TINYTENSOR_AVX2 void band_with_avx2(BandProduct<T>& job) {
+TINYTENSOR_AVX2 void band_with_avx2(const BandProduct<T>& job) {
   using P = math::Pack<T, 32>;
   if (job.rows > low_band_rows) return multiply_band<P, band_rows, 2>(job);
   multiply_band<P, low_band_rows, 2>(job);
 }
 
 template <class T>
-TINYTENSOR_AVX512 void band_with_avx512(BandProduct<T>& job) {
+TINYTENSOR_AVX512 void band_with_avx512(const BandProduct<T>& job) {
   using P = math::Pack<T, 64>;
   if (job.rows > low_band_rows) return multiply_band<P, band_rows, 4>(job);
   multiply_band<P, low_band_rows, 4>(job);

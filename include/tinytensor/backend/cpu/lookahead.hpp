@@ -52,47 +52,5 @@ class Lookahead {
   Index lines_per_step_ = 0;
 };
 
-/// The same for a block of a matrix. Every step takes the same branches, since one that is
-/// mispredicted costs a tile as much as its prefetches save.
-class BlockLookahead {
- public:
-  BlockLookahead() = default;
-  /// Spreads `rows` rows of `length` elements over `steps` steps. The block need not exist.
-  template <class T>
-  TINYTENSOR_NOINLINE BlockLookahead(const T* base, Index offset, Index rows, Index stride,
-                                     Index length, Index steps)
-      : base_(reinterpret_cast<const std::byte*>(base)),
-        at_(offset * Index{sizeof(T)}),
-        stride_(stride * Index{sizeof(T)}),
-        rows_(rows),
-        lines_(ceil_div(length * Index{sizeof(T)}, line_bytes)) {
-    if (rows_ > lines_) {
-      rows_ = ceil_div(rows_, steps);
-      advance_ = rows_ * stride_;
-    } else {
-      lines_ = ceil_div(lines_, steps);
-      advance_ = lines_ * line_bytes;
-    }
-  }
-
-  TINYTENSOR_INLINE void step() {
-    for (Index line = 0; line < lines_; ++line) {
-      for (Index row = 0; row < rows_; ++row) {
-        prefetch(base_, at_ + row * stride_ + line * line_bytes);
-      }
-    }
-    at_ += advance_;
-  }
-
- private:
-  const std::byte* base_ = nullptr;
-  Index at_ = 0;
-  Index stride_ = 0;
-  /// Of one step.
-  Index rows_ = 0;
-  Index lines_ = 0;
-  Index advance_ = 0;
-};
-
 }  // namespace TINYTENSOR_TARGET
 }  // namespace tinytensor::detail::kernel

@@ -41,19 +41,25 @@ struct Panels {
   }
 };
 
-/// Packs the dense rows that start at `from + rows[k]`. It reads each once, from end to end.
+/// Packs the dense rows that start at `from + rows[k]`. It takes a few at a time: one alone would
+/// put a cache line in each panel, and those lines often compete for one set of the cache.
 template <class T>
 TINYTENSOR_NOINLINE void pack_rows(const Panels<T>& panels, const T* from, const Index* rows) {
+  constexpr Index at_once = 8;
   const Index padded = round_up(panels.columns, panels.vector_width);
+  const Index ahead = 2 * at_once * (rows[panels.depth > 1] - rows[0]);
   vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
-    for (Index k = 0; k < panels.depth; ++k) {
-      const Index later = rows[k] + 4 * (rows[panels.depth > 1] - rows[0]);
+    for (Index first = 0; first < panels.depth; first += at_once) {
+      const Index last = std::min(first + at_once, panels.depth);
       for (Index left = 0; left < panels.columns; left += panels.width) {
         const Index width = std::min(panels.width, padded - left);
-        T* const to = panels.starting_at(left) + k * width;
-        for (Index j = 0; j < width; j += P::width) {
-          prefetch(from, later + left + j);
-          P::load(from + rows[k] + left + j, panels.columns - left - j).store(to + j);
+        T* to = panels.starting_at(left) + first * width;
+        for (Index k = first; k < last; ++k, to += width) {
+          const T* const row = from + rows[k] + left;
+          for (Index j = 0; j < width; j += P::width) {
+            prefetch(row, ahead + j);
+            P::load(row + j, panels.columns - left - j).store(to + j);
+          }
         }
       }
     }
@@ -103,8 +109,8 @@ TINYTENSOR_AVX2 inline void pack_eight_columns(float* panel, Index width, const 
   const Index apart = columns[1] - columns[0];
   Index k = 0;
   for (; k + 4 <= depth; k += 4) {
-    // The next eight columns, a line of two of them in turn.
-    const Index ahead = (8 + k / 2 % 8) * apart + k;
+    // The eight columns after the next, a line of two of them in turn.
+    const Index ahead = (16 + k / 2 % 8) * apart + k;
     prefetch(from[0], ahead);
     prefetch(from[1], ahead);
     P::Vector in[4];

@@ -201,7 +201,7 @@ struct Tiles {
   /// Null, or what lays a panel out for `Pairs`.
   void (*pair_up)(T* to, const T* panel, Index depth, Index width, Pairs pairs) = nullptr;
   /// Null, or what multiplies a few rows by many panels.
-  void (*multiply_band)(BandProduct<T>&) = nullptr;
+  void (*multiply_band)(const BandProduct<T>&) = nullptr;
 
   [[nodiscard]] bool can_pair(Index columns) const {
     return pair_up != nullptr && 2 * columns <= most_vectors * vector_width;

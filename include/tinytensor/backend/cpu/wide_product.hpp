@@ -68,11 +68,24 @@ class WideProduct {
     return rows_left <= 2 * low_band_rows ? low_band_rows : band_rows;
   }
 
+  /// A band fetches along the rows of the next one. If A is transposed, it fetches a part of the
+  /// next group, which has three cache lines of floats at each step of the depth.
+  [[nodiscard]] Fetches<T> fetches() const {
+    constexpr Index line = line_bytes / sizeof(T);
+    constexpr Index lines = group_rows / line;
+    const Index step = product_.a_depth.stride();
+    Fetches<T> all{product_.a, 0, {}, packs_a_ ? band_rows / lines * step : line};
+    for (Index i = 0; i < band_rows; ++i) {
+      all.offsets[i] =
+          packs_a_ ? i % lines * line + i / lines * step : i * product_.a_rows.stride();
+    }
+    return all;
+  }
+
   TINYTENSOR_NOINLINE void multiply_block(Index top, Index bottom, T* packed_a) {
     const Index row_stride = product_.a_rows.stride();
     const Index depth_stride = product_.a_depth.stride();
     const Index depth = panels_.depth;
-    const Index tiles = std::max<Index>(panels_.columns / panels_.width, 1);
     const bool adds = product_.accumulate || first_ > 0;
     BandProduct<T> job{};
     job.columns = panels_.columns / panels_.width * panels_.width;
@@ -81,7 +94,7 @@ class WideProduct {
     job.b = panels_.data;
     job.c = product_.c + column_;
     if (!adds) job.addend = product_.bias == nullptr ? no_bias<T>.data() : product_.bias + column_;
-    const Index a_runs = ceil_div(depth * band_rows, group_rows);
+    job.fetches = fetches();
 
     for (Index group = top; group < bottom; group += group_rows) {
       const Index rows = std::min(group_rows, bottom - group);
@@ -98,15 +111,9 @@ class WideProduct {
         job.a_rows = a_rows_.data() + row;
         job.c_rows = c_rows_.data() + row;
         const Index next = packs_a_ ? group + rows : group + row + job.rows;
-        const Index next_a = next < bottom ? next * row_stride + first_ * depth_stride
-                                           : top * row_stride + next_first_ * depth_stride;
-        if (packs_a_) {
-          job.next_a = {product_.a, next_a + row / band_rows * a_runs * depth_stride,
-                        a_runs,     depth_stride,
-                        group_rows, tiles};
-        } else {
-          job.next_a = {product_.a, next_a, band_rows, row_stride, depth, tiles};
-        }
+        job.fetches.start = next < bottom ? next * row_stride + first_ * depth_stride
+                                          : top * row_stride + next_first_ * depth_stride;
+        if (packs_a_) job.fetches.start += row * depth / group_rows * depth_stride;
         tiles_.multiply_band(job);
         if (job.columns < panels_.columns) multiply_narrow_panel(job);
       }
@@ -125,7 +132,7 @@ class WideProduct {
       const T* const column = from + k * stride;
       T* const step = to + k * band_rows;
 #pragma GCC unroll 4
-      for (Index row = 0; row < group_rows; row += 16) prefetch(column, 8 * stride + row);
+      for (Index row = 0; row < group_rows; row += 16) prefetch(column, 16 * stride + row);
       for (Index row = 0; row < whole; row += band_rows) {
         __builtin_memcpy(step + row * depth, column + row, band_rows * sizeof(T));
       }
@@ -153,7 +160,7 @@ class WideProduct {
   Index next_first_ = 0;
   Panels<T> panels_{};
   std::array<Index, group_rows> a_rows_;
-  std::array<Index, group_rows> c_rows_;
+  std::array<Index, group_rows + band_rows> c_rows_{};
   std::array<Index, most_depth> a_depth_;
   std::array<Index, most_columns> b_columns_;
 };
