@@ -8,6 +8,8 @@
 // up to `most_extra`. After two or three equal steps, nothing is freed or allocated any more.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -110,12 +112,27 @@ class BufferCache {
   /// How far lent and idle bytes together may exceed the most that was ever lent.
   static std::size_t most_extra(std::size_t peak) { return peak / 2; }
 
+  /// Asks for huge pages where a block fills them. A product reads rows that lie far apart, and
+  /// with small pages most of them would miss the processor's cache of addresses.
+  static void* from_system(std::size_t bytes) {
+#ifdef MADV_HUGEPAGE
+    constexpr std::size_t huge_page = std::size_t{2} << 20U;
+    if (bytes >= huge_page) {
+      void* data = nullptr;
+      if (posix_memalign(&data, huge_page, bytes) != 0) return nullptr;
+      madvise(data, bytes / huge_page * huge_page, MADV_HUGEPAGE);
+      return data;
+    }
+#endif
+    return std::malloc(bytes);
+  }
+
   TINYTENSOR_COLD void* allocate(std::size_t bytes) {
     make_room_for(bytes);
-    void* data = std::malloc(bytes + padding);
+    void* data = from_system(bytes + padding);
     if (data == nullptr) {
       shrink_to(0);
-      data = std::malloc(bytes + padding);
+      data = from_system(bytes + padding);
     }
     return data == nullptr ? nullptr : lend(data, bytes);
   }
