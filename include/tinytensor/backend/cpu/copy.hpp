@@ -16,12 +16,17 @@ inline namespace TINYTENSOR_TARGET {
 
 template <class T>
 void run(const Fill<T>& job) {
-  if (job.count == 0) return;
-  if (job.value == T{} && !std::signbit(static_cast<double>(job.value))) {
-    std::memset(job.out, 0, static_cast<std::size_t>(job.count) * sizeof(T));
-  } else {
-    std::fill_n(job.out, job.count, job.value);
-  }
+  const bool zero = job.value == T{} && !std::signbit(static_cast<double>(job.value));
+  const Index parts = parts_for(job.count / 4);
+  for_each_part(job.count == 0 ? 0 : parts, [&](Index part) {
+    const Index begin = job.count * part / parts;
+    const Index count = job.count * (part + 1) / parts - begin;
+    if (zero) {
+      std::memset(job.out + begin, 0, static_cast<std::size_t>(count) * sizeof(T));
+    } else {
+      std::fill_n(job.out + begin, count, job.value);
+    }
+  });
 }
 
 inline void run(const Copy& job) {

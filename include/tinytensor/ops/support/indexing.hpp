@@ -60,8 +60,15 @@ Tensor<T> take_slices(std::string_view op, const Tensor<T>& x, int dim,
 template <class T>
 Variable<T> add_slices(const Variable<T>& grad, int dim, const Tensor<Index>& positions,
                        Index size) {
-  return scatter_add(zeros<T>(replaced(grad.shape(), dim, size), grad.device()), dim,
-                     along(positions, dim, grad.shape()), grad);
+  Tensor<T> table = zeros<T>(replaced(grad.shape(), dim, size), grad.device());
+  const Tensor<Index> index = along(positions, dim, grad.shape());
+  if (grad_mode()) return scatter_add(table, dim, index, grad);
+  // The op would first copy the table, which for an embedding is most of the work.
+  const Tensor<T> slices = grad.value();
+  if (slices.numel() == 0) return table;
+  const auto walk = index_walk("scatter_add", raw(slices), raw(index), raw(table), dim);
+  launch(table.device(), kernel::ScatterAdd<T>{walk, slices.data(), table.mutable_data()});
+  return table;
 }
 
 }  // namespace tinytensor::detail
