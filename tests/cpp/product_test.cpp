@@ -95,7 +95,7 @@ TEMPLATE_TEST_CASE("a wide product is exact in every layout", "", float, double)
   const Settings settings;
   const Isa isa = GENERATE(Isa::avx2, Isa::avx512);
   // A last band of each height, a narrow last panel, several groups of rows and blocks of B, and
-  // threads that share out the rows or the columns.
+  // threads that share out the rows, the columns or the depth.
   const std::vector<std::array<Index, 3>> sizes{{12, 32, 96},  {13, 33, 277}, {14, 325, 128},
                                                 {15, 40, 101}, {16, 35, 136}, {53, 34, 530},
                                                 {109, 37, 97}};

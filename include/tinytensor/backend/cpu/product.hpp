@@ -181,29 +181,23 @@ void multiply(const Product<T>& product) {
   const Index columns = product.b_columns.size();
   if (rows == 0 || columns == 0) return;
   const Index cost = product_cost(rows, columns, product.a_depth.size());
-  const Tiles<T> tiles = active_tiles<T>();
-  const bool wide = WideProduct<T>::suits(product, tiles);
-  const auto compute = [&](Index top, Index bottom, Index left, Index right) {
-    if (wide) return WideProduct<T>(product, tiles).run(top, bottom, left, right);
-    BlockedProduct<T>(product).run(top, bottom, left, right);
-  };
   // Threads could race on overlapping rows.
   const Index parts = product.overlaps ? 1 : parts_for(cost);
-  if (parts == 1) return compute(0, rows, 0, columns);
+  const Tiles<T> tiles = active_tiles<T>();
+  if (WideProduct<T>::suits(product, tiles)) return multiply_wide(product, tiles, parts);
+  if (parts == 1) return BlockedProduct<T>(product).run(0, rows, 0, columns);
 
   // Threads that share out the rows each pack all of B, so the columns go first if there are
   // enough.
-  const Index column_unit = (wide ? tiles.most_vectors : 2) * tiles.vector_width;
-  const bool by_columns = wide ? columns >= std::min(rows, most_columns * parts)
-                               : columns >= 32 * parts && 4 * columns >= rows;
-  const Index unit = by_columns ? column_unit : tiles.rows;
+  const bool by_columns = columns >= 32 * parts && 4 * columns >= rows;
+  const Index unit = by_columns ? 2 * tiles.vector_width : tiles.rows;
   const Index extent = by_columns ? columns : rows;
   const Index units = ceil_div(extent, unit);
   parallel_for(units, ceil_div(cost, units), [&](Index first, Index last) {
     const Index begin = first * unit;
     const Index end = std::min(last * unit, extent);
-    if (by_columns) return compute(0, rows, begin, end);
-    compute(begin, end, 0, columns);
+    if (by_columns) return BlockedProduct<T>(product).run(0, rows, begin, end);
+    BlockedProduct<T>(product).run(begin, end, 0, columns);
   });
 }
 
