@@ -2,8 +2,10 @@
 #include <algorithm>
 #include <catch2/generators/catch_generators.hpp>
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <tinytensor/core/buffer_cache.hpp>
 #include <utility>
 #include <vector>
 
@@ -63,7 +65,6 @@ TEST_CASE("Causal attention is right for any numbers of queries and keys") {
 }
 
 TEST_CASE("Attention takes masks and broadcast heads over several blocks of queries") {
-  // The gradient reads the weights of a few keys, and computes those of many again.
   const std::int64_t keys = GENERATE(21, 261);
   const Variable query = random_leaf({2, 1, 200, 4});
   const Variable key = random_leaf({2, keys, 4});
@@ -99,3 +100,87 @@ TEST_CASE("Attention's gradient drops the weights that its result dropped") {
   expect_same(attend(value), tt::matmul(weights * tt::cast<double>(kept) / 0.75, value),
               {query, key, value});
 }
+
+TEST_CASE("One head is shared between threads, and skips what its mask hides") {
+  const Settings settings;
+  tt::set_num_threads(GENERATE(1, 2, 3));
+  const Variable query = random_leaf({410, 6});
+  const Variable key = random_leaf({400, 6});
+  const Variable value = random_leaf({400, 5});
+  const auto distance = tt::unsqueeze(tt::arange(410), 1) - tt::arange(400);
+  expect_same(tt::scaled_dot_product_attention(query, key, value, {.is_causal = true}),
+              tt::matmul(weights_of(query, key, bias_of(distance >= 0)), value),
+              {query, key, value});
+  const auto window = (distance >= 0) & (distance < 50);
+  expect_same(tt::scaled_dot_product_attention(query, key, value, window),
+              tt::matmul(weights_of(query, key, bias_of(window)), value), {query, key, value});
+  const Variable by_key = random_leaf({400});
+  expect_same(tt::scaled_dot_product_attention(query, key, value, by_key),
+              tt::matmul(weights_of(query, key, by_key), value), {by_key});
+}
+
+TEST_CASE("Grouped heads read a strided cache, for one query or many") {
+  const Settings settings;
+  tt::detail::active_isa() =
+      std::min(tt::detail::widest_isa(), GENERATE(Isa::portable, Isa::avx512));
+  tt::set_num_threads(3);
+  const std::int64_t queries = GENERATE(1, 2, 37);
+  const std::int64_t features = GENERATE(5, 16);
+  CAPTURE(queries, features);
+  const Variable query = random_leaf({2, 6, queries, features});
+  const Variable cache = random_leaf({2, 2, 150, 2, features});
+  const Variable used = tt::transpose(tt::narrow(cache, 2, 0, 141), 2, 3);
+  const Variable key = tt::select(used, 0, 0);
+  const Variable value = tt::select(used, 0, 1);
+  const auto expect_bias = [&](const Variable& got, const Variable& bias,
+                               const std::vector<Variable>& inputs) {
+    const auto repeated = [](const Variable& x) { return tt::repeat_interleave(x, 3, 1); };
+    expect_same(got, tt::matmul(weights_of(query, repeated(key), bias), repeated(value)), inputs);
+  };
+  const Variable bias = random_leaf({6, 1, 141});
+  expect_bias(tt::scaled_dot_product_attention(query, key, value, bias, {.enable_gqa = true}), bias,
+              {query, cache, bias});
+  const auto late = tt::arange(141) > tt::reshape(tt::arange(2) * 130, {2, 1, 1, 1});
+  expect_bias(tt::scaled_dot_product_attention(query, key, value, late, {.enable_gqa = true}),
+              bias_of(late), {query, cache});
+  expect_bias(
+      tt::scaled_dot_product_attention(query, key, value, {.is_causal = true, .enable_gqa = true}),
+      bias_of(tt::unsqueeze(tt::arange(queries), 1) >= tt::arange(141)), {query, cache});
+}
+
+TEST_CASE("A NaN that a mask hides spoils what it spoils in the formula") {
+  const auto allowed = tt::arange(200) < 20;
+  const auto spoilt = tt::where(tt::unsqueeze(tt::arange(200), 1) == 190,
+                                std::numeric_limits<double>::quiet_NaN(), tt::ones<double>({2}));
+  const auto clean = tt::ones<double>({200, 2});
+  const auto count = [](const tt::Tensor<double>& x) { return tt::sum(tt::isnan(x)).item(); };
+  CHECK(count(tt::scaled_dot_product_attention(clean, spoilt, clean, allowed)) == 400);
+  CHECK(count(tt::scaled_dot_product_attention(clean, clean, spoilt, allowed)) == 400);
+  // A causal mask replaces the scores, so only the last ten queries meet that key.
+  CHECK(count(tt::scaled_dot_product_attention(clean, spoilt, clean, {.is_causal = true})) == 20);
+}
+
+#ifndef TINYTENSOR_ADDRESS_SANITIZER
+TEST_CASE("Attention's memory grows at most elevenfold from 1,024 to 10,240 tokens") {
+  const Settings settings;
+  tt::set_num_threads(2);
+  const bool causal = GENERATE(true, false);
+  // The most bytes in use during the forward pass, and during the backward pass.
+  const auto peaks = [causal](std::int64_t length) {
+    auto& cache = tt::detail::buffer_cache();
+    const std::size_t before = cache.lent_bytes();
+    const tt::Variable<float> x(tt::randn({length, 4}), true);
+    const auto allowed = causal ? tt::Tensor<bool>() : tt::arange(length) < 100;
+    cache.restart_peak();
+    const auto out = tt::scaled_dot_product_attention(x, x, x, allowed, {.is_causal = causal});
+    const std::size_t forward = cache.restart_peak() - before;
+    tt::sum(out).backward();
+    return std::pair{forward, cache.restart_peak() - before};
+  };
+  const auto [short_forward, short_backward] = peaks(1024);
+  const auto [long_forward, long_backward] = peaks(10240);
+  CHECK(long_forward > short_forward);
+  CHECK(long_forward <= 11 * short_forward);
+  CHECK(long_backward <= 11 * short_backward);
+}
+#endif

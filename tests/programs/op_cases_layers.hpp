@@ -75,6 +75,17 @@ void add_attention(Table<T>& table) {
     const auto key = in.normal({2, 5, 8});
     return tt::scaled_dot_product_attention(query, key, key, {.enable_gqa = true});
   });
+  // Several blocks of keys, and one group of heads for all the threads.
+  table.add("attention_long", [](Inputs<T>& in) {
+    const std::vector x{in.normal({2, 110, 9}), in.normal({1, 110, 9}), in.normal({1, 110, 6})};
+    return tt::scaled_dot_product_attention(x[0], x[1], x[2],
+                                            {.is_causal = true, .enable_gqa = true});
+  });
+  table.add("attention_decoding", [](Inputs<T>& in) {
+    const std::vector x{in.normal({6, 1, 16}), in.normal({2, 141, 16}), in.normal({2, 141, 5})};
+    return tt::scaled_dot_product_attention(x[0], x[1], x[2], in.mask({6, 1, 141}),
+                                            {.enable_gqa = true});
+  });
 }
 
 template <class T>

@@ -91,6 +91,17 @@ void sweep_all() {
                           tt::randn({2, keys, width})};
       });
   sweep_op(
+      "grouped_attention", "F.scaled_dot_product_attention({0}, {1}, {2}, {3}, enable_gqa=True)",
+      [](const Inputs& x) {
+        return tt::scaled_dot_product_attention(x[0], x[1], x[2], x[3], {.enable_gqa = true});
+      },
+      [](tt::Sweep& sweep) {
+        const auto queries = sweep.size("queries", 1, 20), keys = sweep.size("keys", 1, 270);
+        const auto width = sweep.size("width", 1, 34);
+        return std::tuple{tt::randn({4, queries, width}), tt::randn({2, keys, width}),
+                          tt::randn({2, keys, width}), tt::randn({queries, keys})};
+      });
+  sweep_op(
       "layer_norm", "F.layer_norm({0}, {1}.shape, {1}, {2})",
       [](const Inputs& x) { return tt::layer_norm(x[0], x[1].shape(), x[1], x[2]); },
       with_gain_and_bias);

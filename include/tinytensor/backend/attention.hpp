@@ -10,8 +10,8 @@
 namespace tinytensor::detail::kernel {
 
 /// A matrix for each head, or nothing if `data` is null. The strides are over [batch..., rows,
-/// columns]. What a kernel reads may have any, and 0 where it is broadcast. What it writes is not
-/// broadcast, and has dense rows.
+/// columns]. What a kernel reads may have any, and 0 where it is broadcast. What it writes has
+/// dense rows, and is broadcast only as `sums_shared_gradients` allows.
 template <class T>
 struct Heads {
   T* data = nullptr;
@@ -41,17 +41,20 @@ struct AttentionOperands {
   /// The weights that dropout keeps.
   Heads<const bool> kept{};
   T gain = 1;
+  /// 1, or the size of the batch's last dimension, whose heads then share their keys and values.
+  Index group = 1;
 };
 
-/// Up to this many keys the CPU keeps the weights: they are then about as large as the operands,
-/// and computing them again would make attention a quarter slower.
-inline constexpr Index most_keys_with_kept_weights = 256;
-
-/// How many numbers a back end may leave for each query, for its gradient to read. A GPU leaves
-/// none.
-constexpr Index statistics_per_query(Device device, Index keys) {
-  return device.is_cpu() && keys <= most_keys_with_kept_weights ? keys : 0;
+/// How many numbers a back end may leave for each query, for its gradient to read. The CPU leaves
+/// a copy of the result and two numbers of the softmax. A GPU leaves none.
+constexpr Index statistics_per_query(Device device, Index value_features) {
+  return device.is_cpu() ? value_features + 2 : 0;
 }
+
+/// Whether a back end sums the gradients of what heads or queries share. If so, `group` may be more
+/// than 1, and `for_key` and `for_value` then have one matrix for each group. And `for_bias` may be
+/// broadcast along the queries, and must hold zeros.
+constexpr bool sums_shared_gradients(Device device) { return device.is_cpu(); }
 
 template <class T>
 struct Attention {

@@ -17,6 +17,7 @@
 #include <cstdlib>
 #include <mutex>
 #include <new>
+#include <utility>
 
 #include "tinytensor/core/locks.hpp"
 
@@ -67,6 +68,12 @@ class BufferCache {
   [[nodiscard]] std::size_t lent_bytes() const {
     const std::lock_guard lock(mutex_of(Lock::buffer_cache));
     return lent_bytes_;
+  }
+
+  /// The most bytes that were lent at once. The count then starts again from those lent now.
+  std::size_t restart_peak() {
+    const std::lock_guard lock(mutex_of(Lock::buffer_cache));
+    return std::exchange(peak_bytes_, lent_bytes_);
   }
 
  private:

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -44,6 +45,20 @@ X repeat_heads(const X& x, Index heads) {
   return reshape(groups, replaced(shape, -3, heads));
 }
 
+/// Splits the heads of `x` into `groups` groups, as a view. One head that serves all stays one.
+template <Operand X>
+X in_groups(const X& x, Index groups) {
+  if (!x.defined() || x.dim() < 3) return x;
+  const Index heads = x.size(-3);
+  const Index outer = heads == 1 ? 1 : groups;
+  return reshape(x, inserted(replaced(x.shape(), -3, heads / outer), x.dim() - 3, outer));
+}
+
+/// Whether grouped heads can be left to broadcasting, by `in_groups`. If not, they are repeated.
+/// Only a mask that fits qualifies, so that an error about it shows the caller's shapes.
+bool can_broadcast_groups(const Shape& weights, const Shape& key, const Shape& value,
+                          const Shape& mask);
+
 /// The operands are query, key, value, a mask that is added to the scores, a mask of the keys that
 /// each query may see, and the mask of the weights that dropout kept.
 struct Attention {
@@ -53,7 +68,7 @@ struct Attention {
   AttentionOptions options;
   bool has_bias;
   bool has_allowed;
-  /// What the back end leaves for its gradient: the weights of a short sequence, or nothing.
+  /// What the back end leaves for its gradient, which may have no elements.
   RawTensor statistics{};
 
   [[nodiscard]] std::string torch() const;
@@ -99,17 +114,29 @@ auto scaled_dot_product_attention(const X& query, const Key& key, const Value& v
   if (options.dropout_p > 0) {
     kept = detail::draw_kept(shape, options.dropout_p, query.device(), generator);
   }
-  const auto attend = [&](const auto& bias, const auto& allowed) {
-    return detail::apply(detail::Attention{options, bias.defined(), allowed.defined()}, query,
-                         grouped ? detail::repeat_heads(key, shape[-3]) : key,
-                         grouped ? detail::repeat_heads(value, shape[-3]) : value, bias, allowed,
-                         kept);
+  const auto attend = [&](const X& q, const Key& k, const Value& v, const Mask& mask) {
+    constexpr bool hides = OperandOf<Mask, bool>;
+    const detail::Attention attention{options, !hides && mask.defined(), hides && mask.defined()};
+    if constexpr (hides) {
+      return detail::apply(attention, q, k, v, Tensor<ElementOf<X>>(), mask, kept);
+    } else {
+      return detail::apply(attention, q, k, v, mask, Tensor<bool>(), kept);
+    }
   };
-  if constexpr (OperandOf<Mask, bool>) {
-    return attend(Tensor<ElementOf<X>>(), attn_mask);
-  } else {
-    return attend(attn_mask, Tensor<bool>());
+  if (!grouped) return attend(query, key, value, attn_mask);
+  if (!detail::can_broadcast_groups(shape, key.shape(), value.shape(),
+                                    attn_mask.defined() ? attn_mask.shape() : Shape{})) {
+    return attend(query, detail::repeat_heads(key, shape[-3]),
+                  detail::repeat_heads(value, shape[-3]), attn_mask);
   }
+  const std::int64_t groups = key.size(-3);
+  kept = detail::in_groups(kept, groups);
+  // One after another, so that the graph's order does not depend on the compiler.
+  const X q = detail::in_groups(query, groups);
+  const Key k = detail::in_groups(key, groups);
+  const Value v = detail::in_groups(value, groups);
+  const auto out = attend(q, k, v, detail::in_groups(attn_mask, groups));
+  return reshape(out, detail::replaced(detail::erased(out.shape(), out.dim() - 3), -3, shape[-3]));
 }
 
 /// The same, without a mask.

@@ -41,6 +41,15 @@ TINYTENSOR_DEFINE Shape attention_shape(const Shape& query, const Shape& key, co
   return joined(scores, {query[-2], key[-2]});
 }
 
+TINYTENSOR_DEFINE bool can_broadcast_groups(const Shape& weights, const Shape& key,
+                                            const Shape& value, const Shape& mask) {
+  if (key[-3] != value[-3] || key[-3] >= weights[-3] || mask.rank() > weights.rank()) return false;
+  for (int d = -mask.rank(); d < 0; ++d) {
+    if (mask[d] != 1 && mask[d] != weights[d]) return false;
+  }
+  return weights.rank() < max_rank && value.rank() < max_rank;
+}
+
 /// Room with dense rows, and with its other dimensions in the memory order of `model`. The
 /// gradients of heads that were split from one tensor then join in long runs.
 template <class T>
@@ -61,6 +70,14 @@ kernel::Heads<const T> heads_to_read(const Tensor<T>& x, const Shape& shape) {
 template <class T>
 kernel::Heads<T> heads_to_write(const Tensor<T>& x) {
   return {x.mutable_data(), x.strides()};
+}
+
+/// How many neighbouring heads of the result the kernels may treat as sharing keys and values.
+TINYTENSOR_DEFINE Index group_size(const Shape& result, const Shape& key, const Shape& value,
+                                   Device device) {
+  const auto has_one_head = [](const Shape& x) { return x.rank() < 3 || x[-3] == 1; };
+  const bool shared = result.rank() >= 3 && has_one_head(key) && has_one_head(value);
+  return shared && kernel::sums_shared_gradients(device) ? result[-3] : 1;
 }
 
 // PyTorch's op takes no dropout mask, but with the identity for values it gives the weights.
@@ -115,7 +132,8 @@ kernel::AttentionOperands<T> Attention::operands(const Shape& result, const Tens
           heads_to_read(bias, weights),
           heads_to_read(allowed, weights),
           heads_to_read(kept, weights),
-          static_cast<T>(dropout().gain())};
+          static_cast<T>(dropout().gain()),
+          group_size(result, key.shape(), value.shape(), query.device())};
 }
 
 template <Floating T>
@@ -127,7 +145,7 @@ Tensor<T> Attention::forward(const Tensor<T>& query, const Tensor<T>& key, const
   statistics = {};
   if (shape.numel() == 0 || key.size(-2) == 0) return zeros<T>(shape, query.device());
   Tensor<T> out = empty<T>(shape, query.device());
-  const Index per_query = kernel::statistics_per_query(query.device(), key.size(-2));
+  const Index per_query = kernel::statistics_per_query(query.device(), value.size(-1));
   const Tensor<T> notes = empty<T>(replaced(shape, -1, per_query), query.device());
   launch(query.device(),
          kernel::Attention<T>{operands(shape, query, key, value, bias, allowed, kept),
@@ -180,17 +198,26 @@ void Attention::backward(Backward<T>& op) const {
   std::array<Tensor<T>, 4> inputs;
   std::array<Tensor<T>, 4> gradients;
   for (std::size_t i = 0; i < 4; ++i) inputs[i] = value_of(op.input(i));
+  const kernel::AttentionOperands<T> job =
+      operands(result, inputs[0], inputs[1], inputs[2], inputs[3], value_of(op.mask(4)),
+               value_of(op.mask(5)));
   for (std::size_t i = 0; i < 3; ++i) {
     if (!op.needs(i)) continue;
-    gradients[i] = rows_ordered_like(joined(batch, {op.shape(i)[-2], op.shape(i)[-1]}), inputs[i]);
+    const Shape heads = i > 0 && job.group > 1 ? replaced(batch, -1, 1) : batch;
+    gradients[i] = rows_ordered_like(joined(heads, {op.shape(i)[-2], op.shape(i)[-1]}), inputs[i]);
   }
-  if (op.needs(3)) gradients[3] = empty<T>(replaced(result, -1, keys), op.device(3));
+  kernel::Heads<T> for_bias;
+  if (op.needs(3)) {
+    const bool one_row = kernel::sums_shared_gradients(op.device(3)) &&
+                         (op.shape(3).rank() < 2 || op.shape(3)[-2] == 1);
+    gradients[3] = zeros<T>(joined(batch, {one_row ? 1 : job.queries, keys}), op.device(3));
+    for_bias = heads_to_write(gradients[3]);
+    if (one_row) for_bias.strides[-2] = 0;
+  }
   launch(op.device(0), kernel::AttentionGradient<T>{
-                           operands(result, inputs[0], inputs[1], inputs[2], inputs[3],
-                                    value_of(op.mask(4)), value_of(op.mask(5))),
-                           elements<T>(statistics), heads_to_read(op.grad.value(), result),
+                           job, elements<T>(statistics), heads_to_read(op.grad.value(), result),
                            heads_to_write(gradients[0]), heads_to_write(gradients[1]),
-                           heads_to_write(gradients[2]), heads_to_write(gradients[3])});
+                           heads_to_write(gradients[2]), for_bias});
   for (std::size_t i = 0; i < 4; ++i) {
     if (op.needs(i)) give_summed(op, i, Variable<T>(gradients[i]));
   }
