@@ -139,10 +139,9 @@ def infos_for(name, dtype):
 def samples_of(name, dtype):
     samples = []
     for info in infos_for(name, dtype):
-        torch.manual_seed(0)
-        random.seed(0)
         learns = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
-        drawn = info.sample_inputs("cpu", dtype, requires_grad=learns and dtype.is_floating_point)
+        learns &= dtype.is_floating_point
+        drawn = op_oracle.drawn(info.sample_inputs_func, info, dtype, learns)
         samples += [(info, sample) for sample in drawn]
     return random.Random(0).sample(samples, len(samples))
 

@@ -11,11 +11,13 @@ import os
 import random
 import warnings
 
+import numpy as np
 import tinytensor_oracle as oracle
 import torch
 from op_conventions import convention_of
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.common_utils import SEED
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -274,6 +276,7 @@ def element_type(call):
     return torch.float64 if torch.float64 in types else torch.float32
 
 
+@functools.cache
 def infos_of(name):
     infos = [info for info in op_db if info.name == name]
     infos = infos or [info for info in op_db if info.name == f"nn.functional.{name}"]
@@ -285,12 +288,30 @@ def takes_floats(info):
     return torch.float32 in info.supported_dtypes("cpu")
 
 
+def reseed(seed):
+    torch.default_generator.manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed)
+
+
+def drawn(generate, info, *arguments):
+    """The inputs from one of an OpInfo's functions, such as `info.sample_inputs_func`.
+
+    `info.sample_inputs` gives the same ones. But it and `torch.manual_seed` read the whole call
+    stack each time, which under pytest takes longer than all the comparisons.
+    """
+    reseed(0)
+    inputs = iter(generate(info, "cpu", *arguments))
+    reseed(SEED)
+    for one in inputs:
+        yield one
+        reseed(SEED)
+
+
 def seeded_samples(info, dtype, requires_grad):
     if not takes_floats(info):
         dtype, requires_grad = torch.int64, False
-    torch.manual_seed(0)
-    random.seed(0)
-    return list(info.sample_inputs("cpu", dtype, requires_grad=requires_grad))
+    return list(drawn(info.sample_inputs_func, info, dtype, requires_grad))
 
 
 def samples_of(name, dtype):
@@ -372,6 +393,6 @@ def check(name):
         for dtype in (torch.float32, torch.float64):
             check_samples(name, dtype, tally)
         for info in infos_of(name):
-            for error in info.error_inputs("cpu") if info.error_inputs_func else ():
+            for error in drawn(info.error_inputs_func, info) if info.error_inputs_func else ():
                 check_error_input(name, error.sample_input, tally)
     return tally

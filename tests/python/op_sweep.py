@@ -75,8 +75,7 @@ def reference_calls(name, dtype):
         # These make their integer and bool tensors with the same `requires_grad`, and fail.
         late = name in ("addcmul", "clamp", "where")
         wanted = info.supports_autograd and not late
-        torch.manual_seed(0)
-        for sample in info.reference_inputs("cpu", dtype, requires_grad=wanted):
+        for sample in op_oracle.drawn(info.reference_inputs_func, info, dtype, wanted):
             call = map_tensors(with_gradient, as_call(sample)) if late else as_call(sample)
             yield info, call, sample.summary()
 
