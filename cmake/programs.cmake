@@ -49,6 +49,9 @@ set_target_properties(tinytensor_compiled PROPERTIES CXX_EXTENSIONS OFF)
 target_compile_options(tinytensor_compiled PRIVATE ${checks} ${optimiser_warnings} -UNDEBUG)
 if(TINYTENSOR_SANITIZE)
   target_compile_options(tinytensor_compiled PRIVATE -O0)
+  # Fewer units instrument the templates that they share fewer times.
+  set_target_properties(tinytensor_compiled PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10
+    UNITY_BUILD_CODE_AFTER_INCLUDE "#undef TINYTENSOR_INSTANTIATE")
 endif()
 
 add_library(tinytensor_optimized INTERFACE)

@@ -2,6 +2,7 @@
 find_package(ZLIB REQUIRED)
 find_package(Catch2 3 REQUIRED)
 include(Catch)
+include(${PROJECT_SOURCE_DIR}/cmake/combine.cmake)
 
 # conda-forge's Catch2 needs the libstdc++ beside it, which is often newer than the compiler's.
 cmake_path(SET catch_prefix NORMALIZE "${Catch2_DIR}/../../..")
@@ -28,6 +29,7 @@ function(add_test_program name)
 endfunction()
 
 tinytensor_glob(sources cpp/*.cpp)
+tinytensor_combine(sources tests 16 ${sources})
 add_executable(tinytensor_tests ${sources})
 target_link_libraries(tinytensor_tests PRIVATE
   tinytensor_unoptimized tinytensor::compiled Catch2::Catch2WithMain)
@@ -104,6 +106,7 @@ tinytensor_glob(sources oracle/*.cpp)
 if(sources AND includes)
   separate_arguments(includes UNIX_COMMAND "${includes}")
   list(TRANSFORM includes REPLACE "^-I" "")
+  tinytensor_combine(sources oracle 8 ${sources})
   add_library(tinytensor_oracle MODULE ${sources})
   target_include_directories(tinytensor_oracle SYSTEM PRIVATE ${includes})
   target_link_libraries(tinytensor_oracle PRIVATE tinytensor_unoptimized tinytensor::compiled)

@@ -1,4 +1,5 @@
 // The Python module through which PyTorch's own op samples reach the library. Tests alone use it.
+// build: alone
 #include <cstring>
 #include <string>
 #include <string_view>
