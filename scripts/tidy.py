@@ -14,6 +14,8 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -28,6 +30,8 @@ from scripts.shell import DEPENDENCIES, ROOT, jobs
 
 INCLUDE = re.compile(r'^#include ([<"])(.+?)[>"]', re.MULTILINE)
 NAMESPACE = re.compile(r"^namespace (\w+) \{", re.MULTILINE)
+FUZZER_ENTRY = "LLVMFuzzerTestOneInput"
+SMALL_FOLDER = 10
 
 
 def tracked_sources() -> list[Path]:
@@ -56,17 +60,36 @@ def is_library(file: Path) -> bool:
     return file.suffix != ".cpp" or file.is_relative_to(ROOT / "src")
 
 
+def included(file: Path) -> list[Path | str]:
+    """The headers beside a file as paths, and the others by name."""
+    return [
+        (file.parent / name).resolve() if quote == '"' and (file.parent / name).exists() else name
+        for quote, name in INCLUDE.findall(file.read_text())
+    ]
+
+
+def outer_includes(file: Path, users: Counter[Path | str]) -> Iterator[str]:
+    """What must be included before the file's namespace opens.
+
+    A header of its own that has no namespace stays inside, where its names meet no others.
+    """
+    for header in included(file):
+        if isinstance(header, str):
+            yield f"#if __has_include(<{header}>)\n#include <{header}>\n#endif"
+        elif users[header] == 1 and not NAMESPACE.search(header.read_text()):
+            yield from outer_includes(header, Counter())
+        else:
+            yield f'#include "{header}"'
+
+
 def combined(files: list[Path]) -> str:
     """One unit that holds all the files. Their includes come first, outside the namespaces."""
-    lines = []
+    users = Counter(header for file in files for header in included(file))
+    lines: list[str] = []
     for file in files:
-        if is_library(file):
-            lines.append(f'#include "{file}"  // NOLINT')
-            continue
-        for quote, name in INCLUDE.findall(file.read_text()):
-            beside = quote == '"' and (file.parent / name).exists()
-            header = f'"{file.parent / name}"' if beside else f"<{name}>"
-            lines.append(f"#if __has_include({header})\n#include {header}\n#endif")
+        lines += (
+            [f'#include "{file}"  // NOLINT'] if is_library(file) else outer_includes(file, users)
+        )
     for index, file in enumerate(files):
         if is_library(file):
             continue
@@ -74,6 +97,8 @@ def combined(files: list[Path]) -> str:
         for name in NAMESPACE.findall(file.read_text()):
             lines.append(f"namespace {name} {{}}")
             lines.append(f"namespace file_{index}::{name} {{ using namespace ::{name}; }}")
+        # A namespace does not tell extern "C" functions apart.
+        lines.append(f"#undef {FUZZER_ENTRY}\n#define {FUZZER_ENTRY} fuzz_{index}")
         lines.append(f'namespace file_{index} {{\n#include "{file}"  // NOLINT\n}}')
     return "\n".join(dict.fromkeys(lines)) + "\n"
 
@@ -105,15 +130,23 @@ def check_group(files: list[Path], flags: list[str]) -> bool:
     return not findings
 
 
+def units_of(files: list[Path]) -> list[list[Path]]:
+    """Each folder is a unit, but the small folders of tests/ share one."""
+    neighbours = Counter(file.parent for file in files)
+    units: dict[Path, list[Path]] = {}
+    for file in files:
+        shares = file.is_relative_to(ROOT / "tests") and neighbours[file.parent] < SMALL_FOLDER
+        folder = ROOT / "tests" if shares else file.parent
+        key = {".hpp": ROOT, ".ipp": ROOT, ".c": file}.get(file.suffix, folder)
+        units.setdefault(key, []).append(file)
+    return sorted(units.values(), key=len, reverse=True)
+
+
 def main(names: list[str]) -> int:
     flags = compiler_flags()
-    groups: dict[Path, list[Path]] = {}
-    for file in [Path(name).resolve() for name in names] or tracked_sources():
-        group = {".hpp": ROOT, ".ipp": ROOT, ".c": file}.get(file.suffix, file.parent)
-        groups.setdefault(group, []).append(file)
-    largest_first = sorted(groups.values(), key=len, reverse=True)
+    units = units_of([Path(name).resolve() for name in names] or tracked_sources())
     with ThreadPoolExecutor(jobs()) as pool:
-        passed = list(pool.map(lambda files: check_group(files, flags), largest_first))
+        passed = list(pool.map(lambda files: check_group(files, flags), units))
     return 0 if all(passed) else 1
 
 
