@@ -39,9 +39,10 @@ def test_every_op(run_program, tmp_path, dtype):
 @pytest.mark.parametrize("mode", PROGRAMS)
 def test_ops_in_each_mode_and_instruction_set(run_program, tmp_path, mode, isa, dtype):
     """Every op runs. PyTorch checks a seeded share of them, another in each combination."""
-    ran = run_program(PROGRAMS[mode], "ops", dtype, tmp_path, env={"TINYTENSOR_ISA": isa})
-    if ran.stdout.strip() != isa:
+    command, env = [PROGRAMS[mode], "ops", dtype, tmp_path], {"TINYTENSOR_ISA": isa}
+    if run_program(*command, "cpu", "no such case", env=env).stdout.strip() != isa:
         pytest.skip(f"this processor has no {isa}")
+    run_program(*command, env=env)
     for folder in ("finite", "non_finite"):
         scripts = sorted((tmp_path / folder).glob("*.py"))
         random.Random(mode + isa + dtype).shuffle(scripts)
