@@ -31,6 +31,7 @@ usage: ./run COMMAND [ARGUMENT...]
   zoo [--help]                     plant faults and score the checker
   gpu [--help]                     test and time the CUDA back end, and write one report
   build [TARGET...]                build the tests and examples into build/bin
+  headers [--share X] [HEADER...]  compile each header alone, and link every public template
   reference [FOLDER]               write the API reference, by default into build/reference
 
 What is missing of Eigen, zlib, libjpeg-turbo, libpng, Catch2 and PyTorch is set up in .deps.
@@ -93,6 +94,7 @@ def run_tests(arguments: list[str]) -> None:
     elif part == ["packaging"]:
         provide_libraries(["eigen", "zlib"])
         python = provide_python([*TEST_MODULES, "setuptools", "wheel"])
+        build(["tinytensor_compiled"], BUILD_EXAMPLES="ON")
         run_pytest(python, ["tests/packaging", "--dist=load", *options])
     elif part:
         raise Failure(f"test takes cpp, python or packaging, not {part[0]}", 2)
@@ -116,13 +118,24 @@ def run_zoo(arguments: list[str]) -> None:
     call(python, "-m", "zoo.run", *arguments)
 
 
-def run_reference(arguments: list[str]) -> None:
+def run_with_libclang(module: str, arguments: list[str]) -> None:
     provide_libraries(["eigen"])
     folder = use_extra_packages(sys.executable)
     if missing_modules(sys.executable, ["clang"]):
         pip_install(sys.executable, folder, ["clang"])
     add_to_search_path("PYTHONPATH", ROOT)
-    call(sys.executable, "-m", "scripts.reference", *arguments)
+    call(sys.executable, "-m", module, *arguments)
+
+
+def run_reference(arguments: list[str]) -> None:
+    run_with_libclang("scripts.reference", arguments)
+
+
+def run_headers(arguments: list[str]) -> None:
+    provide_libraries(["eigen", "zlib"])
+    build(["tinytensor_compiled"], BUILD_EXAMPLES="ON")
+    library = BUILD / "libtinytensor_compiled.a"
+    run_with_libclang("scripts.headers", ["--library", str(library), *arguments])
 
 
 COMMANDS = {
@@ -132,6 +145,7 @@ COMMANDS = {
     "zoo": run_zoo,
     "gpu": run_gpu,
     "build": build_tests,
+    "headers": run_headers,
     "reference": run_reference,
 }
 

@@ -1,4 +1,4 @@
-"""Checks the headers in both modes: python -m scripts.headers [--library FILE] [HEADER...]
+"""Checks the headers in both modes: python -m scripts.headers [OPTION...] [HEADER...]
 
 Each header must compile alone with its public templates instantiated, so that a missing include
 fails. With --library, every public template must also link with that build of
@@ -8,7 +8,9 @@ tinytensor::compiled, for each element type that it accepts.
 from __future__ import annotations
 
 import argparse
+import math
 import os
+import random
 import shlex
 import subprocess
 import sys
@@ -48,6 +50,21 @@ def headers_of_mode(root: Path, compiled: bool) -> list[str]:
         if name.startswith("tinytensor") and name.endswith(".hpp")
         if name in seen or compiled == (name in reached_from(name, header_only))
     ]
+
+
+def share_of_headers(share: float) -> list[str]:
+    """Those that the last three changes to include/ touched come first, and the rest are drawn.
+
+    The library's text is the seed, so each change to it draws other headers.
+    """
+    folder = ROOT / "include"
+    files = sorted(folder.rglob("*.hpp"))
+    random.Random(b"".join(file.read_bytes() for file in files)).shuffle(files)
+    log = ["git", "log", "-3", "--format=", "--name-only", "--", "include"]
+    names = subprocess.run(log, cwd=ROOT, capture_output=True, text=True, check=False).stdout
+    changed = {(ROOT / name).with_suffix(".hpp") for name in names.split()}
+    files.sort(key=lambda file: file not in changed)
+    return [file.relative_to(folder).as_posix() for file in files[: math.ceil(share * len(files))]]
 
 
 def choose_bases(headers: list[str], graph: Graph) -> dict[str, str]:
@@ -140,6 +157,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m scripts.headers", description=__doc__)
     parser.add_argument("headers", nargs="*", help="such as tinytensor/ops/pad.hpp; default all")
     parser.add_argument("--library", type=Path, help="a libtinytensor_compiled.a")
+    parser.add_argument("--share", type=float, default=1, help="such as 0.25, of all the headers")
     options = parser.parse_args()
     if unknown := set(options.headers) - set(includes()):
         parser.error(f"no header is named {', '.join(unknown)}")
@@ -151,14 +169,19 @@ def main() -> int:
         print(f"headers: {failure}", file=sys.stderr)
         return failure.status
     failures: dict[str, str] = {}
-    for compiled, mode in [(False, "header-only"), (True, "compiled")]:
-        found = failures_alone(ROOT, compiled, templates, flags, options.headers)
-        failures |= {f"{header} alone, {mode}": errors for header, errors in found.items()}
-    if options.library and (errors := link_errors(ROOT, templates, flags, options.library)):
+    chosen = options.headers or share_of_headers(options.share)
+    with ThreadPoolExecutor(1) as beside:
+        library = options.library
+        linking = library and beside.submit(link_errors, ROOT, templates, flags, library)
+        for compiled, mode in [(False, "header-only"), (True, "compiled")]:
+            found = failures_alone(ROOT, compiled, templates, flags, chosen)
+            failures |= {f"{header} alone, {mode}": errors for header, errors in found.items()}
+    if linking and (errors := linking.result()):
         failures[f"linking with {options.library}"] = errors
     for title, errors in failures.items():
         print(f"==> {title}\n{errors}")
-    print(f"{sum(map(len, templates.values()))} public templates; {len(failures)} failures")
+    public = sum(map(len, templates.values()))
+    print(f"{len(chosen)} headers; {public} public templates; {len(failures)} failures")
     return 1 if failures else 0
 
 

@@ -21,6 +21,8 @@ CONSUMER = SOURCE / "tests/packaging/consumer"
 SAMPLE = SOURCE / "examples/data/fashion-mnist-sample"
 # Optimising the library would double the time of these tests, and show nothing more.
 QUICK_LIBRARY = "-DTINYTENSOR_COMPILED_FLAGS=-O0"
+COMPILER = shlex.split(os.environ.get("CXX") or "c++")
+COMPILED_MODE = ["-std=c++20", "-DTINYTENSOR_COMPILED", "-I", SOURCE / "include"]
 
 
 def call(*command, cwd=None, check=True, env=None):
@@ -47,6 +49,13 @@ def eigen(tmp_path_factory):
     folder = tmp_path_factory.mktemp("probe")
     call("cmake", "-S", SOURCE / "cmake/probe", "-B", folder)
     return (folder / "eigen.txt").read_text().strip()
+
+
+@pytest.fixture
+def library(bin_dir, missing):
+    """The build folder's tinytensor::compiled, which COMPILER has made."""
+    archive = bin_dir.parent / "libtinytensor_compiled.a"
+    return archive if archive.exists() else missing(f"{archive} is not built")
 
 
 @pytest.fixture
@@ -85,29 +94,28 @@ def without_the_checkout():
     return {**os.environ, "PYTHONPATH": os.pathsep.join(kept)}
 
 
+def assert_example_passes(folder, compiler, *libraries):
+    call(*compiler, SOURCE / "examples/two_layer.cpp", *libraries, cwd=folder)
+    call(folder / "a.out", cwd=folder)
+    check = call(sys.executable, folder / "generated/test.py", env=without_the_checkout())
+    assert check.stdout.splitlines()[-1] == "TEST PASSED"
+
+
 def test_plain_gcc_command(tmp_path, tool, eigen):
     flags = ["-std=c++20", "-I", SOURCE / "include", "-I", eigen]
-    call(tool("g++"), *flags, SOURCE / "examples/two_layer.cpp", cwd=tmp_path)
-    call(tmp_path / "a.out", cwd=tmp_path)
-    check = call(sys.executable, tmp_path / "generated/test.py", env=without_the_checkout())
-    assert check.stdout.splitlines()[-1] == "TEST PASSED"
+    assert_example_passes(tmp_path, [tool("g++"), *flags])
 
 
 def test_compiled_mode_by_hand(tmp_path, tool, eigen):
-    """The commands of docs/install.md. The programs get no path to Eigen unless they ask for it."""
-    compiler = [tool("g++"), "-std=c++20", "-DTINYTENSOR_COMPILED", "-I", SOURCE / "include"]
+    """The commands of docs/install.md."""
+    compiler = [tool("g++"), *COMPILED_MODE]
     call(*compiler, "-I", eigen, "-c", *SOURCE.glob("src/*.cpp"), cwd=tmp_path)
     call(tool("ar"), "rcs", "libtinytensor.a", *tmp_path.glob("*.o"), cwd=tmp_path)
+    assert_example_passes(tmp_path, compiler, "libtinytensor.a")
 
-    call(*compiler, SOURCE / "examples/two_layer.cpp", "libtinytensor.a", cwd=tmp_path)
-    call(tmp_path / "a.out", cwd=tmp_path)
-    check = call(sys.executable, tmp_path / "generated/test.py", env=without_the_checkout())
-    assert check.stdout.splitlines()[-1] == "TEST PASSED"
 
-    shutil.rmtree(tmp_path / "generated")
-    samples = manual.fill("pages.cpp.in", tmp_path)
-    call(*compiler, "-I", eigen, samples, "libtinytensor.a", "-lz", cwd=tmp_path)
-    assert_samples_run(tmp_path)
+def test_a_program_in_compiled_mode_needs_no_eigen(tmp_path, library):
+    assert_example_passes(tmp_path, [*COMPILER, *COMPILED_MODE], library)
 
 
 def test_cpack_archive_serves_both_modes_and_ctest(tmp_path, tool, eigen5):
@@ -220,12 +228,12 @@ def test_wheel_checks_the_sample(tmp_path):
 
 
 @pytest.fixture
-def build_samples(tmp_path, tool, eigen):
+def build_samples(tmp_path, library, eigen):
     """Compiles a context of tests/samples with the manual's code in it, and gives the program."""
 
     def build(context, *options):
-        flags = ["-std=c++20", "-O0", "-I", SOURCE / "include", "-isystem", eigen, "-pthread"]
-        call(tool("clang++"), *flags, manual.fill(context, tmp_path), *options, cwd=tmp_path)
+        flags = [*COMPILED_MODE, "-isystem", eigen, "-pthread"]
+        call(*COMPILER, *flags, manual.fill(context, tmp_path), library, *options, cwd=tmp_path)
         return tmp_path / "a.out"
 
     return build
@@ -250,9 +258,15 @@ def test_samples_of_the_manual_run(tmp_path, build_samples):
     assert_samples_run(tmp_path)
 
 
-def test_image_samples_run(tmp_path, build_samples, tool, missing):
+def test_samples_of_the_manual_run_header_only(tmp_path, tool, eigen):
+    flags = ["-std=c++20", "-I", SOURCE / "include", "-isystem", eigen, "-pthread"]
+    call(tool("clang++"), *flags, manual.fill("pages.cpp.in", tmp_path), "-lz", cwd=tmp_path)
+    assert_samples_run(tmp_path)
+
+
+def test_image_samples_run(tmp_path, build_samples, missing):
     probe = ["-E", "-include", "jconfig.h", "-include", "png.h", "-x", "c++", os.devnull]
-    if call(tool("clang++"), *probe, check=False).returncode != 0:
+    if call(*COMPILER, *probe, check=False).returncode != 0:
         missing("the samples need Debian's libjpeg-dev and libpng-dev")
     for name in ["cat", "dog"]:
         (tmp_path / "photos" / name).mkdir(parents=True)
@@ -260,9 +274,9 @@ def test_image_samples_run(tmp_path, build_samples, tool, missing):
     call(build_samples("vision.cpp.in", "-ljpeg", "-lpng", "-lz"), cwd=tmp_path)
 
 
-def test_onnx_samples_run_and_fine_tune_as_pytorch_does(tmp_path, build_samples, tool, missing):
+def test_onnx_samples_run_and_fine_tune_as_pytorch_does(tmp_path, build_samples, missing):
     probe = ["-E", "-include", "protozero/version.hpp", "-x", "c++", os.devnull]
-    if call(tool("clang++"), *probe, check=False).returncode != 0:
+    if call(*COMPILER, *probe, check=False).returncode != 0:
         missing("the samples need protozero (Debian's libprotozero-dev)")
     # Here, because without onnx the import skips its importer.
     from tests.python.onnx_jobs import helper, model_of, onnx
