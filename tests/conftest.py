@@ -1,9 +1,11 @@
 """Fixtures that let the tests find and run the built programs."""
 
 import os
+import random
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -18,6 +20,29 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(SOURCE / "python"), os.environ.get("PYTHONPATH")])
 )
 sys.path.insert(0, str(BIN))
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--quarter-of",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="of each test with TEXT in its path or name, run a seeded quarter of the cases",
+    )
+    parser.addoption("--seed", default="0", help="draw another quarter")
+
+
+def pytest_collection_modifyitems(config, items):
+    cases = defaultdict(list)
+    for item in items:
+        test = item.nodeid.partition("[")[0]
+        if any(text in test for text in config.getoption("quarter_of")):
+            cases[test].append(item)
+    draw = random.Random(config.getoption("seed"))
+    left_out = {one for each in cases.values() for one in draw.sample(each, len(each) * 3 // 4)}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(scope="session")
