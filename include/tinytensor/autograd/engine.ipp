@@ -147,12 +147,14 @@ TINYTENSOR_DEFINE void LeafAccumulator::store(std::uint64_t root_serial, const R
   const std::lock_guard lock(mutex_of(Lock::leaf_gradients));
   // All that can throw comes before the first leaf changes.
   for (auto& [leaf, gradient, first] : arrivals_) {
-    first = !leaf->leaf || !leaf->leaf->value.defined();
+    first = !leaf->has_grad();
     if (!first) gradient = leaf->add(make_leaf(leaf->leaf->value), std::move(gradient));
     // A stored gradient shares its memory with nothing, and lies in the same order as its leaf.
     const RawTensor& value = gradient->value;
+    const bool is_own = reusable(gradient) != nullptr;
+    if (is_own && value.strides == leaf->value.strides) continue;
     const Shape strides = dense_strides_like(leaf->value.shape, leaf->value.strides);
-    if (reusable(gradient) == nullptr || !same_layout(value.shape, value.strides, strides)) {
+    if (!is_own || !same_layout(value.shape, value.strides, strides)) {
       gradient = make_leaf(copy_with_strides(value, strides));
     }
   }

@@ -24,7 +24,7 @@ struct Clipping final : Counted {
 
 /// Made when a leaf first gets a gradient.
 struct LeafGradient final : Counted {
-  /// Undefined after `zero_grad()`.
+  /// It has no storage after `zero_grad()`.
   RawTensor value;
   /// The serial of the root whose plain `backward()` wrote `value`. It is 0 if `value` is a sum of
   /// several passes, or came from anywhere else.

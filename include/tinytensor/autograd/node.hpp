@@ -212,7 +212,7 @@ class Node : public Counted {
   /// Makes all edges let go of their inputs' values.
   void release_input_values() noexcept;
   /// Whoever keeps a `Shared<Node>` on this node while the user's code runs must count it here.
-  void count_links(int change) noexcept;
+  void count_links(int change) noexcept { add_to_count(links_, change); }
   /// The number of NodePtrs, which outside the library's own calls is that of the Variables.
   [[nodiscard]] long handles() const { return owners() - links_; }
 
@@ -229,8 +229,10 @@ class Node : public Counted {
   }
 
   /// The leaf's `grad()`; undefined if it has none.
-  [[nodiscard]] RawTensor grad() const { return leaf ? leaf->value : RawTensor{}; }
+  [[nodiscard]] RawTensor grad() const { return has_grad() ? leaf->value : RawTensor{}; }
+  [[nodiscard]] bool has_grad() const { return leaf && leaf->value.defined(); }
   void set_grad(RawTensor&& gradient);
+  void clear_grad();
 
   /// While it is dropped it has no storage, but still its shape, strides and element type.
   RawTensor value;
@@ -264,14 +266,26 @@ class Node : public Counted {
   /// Call it once the op has set `value`.
   void note_result() { made_ = Stamp::of(value); }
   /// From now on the value lives only while something holds it. One NodePtr must point here.
-  void allow_dropping();
+  void allow_dropping() {
+    device_ = value.device();
+    may_drop_ = true;
+  }
 
  private:
   friend NodePtr;
   class ValueLock;
 
-  int count_holders(int change) const noexcept;
+  /// Returns the new count.
+  static int add_to_count(std::atomic<int>& count, int change) noexcept {
+    if (!single_threaded()) return count.fetch_add(change, std::memory_order_acq_rel) + change;
+    const int after = count.load(std::memory_order_relaxed) + change;
+    count.store(after, std::memory_order_relaxed);
+    return after;
+  }
+
+  int count_holders(int change) const noexcept { return add_to_count(holders_, change); }
   void remove_holder() noexcept;
+  void release_graph() noexcept;
   void release_inputs(Shared<Node>& dying) noexcept;
   [[nodiscard]] NodePtr held_pointer() const;
   [[noreturn]] void refuse_replaced(std::string_view holder) const;
@@ -289,6 +303,7 @@ class Node : public Counted {
 };
 
 inline NodePtr::NodePtr(Node* fresh) noexcept : node_(fresh) {}
+inline long NodePtr::use_count() const { return node_ == nullptr ? 0 : node_->owners(); }
 inline bool Edge::changed() const { return node->contents() != stamp; }
 inline bool Edge::needs_gradient() const { return needed_gradient && node->requires_grad(); }
 

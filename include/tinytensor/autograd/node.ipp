@@ -31,19 +31,20 @@ TINYTENSOR_DEFINE void NodePtr::retain(Node* node) noexcept {
 }
 
 TINYTENSOR_DEFINE void NodePtr::release(Node* node) noexcept {
-  const Shared<Node> owner(node);
   // A node that is about to be destroyed need not drop its value first.
-  if (node->may_drop_ && owner.use_count() > 1) node->remove_holder();
+  if (node->may_drop_ && node->owners() > 1) node->remove_holder();
+  node->remove_owner();
 }
-
-TINYTENSOR_DEFINE long NodePtr::use_count() const { return node_ == nullptr ? 0 : node_->owners(); }
 
 Node::Node(const RawTensor& result, OpType op) : value(result), type(op), made_(Stamp::of(value)) {}
 
+Node::~Node() {
+  if (!inputs.empty()) release_graph();
+}
+
 // Inputs are released in a loop, since recursion would overflow the stack on a deep graph. The
 // loop allocates nothing, since it may run because memory has run out.
-Node::~Node() {
-  if (inputs.empty()) return;
+TINYTENSOR_DEFINE void Node::release_graph() noexcept {
   Shared<Node> dying;
   release_inputs(dying);
   while (dying) {
@@ -74,21 +75,6 @@ TINYTENSOR_DEFINE_COLD NodePtr Node::replay(Span<const NodePtr> /*others*/) cons
 TINYTENSOR_DEFINE_COLD NodePtr Node::recompute(Span<const NodePtr> /*same_inputs*/) const {
   fail(op_name(), ": cannot be run again");
 }
-
-TINYTENSOR_DEFINE void Node::allow_dropping() {
-  device_ = value.device();
-  may_drop_ = true;
-}
-
-/// Returns the new count.
-inline int add_to_count(std::atomic<int>& count, int change) noexcept {
-  if (!single_threaded()) return count.fetch_add(change, std::memory_order_acq_rel) + change;
-  const int after = count.load(std::memory_order_relaxed) + change;
-  count.store(after, std::memory_order_relaxed);
-  return after;
-}
-
-inline int Node::count_holders(int change) const noexcept { return add_to_count(holders_, change); }
 
 TINYTENSOR_DEFINE void Node::remove_holder() noexcept {
   if (!may_drop_ || count_holders(-1) > 0) return;
@@ -145,8 +131,6 @@ TINYTENSOR_DEFINE void Node::link(Node& input) {
   input.count_links(1);
 }
 
-TINYTENSOR_DEFINE void Node::count_links(int change) noexcept { add_to_count(links_, change); }
-
 TINYTENSOR_DEFINE void Node::hold_input(std::size_t edge) {
   const Node& input = *inputs[edge].node;
   if (input.may_drop_ && !std::exchange(inputs[edge].holds, true)) input.count_holders(1);
@@ -179,8 +163,15 @@ TINYTENSOR_DEFINE_COLD void Node::refuse_replaced(std::string_view holder) const
 
 TINYTENSOR_DEFINE void Node::set_grad(RawTensor&& gradient) {
   if (!leaf) leaf = Shared(new LeafGradient);
-  if (!gradient.defined()) ++leaf->times_cleared;
   leaf->value = std::move(gradient);
+  leaf->root_serial = 0;
+  leaf->clippings.clear();
+}
+
+TINYTENSOR_DEFINE void Node::clear_grad() {
+  if (!leaf) return;
+  ++leaf->times_cleared;
+  leaf->value.storage = nullptr;
   leaf->root_serial = 0;
   leaf->clippings.clear();
 }

@@ -55,13 +55,15 @@ TINYTENSOR_DEFINE void link_operands(Node& node, Span<const NodePtr> operands, N
 TINYTENSOR_DEFINE void OperandCheck::next(const RawTensor* operand) {
   const std::size_t position = count_++;
   if (operand == nullptr || !operand->defined()) {
-    check(position >= required_, to_string(op_), ": input ", position, " is undefined");
+    if (position < required_) fail(to_string(op_), ": input ", position, " is undefined");
     omitted_.bits |= 1U << position;
     return;
   }
   if (first_ == nullptr) first_ = operand;
-  check(operand->device() == first_->device(), to_string(op_),
-        ": its inputs are on different devices, ", first_->device(), " and ", operand->device());
+  if (operand->device() != first_->device()) {
+    fail(to_string(op_), ": its inputs are on different devices, ", first_->device(), " and ",
+         operand->device());
+  }
 }
 
 TINYTENSOR_DEFINE void connect(Node& node, Span<const NodePtr> operands, Node::Adder adder) {

@@ -1,7 +1,6 @@
 // How an op says what its backward rule reads, so that the graph can free everything else.
 #pragma once
 
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -20,8 +19,12 @@ struct OmittedOperands {
     return operand < limit && ((bits >> operand) & 1U) != 0;
   }
   [[nodiscard]] std::size_t edge_of(std::size_t operand) const {
-    if (bits == 0) return operand;
-    return operand - static_cast<std::size_t>(std::popcount(bits & ((1U << operand) - 1)));
+    // std::popcount would be a call, in a build for any x86.
+    std::size_t edge = operand;
+    for (std::uint32_t rest = bits; rest != 0 && operand > 0; rest >>= 1U, --operand) {
+      edge -= rest & 1U;
+    }
+    return edge;
   }
 };
 

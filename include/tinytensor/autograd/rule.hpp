@@ -59,7 +59,7 @@ class BackwardBase {
   [[nodiscard]] const Edge& edge(std::size_t operand) const;
   [[nodiscard]] NodePtr unchanged_input(std::size_t operand) const;
   [[nodiscard]] NodePtr unchanged_output() const;
-  void put(std::size_t operand, const NodePtr& gradient);
+  void put(std::size_t operand, NodePtr gradient);
   void put_fused(std::size_t operand, const RawTensor& gradient);
 
  private:
@@ -83,8 +83,8 @@ class Backward : public BackwardBase {
   [[nodiscard]] TINYTENSOR_NOINLINE Variable<U> input(std::size_t operand) const {
     return variable<U>(unchanged_input(operand));
   }
-  [[nodiscard]] Variable<Index> indices(std::size_t operand) const { return input<Index>(operand); }
-  [[nodiscard]] Variable<bool> mask(std::size_t operand) const { return input<bool>(operand); }
+  [[nodiscard]] auto indices(std::size_t operand) const { return input<Index>(operand); }
+  [[nodiscard]] auto mask(std::size_t operand) const { return input<bool>(operand); }
   [[nodiscard]] TINYTENSOR_NOINLINE Variable<T> output() const {
     return variable<T>(unchanged_output());
   }

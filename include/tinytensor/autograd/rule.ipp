@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "tinytensor/autograd/rebuild.hpp"
 #include "tinytensor/autograd/rule.hpp"
@@ -33,6 +34,13 @@ TINYTENSOR_DEFINE_COLD void refuse_changed(const Node& op, const Node& changed) 
        " changed after it was used; call backward() before optimizer.step() or any other write");
 }
 
+[[noreturn]] TINYTENSOR_COLD inline void refuse_gradient(const Node& op, std::size_t operand,
+                                                         const RawTensor& given,
+                                                         const Node& input) {
+  fail("backward of ", op.op_name(), ": the gradient for input ", operand, " is ", given.shape,
+       " on ", given.device(), ", but that input is ", input.value.shape, " on ", input.device());
+}
+
 TINYTENSOR_DEFINE bool BackwardBase::needs(std::size_t operand) const {
   return has(operand) && slots_[omitted_.edge_of(operand)].needed;
 }
@@ -54,13 +62,14 @@ TINYTENSOR_DEFINE NodePtr BackwardBase::unchanged_output() const {
   return self_.as_rule_reads(hold(self_));
 }
 
-TINYTENSOR_DEFINE void BackwardBase::put(std::size_t operand, const NodePtr& gradient) {
+TINYTENSOR_DEFINE void BackwardBase::put(std::size_t operand, NodePtr gradient) {
+  const std::size_t position = omitted_.edge_of(operand);
   const RawTensor& given = gradient->value;
-  const Node& input = *edge(operand).node;
-  check(given.shape == input.value.shape && given.device() == input.device(), "backward of ",
-        self_.op_name(), ": the gradient for input ", operand, " is ", given.shape, " on ",
-        given.device(), ", but that input is ", input.value.shape, " on ", input.device());
-  slots_[omitted_.edge_of(operand)].gradient = gradient;
+  const Node& input = *self_.inputs[position].node;
+  if (given.shape != input.value.shape || given.device() != input.device()) {
+    refuse_gradient(self_, operand, given, input);
+  }
+  slots_[position].gradient = std::move(gradient);
 }
 
 TINYTENSOR_DEFINE void BackwardBase::put_fused(std::size_t operand, const RawTensor& gradient) {

@@ -248,9 +248,7 @@ class Variable : public OpMethods<Variable<T>, T> {
   }
 
   /// Forgets the gradient, so that `grad()` is undefined again.
-  void zero_grad() const {
-    if (node().leaf) node().set_grad({});
-  }
+  void zero_grad() const { node().clear_grad(); }
 
   /// Adds this single element's gradient to the `grad()` of every leaf that requires one.
   /// The graph stays whole, so it may be called again.

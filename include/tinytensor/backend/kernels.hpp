@@ -152,20 +152,21 @@ struct MapsOfFormula<T, ForwardOnly<Formula>> {
   using List = TypeList<Map<T, ForwardOf<Formula>, 1>>;
 };
 template <class T, class... Formulas>
-using MapsOfRow = Join<typename MapsOfFormula<T, Formulas>::List...>;
+using MapsOf = Join<typename MapsOfFormula<T, Formulas>::List...>;
 
 // First the functions of formulas/functions.hpp, then the formulas of the element-wise ops.
-#define TINYTENSOR_ROW(tag, ...) , MapsOfRow<T, __VA_ARGS__>
+#define TINYTENSOR_ROW(tag, ...) , __VA_ARGS__
 template <class T>
-using NumericMaps = Join<TypeList<Map<T, Choose, 3>> TINYTENSOR_NUMERIC_FORMULAS(TINYTENSOR_ROW)>;
+using NumericMaps =
+    Join<TypeList<Map<T, Choose, 3>>, MapsOf<T TINYTENSOR_NUMERIC_FORMULAS(TINYTENSOR_ROW)>>;
 template <class T>
 using FloatingMaps =
-    Join<TypeList<Map<T, ScaleKept, 2>, Map<T, Lerp, 2>, Map<T, RoundedQuotient, 2>>
-             TINYTENSOR_FLOATING_FORMULAS(TINYTENSOR_ROW)>;
+    Join<TypeList<Map<T, ScaleKept, 2>, Map<T, Lerp, 2>, Map<T, RoundedQuotient, 2>>,
+         MapsOf<T TINYTENSOR_FLOATING_FORMULAS(TINYTENSOR_ROW)>>;
 template <class T>
 using IntegerMaps = TypeList<Map<T, WholeQuotient, 2>>;
 template <class T>
-using LogicalMaps = Join<TypeList<> TINYTENSOR_LOGICAL_FORMULAS(TINYTENSOR_ROW)>;
+using LogicalMaps = MapsOf<T TINYTENSOR_LOGICAL_FORMULAS(TINYTENSOR_ROW)>;
 #undef TINYTENSOR_ROW
 
 // Bools are computed as floats.

@@ -20,6 +20,12 @@ template <class... First, class... Second, class... Lists>
 struct Joined<TypeList<First...>, TypeList<Second...>, Lists...>
     : Joined<TypeList<First..., Second...>, Lists...> {};
 
+// The same in fewer steps, for each of which the compiler makes a class.
+template <class... A, class... B, class... C, class... D, class... E, class... F, class... Lists>
+struct Joined<TypeList<A...>, TypeList<B...>, TypeList<C...>, TypeList<D...>, TypeList<E...>,
+              TypeList<F...>, Lists...>
+    : Joined<TypeList<A..., B..., C..., D..., E..., F...>, Lists...> {};
+
 /// One list with the types of all the given ones.
 template <class... Lists>
 using Join = typename Joined<Lists...>::List;

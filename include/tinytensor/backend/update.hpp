@@ -37,6 +37,8 @@ TINYTENSOR_INLINE P without_subnormals(const P& x) {
 template <class T>
 struct SgdRule {
   static constexpr std::size_t states = 1;
+  /// How many of them, from the first, are never null.
+  static constexpr std::size_t sure_states = 0;
   /// `sign` is -1 to maximise, and `intake` is the gradient's share in the velocity.
   T sign, lr, weight_decay, momentum, intake;
   bool nesterov;
@@ -57,6 +59,7 @@ struct SgdRule {
 template <class T>
 struct AdamRule {
   static constexpr std::size_t states = 3;
+  static constexpr std::size_t sure_states = 2;
   /// Adam decays by adding `weight_decay * value` to the gradient, AdamW by keeping a share.
   T sign, weight_decay, kept;
   /// Each beta comes with 1 - beta, which is rounded from double.
@@ -64,13 +67,15 @@ struct AdamRule {
   /// `lr / (1 - beta1^t)` and `1 / sqrt(1 - beta2^t)`.
   T step_size, correction;
   T eps;
+  /// Whether `weight_decay` is not 0, which is quicker to test for each pack than the number.
+  bool decays;
   bool amsgrad;
 
   template <class P>
   TINYTENSOR_INLINE void operator()(P& value, P grad, std::array<P, states>& state) const {
     auto& [mean, square, largest] = state;
     grad = grad * sign;
-    if (weight_decay != 0) grad = grad + value * weight_decay;
+    if (decays) grad = grad + value * weight_decay;
     mean = without_subnormals<T>(mean * beta1 + grad * intake1);
     square = square * beta2 + grad * intake2 * grad;
     if (amsgrad) largest = maximum(largest, square);

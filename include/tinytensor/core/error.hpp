@@ -76,7 +76,8 @@ template <class... Parts>
   throw_composed(appenders<Parts...>, {&parts...});
 }
 
-/// Throws `Error(text(parts...))` unless the condition holds.
+/// Throws `Error(text(parts...))` unless the condition holds. The parts are evaluated either way,
+/// so code that runs for every op says `if (...) fail(...)`.
 template <class... Parts>
 [[gnu::always_inline]] inline void check(bool condition, const Parts&... parts) {
   if (!condition) throw_composed(appenders<Parts...>, {&parts...});

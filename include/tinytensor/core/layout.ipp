@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdlib>
 #include <utility>
 
@@ -9,12 +10,15 @@
 
 namespace tinytensor::detail {
 
+// Every op calls several of these, so they go through pointers where they can: `Shape::operator[]`
+// checks its index each time.
+
 TINYTENSOR_DEFINE Shape row_major_strides(const Shape& shape) {
   Shape strides = shape;
   Index step = 1;
-  for (int d = shape.rank() - 1; d >= 0; --d) {
-    strides[d] = step;
-    step *= std::max<Index>(shape[d], 1);
+  for (Index* entry = strides.end(); entry != strides.begin();) {
+    const Index size = std::exchange(*--entry, step);
+    step *= std::max<Index>(size, 1);
   }
   return strides;
 }
@@ -34,33 +38,39 @@ TINYTENSOR_DEFINE Shape channels_last_strides(const Shape& shape) {
 }
 
 TINYTENSOR_DEFINE bool same_layout(const Shape& shape, const Shape& a, const Shape& b) {
-  for (int d = 0; d < shape.rank(); ++d) {
-    if (shape[d] != 1 && a[d] != b[d]) return shape.numel() == 0;
+  const Index* first = a.begin();
+  const Index* second = b.begin();
+  for (const Index size : shape) {
+    if (*first++ != *second++ && size != 1) return shape.numel() == 0;
   }
   return true;
 }
 
 TINYTENSOR_DEFINE bool is_row_major(const Shape& shape, const Shape& strides) {
   Index step = 1;
-  for (int d = shape.rank() - 1; d >= 0; --d) {
-    if (shape[d] != 1 && strides[d] != step) return shape.numel() == 0;
-    step *= shape[d];
+  const Index* const sizes = shape.begin();
+  const Index* const steps = strides.begin();
+  for (std::size_t d = shape.size(); d-- > 0; step *= sizes[d]) {
+    if (steps[d] != step && sizes[d] != 1) return shape.numel() == 0;
   }
   return true;
 }
 
 TINYTENSOR_DEFINE Shape stride_order(const Shape& shape, const Shape& strides) {
-  Shape order;
-  for (int d = 0; d < shape.rank(); ++d) order.push_back(d);
-  const auto has_order = [&](int d) { return shape[d] > 1 && strides[d] != 0; };
+  Shape result;
+  for (int d = 0; d < shape.rank(); ++d) result.push_back(d);
+  Index* const order = result.begin();
+  const Index* const sizes = shape.begin();
+  const Index* const steps = strides.begin();
+  const auto has_order = [&](int d) { return sizes[d] > 1 && steps[d] != 0; };
   for (int i = 0; i < shape.rank(); ++i) {
     for (int j = i + 1; j < shape.rank() && has_order(i); ++j) {
-      if (has_order(j) && std::abs(strides[order[j]]) > std::abs(strides[order[i]])) {
+      if (has_order(j) && std::abs(steps[order[j]]) > std::abs(steps[order[i]])) {
         std::swap(order[i], order[j]);
       }
     }
   }
-  return order;
+  return result;
 }
 
 TINYTENSOR_DEFINE Shape dense_strides_like(const Shape& shape, const Shape& strides) {

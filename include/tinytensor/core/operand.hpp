@@ -2,6 +2,8 @@
 #pragma once
 
 #include <concepts>
+#include <cstdint>
+#include <type_traits>
 
 #include "tinytensor/core/dtype.hpp"
 
@@ -24,6 +26,11 @@ concept IsTensor = std::same_as<X, Tensor<ElementOf<X>>>;
 
 template <class X>
 concept IsVariable = std::same_as<X, Variable<ElementOf<X>>>;
+
+/// `Tensor<std::int64_t>`, for use inside a template over `X`. If the template named that type
+/// outright, the ops on it would be compiled in every program, and not only in those that call it.
+template <class X>
+using IndicesFor = std::conditional_t<true, Tensor<std::int64_t>, X>;
 
 }  // namespace detail
 

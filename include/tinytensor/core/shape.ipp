@@ -15,9 +15,11 @@ TINYTENSOR_DEFINE std::int64_t Shape::numel() const {
 }
 
 TINYTENSOR_DEFINE bool Shape::equals(const Shape& other) const {
-  bool equal = rank_ == other.rank_;
-  for (std::size_t d = 0; equal && d < size(); ++d) equal = sizes_[d] == other.sizes_[d];
-  return equal;
+  if (rank_ != other.rank_) return false;
+  for (std::size_t d = size(); d-- > 0;) {
+    if (sizes_[d] != other.sizes_[d]) return false;
+  }
+  return true;
 }
 
 TINYTENSOR_DEFINE void Shape::extend(const std::int64_t* first, const std::int64_t* last) {
@@ -77,12 +79,17 @@ TINYTENSOR_DEFINE Shape replaced(Shape shape, int dim, Index value) {
   return shape;
 }
 
+[[noreturn]] TINYTENSOR_COLD inline void refuse_shape(std::string_view op, const Shape& shape,
+                                                      const char* fault) {
+  fail(op, ": shape ", shape, " has ", fault);
+}
+
 TINYTENSOR_DEFINE void check_shape(std::string_view op, const Shape& shape) {
   Index bytes = max_element_bytes;
   for (const Index size : shape) {
-    check(size >= 0, op, ": shape ", shape, " has a negative size");
-    check(!__builtin_mul_overflow(bytes, std::max<Index>(size, 1), &bytes), op, ": shape ", shape,
-          " has too many elements");
+    if (size < 0 || __builtin_mul_overflow(bytes, std::max<Index>(size, 1), &bytes)) {
+      refuse_shape(op, shape, size < 0 ? "a negative size" : "too many elements");
+    }
   }
 }
 

@@ -21,7 +21,7 @@ namespace tinytensor::detail {
 /// no locked instructions, which would take a quarter of a small model's step.
 inline bool single_threaded() {
 #if __has_include(<sys/single_threaded.h>)
-  return __libc_single_threaded != 0;
+  return __builtin_expect(__libc_single_threaded, 1) != 0;
 #else
   return false;
 #endif
@@ -49,15 +49,20 @@ class Counted {
   }
 
  protected:
-  // For a pointer class of the object's own, which hands an owner back through `Shared(T*)`.
+  // For a pointer class of the object's own, such as NodePtr.
   void add_owner() noexcept { count(1, std::memory_order_relaxed); }
+  /// Deletes the object if that was its last owner.
+  void remove_owner() noexcept {
+    // The only owner has nobody to race with.
+    if (owners() == 1 || count(-1, std::memory_order_acq_rel) == 1) delete this;
+  }
   [[nodiscard]] long owners() const { return owners_.load(std::memory_order_acquire); }
 
  private:
   template <class T>
   friend class Shared;
 
-  static void retain(Counted* object) noexcept;
+  /// `remove_owner`, compiled once.
   static void release(Counted* object) noexcept;
 
   /// Changes the number of owners, and returns what it was.
@@ -79,7 +84,9 @@ class Shared {
   Shared(std::nullptr_t /*null*/) {}
   /// Takes over the result of a `new`.
   explicit Shared(T* fresh) : object_(fresh) {}
-  Shared(const Shared& other) noexcept : object_(other.object_) { Counted::retain(object_); }
+  Shared(const Shared& other) noexcept : object_(other.object_) {
+    if (object_ != nullptr) object_->add_owner();
+  }
   Shared(Shared&& other) noexcept : object_(other.object_) { other.object_ = nullptr; }
   Shared& operator=(Shared other) noexcept {
     Counted* const old = object_;
@@ -93,7 +100,7 @@ class Shared {
 
   /// One more owner of an object that has one already.
   static Shared again(T& object) noexcept {
-    Counted::retain(&object);
+    static_cast<Counted&>(object).add_owner();
     return Shared(&object);
   }
 

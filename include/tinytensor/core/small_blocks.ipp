@@ -50,9 +50,28 @@ struct IdleSmallBlocks {
 #endif
   }
 
-  [[gnu::cold]] void open() noexcept {
+  /// Null if no block of this size is idle.
+  void* pop(std::size_t bytes) noexcept {
+    const std::size_t size = size_class(bytes);
+    if (size >= classes || first[size] == nullptr) return nullptr;
+    room += (size + 1) * step;
+    return std::exchange(first[size], first[size]->next);
+  }
+
+  /// Returns whether there was room for the block.
+  bool push(void* block, std::size_t bytes) noexcept {
+    const std::size_t size = size_class(bytes);
+    if (size >= classes || room < (size + 1) * step) return false;
+    room -= (size + 1) * step;
+    first[size] = new (block) Block{first[size]};
+    return true;
+  }
+
+  /// For a block that found no room. A thread has none until this first runs.
+  TINYTENSOR_NOINLINE void free_and_open(void* block) noexcept {
+    std::free(block);
+    if (std::exchange(opened, true)) return;
     static thread_local const Closer closer;
-    opened = true;
     room = most_idle_bytes;
   }
 
@@ -63,29 +82,19 @@ struct IdleSmallBlocks {
 };
 
 TINYTENSOR_DEFINE void* SmallBlocks::take(std::size_t bytes) noexcept {
+  if (void* const block = IdleSmallBlocks::of_this_thread().pop(bytes)) return block;
   const std::size_t size = IdleSmallBlocks::size_class(bytes);
-  if (size >= IdleSmallBlocks::classes) return std::malloc(bytes);
-  const std::size_t rounded = (size + 1) * IdleSmallBlocks::step;
-  IdleSmallBlocks& idle = IdleSmallBlocks::of_this_thread();
-  IdleSmallBlocks::Block* const block = idle.first[size];
-  if (block == nullptr) return std::malloc(rounded);
-  idle.first[size] = block->next;
-  idle.room += rounded;
-  return block;
+  return std::malloc(size < IdleSmallBlocks::classes ? (size + 1) * IdleSmallBlocks::step : bytes);
 }
 
 TINYTENSOR_DEFINE void SmallBlocks::give_back(void* block, std::size_t bytes) noexcept {
-  const std::size_t size = IdleSmallBlocks::size_class(bytes);
-  const std::size_t rounded = (size + 1) * IdleSmallBlocks::step;
   IdleSmallBlocks& idle = IdleSmallBlocks::of_this_thread();
-  if (!idle.opened) idle.open();
-  if (size >= IdleSmallBlocks::classes || idle.room < rounded) return std::free(block);
-  idle.room -= rounded;
-  idle.first[size] = new (block) IdleSmallBlocks::Block{idle.first[size]};
+  if (!idle.push(block, bytes)) idle.free_and_open(block);
 }
 
 TINYTENSOR_DEFINE void* new_block(std::size_t bytes) {
-  void* const block = SmallBlocks::take(bytes);
+  void* block = IdleSmallBlocks::of_this_thread().pop(bytes);
+  if (block == nullptr) block = SmallBlocks::take(bytes);
   if (block == nullptr) throw std::bad_alloc();
   return block;
 }

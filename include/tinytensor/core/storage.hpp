@@ -59,9 +59,15 @@ class Storage final : public Counted {
   /// Grows with each write, so that a graph can tell whether a value that it read has changed.
   [[nodiscard]] std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   /// Call it before each write. It throws for a stand-in that must not be written to.
-  void mark_changed();
+  void mark_changed() {
+    if (stand_ins_) tell_stand_ins();
+    // Two racing writers may count as one change, which is still a change.
+    version_.store(version() + 1, std::memory_order_relaxed);
+  }
   /// Call it before each read. It throws for a stand-in that has missed a write.
-  void check_current() const;
+  void check_current() const {
+    if (is_stand_in_) check_stand_in();
+  }
 
   /// Whether an op chose the order of the elements, where PyTorch would have them row-major.
   [[nodiscard]] bool has_own_order() const { return stand_ins_ && !is_stand_in_; }
@@ -81,6 +87,11 @@ class Storage final : public Counted {
   Shared<Storage> stands_for;
 
  private:
+  /// Takes the memory from a hook or a GPU. Returns false if it is to come from the host's caches.
+  bool allocate_elsewhere();
+  void tell_stand_ins();
+  void check_stand_in() const;
+
   /// What was allocated, and `data_` before it was aligned. Null for borrowed memory.
   void* block_ = nullptr;
   void* data_ = nullptr;

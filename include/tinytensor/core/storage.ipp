@@ -12,6 +12,15 @@ namespace tinytensor::detail {
 // A block on the host has `alignment` bytes to spare, so that the elements can start at a multiple
 // of that. Under AddressSanitizer it is exact and never reused, so that every stray access is seen.
 
+// Apart from their callers, which then save fewer registers for a small block.
+TINYTENSOR_NOINLINE inline void* take_large_block(std::size_t bytes) {
+  return buffer_cache().take(BufferCache::size_class(bytes));
+}
+
+TINYTENSOR_NOINLINE inline void give_back_large_block(void* block, std::size_t bytes) noexcept {
+  buffer_cache().give_back(block, BufferCache::size_class(bytes));
+}
+
 /// Null if memory has run out.
 inline void* take_host_block(std::size_t bytes) {
 #ifdef TINYTENSOR_ADDRESS_SANITIZER
@@ -20,7 +29,7 @@ inline void* take_host_block(std::size_t bytes) {
 #else
   static_assert(BufferCache::padding >= Storage::alignment);
   if (bytes < BufferCache::smallest) return SmallBlocks::take(bytes + Storage::alignment);
-  return buffer_cache().take(BufferCache::size_class(bytes));
+  return take_large_block(bytes);
 #endif
 }
 
@@ -28,26 +37,27 @@ inline void give_back_host_block(void* block, [[maybe_unused]] std::size_t bytes
 #ifdef TINYTENSOR_ADDRESS_SANITIZER
   std::free(block);
 #else
-  if (bytes < BufferCache::smallest)
-    return SmallBlocks::give_back(block, bytes + Storage::alignment);
-  buffer_cache().give_back(block, BufferCache::size_class(bytes));
+  if (bytes >= BufferCache::smallest) return give_back_large_block(block, bytes);
+  SmallBlocks::give_back(block, bytes + Storage::alignment);
 #endif
 }
 
-Storage::Storage(std::size_t bytes, Device device) : bytes_(bytes), device_(device) {
+TINYTENSOR_DEFINE bool Storage::allocate_elsewhere() {
   if (const AllocationHook* const hook = allocation_hook()) {
-    const auto [data, owner] = hook->allocate(hook->context, bytes, device);
+    const auto [data, owner] = hook->allocate(hook->context, bytes_, device_);
     data_ = data;
     block_ = owner;
     is_hooked_ = owner != nullptr;
-    if (is_hooked_) return;
+    if (is_hooked_) return true;
   }
-  if (device.is_cuda()) {
-    data_ = block_ = table_for(device).allocate(device.index(), bytes);
-    return;
-  }
+  if (device_.is_cuda()) data_ = block_ = table_for(device_).allocate(device_.index(), bytes_);
+  return device_.is_cuda();
+}
+
+Storage::Storage(std::size_t bytes, Device device) : bytes_(bytes), device_(device) {
+  if ((device.is_cuda() || allocation_hook() != nullptr) && allocate_elsewhere()) return;
   block_ = take_host_block(bytes);
-  check(block_ != nullptr, "out of memory: cannot allocate ", bytes_, " bytes on the cpu");
+  if (block_ == nullptr) fail("out of memory: cannot allocate ", bytes_, " bytes on the cpu");
   const std::size_t past = reinterpret_cast<std::uintptr_t>(block_) % alignment;
   data_ = static_cast<std::byte*>(block_) + (alignment - past) % alignment;
 }
@@ -66,23 +76,19 @@ Storage::~Storage() {
   }
 }
 
-TINYTENSOR_DEFINE void Storage::mark_changed() {
-  if (stand_ins_) {
-    check(!stands_in(),
-          "this write would be lost: view, reshape, flatten or contiguous had to copy, because of "
-          "its input's memory order, such as a convolution's channels-last. To change that input, "
-          "write to it directly, or first replace it with x = x.contiguous().clone(). To change "
-          "only the copy, clone() it");
-    check_current();
-    stand_ins_->last_written = this;
-    ++stand_ins_->writes;
-  }
-  // Two racing writers may count as one change, which is still a change.
-  version_.store(version() + 1, std::memory_order_relaxed);
+TINYTENSOR_DEFINE void Storage::tell_stand_ins() {
+  check(!stands_in(),
+        "this write would be lost: view, reshape, flatten or contiguous had to copy, because of "
+        "its input's memory order, such as a convolution's channels-last. To change that input, "
+        "write to it directly, or first replace it with x = x.contiguous().clone(). To change "
+        "only the copy, clone() it");
+  check_current();
+  stand_ins_->last_written = this;
+  ++stand_ins_->writes;
 }
 
-TINYTENSOR_DEFINE void Storage::check_current() const {
-  check(!is_stand_in_ || stand_ins_->writes == writes_at_copy_ || stand_ins_->last_written == this,
+TINYTENSOR_DEFINE void Storage::check_stand_in() const {
+  check(stand_ins_->writes == writes_at_copy_ || stand_ins_->last_written == this,
         "this value is out of date: view, reshape, flatten or contiguous had to copy, because of "
         "its input's memory order, such as a convolution's channels-last, and that input has "
         "changed since. Take the view after the write, or clone() it to keep the old values");

@@ -9,6 +9,11 @@ namespace tinytensor::detail {
 
 struct KeeperPlace;
 
+TINYTENSOR_EXPORT inline KeeperPlace*& newest_keeper_place() {
+  static thread_local KeeperPlace* place = nullptr;
+  return place;
+}
+
 /// The base of a profiler. The newest one that a thread has made is told when each of that thread's
 /// ops starts and stops.
 class TimeKeeper {
@@ -30,12 +35,19 @@ class TimeKeeper {
 /// Times its scope, unless there is no keeper or an outer scope is being timed.
 class Timed {
  public:
-  TINYTENSOR_DEFINE Timed(std::string_view op, const char* phase);
+  Timed(std::string_view op, const char* phase) {
+    if (newest_keeper_place() != nullptr) start(op, phase);
+  }
   Timed(const Timed&) = delete;
   Timed& operator=(const Timed&) = delete;
-  TINYTENSOR_DEFINE ~Timed();
+  ~Timed() {
+    if (keeper_ != nullptr) stop();
+  }
 
  private:
+  void start(std::string_view op, const char* phase);
+  void stop() noexcept;
+
   TimeKeeper* keeper_ = nullptr;
 };
 

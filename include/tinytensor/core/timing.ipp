@@ -15,11 +15,6 @@ struct KeeperPlace final : Counted {
   Shared<KeeperPlace> outer;
 };
 
-TINYTENSOR_EXPORT inline KeeperPlace*& newest_keeper_place() {
-  static thread_local KeeperPlace* place = nullptr;
-  return place;
-}
-
 /// Owns a thread's places. Only a thread that has had a keeper makes one.
 class KeeperStack {
  public:
@@ -57,8 +52,7 @@ TimeKeeper::TimeKeeper() : place_(new KeeperPlace) {
 
 TimeKeeper::~TimeKeeper() { place_->keeper = nullptr; }
 
-Timed::Timed(std::string_view op, const char* phase) {
-  if (newest_keeper_place() == nullptr) return;
+TINYTENSOR_DEFINE void Timed::start(std::string_view op, const char* phase) {
   TimeKeeper* const keeper = KeeperStack::of_this_thread().newest_keeper();
   if (keeper == nullptr || keeper->running_) return;
   keeper->start(op, phase);
@@ -66,8 +60,7 @@ Timed::Timed(std::string_view op, const char* phase) {
   keeper_ = keeper;
 }
 
-Timed::~Timed() {
-  if (keeper_ == nullptr) return;
+TINYTENSOR_DEFINE void Timed::stop() noexcept {
   keeper_->stop();
   keeper_->running_ = false;
 }

@@ -83,7 +83,7 @@ TINYTENSOR_DEFINE bool ModuleBase::is_training() const {
 
 TINYTENSOR_DEFINE void ModuleBase::zero_grad() const {
   for (const auto& [path, slot] : detail::state_of(*this).parameters()) {
-    if (slot->node->leaf) slot->node->set_grad({});
+    slot->node->clear_grad();
   }
 }
 

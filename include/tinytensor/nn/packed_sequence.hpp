@@ -76,7 +76,7 @@ template <Operand X>
 PackedSequence<ElementOf<X>> pack_padded_sequence(const X& input, const Lengths& lengths,
                                                   const PackOptions& options = {}) {
   using detail::check;
-  using Indices = Tensor<std::int64_t>;
+  using Indices = detail::IndicesFor<X>;
   constexpr std::string_view op = "pack_padded_sequence";
   check(input.defined() && input.dim() >= 2, op, ": the input needs a length and a batch");
   const std::int64_t steps = input.size(options.batch_first ? 1 : 0);
@@ -93,7 +93,7 @@ PackedSequence<ElementOf<X>> pack_padded_sequence(const X& input, const Lengths&
   }
   const auto [sorted, order] = sort(Indices({batch}, lengths.values), 0, true);
   const Indices step = unsqueeze(arange(sorted.at({0})), 1);
-  const Tensor<bool> present = step < sorted;
+  const auto present = step < sorted;
   const Indices rows = options.batch_first ? order * steps + step : step * batch + order;
   const Device device = input.device();
   PackedSequence<ElementOf<X>> packed{
@@ -129,7 +129,7 @@ struct PaddedSequence {
 template <Element T>
 PaddedSequence<T> pad_packed_sequence(const PackedSequence<T>& sequence,
                                       const PadPackedOptions& options = {}) {
-  using Indices = Tensor<std::int64_t>;
+  using Indices = detail::IndicesFor<T>;
   constexpr std::string_view op = "pad_packed_sequence";
   std::vector<std::int64_t> counts = detail::batch_sizes_of(op, sequence);
   const auto longest = static_cast<std::int64_t>(counts.size());
@@ -140,7 +140,7 @@ PaddedSequence<T> pad_packed_sequence(const PackedSequence<T>& sequence,
   const Indices sizes({steps, 1}, counts);
   const Indices places =
       sequence.unsorted_indices.defined() ? sequence.unsorted_indices.cpu() : arange(counts[0]);
-  const Tensor<bool> present = places < sizes;
+  const auto present = places < sizes;
 
   // Every absent step reads one more row, which holds the padding.
   const Variable<T>& data = sequence.data;

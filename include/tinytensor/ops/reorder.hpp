@@ -27,7 +27,7 @@ template <OperandOf<std::int64_t> Repeats>
 Repeats repeat_interleave(const Repeats& repeats) {
   detail::check(repeats.dim() == 1, "repeat_interleave: repeats ", repeats.shape(),
                 " must be a vector");
-  const Tensor<std::int64_t> counts = detail::value_of(repeats);
+  const detail::IndicesFor<Repeats> counts = detail::value_of(repeats);
   detail::check(counts.numel() == 0 || min(counts).item() >= 0,
                 "repeat_interleave: repeats must not be negative");
   const Tensor<std::int64_t> places = arange(sum(counts).item()).to(counts.device());

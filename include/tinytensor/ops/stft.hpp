@@ -78,7 +78,8 @@ auto stft(const X& input, Integer n_fft, const Window& window,
   check(n_fft <= signal.size(-1), "stft: n_fft ", n_fft, " is more than the ", signal.size(-1),
         " samples");
   const std::int64_t count = 1 + (signal.size(-1) - n_fft) / hop;
-  const auto samples = unsqueeze(arange(count) * hop, 1) + arange(std::int64_t{n_fft});
+  const detail::IndicesFor<X> frame_numbers = arange(count);
+  const auto samples = unsqueeze(frame_numbers * hop, 1) + arange(std::int64_t{n_fft});
   const Shape shape = detail::joined(detail::replaced(input.shape(), -1, count), {n_fft});
   const std::int64_t margin = (n_fft - width) / 2;
   const auto frames = reshape(index_select(signal, -1, flatten(samples)), shape) *

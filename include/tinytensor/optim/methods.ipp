@@ -38,6 +38,11 @@ void check_adam(std::string_view name, const Options& options) {
   check_not_negative(name, "weight_decay", options.weight_decay);
 }
 
+inline double bias_correction(double beta, double step) {
+  // The power is then below e^-40, which is lost beside 1, and `pow` is slow where it underflows.
+  return step * (1 - beta) > 40 ? 1 : 1 - std::pow(beta, step);
+}
+
 /// `1 - beta^step` for both betas. Every parameter of a step asks for the same, so the last answer
 /// is kept.
 inline std::pair<double, double> bias_corrections(std::pair<double, double> betas,
@@ -50,7 +55,8 @@ inline std::pair<double, double> bias_corrections(std::pair<double, double> beta
   static thread_local Answer last;
   if (step != last.step || betas != last.betas) {
     const auto power = static_cast<double>(step);
-    last = {betas, step, {1 - std::pow(betas.first, power), 1 - std::pow(betas.second, power)}};
+    last = {
+        betas, step, {bias_correction(betas.first, power), bias_correction(betas.second, power)}};
   }
   return last.corrections;
 }
@@ -82,6 +88,7 @@ requires std::same_as<Options, optim::AdamOptions> || std::same_as<Options, opti
           .step_size = T(options.lr / first),
           .correction = T(1 / std::sqrt(second)),
           .eps = T(options.eps),
+          .decays = !decoupled && T(options.weight_decay) != 0,
           .amsgrad = options.amsgrad};
 }
 
@@ -96,13 +103,14 @@ void launch_updates(Span<const RawUpdate> updates, const Options& options) {
   auto* const items = several.empty() ? &only : several.data();
   for (std::size_t i = 0; i < updates.size(); ++i) {
     const RawUpdate& update = updates[i];
-    items[i] = {rule_for<T>(options, update.step),
-                update.value->numel(),
-                static_cast<T*>(update.value->mutable_data()),
-                static_cast<const T*>(update.grad->data()),
-                {}};
+    typename Kernel::Item& item = items[i];
+    item.rule = rule_for<T>(options, update.step);
+    item.count = update.value->numel();
+    item.value = static_cast<T*>(update.value->mutable_data());
+    item.grad = static_cast<const T*>(update.grad->data());
+    item.state = {};
     for (std::size_t k = 0; k < update.state.size(); ++k) {
-      items[i].state[k] = static_cast<T*>(update.state[k].mutable_data());
+      item.state[k] = static_cast<T*>(update.state[k].mutable_data());
     }
   }
   launch(updates[0].value->device(), Kernel{{items, updates.size()}});
@@ -111,8 +119,12 @@ void launch_updates(Span<const RawUpdate> updates, const Options& options) {
 /// For a derived class that calls its base's `update`.
 template <class T, class Options>
 TINYTENSOR_COLD void launch_update(const optim::Update<T>& one, const Options& options) {
-  std::array<RawTensor, decltype(rule_for<T>(options, 1))::states> state;
+  using Rule = decltype(rule_for<T>(options, 1));
+  std::array<RawTensor, Rule::states> state;
   for (std::size_t i = 0; i < one.state.size(); ++i) state.at(i) = raw(one.state[i]);
+  for (std::size_t i = 0; i != Rule::sure_states; ++i) {
+    check(state[i].defined(), "optimizer: the update lacks its state tensor number ", i);
+  }
   const RawUpdate update{
       &raw(one.value), &raw(one.grad), {state.data(), one.state.size()}, one.step};
   launch_updates<T>({&update, 1}, options);

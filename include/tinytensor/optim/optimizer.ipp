@@ -140,9 +140,7 @@ TINYTENSOR_DEFINE void OptimizerBase::step() {
 TINYTENSOR_DEFINE void OptimizerBase::zero_grad() const {
   const detail::OptimizerState& held = *detail::OptimizerAccess::state(*this);
   held.require_none_replaced();
-  for (const detail::OptimizedParameter& parameter : held.parameters) {
-    if (parameter.node->leaf) parameter.node->set_grad({});
-  }
+  for (const detail::OptimizedParameter& parameter : held.parameters) parameter.node->clear_grad();
 }
 
 TINYTENSOR_DEFINE std::size_t OptimizerBase::group_count() const {

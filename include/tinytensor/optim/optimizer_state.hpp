@@ -47,7 +47,7 @@ struct OptimizedParameter {
   /// with other strides.
   RawTensor value_copy, grad_copy;
 
-  [[nodiscard]] bool has_grad() const { return node->leaf && node->leaf->value.defined(); }
+  [[nodiscard]] bool has_grad() const { return node->has_grad(); }
 };
 
 struct ParameterGroup {

@@ -24,8 +24,8 @@ double evenly_between(double start, double end, Index i, Index steps);
 
 /// A row-major tensor whose elements are not initialised.
 template <Element T = float>
-TINYTENSOR_NOINLINE Tensor<T> empty(const Shape& shape, Device device = {}) {
-  return detail::typed<T>(detail::RawTensor::allocate(detail::dtype_of<T>, shape, device));
+Tensor<T> empty(const Shape& shape, Device device = {}) {
+  return detail::Access::wrap<Tensor<T>>(shape, device);
 }
 
 /// A tensor with `value` everywhere. An integer tensor refuses a value that it cannot hold.

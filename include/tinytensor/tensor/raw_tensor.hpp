@@ -24,9 +24,12 @@ struct RawTensor {
 
   TINYTENSOR_DEFINE RawTensor(Shared<Storage> memory, const Shape& sizes, const Shape& steps,
                               Index first, DType type);
+  /// Uninitialised elements in row-major order.
+  TINYTENSOR_DEFINE RawTensor(DType type, const Shape& sizes, Device device);
 
   // A program makes, copies and destroys tensors in hundreds of places.
-  TINYTENSOR_NOINLINE RawTensor() = default;
+  // NOLINTNEXTLINE(modernize-use-equals-default): `RawTensor()` would first zero all its bytes
+  TINYTENSOR_NOINLINE RawTensor() noexcept {}
   TINYTENSOR_NOINLINE RawTensor(const RawTensor&) = default;
   TINYTENSOR_NOINLINE RawTensor(RawTensor&&) noexcept = default;
   TINYTENSOR_NOINLINE RawTensor& operator=(const RawTensor&) = default;
@@ -36,10 +39,12 @@ struct RawTensor {
   /// Uninitialised elements; `strides` must be dense.
   static RawTensor allocate(DType dtype, const Shape& shape, const Shape& strides, Device device);
   /// The same in row-major order.
-  static RawTensor allocate(DType dtype, const Shape& shape, Device device);
+  static RawTensor allocate(DType dtype, const Shape& shape, Device device) {
+    return {dtype, shape, device};
+  }
 
   [[nodiscard]] bool defined() const { return storage != nullptr; }
-  [[nodiscard]] Index numel() const;
+  [[nodiscard]] Index numel() const { return defined() ? shape.numel() : 0; }
   [[nodiscard]] std::size_t byte_count() const {
     return static_cast<std::size_t>(numel()) * size_of(dtype);
   }

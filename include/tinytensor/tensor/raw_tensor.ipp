@@ -24,12 +24,17 @@ TINYTENSOR_DEFINE RawTensor RawTensor::allocate(DType dtype, const Shape& shape,
   return {storage_for(dtype, shape, device), shape, strides, 0, dtype};
 }
 
-TINYTENSOR_DEFINE RawTensor RawTensor::allocate(DType dtype, const Shape& shape, Device device) {
-  // Braces evaluate in order, so the shape is checked before its strides could overflow.
-  return {storage_for(dtype, shape, device), shape, row_major_strides(shape), 0, dtype};
-}
+// `storage` comes first, so the shape is checked before its strides could overflow.
+RawTensor::RawTensor(DType type, const Shape& sizes, Device device)
+    : storage(storage_for(type, sizes, device)),
+      shape(sizes),
+      strides(row_major_strides(sizes)),
+      dtype(type) {}
 
-TINYTENSOR_DEFINE Index RawTensor::numel() const { return defined() ? shape.numel() : 0; }
+inline void* first_element(const RawTensor& tensor) {
+  return static_cast<std::byte*>(tensor.storage->data()) +
+         tensor.offset * static_cast<Index>(size_of(tensor.dtype));
+}
 
 TINYTENSOR_DEFINE bool RawTensor::is_dense() const {
   return is_contiguous() || same_layout(shape, strides, dense_strides_like(shape, strides));
@@ -37,18 +42,22 @@ TINYTENSOR_DEFINE bool RawTensor::is_dense() const {
 
 TINYTENSOR_DEFINE const void* RawTensor::data() const {
   if (!defined()) return nullptr;
+  const void* const first = first_element(*this);
   storage->check_current();
-  return static_cast<std::byte*>(storage->data()) + offset * static_cast<Index>(size_of(dtype));
+  return first;
+}
+
+[[noreturn]] TINYTENSOR_COLD inline void refuse_write_to_copy() {
+  fail("this is a float copy of a value that autocast stores as bfloat16, so a write to it ",
+       "would be lost; write to the Variable itself, or to a clone()");
 }
 
 TINYTENSOR_DEFINE void* RawTensor::mutable_data() const {
   if (!defined()) return nullptr;
-  if (storage->stands_for && storage->stands_for.use_count() > 1) {
-    fail("this is a float copy of a value that autocast stores as bfloat16, so a write to it ",
-         "would be lost; write to the Variable itself, or to a clone()");
-  }
+  if (storage->stands_for.use_count() > 1) refuse_write_to_copy();
+  void* const first = first_element(*this);
   storage->mark_changed();
-  return const_cast<void*>(data());
+  return first;
 }
 
 TINYTENSOR_DEFINE RawTensor RawTensor::view(const Shape& new_shape, const Shape& new_strides,

@@ -26,9 +26,9 @@ struct Access {
   static const auto& inside(const Handle& handle) {
     return handle.inside_;
   }
-  template <class Handle, class Inside>
-  static Handle wrap(Inside&& inside) {
-    return Handle(Access{}, std::forward<Inside>(inside));
+  template <class Handle, class... Inside>
+  static Handle wrap(Inside&&... inside) {
+    return Handle(Access{}, std::forward<Inside>(inside)...);
   }
   /// Returns `handle`, and tells the address at which the caller gets it.
   template <class Handle>
@@ -76,7 +76,7 @@ class Tensor : public OpMethods<Tensor<T>, T> {
   using value_type = T;
 
   /// An undefined tensor, such as the gradient of a leaf that has none.
-  Tensor() = default;
+  Tensor() noexcept {}  // NOLINT(modernize-use-equals-default): as in RawTensor
 
   /// Copies `values`, which are in row-major order.
   Tensor(const Shape& shape, const std::vector<T>& values)
@@ -193,6 +193,8 @@ class Tensor : public OpMethods<Tensor<T>, T> {
   friend detail::Access;
   Tensor(detail::Access /*key*/, const detail::RawTensor& tensor) : inside_(tensor) {}
   Tensor(detail::Access /*key*/, detail::RawTensor&& tensor) : inside_(std::move(tensor)) {}
+  Tensor(detail::Access /*key*/, const Shape& shape, Device device)
+      : inside_(detail::dtype_of<T>, shape, device) {}
   Tensor(detail::Access /*key*/, Tensor&& other, const void*& address) : Tensor(std::move(other)) {
     address = this;
   }

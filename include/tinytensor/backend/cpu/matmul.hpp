@@ -57,10 +57,11 @@ void column_times_row(T* c, const T* a, Index a_stride, const T* b, Index rows, 
   vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
     for (Index i = 0; i < rows; ++i) {
       const P factor = a[i * a_stride];
-      for (Index j = 0; j < columns; j += P::width) {
-        // Like any sum, it starts from +0.
-        fma(factor, P::load(b + j, columns - j), 0).store(c + i * columns + j, columns - j);
-      }
+      T* const row = c + i * columns;
+      Index j = 0;
+      // Like any sum, it starts from +0.
+      for (; j + P::width <= columns; j += P::width) fma(factor, P::load(b + j), 0).store(row + j);
+      if (j < columns) fma(factor, P::load(b + j, columns - j), 0).store(row + j, columns - j);
     }
   });
 }

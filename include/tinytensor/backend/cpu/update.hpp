@@ -22,11 +22,12 @@ TINYTENSOR_INLINE void update_pack(const Item& item, Index at,
     prefetch_ahead(array + at);
     return P::load(array + at);
   };
+  const bool kept[] = {(K < item.rule.sure_states || item.state[K] != nullptr)...};
   P value = load(item.value);
-  std::array<P, sizeof...(K)> state{(item.state[K] != nullptr ? load(item.state[K]) : P(0))...};
+  std::array<P, sizeof...(K)> state{(kept[K] ? load(item.state[K]) : P(0))...};
   item.rule(value, load(item.grad), state);
   value.store(item.value + at);
-  ((item.state[K] != nullptr ? state[K].store(item.state[K] + at) : void()), ...);
+  ((kept[K] ? state[K].store(item.state[K] + at) : void()), ...);
 }
 
 /// Updates a range that is a whole number of cache lines long.

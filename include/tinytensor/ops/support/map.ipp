@@ -17,8 +17,10 @@ inline bool is_broadcast(const Shape& shape, const Shape& strides) {
 
 MapPlan::MapPlan(std::string_view op, DType dtype, const RawTensor* reusable,
                  std::initializer_list<const RawTensor*> operands) {
-  Shape shape;
-  for (const RawTensor* operand : operands) shape = broadcast_shapes(op, shape, operand->shape);
+  Shape shape = (*operands.begin())->shape;
+  for (const RawTensor* operand : operands) {
+    if (operand->shape != shape) shape = broadcast_shapes(op, shape, operand->shape);
+  }
   const Shape* model = nullptr;
   kernel::MapInput* input = inputs.data();
   for (const RawTensor* operand : operands) {
