@@ -13,6 +13,8 @@ LEFT_OUT = {
         *("_diff.py", "_graph.py", "_causes/wiring.py"),
         *("_judge/measures.py", "_judge/spans.py", "_judge/summaries.py"),
         *("_sources/diff", "_sources/lining_up", "_sources/models", "_sources/traces"),
+        *("_sources/gguf", "_sources/hugging_face"),
+        *("_rounding/ggml.py", "_judge/ggml.py", "_causes/stored_weights.py"),
     )
 }
 LONGEST_LITERAL = 16000  # bytes; the least that any common compiler takes

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from scripts.dependencies import (
     CPP_PACKAGES,
+    conda_install,
     missing_modules,
     pip_install,
     provide_libraries,
@@ -17,7 +18,7 @@ from scripts.dependencies import (
     use_extra_packages,
 )
 from scripts.gpu import run_gpu
-from scripts.shell import BUILD, ROOT, Failure, add_to_search_path, call, jobs, say
+from scripts.shell import BUILD, DEPENDENCIES, ROOT, Failure, add_to_search_path, call, jobs, say
 
 USAGE = """\
 usage: ./run COMMAND [ARGUMENT...]
@@ -29,6 +30,7 @@ usage: ./run COMMAND [ARGUMENT...]
   test packaging [PYTEST OPTION...]  build outside projects against the library (slow)
   bench [--help]                   time training beside PyTorch
   zoo [--help]                     plant faults and score the checker
+  gguf [--help]                    score the checker on correct and faulty GGUF files
   gpu [--help]                     test and time the CUDA back end, and write one report
   build [TARGET...]                build the tests and examples into build/bin
   headers [--share X] [HEADER...]  compile each header alone, and link every public template
@@ -39,6 +41,7 @@ PYTHON=... picks the interpreter and CXX=... the compiler; docs/install.md has t
 """
 TEST_MODULES = ["pytest", "xdist", "pybind11", "expecttest", "onnx", "onnxruntime"]
 MODEL_PACKAGES = ["timm", "transformers"]
+LLAMA_CPP = "llama.cpp=9222=cpu_*"
 
 
 def build(targets: list[str], folder: Path = BUILD, **settings: str) -> None:
@@ -118,6 +121,15 @@ def run_zoo(arguments: list[str]) -> None:
     call(python, "-m", "zoo.run", *arguments)
 
 
+def run_gguf(arguments: list[str]) -> None:
+    python = provide_python(["gguf"], MODEL_PACKAGES)
+    if "TINYTENSOR_LLAMA_CPP" not in os.environ and not shutil.which("llama-quantize"):
+        conda_install(DEPENDENCIES / "llama-cpp", [LLAMA_CPP])
+        os.environ["TINYTENSOR_LLAMA_CPP"] = str(DEPENDENCIES / "llama-cpp")
+    add_to_search_path("PYTHONPATH", ROOT / "python")
+    call(python, ROOT / "tests/python/gguf_scores.py", *arguments)
+
+
 def run_with_libclang(module: str, arguments: list[str]) -> None:
     provide_libraries(["eigen"])
     folder = use_extra_packages(sys.executable)
@@ -143,6 +155,7 @@ COMMANDS = {
     "test": run_tests,
     "bench": run_benchmarks,
     "zoo": run_zoo,
+    "gguf": run_gguf,
     "gpu": run_gpu,
     "build": build_tests,
     "headers": run_headers,
@@ -152,7 +165,7 @@ COMMANDS = {
 
 def main(arguments: list[str]) -> int:
     wants_help = arguments[-1:] in (["-h"], ["--help"], ["help"])
-    if wants_help and arguments[0] not in ("bench", "gpu", "zoo"):
+    if wants_help and arguments[0] not in ("bench", "gguf", "gpu", "zoo"):
         print(USAGE, end="")
         return 0
     if not arguments or arguments[0] not in COMMANDS:

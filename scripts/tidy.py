@@ -35,8 +35,9 @@ SMALL_FOLDER = 10
 
 
 def tracked_sources() -> list[Path]:
-    # The CUDA back end and its tests need other headers, and cannot share a unit.
-    listing = ["git", "ls-files", ":!:cuda", ":!:tests/cuda", "*.c", "*.cpp", "include/*.hpp"]
+    # Code for CUDA and for llama.cpp needs other headers, and cannot share a unit.
+    others = [":!:cuda", ":!:tests/cuda", ":!:python", ":!:tests/fixtures/faulty_llama_cpp.cpp"]
+    listing = ["git", "ls-files", *others, "*.c", "*.cpp", "include/*.hpp"]
     return [ROOT / name for name in subprocess.check_output(listing, cwd=ROOT, text=True).split()]
 
 

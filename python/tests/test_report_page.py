@@ -95,7 +95,7 @@ def test_two_thousand_nodes(inspect):
         const seen = {
           text: document.body.innerText.slice(0, 400),
           places: new Set(all("svg g").map((each) => each.getAttribute("transform"))).size,
-          width: all("svg")[0].clientWidth,
+          width: all("#graph svg")[0].clientWidth,
           found: [shows("#graph", "svg .chosen"), shows("#table", "tr.chosen")],
           chosen: all("tr.chosen")[0].cells[1].textContent,
           red: [fill(1500), pixel(map, 2, map.height - 2), pixel(all("#strip")[0], 750, 0)],

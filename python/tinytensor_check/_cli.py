@@ -34,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument(
         "--allow-non-finite", action="store_true", help="check even if the loss is NaN or infinite"
     )
-    summary = "find where an engine's trace first leaves an ONNX or PyTorch model"
+    summary = "find where an engine's trace, or a GGUF file in llama.cpp, first leaves its model"
     diff = commands.add_parser("diff", help=summary, description=summary, epilog=parser.epilog)
     _diff_command.add_options(diff)
     for each in (check, diff):

@@ -5,6 +5,10 @@ from __future__ import annotations
 import argparse
 import os
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import fields
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -68,14 +72,51 @@ def _input_files(arguments: list[str]) -> dict[str, Path]:
     return files
 
 
+def _require(*packages: str) -> None:
+    if lacking := [each for each in packages if find_spec(each) is None]:
+        raise CannotCheckError(
+            f"this needs {' and '.join(lacking)}; run: pip install {' '.join(lacking)}"
+        )
+    if "transformers" in packages and int(version("transformers").split(".")[0]) < 5:
+        raise CannotCheckError("this needs transformers 5; run: pip install --upgrade transformers")
+
+
+def _is_gguf(path: Path) -> bool:
+    if path.suffix.lower() == ".gguf" or not path.is_file():
+        return path.suffix.lower() == ".gguf"
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(4) == b"GGUF"
+    return False
+
+
+def _diff_gguf(findings: Findings, arguments: argparse.Namespace) -> None:
+    if not arguments.hf:
+        raise CannotCheckError(
+            "a GGUF file is compared with its original; give --hf FOLDER_OR_NAME"
+        )
+    for name in ("input", "precision", "accumulator", "tolerance", "step", "own_parameters"):
+        if getattr(arguments, name) or (name == "step" and arguments.step is not None):
+            raise CannotCheckError(f"--{name.replace('_', '-')} is for traces; leave it out")
+    _require("gguf", "transformers")
+    from ._sources.gguf.check import Options, check_gguf
+
+    options = Options(**{each.name: getattr(arguments, each.name) for each in fields(Options)})
+    check_gguf(findings, arguments.trace, options)
+
+
 def run_diff(arguments: argparse.Namespace) -> Verdict:
     """What stops the check is in the verdict's error."""
+    if _is_gguf(arguments.trace):
+        verdict = Verdict(arguments.trace, arguments.strict)
+        return conclude(verdict, lambda findings: _diff_gguf(findings, arguments))
 
     def check(findings: Findings) -> None:
         from ._sources.diff.check import Options, check_trace
         from ._sources.models.torch_model import TorchModel, load_function
         from ._sources.traces.readers import read_array, read_trace
 
+        if arguments.hf:
+            raise CannotCheckError(f"{arguments.trace} is no GGUF file; give --torch or --onnx")
         trace = read_trace(arguments.trace)
         inputs = {name: read_array(path) for name, path in _input_files(arguments.input).items()}
         options = Options(

@@ -28,13 +28,40 @@ def _share(text: str) -> float:
     return value
 
 
+def _tokens(text: str) -> list[int]:
+    try:
+        return [int(each) for each in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of ids, such as 1,2,3") from None
+
+
+def _add_language_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("with --hf")
+    text = group.add_mutually_exclusive_group()
+    text.add_argument("--prompt", metavar="TEXT", help="what to run (default: a short text)")
+    text.add_argument("--tokens", type=_tokens, metavar="1,2,3", help="the same, as token ids")
+    group.add_argument(
+        "--llama-cpp",
+        type=Path,
+        metavar="PREFIX",
+        help="holds llama.cpp's include/ and lib/ (default: the one on the PATH)",
+    )
+    group.add_argument(
+        "--flash-attention", choices=("auto", "on", "off"), default="auto", help="in llama.cpp"
+    )
+    group.add_argument(
+        "--trust-remote-code", action="store_true", help="run the code that comes with the model"
+    )
+
+
 def add_options(parser: argparse.ArgumentParser) -> None:
     """Adds those that `check` does not have."""
     parser.add_argument(
         "trace",
         type=Path,
         metavar="TRACE",
-        help="a trace.h file, a folder of .npy files, a safetensors file or record, or a log",
+        help="a trace.h file, a folder of .npy files, a safetensors file or record, a log, "
+        "or a GGUF file",
     )
     model = parser.add_mutually_exclusive_group(required=True)
     model.add_argument("--onnx", type=Path, metavar="MODEL", help="the reference, as an ONNX file")
@@ -43,6 +70,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="FILE.py:FUNCTION",
         help="returns a module, and may add its optimizer and scheduler",
     )
+    model.add_argument("--hf", metavar="FOLDER_OR_NAME", help="a Hugging Face language model")
+    _add_language_options(parser)
     parser.add_argument(
         "--input",
         action="append",

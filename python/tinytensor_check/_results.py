@@ -8,7 +8,17 @@ from typing import Any, Literal, NamedTuple
 
 Status = Literal["pass", "suspect", "fail"]
 Phase = Literal[
-    "record", "forward", "state", "backward", "accumulate", "stored-grad", "optimizer", "assert"
+    "record",
+    "tokens",
+    "weights",
+    "settings",
+    "forward",
+    "state",
+    "backward",
+    "accumulate",
+    "stored-grad",
+    "optimizer",
+    "assert",
 ]
 PRECISIONS = ("float64", "float32", "tf32", "half", "bfloat16")  # that an engine may declare
 _SEVERITY = {"pass": 0, "suspect": 1, "fail": 2}
@@ -122,6 +132,15 @@ class Row:
     ratio: float | None = None
 
 
+class Cost(NamedTuple):
+    """What narrow formats cost in a layer: norms of errors, over those of the model's values."""
+
+    layer: str
+    formats: list[str]
+    weights: float | None
+    result: float | None  # end to end
+
+
 @dataclass
 class Counts:
     """How much was compared. Probes count only as `probes`."""
@@ -149,6 +168,7 @@ class Verdict:
     drift: float | None = None  # end to end, relative to a tensor's largest value
     steps: int = 0  # of a trace, that were checked; `nodes` and `rows` are those of the last
     rows: list[Row] = field(default_factory=list, repr=False)
+    costs: list[Cost] = field(default_factory=list, repr=False)  # of a GGUF file
     report: str = field(default="", repr=False)  # as text, once the check is over
 
     @property

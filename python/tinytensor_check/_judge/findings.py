@@ -18,6 +18,9 @@ MOST_PROBES_KEPT = 3
 # A wrong value makes the same op's gradient wrong, but not the reverse.
 _PHASE_RANK: dict[Phase, int] = {
     "record": 0,
+    "tokens": 0,
+    "weights": 1,
+    "settings": 1,
     "forward": 1,
     "state": 1,
     "backward": 2,

@@ -49,4 +49,8 @@ def diff_json(verdict: Verdict) -> dict[str, Any]:
         {key: json_number(x) if isinstance(x, float) else x for key, x in asdict(row).items()}
         for row in verdict.rows
     ]
-    return as_json(verdict) | {"rows": rows, "steps": verdict.steps}
+    costs = [
+        each._asdict() | {key: json_number(getattr(each, key)) for key in ("weights", "result")}
+        for each in verdict.costs
+    ]
+    return as_json(verdict) | {"rows": rows, "steps": verdict.steps, "costs": costs}

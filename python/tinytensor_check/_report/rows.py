@@ -1,10 +1,10 @@
-"""The table of `diff`, which has a row for each entry of the trace."""
+"""The tables of `diff`: a row for each entry of a trace, or for each layer of a GGUF file."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._results import Row
+from .._results import Cost, Row
 from .words import counted, printable
 
 MOST_ROWS = 400  # printed; the JSON has them all
@@ -30,14 +30,28 @@ def _cells(row: Row) -> list[str]:
     ]
 
 
+def _aligned(cells: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def costs_table(costs: Sequence[Cost]) -> list[str]:
+    """The lines of the table."""
+    cells = [["layer", "formats", "weights", "result"]]
+    for layer, formats, *errors in costs:
+        figures = ("-" if each is None else f"{each:.1e}" for each in errors)
+        cells.append([_cell(layer), " ".join(formats), *figures])
+    return (
+        [*_aligned(cells), "(relative errors; that of a result is end to end)", ""] if costs else []
+    )
+
+
 def rows_table(rows: Sequence[Row]) -> list[str]:
     """The lines of the table. A long one is cut to the rows around the first that fails."""
     first = next((place for place, row in enumerate(rows) if row.status == "fail"), 0)
     start = max(0, min(first - MOST_ROWS // 2, len(rows) - MOST_ROWS))
     shown = rows[start : start + MOST_ROWS]
-    cells = [_HEADINGS, *map(_cells, shown)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    lines = _aligned([_HEADINGS, *map(_cells, shown)])
     if len(shown) < len(rows):
         lines.append(f"({len(shown)} of {len(rows)} rows; --json lists them all)")
     return [*lines, ""] if shown else []

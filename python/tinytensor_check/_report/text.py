@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import reduce
 
 from .._results import Comparison, Failure, NodeSummary, Verdict, worse
-from .rows import rows_table
+from .rows import costs_table, rows_table
 from .words import counted, printable
 
 MOST_ROWS = 24  # beyond this the table has a row for each op, not each node
@@ -75,7 +75,8 @@ def as_text(verdict: Verdict) -> str:
     if verdict.error is not None:
         reason = "COULD NOT CHECK: " + "\n".join(map(printable, verdict.error.splitlines()))
         return "\n".join([*rows_table(verdict.rows), *notes, reason] if verdict.rows else [reason])
-    lines = (rows_table(verdict.rows) if verdict.steps else _table(verdict.nodes)) + notes
+    lines = rows_table(verdict.rows) if verdict.steps else _table(verdict.nodes)
+    lines += costs_table(verdict.costs) + notes
     if verdict.steps and verdict.failures:
         first = verdict.failures[0]
         lines.append(printable(f"first divergence: {first.node!r} ({first.op}, {first.phase})"))

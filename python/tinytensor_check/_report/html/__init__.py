@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._results import Comparison, Failure, Verdict
+from ..data import json_number
 from ..files import write_whole
 from ..words import printable
 
@@ -55,6 +56,7 @@ def _data(verdict: Verdict) -> dict[str, Any]:
             printable(f"{each.kind}, {each.node}: {each.message}") for each in verdict.warnings
         ],
         "nodes": nodes,
+        "costs": [[printable(each.layer), *map(json_number, each[2:])] for each in verdict.costs],
     }
 
 

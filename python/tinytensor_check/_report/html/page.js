@@ -67,7 +67,7 @@ function showFindings() {
     const card = add(parent, "article");
     const text = add(card, "div");
     link(add(text, "h2"), failure);
-    if (failure.map) add(text, "p", `Cause: ${failure.cause}`, { class: "cause" });
+    if (failure.map || failure.cause !== "unknown") add(text, "p", `Cause: ${failure.cause}`, { class: "cause" });
     add(text, "p", failure.message[0].toUpperCase() + failure.message.slice(1) + ".");
     add(text, "p", failure.detail);
     if (failure.repro) add(add(text, "p", "To reproduce: ", { class: "quiet" }), "code", `python ${failure.repro}`);
@@ -76,6 +76,34 @@ function showFindings() {
   if (!data.warnings.length) return;
   const list = add(fold(counted(data.warnings.length, "warning"), data.warnings.length < 4), "ul");
   for (const warning of data.warnings) add(list, "li", warning);
+}
+
+// Each layer's relative errors, on a logarithmic axis.
+function drawCosts() {
+  const isDrawn = (value) => typeof value === "number" && value > 0;
+  const powers = data.costs.flatMap((row) => row.slice(1)).filter(isDrawn).map(Math.log10);
+  if (!powers.length) return;
+  find("#costs").hidden = false;
+  const svg = find("#costs svg");
+  const [low, high] = [Math.floor(Math.min(...powers)), Math.floor(Math.max(...powers)) + 1];
+  const x = (index) => 90 + (620 * index) / (data.costs.length - 1);
+  const y = (power) => 190 - (180 * (power - low)) / (high - low);
+  for (let power = low; power <= high; power++) {
+    add(svg, "path", "", { d: `M50 ${y(power)}H750` });
+    add(svg, "text", `1e${power}`, { x: 44, y: y(power) + 4, "text-anchor": "end" });
+  }
+  data.costs.forEach(([layer], index) => {
+    const label = layer.split(".").at(-1);
+    if (index % Math.ceil(data.costs.length / 40) === 0 || isNaN(label)) add(svg, "text", label, { x: x(index), y: isNaN(label) ? 218 : 206, "text-anchor": "middle" });
+  });
+  [["weights", "#c77700"], ["result", "#1d6fa5"]].forEach(([title, colour], series) => {
+    const points = data.costs.map((row, index) => [row[0], row[series + 1], x(index)]).filter(([, value]) => isDrawn(value));
+    add(svg, "polyline", "", { points: points.map(([, value, at]) => `${at},${y(Math.log10(value))}`).join(" "), fill: "none", stroke: colour });
+    for (const [layer, value, at] of points) {
+      add(add(svg, "circle", "", { cx: at, cy: y(Math.log10(value)), r: 3, fill: colour }), "title", `${layer}, ${title}: ${value.toExponential(1)}`);
+    }
+    add(svg, "text", title, { x: 756, y: 20 + 16 * series, fill: colour });
+  });
 }
 
 // An op stands one row below its lowest input, and a leaf just above its first use. Each takes the
@@ -104,7 +132,7 @@ function layOut() {
 }
 
 function drawGraph() {
-  const svg = find("svg");
+  const svg = find("#graph svg");
   const extent = (axis) => nodes.reduce((most, node) => Math.max(most, node[axis]), 0);
   svg.setAttribute("width", extent("x") + 144);
   svg.setAttribute("height", extent("y") + 44);
@@ -198,6 +226,7 @@ for (const [label, ...result] of [["0.01", 0.01], ["0.1", 0.1], ["1", 1], ["susp
 }
 find("#nodes").hidden = !nodes.length;
 showFindings();
+drawCosts();
 layOut();
 drawGraph();
 drawStrip();

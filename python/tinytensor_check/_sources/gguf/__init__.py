@@ -1,0 +1,1 @@
+"""A GGUF file, and what llama.cpp computes from it, against the Hugging Face model."""
