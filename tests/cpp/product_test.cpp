@@ -46,26 +46,64 @@ std::vector<float> plain_product(const tt::Tensor<float>& left, const tt::Tensor
 }
 
 struct Layer {
-  Index batch, inputs, outputs, image, size, stride, padding;
+  Index batch, inputs, outputs, image, size, stride, padding, groups = 1, dilation = 1;
 
-  [[nodiscard]] Index side() const { return (image + 2 * padding - size) / stride + 1; }
+  [[nodiscard]] Index side() const {
+    return (image + 2 * padding - dilation * (size - 1) - 1) / stride + 1;
+  }
 
   /// Calls `term(output, input, weight)` with the row-major positions of each term of the sum.
   void for_each_term(const auto& term) const {
     const Index side = this->side();
-    const Index window = inputs * size * size;
+    const Index window = inputs / groups * size * size;
     for (Index y = 0; y < batch * outputs * side * side; ++y) {
       const Index plane = y / (side * side);
+      const Index group = plane / (outputs / groups);
       for (Index w = 0; w < window; ++w) {
-        const Index row = y / side % side * stride - padding + w / size % size;
-        const Index column = y % side * stride - padding + w % size;
+        const Index row = y / side % side * stride - padding + w / size % size * dilation;
+        const Index column = y % side * stride - padding + w % size * dilation;
         if (row < 0 || row >= image || column < 0 || column >= image) continue;
-        const Index source = plane / outputs * inputs + w / (size * size);
+        const Index source = group * (inputs / groups) + w / (size * size);
         term(y, (source * image + row) * image + column, plane % outputs * window + w);
       }
     }
   }
 };
+
+/// Compares a convolution and its gradients with plain loops. `fill(shape)` makes each operand.
+void require_exact(const Layer& layer, bool channels_last,
+                   tt::Tensor<float> (*fill)(const tt::Shape&) = integers) {
+  CAPTURE(layer.inputs, layer.outputs, layer.groups, layer.size, channels_last);
+  const tt::Variable<float> input(
+      channels_last
+          ? tt::permute(fill({layer.batch, layer.image, layer.image, layer.inputs}), {0, 3, 1, 2})
+          : fill({layer.batch, layer.inputs, layer.image, layer.image}),
+      true);
+  const tt::Variable<float> weight(
+      fill({layer.outputs, layer.inputs / layer.groups, layer.size, layer.size}), true);
+  const auto output = tt::conv2d(input, weight,
+                                 {.stride = layer.stride,
+                                  .padding = layer.padding,
+                                  .dilation = layer.dilation,
+                                  .groups = layer.groups});
+  const auto upstream = fill(output.shape());
+  output.backward(upstream);
+
+  const auto x = input.to_vector();
+  const auto w = weight.to_vector();
+  const auto dy = upstream.to_vector();
+  std::vector<float> y(dy.size());
+  std::vector<float> dx(x.size());
+  std::vector<float> dw(w.size());
+  layer.for_each_term([&](Index out, Index in, Index tap) {
+    y[out] += x[in] * w[tap];
+    dx[in] += dy[out] * w[tap];
+    dw[tap] += dy[out] * x[in];
+  });
+  REQUIRE(output.to_vector() == y);
+  REQUIRE(input.grad().to_vector() == dx);
+  REQUIRE(weight.grad().to_vector() == dw);
+}
 
 }  // namespace
 
@@ -159,30 +197,41 @@ TEST_CASE("a convolution and its gradients are exact on every tile") {
       {2, 16, 16, 6, 3, 1, 1}, {5, 2, 4, 24, 3, 1, 1},  {2, 3, 9, 10, 5, 1, 0},
       {1, 40, 20, 6, 3, 1, 1}, {3, 6, 18, 9, 3, 2, 1},  {1, 20, 70, 4, 3, 1, 1},
       {2, 5, 7, 7, 2, 1, 0},   {2, 34, 24, 8, 1, 2, 0}, {2, 8, 130, 4, 3, 1, 1}};
-  for (const Layer& layer : layers) {
-    CAPTURE(layer.inputs, layer.outputs);
-    const tt::Variable<float> input(integers({layer.batch, layer.inputs, layer.image, layer.image}),
-                                    true);
-    const tt::Variable<float> weight(
-        integers({layer.outputs, layer.inputs, layer.size, layer.size}), true);
-    const auto output =
-        tt::conv2d(input, weight, {.stride = layer.stride, .padding = layer.padding});
-    const auto upstream = integers(output.shape());
-    output.backward(upstream);
+  for (const Layer& layer : layers) require_exact(layer, false);
+}
 
-    const auto x = input.to_vector();
-    const auto w = weight.to_vector();
-    const auto dy = upstream.to_vector();
-    std::vector<float> y(dy.size());
-    std::vector<float> dx(x.size());
-    std::vector<float> dw(w.size());
-    layer.for_each_term([&](Index out, Index in, Index tap) {
-      y[out] += x[in] * w[tap];
-      dx[in] += dy[out] * w[tap];
-      dw[tap] += dy[out] * x[in];
-    });
-    REQUIRE(output.to_vector() == y);
-    REQUIRE(input.grad().to_vector() == dx);
-    REQUIRE(weight.grad().to_vector() == dw);
+TEST_CASE("a 1 x 1 convolution of few channels is exact on every tile") {
+  const Settings settings;
+  use(GENERATE(Isa::portable, Isa::avx2, Isa::avx512), GENERATE(1, 3));
+  // A panel of each width, and tiles that step back from each edge.
+  const std::vector<Layer> layers{
+      {1, 8, 16, 12, 1, 1, 0}, {2, 19, 53, 15, 1, 1, 0}, {3, 35, 9, 7, 1, 1, 0}};
+  for (const Layer& layer : layers) require_exact(layer, true);
+}
+
+TEST_CASE("a grouped convolution is exact, however its channels lie in the lanes") {
+  const Settings settings;
+  use(GENERATE(Isa::portable, Isa::avx2, Isa::avx512), GENERATE(1, 3));
+  const std::vector<Layer> layers{
+      {2, 19, 19, 11, 3, 1, 1, 19},   {1, 17, 17, 9, 5, 1, 2, 17},  {1, 3, 3, 19, 7, 2, 3, 3},
+      {1, 16, 16, 3, 7, 1, 3, 16},    {1, 5, 5, 14, 3, 1, 2, 5, 2}, {1, 5, 10, 8, 3, 2, 5, 5, 3},
+      {1, 6, 6, 10, 2, 3, 3, 6},      {2, 18, 18, 10, 3, 1, 1, 9},  {1, 21, 14, 9, 3, 2, 1, 7},
+      {1, 20, 36, 5, 3, 1, 1, 2},     {1, 22, 18, 6, 3, 2, 0, 2},   {9, 2, 2, 17, 2, 1, 0, 2},
+      {1, 300, 300, 1, 11, 1, 5, 300}};
+  for (const Layer& layer : layers) {
+    for (const bool channels_last : {false, true}) require_exact(layer, channels_last);
   }
+}
+
+TEST_CASE("a grouped convolution multiplies no infinity by its padding") {
+  const Settings settings;
+  use(GENERATE(Isa::portable, Isa::avx2, Isa::avx512), 1);
+  // No product of these is NaN, and no sum.
+  const auto positive = [](const tt::Shape& shape) {
+    return tt::masked_fill(tt::ones(shape), tt::rand(shape) < 0.03,
+                           std::numeric_limits<float>::infinity());
+  };
+  require_exact({1, 19, 19, 5, 3, 1, 1, 19}, true, positive);
+  require_exact({1, 18, 18, 7, 3, 2, 2, 9}, true, positive);
+  require_exact({1, 20, 20, 3, 3, 1, 1, 2}, true, positive);
 }

@@ -174,6 +174,19 @@ void add_windows(Table<T>& table) {
   conv({2, 3, 11, 9}, {4, 3, 3, 2}, {.stride = {2, 1}, .padding = {0, 3}, .dilation = {2, 3}});
   conv({2, 6, 7, 5}, {9, 2, 2, 3}, {.padding = 1, .groups = 3});
   conv({2, 5, 6, 6}, {5, 1, 3, 3}, {.stride = 2, .padding = 1, .groups = 5});
+  // Narrow groups: a channel to a lane, several groups to a vector, and a group to many vectors.
+  conv({2, 19, 4, 19}, {19, 1, 3, 7}, {.padding = {1, 3}, .groups = 19});
+  conv({1, 20, 5, 21}, {20, 1, 5, 5},
+       {.stride = {2, 1}, .padding = 4, .dilation = 2, .groups = 20});
+  conv({2, 18, 3, 11}, {18, 2, 3, 5}, {.stride = {1, 2}, .padding = 2, .groups = 9});
+  conv({1, 22, 4, 10}, {36, 11, 3, 3}, {.padding = 1, .groups = 2});
+  conv({0, 4, 3, 3}, {4, 1, 3, 3}, {.groups = 4});
+  conv({1, 68, 3, 4}, {66, 34, 2, 2}, {.padding = 1, .groups = 2});
+  table.add("conv2d", [](Inputs<T>& in) {
+    const V x = tt::permute(in.normal({2, 9, 8, 17}), {0, 3, 1, 2});
+    const V w = in.normal({19, 17, 1, 1});
+    return tt::conv2d(x, w, in.normal({19}));
+  });
   conv({3, 17, 7, 7}, {35, 17, 1, 1}, {.stride = 2});
   conv({1, 2, 3, 3}, {2, 2, 2, 2}, {.stride = 4, .padding = 3});
   conv({1, 80, 3, 4}, {48, 80, 3, 3}, {.padding = 1});

@@ -80,6 +80,47 @@ void sweep_all() {
                           tt::randn({out})};
       });
   sweep_op(
+      "depthwise", "F.conv2d({0}, {1}, {2}, padding=2, groups={0}.shape[1])",
+      [](const Inputs& x) {
+        return tt::conv2d(x[0], x[1], x[2], {.padding = 2, .groups = x[0].size(1)});
+      },
+      [](tt::Sweep& sweep) {
+        const auto channels = sweep.size("channels", 2, 35), window = sweep.size("window", 1, 7);
+        const auto height = sweep.size("height", 3, 6), width = sweep.size("width", 3, 26);
+        return std::tuple{tt::randn({2, channels, height, width}),
+                          tt::randn({channels, 1, window, window}), tt::randn({channels})};
+      });
+  sweep_op(
+      "grouped", "F.conv2d({0}, {1}, stride=2, padding=1, groups=5)",
+      [](const Inputs& x) {
+        return tt::conv2d(x[0], x[1], {.stride = 2, .padding = 1, .groups = 5});
+      },
+      [](tt::Sweep& sweep) {
+        const auto in = sweep.size("in", 1, 10), out = sweep.size("out", 1, 18);
+        return std::tuple{tt::randn({2, 5 * in, 4, sweep.size("width", 1, 35)}),
+                          tt::randn({5 * out, in, 3, 3})};
+      });
+  sweep_op(
+      "pointwise", "F.conv2d({0}.permute(0, 3, 1, 2), {1}, {2})",
+      [](const Inputs& x) {
+        return tt::conv2d(tt::permute(x[0], {0, 3, 1, 2}), x[1], x[2]);
+      },
+      [](tt::Sweep& sweep) {
+        const auto in = sweep.size("in", 7, 35), out = sweep.size("out", 7, 70);
+        return std::tuple{tt::randn({2, 8, sweep.size("width", 7, 20), in}),
+                          tt::randn({out, in, 1, 1}), tt::randn({out})};
+      });
+  sweep_op(
+      "batch_norm", "F.batch_norm({0}, None, None, {1}, {2}, training=True)",
+      [](const Inputs& x) {
+        return tt::batch_norm(x[0], Tensor(), Tensor(), x[1], x[2], {.training = true});
+      },
+      [](tt::Sweep& sweep) {
+        const auto rows = sweep.size("rows", 2, 600), channels = sweep.size("channels", 1, 70);
+        return std::tuple{tt::randn({rows, channels}), tt::randn({channels}),
+                          tt::randn({channels})};
+      });
+  sweep_op(
       "attention", "F.scaled_dot_product_attention({0}, {1}, {2}, is_causal=True)",
       [](const Inputs& x) {
         return tt::scaled_dot_product_attention(x[0], x[1], x[2], {.is_causal = true});

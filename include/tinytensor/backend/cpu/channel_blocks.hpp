@@ -43,7 +43,7 @@ struct ChannelBlocks {
   Index sources;
   Index targets;
   Pair window;
-  Index width = 0;
+  Index width = active_width<T>();
   Reading reading = Reading::shared;
   List<ChannelBlock> list;
 
@@ -52,7 +52,6 @@ struct ChannelBlocks {
         sources((way == Direction::back ? shape.out_channels : shape.in_channels) / groups),
         targets((way == Direction::back ? shape.in_channels : shape.out_channels) / groups),
         window(shape.size) {
-    vectorized<T>([this]<class P>() TINYTENSOR_INLINE_LAMBDA { width = P::width; });
     const Index together = width / std::max(sources, targets);
     if (together > 1) reading = together == width ? Reading::own : Reading::shuffled;
     for (Index group = 0; group < groups; group += std::max<Index>(together, 1)) {
@@ -69,11 +68,11 @@ struct ChannelBlocks {
   /// A block's packed weights are [row, column, source, lane].
   [[nodiscard]] Index block_size() const { return window.height * window.width * sources * width; }
 
-  /// A chunk is as many blocks as have their weights in the first-level cache. It is at least two,
+  /// A chunk is as many blocks as have their weights in the second-level cache. It is at least two,
   /// so that the blocks which overlap are written by one thread.
   [[nodiscard]] Index chunks() const {
     const Index bytes = count() * block_size() * Index{sizeof(T)};
-    return std::max<Index>(std::min(ceil_div(bytes, 16384), count() / 2), 1);
+    return std::max<Index>(std::min(ceil_div(bytes, 128 * 1024), count() / 2), 1);
   }
 
  private:

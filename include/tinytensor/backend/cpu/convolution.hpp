@@ -10,6 +10,7 @@
 #include "tinytensor/backend/cpu/accumulate.hpp"
 #include "tinytensor/backend/cpu/copy.hpp"
 #include "tinytensor/backend/cpu/grouped_convolution.hpp"
+#include "tinytensor/backend/cpu/pointwise_convolution.hpp"
 #include "tinytensor/backend/cpu/product.hpp"
 #include "tinytensor/backend/cpu/reduce.hpp"
 
@@ -134,6 +135,7 @@ void for_each_run(const ConvolutionShape& shape, const Images<T>& input, Index b
 // output[pixel, out] = patch[pixel, element] * weight[element, out]
 template <class T>
 void run(const Convolution<T>& job) {
+  if (is_thin_pointwise(job.shape, job.input)) return run_pointwise(job);
   if (has_narrow_groups(job.shape)) return run_grouped(job);
   const ConvolutionShape& shape = job.shape;
   const Index ins = shape.in_channels / shape.groups;
@@ -169,6 +171,7 @@ void run(const Convolution<T>& job) {
 // Each thread sums its own images, and their sums are added in a fixed order.
 template <class T>
 void run(const ConvolutionWeightGradient<T>& job) {
+  if (is_thin_pointwise(job.shape, job.input)) return run_pointwise(job);
   if (has_narrow_groups(job.shape)) return run_grouped(job);
   const ConvolutionShape& shape = job.shape;
   const Index ins = shape.in_channels / shape.groups;

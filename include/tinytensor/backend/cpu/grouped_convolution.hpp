@@ -79,7 +79,7 @@ void convolve_groups(const Window& window, T* targets, const Images<T>& sources,
   const Pair size = Way == Direction::back ? window.input : window.output;
   const Index image_size = size.height * size.width * blocks.groups * blocks.targets;
   const LoadableImages<T> images(sources, window.batch, source_size, blocks);
-  const TapPlan plan = plan_taps<Way>(window, longest_run<T>(blocks.reading));
+  const TapPlan plan = plan_taps<Way>(window, longest_run(blocks));
   const auto convolve = blocks.reading == Reading::own ? &convolve_strips<Reading::own, T, Finish>
                         : blocks.reading == Reading::shuffled
                             ? &convolve_strips<Reading::shuffled, T, Finish>
@@ -175,7 +175,7 @@ template <class T>
 void run_grouped(const ConvolutionWeightGradient<T>& job) {
   const ChannelBlocks<T> blocks(job.shape, Direction::forward);
   const LoadableImages<T> images(job.input, job.shape.batch, job.shape.input, blocks);
-  if (correlate_groups(job, blocks, images, longest_run<T>(blocks.reading))) return;
+  if (correlate_groups(job, blocks, images, longest_run(blocks))) return;
   // A short strip ends in zeros, by which a run may have multiplied an infinite input. A run of one
   // tap reads only the inputs that it needs.
   correlate_groups(job, blocks, images, 1);

@@ -193,7 +193,23 @@ TINYTENSOR_INLINE Pack<T, Bytes> erf(const Pack<T, Bytes>& x) {
 
 template <class T, int Bytes>
 TINYTENSOR_INLINE Pack<T, Bytes> sigmoid(const Pack<T, Bytes>& x) {
-  return 1 / (1 + exp(-x));
+  using P = Pack<T, Bytes>;
+  if constexpr (std::same_as<T, float>) {
+    // This takes half the steps of `exp`, since 1 + e^-x has no use for a tiny e^-x. The power of
+    // two is made half as large, and the series twice, so that only a true overflow is infinite.
+    const P above = where(-89 > x, -89, x);
+    const P within = where(20 < above, 20, above);
+    const P shift = 0x1.8p23F + 126;
+    const P shifted = fma(within, -std::numbers::log2e_v<float>, shift);
+    const P count = shifted - shift;
+    const P r = fma(count, 1.42860677e-6F, fma(count, 0x1.62e4p-1F, within));
+    const P twice = polynomial(r, 0.0027765052F, -0.016733082F, 0.0833344012F, -0.33333087F,
+                               0.99999994F, -2.0F, 2.0F);
+    const P half = from_bits<P>((reinterpret_cast<typename P::Bits>(shifted.v) & 0xff) << 23);
+    return 1 / fma(half, twice, 1);
+  } else {
+    return 1 / (1 + exp(-x));
+  }
 }
 
 template <class T, int Bytes>

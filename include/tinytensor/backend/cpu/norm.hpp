@@ -6,7 +6,11 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
 
 #include "tinytensor/backend/cpu/lookahead.hpp"
 #include "tinytensor/backend/cpu/reduce.hpp"
@@ -59,26 +63,44 @@ TINYTENSOR_INLINE auto sum_along_row(Index columns, const Term& term) {
   return sum_lanes(even + odd);
 }
 
-/// Writes each column's sum of `term(row, column, lanes)`, reading the rows in their order.
-template <class P, class T, class Term>
-TINYTENSOR_INLINE void sum_down_columns(T* sums, Index first, Index end, Index columns,
-                                        const Term& term) {
-  std::fill_n(sums, columns, T{0});
-  Index row = first;
-  for (; row + 4 <= end; row += 4) {
-    for (Index c = 0; c + P::width <= columns; c += P::width) {
-      const P four = (term(row, c, P::width) + term(row + 1, c, P::width)) +
-                     (term(row + 2, c, P::width) + term(row + 3, c, P::width));
-      (P::load(sums + c) + four).store(sums + c);
-    }
-  }
-  for (Index c = 0; c < columns; c += P::width) {
-    const Index lanes = columns - c;
-    P sum = P::load(sums + c, lanes);
-    for (Index rest = lanes < P::width ? first : row; rest < end; ++rest) {
-      sum = sum + term(rest, c, lanes);
-    }
-    sum.store(sums + c, lanes);
+/// Writes each column's sums. `term(row, column, lanes, done)` gives an array of packs, one for
+/// each of the `sums`. They stay in registers for a band of rows, which fits the first-level cache.
+/// `done` counts the elements before the term, and so tells it what to fetch ahead, in the order of
+/// memory.
+template <class P, class T, std::size_t Count, class Term>
+TINYTENSOR_INLINE void sum_down_columns(const std::array<T*, Count>& sums, Index first, Index end,
+                                        Index columns, const Term& term) {
+  const Index band = 4 * (512 / (columns + 1) + 1);
+  for (Index top = first; top < end; top += band) {
+    const Index bottom = std::min(top + band, end);
+    Index done = (top - first) * columns;
+    const auto sum_band = [&](Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
+      std::array<P, Count> totals;
+#pragma GCC unroll 2
+      for (std::size_t i = 0; i < Count; ++i) {
+        totals[i] = top == first ? P(0) : P::load(sums[i] + c, lanes);
+      }
+      Index row = top;
+      for (; row + 4 <= bottom; row += 4, done += 4 * lanes) {
+        const std::array four{term(row, c, lanes, done), term(row + 1, c, lanes, done + lanes),
+                              term(row + 2, c, lanes, done + 2 * lanes),
+                              term(row + 3, c, lanes, done + 3 * lanes)};
+#pragma GCC unroll 2
+        for (std::size_t i = 0; i < Count; ++i) {
+          totals[i] = totals[i] + ((four[0][i] + four[1][i]) + (four[2][i] + four[3][i]));
+        }
+      }
+      for (; row < bottom; ++row, done += lanes) {
+        const auto one = term(row, c, lanes, done);
+#pragma GCC unroll 2
+        for (std::size_t i = 0; i < Count; ++i) totals[i] = totals[i] + one[i];
+      }
+#pragma GCC unroll 2
+      for (std::size_t i = 0; i < Count; ++i) totals[i].store(sums[i] + c, lanes);
+    };
+    Index c = 0;
+    for (; c + P::width <= columns; c += P::width) sum_band(c, P::width);
+    if (c < columns) sum_band(c, columns - c);
   }
 }
 
@@ -203,14 +225,14 @@ TINYTENSOR_INLINE void row_input_gradient(const RowNormGradient<T>& job, Index r
 template <class P, class T, class Factor>
 TINYTENSOR_INLINE void sum_upstream(T* plain, T* weighted, const NormGradient<T>& job, Index first,
                                     Index end, const Factor& factor) {
-  const auto upstream = [&](Index row, Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
-    return load_streaming<P>(job.upstream + row * job.columns + c, lanes);
-  };
-  sum_down_columns<P>(weighted, first, end, job.columns,
-                      [&](Index row, Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
-                        return upstream(row, c, lanes) * factor(row, c, lanes);
+  const Index ahead = (first + 4) * job.columns + 2048;
+  sum_down_columns<P>(std::array{plain, weighted}, first, end, job.columns,
+                      [&](Index row, Index c, Index lanes, Index done) TINYTENSOR_INLINE_LAMBDA {
+                        prefetch(job.upstream, ahead + done);
+                        prefetch(job.in, ahead + done);
+                        const P upstream = P::load(job.upstream + row * job.columns + c, lanes);
+                        return std::array{upstream, upstream * factor(row, c, lanes)};
                       });
-  sum_down_columns<P>(plain, first, end, job.columns, upstream);
 }
 
 template <class T>
@@ -283,45 +305,100 @@ void measure_columns(const ColumnNorm<T>& job, const RowBlocks& blocks) {
   blocks.for_each([&](Index block, Index first, Index end) {
     T* const means = partial.data() + 2 * block * columns;
     vectorized<T>([=, data = job.in]<class P>() TINYTENSOR_INLINE_LAMBDA {
-      const auto in = [&](Index row, Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
-        return load_streaming<P>(data + row * columns + c, lanes);
-      };
-      sum_down_columns<P>(means, first, end, columns, in);
+      // Each of the two passes fetches half of the next block, so that the memory is never idle.
+      const Index half = (end - first) * columns / 2;
+      sum_down_columns<P>(std::array{means}, first, end, columns,
+                          [&](Index row, Index c, Index lanes, Index done)
+                              TINYTENSOR_INLINE_LAMBDA {
+                                prefetch(data, end * columns + (done >> 1));
+                                return std::array{P::load(data + row * columns + c, lanes)};
+                              });
       write_row<P>(means, columns, 1, [&](Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
         return P::load(means + c, lanes) / (end - first);
       });
-      sum_down_columns<P>(means + columns, first, end, columns,
-                          [&](Index row, Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
-                            const P distance = in(row, c, lanes) - P::load(means + c, lanes);
-                            return distance * distance;
-                          });
+      sum_down_columns<P>(
+          std::array{means + columns}, first, end, columns,
+          [&](Index row, Index c, Index lanes, Index done) TINYTENSOR_INLINE_LAMBDA {
+            prefetch(data, end * columns + half + (done >> 1));
+            const P distance = P::load(data + row * columns + c, lanes) - P::load(means + c, lanes);
+            return std::array{distance * distance};
+          });
     });
   });
   combine_blocks(job, blocks, partial.data());
 }
 
+/// A few numbers for each column, repeated along a *line*: as many rows as make a good number of
+/// whole vectors. A pass by lines is thus as fast for 3 or 20 columns as for 256.
+template <class T>
+class ColumnFactors {
+ public:
+  ColumnFactors(const RowBlocks& blocks, Index kinds) : blocks_(blocks), room_(kinds * line()) {}
+
+  void set(Index column, std::initializer_list<T> factors) const {
+    T* to = room_.data();
+    for (const T factor : factors) {
+      for (Index at = column; at < line(); at += blocks_.columns) to[at] = factor;
+      to += line();
+    }
+  }
+
+  /// Stores `value(offset, lanes, factor)` all over the matrix, from its end to its start.
+  /// `factor(kind)` is a pack of the numbers for those lanes.
+  template <class Value>
+  void write(T* out, const Value& value) const {
+    blocks_.for_each_share([&](Index first, Index end) {
+      vectorized<T>([=, line = line(), factors = room_.data(), begin = first * blocks_.columns,
+                     stop = end * blocks_.columns]<class P>() TINYTENSOR_INLINE_LAMBDA {
+        for (Index at = begin + (stop - begin - 1) / line * line; at >= begin; at -= line) {
+          const Index length = std::min(line, stop - at);
+          const auto write_lanes = [&](Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
+            const auto factor = [&](Index kind) TINYTENSOR_INLINE_LAMBDA {
+              return P::load(factors + kind * line + c, lanes);
+            };
+            prefetch_ahead(out + at + c, -1);
+            value.template operator()<P>(at + c, lanes, factor).store(out + at + c, lanes);
+          };
+          Index c = length / P::width * P::width;
+          if (c < length) write_lanes(c, length - c);
+          while (c > 0) write_lanes(c -= P::width, P::width);
+        }
+      });
+    });
+  }
+
+ private:
+  [[nodiscard]] Index line() const { return rows_in_line_ * blocks_.columns; }
+
+  static Index rows_in_line(const RowBlocks& blocks) {
+    Index rows = 1;
+    // A line that ends within a vector must be longer, for that to matter little.
+    const auto too_short = [](Index length) { return length < (length % 16 == 0 ? 128 : 512); };
+    while (16 * rows < blocks.rows && too_short(rows * blocks.columns)) rows *= 2;
+    return rows;
+  }
+
+  RowBlocks blocks_;
+  Index rows_in_line_ = rows_in_line(blocks_);
+  Scratch<T> room_;
+};
+
 template <class T>
 void run(const ColumnNorm<T>& job) {
+  if (job.columns == 0) return;
   const RowBlocks blocks{job.rows, job.columns};
   if (job.measured) measure_columns(job, blocks);
-  const Scratch<T> gains(job.columns);
-  T* const gain = gains.data();
+  enum Kind : std::uint8_t { mean, gain, bias, kinds };
+  const ColumnFactors<T> factors(blocks, kinds);
   for (Index c = 0; c < job.columns; ++c) {
     if (!job.measured) job.scale[c] = static_cast<T>(1 / std::sqrt(job.variance[c] + job.eps));
-    gain[c] = job.weight == nullptr ? job.scale[c] : job.scale[c] * job.weight[c];
+    factors.set(c,
+                {job.mean[c], job.weight == nullptr ? job.scale[c] : job.scale[c] * job.weight[c],
+                 job.bias == nullptr ? T{0} : job.bias[c]});
   }
-  blocks.for_each_share([&](Index first, Index end) {
-    vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
-      for (Index row = end; row-- > first;) {
-        const Index at = row * job.columns;
-        write_row<P>(
-            job.out + at, job.columns, -1, [&](Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
-              return fma(
-                  load_streaming<P>(job.in + at + c, lanes, -1) - P::load(job.mean + c, lanes),
-                  P::load(gain + c, lanes), load_or<P>(job.bias, c, lanes, 0));
-            });
-      }
-    });
+  factors.write(job.out, [in = job.in]<class P>(Index at, Index lanes,
+                                                const auto& factor) TINYTENSOR_INLINE_LAMBDA {
+    return fma(load_streaming<P>(in + at, lanes, -1) - factor(mean), factor(gain), factor(bias));
   });
 }
 
@@ -337,7 +414,7 @@ void sum_column_gradients(T* plain, T* weighted, const NormGradient<T>& job,
     vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
       sum_upstream<P>(plain_sums, weighted_sums, job, first, end,
                       [&](Index row, Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
-                        return load_streaming<P>(job.in + row * job.columns + c, lanes) -
+                        return P::load(job.in + row * job.columns + c, lanes) -
                                P::load(job.mean + c, lanes);
                       });
     });
@@ -348,40 +425,32 @@ void sum_column_gradients(T* plain, T* weighted, const NormGradient<T>& job,
 
 template <class T>
 void run(const ColumnNormGradient<T>& job) {
-  const Index columns = job.columns;
-  const RowBlocks blocks{job.rows, columns};
-  const Scratch<T> coefficients(3 * columns);
-  T* const level = coefficients.data();
-  T* const slope = level + columns;
-  T* const gain = slope + columns;
-  sum_column_gradients(level, slope, job, blocks);
+  if (job.columns == 0) return;
+  const RowBlocks blocks{job.rows, job.columns};
+  const Scratch<T> sums(2 * job.columns);
+  T* const plain = sums.data();
+  T* const weighted = plain + job.columns;
+  sum_column_gradients(plain, weighted, job, blocks);
+  enum Kind : std::uint8_t { mean, level, slope, gain, kinds };
+  const ColumnFactors<T> factors(blocks, kinds);
   const auto count = static_cast<T>(job.rows);
-  for (Index c = 0; c < columns; ++c) {
+  for (Index c = 0; c < job.columns; ++c) {
     const T scale = job.scale[c];
-    if (job.for_bias != nullptr) job.for_bias[c] = level[c];
-    if (job.for_weight != nullptr) job.for_weight[c] = slope[c] * scale;
-    level[c] /= count;
-    slope[c] = slope[c] * scale / count * scale;
-    gain[c] = job.weight == nullptr ? scale : scale * job.weight[c];
+    if (job.for_bias != nullptr) job.for_bias[c] = plain[c];
+    if (job.for_weight != nullptr) job.for_weight[c] = weighted[c] * scale;
+    factors.set(c, {job.mean[c], plain[c] / count, weighted[c] * scale / count * scale,
+                    job.weight == nullptr ? scale : scale * job.weight[c]});
   }
   if (job.for_input == nullptr) return;
-  blocks.for_each_share([&](Index first, Index end) {
-    vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
-      for (Index row = end; row-- > first;) {
-        const Index at = row * columns;
-        write_row<P>(
-            job.for_input + at, columns, -1, [&](Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
-              P g = load_streaming<P>(job.upstream + at + c, lanes, -1);
-              if (job.measured) {
-                const P distance =
-                    load_streaming<P>(job.in + at + c, lanes, -1) - P::load(job.mean + c, lanes);
-                g = g - P::load(level + c, lanes) - distance * P::load(slope + c, lanes);
-              }
-              return g * P::load(gain + c, lanes);
-            });
-      }
-    });
-  });
+  factors.write(job.for_input,
+                [job]<class P>(Index at, Index lanes, const auto& factor) TINYTENSOR_INLINE_LAMBDA {
+                  P g = load_streaming<P>(job.upstream + at, lanes, -1);
+                  if (job.measured) {
+                    const P distance = load_streaming<P>(job.in + at, lanes, -1) - factor(mean);
+                    g = g - factor(level) - distance * factor(slope);
+                  }
+                  return g * factor(gain);
+                });
 }
 
 template <class T>

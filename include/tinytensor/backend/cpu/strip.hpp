@@ -8,9 +8,11 @@
 #include <algorithm>
 #include <array>
 #include <concepts>
+#include <cstddef>
 #include <type_traits>
 
 #include "tinytensor/backend/cpu/channel_blocks.hpp"
+#include "tinytensor/backend/cpu/lookahead.hpp"
 #include "tinytensor/backend/cpu/prefetch.hpp"
 #include "tinytensor/backend/cpu/tap_plan.hpp"
 #include "tinytensor/backend/cpu/vectorized.hpp"
@@ -22,6 +24,14 @@ inline namespace TINYTENSOR_TARGET {
 template <class T>
 constexpr int longest_run(Reading reading) {
   return reading == Reading::own && std::same_as<T, float> ? 5 : 3;
+}
+
+/// Broadcast channels go two at a time, which halves the tests for padding. An odd one out has only
+/// the loop for runs of one tap.
+template <class T>
+Index longest_run(const ChannelBlocks<T>& blocks) {
+  const bool odd = blocks.reading == Reading::shared && blocks.sources % 2 == 1;
+  return odd ? 1 : longest_run<T>(blocks.reading);
 }
 
 /// Some strips of one image, counted row by row, in some blocks of channels.
@@ -103,43 +113,68 @@ class StripSlider {
       if (length < Length) return slide_run<Length - 1>(pixels, weights, length, at);
     }
     for (; at.rows > 0; --at.rows, at.source += row_step_, at.tap += tap_row_step_) {
-      for (Index i = 0; i < depth(); ++i) {
-        slide_row<Length>(pixels, weights + at.tap + i * P::width, at, i);
+      constexpr int together = How == Reading::shared ? 2 : 1;
+      Index i = 0;
+      for (; i + together <= depth(); i += together) {
+        slide_row<Length, together>(pixels, weights + at.tap + i * P::width, at, i);
+      }
+      if constexpr (together > 1 && Length == 1) {
+        if (i < depth()) slide_row<1, 1>(pixels, weights + at.tap + i * P::width, at, i);
       }
     }
   }
 
-  /// For the channel number `i` of each group.
-  template <int Length>
+  /// For `Channels` channels of each group, from number `i` on.
+  template <int Length, int Channels>
   TINYTENSOR_INLINE void slide_row(Pixels& pixels, Weight* weights, const Start& at,
                                    Index i) const {
-    std::array<P, Length> taps;
+    constexpr int count = Length * Channels;
+    std::array<P, count> taps;
 #pragma GCC unroll 8
-    for (int k = 0; k < Length; ++k) taps[k] = P::load(weights + k * tap_step_);
-    Index offset = How == Reading::shared ? at.source + i : at.source;
+    for (int t = 0; t < count; ++t) {
+      taps[t] = P::load(weights + t % Length * tap_step_ + t / Length * P::width);
+    }
+    Index start = How == Reading::shared ? at.source + i : at.source;
     unsigned present = at.present;
     typename P::Bits order{};
     if constexpr (How == Reading::shuffled) order = orders_[at.skipped + i];
-#pragma GCC unroll 16
-    for (int j = 0; j < strip_pixels + Length - 1; ++j, offset += column_step_) {
-      // Hidden from the compiler, which would work out every offset and bit ahead, and spill them.
-      asm("" : "+r"(offset), "+r"(present));
-      if ((present & (1U << j)) == 0) [[unlikely]]
-        continue;
-      const P source = read(data_ + offset, order);
+      // Sources that lie `Length` apart add to different pixels, so none waits for the one before.
 #pragma GCC unroll 8
-      for (int k = 0; k < Length; ++k) {
-        if (j < k || j - k >= strip_pixels) continue;
-        if constexpr (std::is_const_v<Weight>) {
-          pixels[j - k] = fma(source, taps[k], pixels[j - k]);
-        } else {
-          taps[k] = fma(source, pixels[j - k], taps[k]);
+    for (int first = 0; first < Length; ++first, start += column_step_) {
+      Index offset = start;
+#pragma GCC unroll 8
+      for (int j = first; j < strip_pixels + Length - 1; j += Length) {
+        // Hidden from the compiler, which would work out every offset and bit ahead, and spill
+        // them.
+        asm("" : "+r"(offset), "+r"(present));
+        if ((present & (1U << j)) != 0) [[likely]] {
+          multiply<Length>(pixels, taps, j, data_ + offset, order);
         }
+        offset += Length * column_step_;
       }
     }
     if constexpr (!std::is_const_v<Weight>) {
 #pragma GCC unroll 8
-      for (int k = 0; k < Length; ++k) taps[k].store(weights + k * tap_step_);
+      for (int t = 0; t < count; ++t) {
+        taps[t].store(weights + t % Length * tap_step_ + t / Length * P::width);
+      }
+    }
+  }
+
+  /// All the products of source number `j`.
+  template <int Length, std::size_t Count>
+  TINYTENSOR_INLINE static void multiply(Pixels& pixels, std::array<P, Count>& taps, int j,
+                                         const T* from, const typename P::Bits& order) {
+#pragma GCC unroll 8
+    for (int t = 0; t < int{Count}; ++t) {
+      const int n = j - t % Length;
+      if (n < 0 || n >= strip_pixels) continue;
+      const P source = read(from + t / Length, order);
+      if constexpr (std::is_const_v<Weight>) {
+        pixels[n] = fma(source, taps[t], pixels[n]);
+      } else {
+        taps[t] = fma(source, pixels[n], taps[t]);
+      }
     }
   }
 
@@ -163,12 +198,23 @@ class StripSlider {
   typename P::Bits orders_[How == Reading::shuffled ? P::width : 1]{};
 };
 
-/// Calls `visit(rows, strip, block, its weights, at)`, where `at` is the offset of the strip's
-/// first element in a channels-last image of targets that is `columns` wide.
-template <class T, class Weight, class Visit>
+/// Fetches as much memory as one block of a strip takes.
+template <class P, class T>
+TINYTENSOR_INLINE void prefetch_block(const T* base, Index offset) {
+#pragma GCC unroll 8
+  for (Index at = 0; at < strip_pixels * P::width; at += line_bytes / Index{sizeof(T)}) {
+    prefetch(base, offset + at);
+  }
+}
+
+/// Calls `visit(rows, strip, block, its weights, the strip's first target)`. The targets are a
+/// channels-last image that is `columns` wide.
+template <class P, class T, class Target, class Weight, class Visit>
 TINYTENSOR_INLINE void for_each_strip(const StripSources<T>& from, const StripRange& range,
-                                      Index columns, Weight* weights, const Visit& visit) {
+                                      Target* targets, Index columns, Weight* weights,
+                                      const Visit& visit) {
   const Index channels = from.blocks.groups * from.blocks.targets;
+  const Index density = from.plan.sources_per_target;
   const Index block_size = from.blocks.block_size();
   const ChannelBlock* const blocks = from.blocks.list.data();
   const auto strips = static_cast<Index>(from.plan.strips.size());
@@ -177,9 +223,19 @@ TINYTENSOR_INLINE void for_each_strip(const StripSources<T>& from, const StripRa
   for (Index left = range.end_strip - range.first_strip; left > 0; --left) {
     const TapRows rows = from.plan.rows[row];
     const Strip strip = from.plan.strips[place];
-    const Index at = (row * columns + strip.first_column) * channels;
-    for (Index block = range.first_block; block < range.end_block; ++block) {
-      visit(rows, strip, blocks[block], weights + block * block_size, at + blocks[block].first);
+    const Index start = (row * columns + strip.first_column) * channels;
+    for (Index number = range.first_block; number < range.end_block; ++number) {
+      const ChannelBlock& block = blocks[number];
+      // A strip walks through dozens of short stretches of memory, which the processor does not
+      // foresee. So each block fetches its share of what the next row needs, in the order of
+      // memory.
+      const Index done = (place * channels + block.first) * strip_pixels;
+      prefetch_block<P>(targets, (row + 1) * columns * channels + done);
+      for (Index i = 0; i < density; ++i) {
+        prefetch_block<P>(from.data, rows.upcoming * from.row_stride + done * density +
+                                         i * strip_pixels * P::width);
+      }
+      visit(rows, strip, block, weights + number * block_size, targets + start + block.first);
     }
     if (++place == strips) place = 0, ++row;
   }
@@ -201,7 +257,7 @@ void convolve_strips(const StripSources<T>& from, const StripRange& range, T* ta
   vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
     const StripSlider<P, How, const T> slider(from);
     const auto convolve = [&](const TapRows& rows, const Strip& strip, const ChannelBlock& block,
-                              const T* taps, Index at) TINYTENSOR_INLINE_LAMBDA {
+                              const T* taps, auto* first) TINYTENSOR_INLINE_LAMBDA {
       const P start = bias == nullptr ? P(0) : P::load(bias + block.first, block.lanes);
       std::array<P, strip_pixels> sums;
 #pragma GCC unroll 8
@@ -210,7 +266,7 @@ void convolve_strips(const StripSources<T>& from, const StripRange& range, T* ta
       // All but plain, whole vectors go by way of a buffer, so that their code is not unrolled.
       const bool direct = std::same_as<Finish, Unchanged> && block.lanes == P::width;
       std::array<T, strip_pixels * P::width> buffer;
-      T* const to = direct ? targets + at : buffer.data();
+      T* const to = direct ? first : buffer.data();
       const Index to_step = direct ? step : P::width;
 #pragma GCC unroll 8
       for (int n = 0; n < strip_pixels; ++n) {
@@ -218,10 +274,10 @@ void convolve_strips(const StripSources<T>& from, const StripRange& range, T* ta
         sums[n].store(to + n * to_step);
       }
       for (Index n = 0; !direct && n < strip.count; ++n) {
-        finish(P::load(to + n * P::width)).store(targets + at + n * step, block.lanes);
+        finish(P::load(to + n * P::width)).store(first + n * step, block.lanes);
       }
     };
-    for_each_strip(from, range, columns, weights, convolve);
+    for_each_strip<P>(from, range, targets, columns, weights, convolve);
   });
 }
 
@@ -233,22 +289,22 @@ void correlate_strips(const StripSources<T>& from, const StripRange& range, cons
   vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
     const StripSlider<P, How, T> slider(from);
     const auto correlate = [&](const TapRows& rows, const Strip& strip, const ChannelBlock& block,
-                               T* taps, Index at) TINYTENSOR_INLINE_LAMBDA {
+                               T* taps, auto* first) TINYTENSOR_INLINE_LAMBDA {
       const bool direct = block.lanes == P::width;
       std::array<T, strip_pixels * P::width> buffer;
       for (Index n = 0; !direct && n < strip.count; ++n) {
-        P::load(targets + at + n * step, block.lanes).store(buffer.data() + n * P::width);
+        P::load(first + n * step, block.lanes).store(buffer.data() + n * P::width);
       }
-      const T* const first = direct ? targets + at : buffer.data();
-      const Index first_step = direct ? step : P::width;
+      const T* const start = direct ? first : buffer.data();
+      const Index start_step = direct ? step : P::width;
       std::array<P, strip_pixels> pixels;
 #pragma GCC unroll 8
       for (int n = 0; n < strip_pixels; ++n) {
-        pixels[n] = n < strip.count ? P::load(first + n * first_step) : P(0);
+        pixels[n] = n < strip.count ? P::load(start + n * start_step) : P(0);
       }
       slider.slide(pixels, taps, rows, strip, block);
     };
-    for_each_strip(from, range, columns, weights, correlate);
+    for_each_strip<P>(from, range, targets, columns, weights, correlate);
   });
 }
 

@@ -27,6 +27,8 @@ struct TapRows {
   Index count;
   Index first_tap;
   Index first_source;
+  /// The first row of sources that only later targets need.
+  Index upcoming;
 };
 
 /// At its tap number `k`, a run's target number `n` reads its source number `n + k`.
@@ -55,6 +57,8 @@ struct TapPlan {
   Pair tap_step;
   Pair source_step;
   Index target_step = 1;
+  /// About how many source pixels there are to one target.
+  Index sources_per_target = 1;
   List<TapRows> rows;
   List<TapRun> runs;
   List<Strip> strips;
@@ -110,7 +114,7 @@ void plan_rows(TapPlan& plan, const WindowSide<Way>& side) {
     for (Index tap = side.taps; tap-- > 0;) {
       const Index source = side.source(target, tap);
       if (side.meets(target, tap) && source >= 0 && source < side.sources) {
-        rows = {rows.count + 1, tap, source};
+        rows = {rows.count + 1, tap, source, std::max(rows.upcoming, source + 1)};
       }
     }
     plan.rows.push_back(rows);
@@ -163,6 +167,10 @@ void plan_columns(TapPlan& plan, const WindowSide<Way>& side, Index longest) {
 template <Direction Way>
 TapPlan plan_taps(const Window& window, Index longest) {
   TapPlan plan;
+  if (Way == Direction::forward) {
+    plan.sources_per_target = std::min(window.stride.height, window.size.height) *
+                              std::min(window.stride.width, window.size.width);
+  }
   plan_rows(plan, WindowSide<Way>(window, &Pair::height));
   plan_columns(plan, WindowSide<Way>(window, &Pair::width), longest);
   return plan;

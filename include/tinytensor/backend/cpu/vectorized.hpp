@@ -42,5 +42,13 @@ void vectorized(const Body& body) {
 #endif
 }
 
+/// The lanes of the pack that `vectorized` uses.
+template <class T>
+int active_width() {
+  int width = 0;
+  vectorized<T>([&width]<class P>() TINYTENSOR_INLINE_LAMBDA { width = P::width; });
+  return width;
+}
+
 }  // namespace TINYTENSOR_TARGET
 }  // namespace tinytensor::detail::kernel
