@@ -1,5 +1,9 @@
 // The graph, the backward pass, custom ops, and what the basic ops do with hard or bad input.
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
+#include <limits>
+#include <numbers>
 #include <set>
 #include <thread>
 
@@ -158,6 +162,24 @@ TEST_CASE("gelu is the exact one") {
   // PyTorch's float32 answer is itself 2.7e-7 from the true one; the tanh form is 4.7e-4 away.
   CHECK(std::abs(y[1] + 0.009360561) < 4e-7);
   CHECK(std::abs(y[1] + 1.35 * std::erfc(2.7 / std::sqrt(2))) < 1e-7);
+}
+
+TEST_CASE("gelu and its slope follow the normal distribution far into both tails") {
+  const Variable x(tt::linspace(-16, 16, 3201), true);
+  const Variable y = tt::gelu(x);
+  tt::sum(y).backward();
+  const auto inputs = x.to_vector(), values = y.to_vector(), slopes = x.grad().to_vector();
+  double worst = 0;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const double at = inputs[i];
+    const double below = std::erfc(-at / std::numbers::sqrt2) / 2;
+    const double density = std::exp(-at * at / 2) / std::sqrt(2 * std::numbers::pi);
+    worst = std::max({worst, std::abs(values[i] - at * below) / std::max(std::abs(at), 1e-3),
+                      std::abs(slopes[i] - below - at * density)});
+  }
+  CHECK(worst < 2 * std::numeric_limits<float>::epsilon());
+  const auto far = tt::gelu(Tensor({3}, {-1e30F, 1e30F, NAN})).to_vector();
+  CHECK((far[0] == 0 && far[1] == 1e30F && std::isnan(far[2])));
 }
 
 TEST_CASE("errors name the op, the shapes and the rule") {

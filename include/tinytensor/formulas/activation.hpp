@@ -50,15 +50,20 @@ struct Silu {
   }
 };
 
+// The standard normal distribution. The CPU has shorter overloads for packs of floats.
+TINYTENSOR_INLINE auto normal_cdf(const auto& x) {
+  return 0.5 * (1 + erf(x * (std::numbers::sqrt2 / 2)));
+}
+TINYTENSOR_INLINE auto normal_density(const auto& x) {
+  return exp(-0.5 * (x * x)) * (std::numbers::sqrt2 / 2 * std::numbers::inv_sqrtpi);
+}
+
 struct Gelu {
   static constexpr OpType type = OpType::gelu;
   static constexpr std::string_view torch = "F.gelu({0})";
-  static constexpr double root_half = std::numbers::sqrt2 / 2;
-  TINYTENSOR_INLINE static auto below(const auto& x) { return 0.5 * (1 + erf(x * root_half)); }
-  TINYTENSOR_INLINE static auto forward(const auto& x) { return x * below(x); }
+  TINYTENSOR_INLINE static auto forward(const auto& x) { return x * normal_cdf(x); }
   TINYTENSOR_INLINE static auto backward(const auto& grad, const auto& x) {
-    const auto density = exp(-0.5 * (x * x)) * (root_half * std::numbers::inv_sqrtpi);
-    return grad * (below(x) + x * density);
+    return grad * (normal_cdf(x) + x * normal_density(x));
   }
 };
 

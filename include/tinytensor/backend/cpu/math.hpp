@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <concepts>
+#include <cstdint>
 #include <limits>
 #include <numbers>
 
@@ -189,6 +190,42 @@ TINYTENSOR_INLINE Pack<T, Bytes> erf(const Pack<T, Bytes>& x) {
   } else {
     return lane_by_lane(x, [](T value) { return std::erf(value); });
   }
+}
+
+/// 2^x in few steps, for lanes between -125 and 127. The others get no meaningful value.
+template <int Bytes>
+TINYTENSOR_INLINE Pack<float, Bytes> exp2_in_range(const Pack<float, Bytes>& x) {
+  using P = Pack<float, Bytes>;
+  using Bits = typename VectorOf<std::uint32_t, Bytes>::Type;
+  // Adding this rounds to an integer, whose low bits are then the exponent of a float.
+  const P shift = 0x1.8p23F + 127;
+  const P shifted = x + shift;
+  const P scale =
+      P::of(reinterpret_cast<typename P::Vector>(reinterpret_cast<Bits>(shifted.v) << 23U));
+  return scale * polynomial(x - (shifted - shift), 0.00132647424F, 0.00967151765F, 0.0555073358F,
+                            0.240222424F, 0.693147004F, 1);
+}
+
+// GELU's two factors. Its formula has them in terms of `erf` and `exp`, which take twice the steps.
+
+template <int Bytes>
+TINYTENSOR_INLINE Pack<float, Bytes> normal_cdf(const Pack<float, Bytes>& x) {
+  using P = Pack<float, Bytes>;
+  // A minimax fit to the logarithm of the tail beyond |x|, as far as a float near 1 resolves it.
+  const P size = abs(x);
+  const P power =
+      polynomial(size, -2.11171573e-06F, 3.18612183e-05F, -0.000155630289F, -0.000198921742F,
+                 0.00712981913F, -0.0525326096F, -0.45919916F, -1.15110588F, -1);
+  const P tail = where(size > 5.6F, 0, exp2_in_range(power));
+  return where(x > 0, 1 - tail, tail);
+}
+
+template <int Bytes>
+TINYTENSOR_INLINE Pack<float, Bytes> normal_density(const Pack<float, Bytes>& x) {
+  using P = Pack<float, Bytes>;
+  constexpr float log2_of_peak = -1.32574806F;
+  const P power = fma(x * x, -std::numbers::log2e_v<float> / 2, log2_of_peak);
+  return where(power < -125, 0, exp2_in_range(power));
 }
 
 template <class T, int Bytes>
