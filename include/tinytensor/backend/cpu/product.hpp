@@ -13,6 +13,7 @@
 #include "tinytensor/backend/cpu/target.hpp"
 #include "tinytensor/backend/cpu/tile.hpp"
 #include "tinytensor/backend/cpu/wide_product.hpp"
+#include "tinytensor/backend/cpu/wide_split.hpp"
 
 namespace tinytensor::detail::kernel {
 inline namespace TINYTENSOR_TARGET {

@@ -7,15 +7,12 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdint>
 
-#include "tinytensor/backend/cpu/accumulate.hpp"
 #include "tinytensor/backend/cpu/band.hpp"
 #include "tinytensor/backend/cpu/lookahead.hpp"
 #include "tinytensor/backend/cpu/panels.hpp"
-#include "tinytensor/backend/cpu/parallel.hpp"
 #include "tinytensor/backend/cpu/product_operands.hpp"
-#include "tinytensor/backend/cpu/scratch.hpp"
+#include "tinytensor/backend/cpu/shared_rows.hpp"
 #include "tinytensor/backend/cpu/tile.hpp"
 
 namespace tinytensor::detail::kernel {
@@ -44,23 +41,22 @@ class WideProduct {
   WideProduct(const Product<T>& product, const Tiles<T>& tiles, T* room)
       : product_(product), tiles_(tiles), room_(room) {}
 
-  TINYTENSOR_NOINLINE void run(Index top, Index bottom, Index left, Index right) {
-    if (top == bottom || left == right) return;
+  /// Takes its share of `rows`, from their top or `upwards` from their bottom.
+  TINYTENSOR_NOINLINE void run(SharedRows& rows, bool upwards, Index left, Index right) {
+    if (left == right) return;
     const Index depth = product_.a_depth.size();
     const Index width = tiles_.most_vectors * tiles_.vector_width;
     const Index depth_step = even_step(depth, most_depth, 16);
     const Index column_step = even_step(right - left, block_columns, width);
     Axis(depth_step, packs_a_ ? band_rows : 1).list(0, depth_step, a_depth_.data());
+    Index pass = 0;
     for (column_ = left; column_ < right; column_ += column_step) {
       const Index columns = std::min(column_step, right - column_);
       product_.b_columns.list(column_, columns, b_columns_.data());
       for (first_ = 0; first_ < depth; first_ += depth_step) {
         panels_ = {room_ + group_rows * depth_step, std::min(depth_step, depth - first_), columns,
                    width, tiles_.vector_width};
-        pack_block(panels_, product_.b, product_.b_depth, first_, b_columns_.data(),
-                   product_.b_columns.steps_by(1));
-        next_first_ = first_ + depth_step < depth ? first_ + depth_step : 0;
-        multiply_block(top, bottom);
+        multiply_block(rows, upwards, pass++);
       }
     }
   }
@@ -86,7 +82,24 @@ class WideProduct {
     return all;
   }
 
-  TINYTENSOR_NOINLINE void multiply_block(Index top, Index bottom) {
+  void multiply_block(SharedRows& rows, bool upwards, Index pass) {
+    // Packing a few rows of a transposed A would read as many cache lines as packing many.
+    const Index unit = packs_a_ ? 3 * band_rows : band_rows;
+    Index done = 0;
+    while (const Index count = rows.claim(pass, unit)) {
+      if (done == 0) {
+        pack_block(panels_, product_.b, product_.b_depth, first_, b_columns_.data(),
+                   product_.b_columns.steps_by(1));
+        rows.await_start_of(pass);
+      }
+      const Index top = upwards ? rows.bottom() - done - count : rows.top() + done;
+      multiply_rows(top, top + count);
+      done += count;
+    }
+    rows.finish(done);
+  }
+
+  TINYTENSOR_NOINLINE void multiply_rows(Index top, Index bottom) {
     const Index row_stride = product_.a_rows.stride();
     const Index depth_stride = product_.a_depth.stride();
     const Index depth = panels_.depth;
@@ -115,8 +128,7 @@ class WideProduct {
         job.a_rows = a_rows_.data() + row;
         job.c_rows = c_rows_.data() + row;
         const Index next = packs_a_ ? group + rows : group + row + job.rows;
-        job.fetches.start = next < bottom ? next * row_stride + first_ * depth_stride
-                                          : top * row_stride + next_first_ * depth_stride;
+        job.fetches.start = next * row_stride + first_ * depth_stride;
         if (packs_a_) job.fetches.start += row * depth / group_rows * depth_stride;
         tiles_.multiply_band(job);
         if (job.columns < panels_.columns) multiply_narrow_panel(job);
@@ -162,75 +174,12 @@ class WideProduct {
   /// Where the current block of B starts.
   Index first_ = 0;
   Index column_ = 0;
-  /// The first row of the next block.
-  Index next_first_ = 0;
   Panels<T> panels_{};
   std::array<Index, group_rows> a_rows_;
   std::array<Index, group_rows + band_rows> c_rows_{};
   std::array<Index, most_depth> a_depth_;
   std::array<Index, most_columns> b_columns_;
 };
-
-/// The axis of a product that its threads share out.
-enum class Split : std::uint8_t { rows, columns, depth };
-
-/// Each choice leaves one matrix that every thread must go through: B, A or C. This takes the
-/// smallest, but leans to a batch's axis, since the ops before and after share out the batch too,
-/// and so a thread finds its samples in its own cache.
-template <class T>
-Split choose_split(const Product<T>& product, Index parts) {
-  const Index rows = product.a_rows.size();
-  const Index columns = product.b_columns.size();
-  const Index depth = product.a_depth.size();
-  // The depth of a weight's gradient is the batch.
-  const bool transposed = product.a_depth.stride() != 1;
-  if (transposed && 2 * std::max(rows, columns) <= depth && depth >= 32 * parts &&
-      product.b_depth.is_regular() && product.c_rows.steps_by(columns)) {
-    return Split::depth;
-  }
-  if (transposed && columns >= most_columns * parts) return Split::columns;
-  const bool by_rows = rows >= columns || (!transposed && rows >= 128 * parts);
-  return by_rows ? Split::rows : Split::columns;
-}
-
-template <class T>
-TINYTENSOR_NOINLINE void multiply_wide(const Product<T>& product, const Tiles<T>& tiles,
-                                       Index parts) {
-  const Index rows = product.a_rows.size();
-  const Index columns = product.b_columns.size();
-  const Index size = rows * columns;
-  const Split split = parts == 1 ? Split::rows : choose_split(product, parts);
-  // One buffer of a fixed size, so that each thread is likely to get the part that it had before.
-  const Scratch<T> room(parts * WideProduct<T>::room_size);
-  const Scratch<T> partial_sums(split == Split::depth ? (parts - 1) * size : 0);
-  for_each_part(parts, [&](Index part) {
-    const auto edge = [&](Split axis, Index extent, Index unit, Index after) {
-      if (axis != split) return after * extent;
-      return std::min(ceil_div(extent, unit) * (part + after) / parts * unit, extent);
-    };
-    Product<T> own = product;
-    if (split == Split::depth) {
-      const Index first = edge(split, product.a_depth.size(), 1, 0);
-      const Index depth = edge(split, product.a_depth.size(), 1, 1) - first;
-      own.a += first * own.a_depth.stride();
-      own.b += first * own.b_depth.stride();
-      own.a_depth = {depth, own.a_depth.stride()};
-      if (part > 0) {
-        own.c = partial_sums.data() + (part - 1) * size;
-        own.bias = nullptr;
-        own.accumulate = false;
-      }
-    }
-    const Index width = tiles.most_vectors * tiles.vector_width;
-    WideProduct<T>(own, tiles, room.data() + part * WideProduct<T>::room_size)
-        .run(edge(Split::rows, rows, 2, 0), edge(Split::rows, rows, 2, 1),
-             edge(Split::columns, columns, width, 0), edge(Split::columns, columns, width, 1));
-  });
-  for (Index part = 1; split == Split::depth && part < parts; ++part) {
-    run(Accumulate<T>{
-        {{size}, {Shape{1}, Shape{1}}}, size, product.c, partial_sums.data() + (part - 1) * size});
-  }
-}
 
 }  // namespace TINYTENSOR_TARGET
 }  // namespace tinytensor::detail::kernel

@@ -1,0 +1,92 @@
+// Shares a wide product between threads.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <new>
+
+#include "tinytensor/backend/cpu/accumulate.hpp"
+#include "tinytensor/backend/cpu/parallel.hpp"
+#include "tinytensor/backend/cpu/scratch.hpp"
+#include "tinytensor/backend/cpu/shared_rows.hpp"
+#include "tinytensor/backend/cpu/wide_product.hpp"
+
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
+
+/// The axis of a product that its threads share out.
+enum class Split : std::uint8_t { rows, columns, depth };
+
+/// Each choice leaves one matrix that every thread must go through: B, A or C. This takes a small
+/// one, but leans to a batch's axis, since the ops before and after share out the batch too, and so
+/// a thread finds its samples in its own cache.
+template <class T>
+Split choose_split(const Product<T>& product, Index parts) {
+  if (parts == 1) return Split::columns;
+  const Index rows = product.a_rows.size();
+  const Index columns = product.b_columns.size();
+  // In a weight's gradient A is transposed, and the depth is the batch.
+  if (product.a_depth.stride() != 1 &&
+      product.a_depth.size() >= 2 * std::max({rows, columns, 16 * parts}) &&
+      product.b_depth.is_regular() && product.c_rows.steps_by(columns)) {
+    return Split::depth;
+  }
+  return rows >= std::min(columns, 128 * parts) ? Split::rows : Split::columns;
+}
+
+/// Where a part starts, if `extent` is cut into `parts` at multiples of `unit`.
+TINYTENSOR_NOINLINE inline Index part_start(Index extent, Index unit, Index part, Index parts) {
+  return std::min(ceil_div(extent, unit) * part / parts * unit, extent);
+}
+
+/// One part's stretch of the depth. All parts but the first write to their own matrix in `sums`.
+template <class T>
+Product<T> part_of_depth(Product<T> product, Index part, Index parts, T* sums) {
+  const Index first = part_start(product.a_depth.size(), 1, part, parts);
+  const Index depth = part_start(product.a_depth.size(), 1, part + 1, parts) - first;
+  product.a += first * product.a_depth.stride();
+  product.b += first * product.b_depth.stride();
+  product.a_depth = {depth, product.a_depth.stride()};
+  product.b_depth = {depth, product.b_depth.stride()};
+  if (part == 0) return product;
+  product.c = sums + (part - 1) * product.a_rows.size() * product.b_columns.size();
+  product.bias = nullptr;
+  product.accumulate = false;
+  return product;
+}
+
+template <class T>
+TINYTENSOR_NOINLINE void multiply_wide(const Product<T>& product, const Tiles<T>& tiles,
+                                       Index parts) {
+  const Index rows = product.a_rows.size();
+  const Index columns = product.b_columns.size();
+  const Index size = rows * columns;
+  const Index width = tiles.most_vectors * tiles.vector_width;
+  const Split split = choose_split(product, parts);
+  // One buffer of a fixed size, so that each thread is likely to get the part that it had before.
+  const Scratch<T> room(parts * WideProduct<T>::room_size);
+  const Scratch<T> sums(split == Split::depth ? (parts - 1) * size : 0);
+  const Scratch<SharedRows> pairs(split == Split::rows ? ceil_div(parts, 2) : 0);
+  for (Index part = 0; split == Split::rows && part < parts; part += 2) {
+    new (pairs.data() + part / 2) SharedRows(
+        part_start(rows, 2, part, parts), part_start(rows, 2, part + 2, parts), part + 1 == parts);
+  }
+
+  for_each_part(parts, [&](Index part) {
+    const Product<T> own =
+        split == Split::depth ? part_of_depth(product, part, parts, sums.data()) : product;
+    WideProduct<T> worker(own, tiles, room.data() + part * WideProduct<T>::room_size);
+    if (split == Split::rows) return worker.run(pairs.data()[part / 2], part % 2 == 1, 0, columns);
+    SharedRows all(0, rows, true);
+    if (split == Split::depth) return worker.run(all, false, 0, columns);
+    worker.run(all, false, part_start(columns, width, part, parts),
+               part_start(columns, width, part + 1, parts));
+  });
+  for (Index part = 1; split == Split::depth && part < parts; ++part) {
+    run(Accumulate<T>{
+        {{size}, {Shape{1}, Shape{1}}}, size, product.c, sums.data() + (part - 1) * size});
+  }
+}
+
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel
