@@ -193,6 +193,12 @@ void add_windows(Table<T>& table) {
   conv({2, 8, 6, 7}, {16, 8, 3, 5}, {.padding = {2, 2}, .dilation = {2, 1}});
   conv({1, 37, 9, 10}, {19, 37, 3, 3}, {.padding = 1});
   conv({7, 6, 19, 21}, {17, 6, 3, 3}, {.padding = 1});
+  // Winograd's tiles. The second has them in all three passes, with some direct sums among them.
+  conv({1, 33, 15, 17}, {35, 33, 3, 3}, {.padding = 1});
+  table.add("conv2d_sparse", [](Inputs<T>& in) {
+    const V x = tt::relu(in.normal({2, 32, 30, 30}) - 1);
+    return tt::max_pool2d(tt::conv2d(x, in.normal({32, 32, 3, 3})), {.kernel_size = 2});
+  });
 
   const auto pool = [&](const tt::Shape& input, tt::MaxPool2dOptions options) {
     table.add("max_pool2d", [=](Inputs<T>& in) { return tt::max_pool2d(in.tied(input), options); });

@@ -13,6 +13,8 @@
 #include "tinytensor/backend/cpu/pointwise_convolution.hpp"
 #include "tinytensor/backend/cpu/product.hpp"
 #include "tinytensor/backend/cpu/reduce.hpp"
+#include "tinytensor/backend/cpu/winograd.hpp"
+#include "tinytensor/backend/cpu/winograd_gradient.hpp"
 
 namespace tinytensor::detail::kernel {
 inline namespace TINYTENSOR_TARGET {
@@ -137,6 +139,7 @@ template <class T>
 void run(const Convolution<T>& job) {
   if (is_thin_pointwise(job.shape, job.input)) return run_pointwise(job);
   if (has_narrow_groups(job.shape)) return run_grouped(job);
+  if (winograd::try_to_run(job)) return;
   const ConvolutionShape& shape = job.shape;
   const Index ins = shape.in_channels / shape.groups;
   const Index outs = shape.out_channels / shape.groups;
@@ -173,6 +176,7 @@ template <class T>
 void run(const ConvolutionWeightGradient<T>& job) {
   if (is_thin_pointwise(job.shape, job.input)) return run_pointwise(job);
   if (has_narrow_groups(job.shape)) return run_grouped(job);
+  if (winograd::try_to_run(job)) return;
   const ConvolutionShape& shape = job.shape;
   const Index ins = shape.in_channels / shape.groups;
   const Index outs = shape.out_channels / shape.groups;
@@ -236,7 +240,7 @@ void add_to_patches(const ConvolutionInputGradient<T>& job, Index first, Index c
                 column * shape.dilation.width * strides[3],
            .c_rows = window_starts(shape, count, strides),
            .accumulate = true,
-           .overlaps = true});
+           .overlaps = joined_taps > shape.stride.width});
     }
   }
 }
