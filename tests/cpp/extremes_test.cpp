@@ -49,6 +49,8 @@ TEST_CASE("one huge element overflows no variance, deviation or norm") {
     expect_as_in_double(row, [](const auto& x) { return tt::layer_norm(x, {300}); });
     expect_as_in_double(row, [](const auto& x) { return tt::rms_norm(x, {300}); });
     expect_as_in_double(row, [](const auto& x) { return tt::group_norm(x, 1); });
+    expect_as_in_double(tt::transpose(with_one(huge, {1, 75, 4}), 1, 2),
+                        [](const auto& x) { return tt::group_norm(x, 2); });
     expect_as_in_double(with_one(huge, {300, 1}), [](const auto& x) {
       return tt::batch_norm(x, {}, {}, {}, {}, {.training = true});
     });

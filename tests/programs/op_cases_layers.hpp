@@ -35,6 +35,13 @@ void add_norms(Table<T>& table) {
     const std::vector leaves{in.normal({2, 6, 5, 7}), in.normal({6}), in.normal({6})};
     return tt::group_norm(leaves[0], 3, leaves[1], leaves[2], {.eps = 1e-3});
   });
+  for (const tt::Shape& shape : {tt::Shape{2, 5, 7, 6}, {3, 9, 11, 57}}) {
+    table.add("group_norm_channels_last", [=](Inputs<T>& in) {
+      const std::vector leaves{in.normal(shape), in.normal({shape[3]}), in.normal({shape[3]})};
+      const auto x = tt::permute(tt::contiguous(leaves[0] + 3), {0, 3, 1, 2});
+      return tt::group_norm(x, 3, leaves[1], leaves[2]);
+    });
+  }
   using V = tt::Variable<T>;
   // clang-format off
   table.each("layer_norm_offset", {{5, 3, 40}}, [](const V& x) { return tt::layer_norm(x + 1000, {3, 40}); });

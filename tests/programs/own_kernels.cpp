@@ -70,6 +70,22 @@ void sweep_all() {
         return std::tuple{tt::randn({m, k}), tt::randn({n, k}), tt::randn({n})};
       });
   sweep_op(
+      "winograd", "F.conv2d({0}, {1}, {2}, padding=1)",
+      [](const Inputs& x) { return tt::conv2d(x[0], x[1], x[2], {.padding = 1}); },
+      [](tt::Sweep& sweep) {
+        const auto in = sweep.size("in", 32, 50), out = sweep.size("out", 32, 70);
+        const auto height = sweep.size("height", 24, 33), width = sweep.size("width", 28, 37);
+        return std::tuple{tt::randn({2, in, height, width}), tt::randn({out, in, 3, 3}),
+                          tt::randn({out})};
+      });
+  sweep_op(
+      "group_norm", "F.group_norm({0}.transpose(1, 2), 3, {1}, {2})",
+      [](const Inputs& x) { return tt::group_norm(tt::transpose(x[0], 1, 2), 3, x[1], x[2]); },
+      [](tt::Sweep& sweep) {
+        const auto pixels = sweep.size("pixels", 1, 300), n = 3 * sweep.size("members", 1, 23);
+        return std::tuple{tt::randn({2, pixels, n}), tt::randn({n}), tt::randn({n})};
+      });
+  sweep_op(
       "convolution", "F.conv2d({0}, {1}, {2}, padding=1)",
       [](const Inputs& x) { return tt::conv2d(x[0], x[1], x[2], {.padding = 1}); },
       [](tt::Sweep& sweep) {

@@ -16,6 +16,7 @@
 #include "tinytensor/backend/copy.hpp"
 #include "tinytensor/backend/ctc.hpp"
 #include "tinytensor/backend/fourier.hpp"
+#include "tinytensor/backend/group_norm.hpp"
 #include "tinytensor/backend/indexing.hpp"
 #include "tinytensor/backend/linalg.hpp"
 #include "tinytensor/backend/map.hpp"
@@ -124,12 +125,14 @@ template <class T>
 using UpdatesOf = TypeList<Update<T, SgdRule<T>>, Update<T, AdamRule<T>>>;
 struct Updates : ForFloats<UpdatesOf> {};
 
-// The ops that launch these refuse a tensor on a GPU.
+// The ops that launch these refuse a tensor on a GPU, or use other kernels for it.
+template <class T>
+using GroupNormsOf = TypeList<GroupNorm<T>, GroupNormGradient<T>>;
 template <class T>
 using FouriersOf = TypeList<Fourier<T>>;
 struct CpuOnly : Join<TypeList<Lu<double>, Substitute<double>, Cholesky<double>, Qr<double>,
                                SymmetricEigen<double>, Svd<double>>,
-                      ForFloats<FouriersOf>> {};
+                      ForFloats<FouriersOf>, ForFloats<GroupNormsOf>> {};
 
 // How a row of core/op_type.hpp marks a formula that is not one input with a gradient kernel.
 template <class Formula>

@@ -70,6 +70,18 @@ void LayerNorm::backward(Backward<T>& op) const {
   rule.give_fused(gradients);
 }
 
+/// Whether the kernels for samples with innermost channels take `x` as it lies. They are the CPU's.
+TINYTENSOR_DEFINE bool has_channels_innermost(const RawTensor& x) {
+  return !x.device().is_cuda() && x.shape.numel() > 0 &&
+         !same_layout(x.shape, x.strides, row_major_strides(x.shape)) &&
+         same_layout(x.shape, x.strides, strides_with_innermost(x.shape, 1));
+}
+
+/// The statistics for those kernels, whose matrix is one sample of `input`.
+TINYTENSOR_DEFINE NormStatistics by_samples(const NormStatistics& statistics, const Shape& input) {
+  return {part(input, 2, input.rank()).numel(), input[1], statistics.mean, statistics.scale};
+}
+
 TINYTENSOR_DEFINE_COLD std::string GroupNorm::torch() const {
   return text("F.group_norm({0}, ", groups, ", {1}, {2}", keyword("eps", eps, 1e-5), ')');
 }
@@ -83,6 +95,15 @@ Tensor<T> GroupNorm::forward(const Tensor<T>& x, const Tensor<T>& weight, const 
   check_optional("group_norm", "weight", raw(weight), {shape[1]}, shape);
   check_optional("group_norm", "bias", raw(bias), {shape[1]}, shape);
   statistics = {shape[0] * groups, part(shape, 1, shape.rank()).numel() / groups};
+  if (has_channels_innermost(raw(x))) {
+    statistics.mean = raw(empty<T>({statistics.rows}, x.device()));
+    statistics.scale = raw(empty<T>({statistics.rows}, x.device()));
+    Tensor<T> out = empty_as(x);
+    launch(x.device(), kernel::GroupNorm<T>{norm_job(by_samples(statistics, shape), out, x,
+                                                     row_major(weight), row_major(bias), eps),
+                                            {shape[0], groups}});
+    return out;
+  }
   const Tensor<T> standardized = normalize_rows(statistics, x, {}, {}, eps, true);
   const Shape channels = replaced(filled(shape.rank() - 1, 1), 0, shape[1]);
   Tensor<T> out = with_strides(standardized, dense_strides_like(shape, x.strides()));
@@ -106,6 +127,15 @@ void GroupNorm::backward(Backward<T>& op) const {
                          {2, 3},
                          {groups, members, 1}};
   if (grad_mode()) return rule.give_with_ops(statistics.scale, eps, true);
+  if (const Tensor<T> x = op.input(0).value(); has_channels_innermost(raw(x))) {
+    const NormGradients<T> gradients = rule.allocate(x);
+    const Tensor<T> upstream = with_strides(op.grad.value(), strides_with_innermost(shape, 1));
+    launch(x.device(), kernel::GroupNormGradient<T>{
+                           norm_gradient_job(by_samples(statistics, shape), gradients, upstream, x,
+                                             row_major(value_of(op.input(1)))),
+                           {shape[0], groups}});
+    return rule.give_fused(gradients);
+  }
   const Tensor<T> x = row_major(op.input(0).value());
   // Only the weight's gradient needs the standardised input, which is not worth keeping.
   NormStatistics again{statistics.rows, statistics.columns};

@@ -297,33 +297,37 @@ void combine_blocks(const ColumnNorm<T>& job, const RowBlocks& blocks, const T* 
   }
 }
 
+/// Writes each column's mean over some rows, and then its summed squared distances from that.
+template <class T>
+void measure_block(T* means, const T* data, Index first, Index end, Index columns) {
+  vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
+    // Each of the two passes fetches half of the next block, so that the memory is never idle.
+    const Index half = (end - first) * columns / 2;
+    sum_down_columns<P>(std::array{means}, first, end, columns,
+                        [&](Index row, Index c, Index lanes, Index done) TINYTENSOR_INLINE_LAMBDA {
+                          prefetch(data, end * columns + (done >> 1));
+                          return std::array{P::load(data + row * columns + c, lanes)};
+                        });
+    write_row<P>(means, columns, 1, [&](Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
+      return P::load(means + c, lanes) / (end - first);
+    });
+    sum_down_columns<P>(std::array{means + columns}, first, end, columns,
+                        [&](Index row, Index c, Index lanes, Index done) TINYTENSOR_INLINE_LAMBDA {
+                          prefetch(data, end * columns + half + (done >> 1));
+                          const P distance =
+                              P::load(data + row * columns + c, lanes) - P::load(means + c, lanes);
+                          return std::array{distance * distance};
+                        });
+  });
+}
+
 /// Measures each block about its own mean, while it is in the cache.
 template <class T>
 void measure_columns(const ColumnNorm<T>& job, const RowBlocks& blocks) {
   const Index columns = job.columns;
   const Scratch<T> partial(2 * blocks.count * columns);
   blocks.for_each([&](Index block, Index first, Index end) {
-    T* const means = partial.data() + 2 * block * columns;
-    vectorized<T>([=, data = job.in]<class P>() TINYTENSOR_INLINE_LAMBDA {
-      // Each of the two passes fetches half of the next block, so that the memory is never idle.
-      const Index half = (end - first) * columns / 2;
-      sum_down_columns<P>(std::array{means}, first, end, columns,
-                          [&](Index row, Index c, Index lanes, Index done)
-                              TINYTENSOR_INLINE_LAMBDA {
-                                prefetch(data, end * columns + (done >> 1));
-                                return std::array{P::load(data + row * columns + c, lanes)};
-                              });
-      write_row<P>(means, columns, 1, [&](Index c, Index lanes) TINYTENSOR_INLINE_LAMBDA {
-        return P::load(means + c, lanes) / (end - first);
-      });
-      sum_down_columns<P>(
-          std::array{means + columns}, first, end, columns,
-          [&](Index row, Index c, Index lanes, Index done) TINYTENSOR_INLINE_LAMBDA {
-            prefetch(data, end * columns + half + (done >> 1));
-            const P distance = P::load(data + row * columns + c, lanes) - P::load(means + c, lanes);
-            return std::array{distance * distance};
-          });
-    });
+    measure_block(partial.data() + 2 * block * columns, job.in, first, end, columns);
   });
   combine_blocks(job, blocks, partial.data());
 }

@@ -11,6 +11,7 @@
 #include "tinytensor/backend/cpu/ctc.hpp"
 #include "tinytensor/backend/cpu/factorizations.hpp"
 #include "tinytensor/backend/cpu/fourier.hpp"
+#include "tinytensor/backend/cpu/group_norm.hpp"
 #include "tinytensor/backend/cpu/indexing.hpp"
 #include "tinytensor/backend/cpu/map.hpp"
 #include "tinytensor/backend/cpu/matmul.hpp"
