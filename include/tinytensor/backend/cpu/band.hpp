@@ -114,9 +114,8 @@ TINYTENSOR_AVX2 void band_with_avx2(const BandProduct<T>& job) {
 
 template <class T>
 TINYTENSOR_AVX512 void band_with_avx512(const BandProduct<T>& job) {
-  using P = math::Pack<T, 64>;
-  if (job.rows > low_band_rows) return multiply_band<P, band_rows, 4>(job);
-  multiply_band<P, low_band_rows, 4>(job);
+  // A low band's own tile would take longer to compile than it is worth.
+  multiply_band<math::Pack<T, 64>, band_rows, 4>(job);
 }
 #endif
 

@@ -99,11 +99,13 @@ void pack_four_columns(T* panel, Index width, const Index* rows, const T* b, con
 
 #ifdef TINYTENSOR_X86
 /// The same for eight columns of floats, whose two groups of four lie in the halves of a vector.
-TINYTENSOR_AVX2 inline void pack_eight_columns(float* panel, Index width, const Index* rows,
-                                               const float* b, const Index* columns, Index depth) {
-  using P = math::Pack<float, 32>;
-  using Half = math::Pack<float, 16>;
-  std::array<const float*, 8> from;
+template <std::same_as<float> T>
+TINYTENSOR_AVX2 void pack_eight_columns(T* panel, Index width, const Index* rows, const T* b,
+                                        const Index* columns, Index depth) {
+  using P = math::Pack<T, 32>;
+  using V = typename P::Vector;
+  using Half = math::Pack<T, 16>;
+  std::array<const T*, 8> from;
 #pragma GCC unroll 8
   for (std::size_t j = 0; j < 8; ++j) from[j] = b + columns[j];
   const Index apart = columns[1] - columns[0];
@@ -113,16 +115,16 @@ TINYTENSOR_AVX2 inline void pack_eight_columns(float* panel, Index width, const 
     const Index ahead = (16 + k / 2 % 8) * apart + k;
     prefetch(from[0], ahead);
     prefetch(from[1], ahead);
-    P::Vector in[4];
+    V in[4];
 #pragma GCC unroll 4
     for (std::size_t j = 0; j < 4; ++j) {
       in[j] = __builtin_shufflevector(Half::load(from[j] + k).v, Half::load(from[j + 4] + k).v, 0,
                                       1, 2, 3, 4, 5, 6, 7);
     }
-    const P::Vector low[] = {__builtin_shufflevector(in[0], in[1], 0, 8, 1, 9, 4, 12, 5, 13),
-                             __builtin_shufflevector(in[0], in[1], 2, 10, 3, 11, 6, 14, 7, 15)};
-    const P::Vector high[] = {__builtin_shufflevector(in[2], in[3], 0, 8, 1, 9, 4, 12, 5, 13),
-                              __builtin_shufflevector(in[2], in[3], 2, 10, 3, 11, 6, 14, 7, 15)};
+    const V low[] = {__builtin_shufflevector(in[0], in[1], 0, 8, 1, 9, 4, 12, 5, 13),
+                     __builtin_shufflevector(in[0], in[1], 2, 10, 3, 11, 6, 14, 7, 15)};
+    const V high[] = {__builtin_shufflevector(in[2], in[3], 0, 8, 1, 9, 4, 12, 5, 13),
+                      __builtin_shufflevector(in[2], in[3], 2, 10, 3, 11, 6, 14, 7, 15)};
 #pragma GCC unroll 2
     for (Index j = 0; j < 2; ++j) {
       P::of(__builtin_shufflevector(low[j], high[j], 0, 1, 8, 9, 4, 5, 12, 13))

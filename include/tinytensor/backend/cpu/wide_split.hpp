@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <new>
 
-#include "tinytensor/backend/cpu/accumulate.hpp"
+#include "tinytensor/backend/cpu/pack.hpp"
 #include "tinytensor/backend/cpu/parallel.hpp"
 #include "tinytensor/backend/cpu/scratch.hpp"
 #include "tinytensor/backend/cpu/shared_rows.hpp"
@@ -55,6 +55,20 @@ Product<T> part_of_depth(Product<T> product, Index part, Index parts, T* sums) {
   return product;
 }
 
+/// Adds `count` matrices of `size` elements to `c`, in their order.
+template <class T>
+void add_matrices(T* c, const T* terms, Index size, Index count) {
+  parallel_for(size, count, [=](Index begin, Index end) {
+    // Memory bounds this loop, so it is compiled for the narrowest vectors only.
+    using P = math::Pack<T, 16>;
+    for (const T* term = terms; term < terms + count * size; term += size) {
+      Index i = begin;
+      for (; i + P::width <= end; i += P::width) (P::load(c + i) + P::load(term + i)).store(c + i);
+      for (; i < end; ++i) c[i] += term[i];
+    }
+  });
+}
+
 template <class T>
 TINYTENSOR_NOINLINE void multiply_wide(const Product<T>& product, const Tiles<T>& tiles,
                                        Index parts) {
@@ -82,10 +96,7 @@ TINYTENSOR_NOINLINE void multiply_wide(const Product<T>& product, const Tiles<T>
     worker.run(all, false, part_start(columns, width, part, parts),
                part_start(columns, width, part + 1, parts));
   });
-  for (Index part = 1; split == Split::depth && part < parts; ++part) {
-    run(Accumulate<T>{
-        {{size}, {Shape{1}, Shape{1}}}, size, product.c, sums.data() + (part - 1) * size});
-  }
+  if (split == Split::depth) add_matrices(product.c, sums.data(), size, parts - 1);
 }
 
 }  // namespace TINYTENSOR_TARGET
