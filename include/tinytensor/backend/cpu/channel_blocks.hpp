@@ -109,7 +109,10 @@ class GroupedWeights {
         Index target = block.first % blocks_.targets;
         for (Index lane = 0; lane < block.lanes; ++lane) {
           lanes[lane] = group * group_stride + target * target_stride;
-          if (++target == blocks_.targets) target = 0, ++group;
+          if (++target == blocks_.targets) {
+            target = 0;
+            ++group;
+          }
         }
         pack(packed_.data() + number * blocks_.block_size(), weight, source_stride, lanes.data());
       }

@@ -237,7 +237,10 @@ TINYTENSOR_INLINE void for_each_strip(const StripSources<T>& from, const StripRa
       }
       visit(rows, strip, block, weights + number * block_size, targets + start + block.first);
     }
-    if (++place == strips) place = 0, ++row;
+    if (++place == strips) {
+      place = 0;
+      ++row;
+    }
   }
 }
 
