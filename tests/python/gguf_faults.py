@@ -367,6 +367,81 @@ FAULTS = {
     "adapter_not_merged": Fault(
         "llama", change("1.attn_v", with_update), f"{A1}.v_proj", ("attn_v", "another checkpoint")
     ),
+    # Fused tensors
+    "fused_halves_swapped": Fault(
+        "phi3",
+        change("1.ffn_up", lambda x: x.roll(256, 0)),
+        f"{L1}.mlp.gate_up_proj",
+        ("halves of blk.1.ffn_up", "swapped"),
+    ),
+    "fused_keys_and_values_swapped": Fault(
+        "phi3",
+        change("attn_qkv", lambda x: torch.cat([x[:256], x[384:], x[256:384]])),
+        f"{A0}.qkv_proj",
+        ("row order", "attn_qkv"),
+    ),
+    "partial_rotary_ignored": Fault(
+        "phi3", key("rope.dimension_count", 48), A0, ("rope.dimension_count is 48",)
+    ),
+    "long_and_short_swapped": Fault(
+        "longrope",
+        swap("factors_long", "factors_short"),
+        A0,
+        ("rotary scaling", "rope_factors_long"),
+    ),
+    "rotary_magnitude_missing": Fault(
+        "longrope", key("rope.scaling.attn_factor"), A0, ("rope.scaling.attn_factor is missing",)
+    ),
+    # Experts
+    "experts_gate_and_up_swapped": Fault(
+        "qwen3moe",
+        swap("1.ffn_gate_exps", "1.ffn_up_exps"),
+        f"{L1}.mlp.experts",
+        ("ffn_gate_exps", "swapped"),
+    ),
+    "experts_out_of_order": Fault(
+        "mixtral",
+        change("1.ffn_down_exps", lambda x: x[[0, 1, 3, 2]]),
+        f"{L1}.mlp.experts",
+        ("expert order", "ffn_down_exps"),
+    ),
+    "experts_transposed": Fault(
+        "qwen2moe",
+        change("0.ffn_up_exps", lambda x: x.mT),
+        f"{L0}.mlp.experts",
+        ("ffn_up_exps", "transpose"),
+    ),
+    "too_few_experts_used": Fault(
+        "qwen2moe", key("expert_used_count", 1), f"{L0}.mlp", ("expert_used_count is 1",)
+    ),
+    "router_out_of_order": Fault(
+        "qwen3moe",
+        change("1.ffn_gate_inp", lambda x: x.flip(0)),
+        f"{L1}.mlp.gate",
+        ("row order", "ffn_gate_inp"),
+    ),
+    "shared_expert_swapped": Fault(
+        "qwen2moe",
+        swap("gate_shexp", "up_shexp"),
+        f"{L0}.mlp.shared_expert",
+        ("ffn_gate_shexp", "swapped"),
+    ),
+    "expert_weights_renormalised": Fault(
+        "unnormalised", both(), f"{L0}.mlp.experts", ("expert weights", "sum to 1")
+    ),
+    # Factors
+    "embedding_scale_missing": Fault(
+        "granite", key("embedding_scale"), EMBEDDING, ("constant factor", "missing")
+    ),
+    "residual_scale_wrong": Fault(
+        "granite", key("residual_scale", 0.25), A0, ("residual_scale is 0.25",)
+    ),
+    "attention_scale_missing": Fault(
+        "granite", key("attention.scale"), A0, ("softmax scale", "0.125", "0.05")
+    ),
+    "logit_scale_inverted": Fault(
+        "granite", key("logit_scale", 0.125), "lm_head", ("logit_scale is 0.125",)
+    ),
     # Tokens
     "no_start_token": Fault(
         "llama",

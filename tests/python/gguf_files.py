@@ -6,8 +6,10 @@ conda-forge's llama.cpp comes without its converter. This one shares no code wit
 import contextlib
 import io
 import json
+import math
 import os
 import random
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -48,6 +50,20 @@ GEMMA3_ROPE = {
     "sliding_attention": rope(1e4)["rope_parameters"],
     "full_attention": rope(1e6, "linear", factor=8.0)["rope_parameters"],
 }
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 256}
+LONGROPE = {
+    "original_max_position_embeddings": 128,
+    "factor": 16.0,
+    "partial_rotary_factor": 0.75,
+    "short_factor": [1 + at / 50 for at in range(24)],
+    "long_factor": [1 + at / 2 for at in range(24)],
+}
+GRANITE = {
+    "embedding_multiplier": 12.0,
+    "residual_multiplier": 0.22,
+    "attention_multiplier": 0.05,
+    "logits_scaling": 8.0,
+}
 # By name: transformers' model type, llama.cpp's architecture, and the settings beside SIZES.
 MODELS = {
     "llama": ("llama", "llama", {**rope(5e5), "rms_norm_eps": 1e-5}),
@@ -69,7 +85,21 @@ MODELS = {
         {**rope(5e5, "llama3", factor=8.0, **LLAMA3), "attention_bias": True},
     ),
     "yarn": ("qwen2", "qwen2", rope(1e6, "yarn", factor=4.0, original_max_position_embeddings=512)),
+    "phi3": ("phi3", "phi3", {}),
+    "qwen2moe": ("qwen2_moe", "qwen2moe", {**EXPERTS, "shared_expert_intermediate_size": 512}),
+    "qwen3moe": ("qwen3_moe", "qwen3moe", {**EXPERTS, "norm_topk_prob": True}),
+    "mixtral": ("mixtral", "llama", {"num_local_experts": 4}),
+    "longrope": (
+        "phi3",
+        "phi3",
+        {**rope(1e4, "longrope", **LONGROPE), "original_max_position_embeddings": 128},
+    ),
+    "granite": ("granite", "granite", GRANITE),
+    "olmo2": ("olmo2", "olmo2", {}),
 }
+
+# Models that llama.cpp cannot run rightly, whatever the file says.
+UNSUPPORTED = {"unnormalised": ("qwen3_moe", "qwen3moe", {**EXPERTS, "norm_topk_prob": False})}
 
 
 def llama_cpp():
@@ -98,7 +128,7 @@ def small_tokenizer():
 
 def save_model(name, folder, seed=0, untrained=False, **changes):
     """Unless it is `untrained`, norms and biases are random too, so no two tensors are alike."""
-    kind, architecture, settings = MODELS[name]
+    kind, architecture, settings = (MODELS | UNSUPPORTED)[name]
     torch.manual_seed(seed)
     config = transformers.AutoConfig.for_model(kind, **(SIZES | settings | changes))
     model = transformers.AutoModelForCausalLM.from_config(config)
@@ -127,7 +157,7 @@ def _rope_keys(settings):
             "rope.scaling.type": settings["rope_type"],
             "rope.scaling.factor": settings["factor"],
         }
-    if settings["rope_type"] == "yarn":
+    if settings["rope_type"] in ("yarn", "longrope"):
         keys["rope.scaling.original_context_length"] = settings["original_max_position_embeddings"]
     return keys
 
@@ -183,10 +213,27 @@ def _keys(config):
         "attention.sliding_window": "sliding_window",
         "attn_logit_softcapping": "attn_logit_softcapping",
         "final_logit_softcapping": "final_logit_softcapping",
+        "expert_count": "num_local_experts"
+        if hasattr(config, "num_local_experts")
+        else "num_experts",
+        "expert_used_count": "num_experts_per_tok",
+        "expert_feed_forward_length": "moe_intermediate_size",
+        "expert_shared_feed_forward_length": "shared_expert_intermediate_size",
+        "embedding_scale": "embedding_multiplier",
+        "residual_scale": "residual_multiplier",
+        "attention.scale": "attention_multiplier",
+        "logit_scale": "logits_scaling",
     }
     return keys | {
         k: value for k, name in optional.items() if (value := getattr(config, name, None))
     }
+
+
+def _stack_experts(stored):
+    groups = {}
+    for name in sorted(stored, key=lambda name: (len(name), name)):
+        groups.setdefault(re.sub(r"experts\.\d+", "experts", name), []).append(stored[name])
+    return {name: torch.stack(x) if ".experts." in name else x[0] for name, x in groups.items()}
 
 
 @dataclass
@@ -205,8 +252,8 @@ class Conversion:
         names = gguf.get_tensor_name_map(kind, config.num_hidden_layers)
         keys, tensors = _keys(config) | _tokenizer_keys(folder, config.vocab_size), {}
         stored = {k: v for each in folder.glob("*.safetensors") for k, v in load_file(each).items()}
-        for name, value in stored.items():
-            if architecture == "llama" and ("q_proj" in name or "k_proj" in name):
+        for name, value in _stack_experts(stored).items():
+            if architecture in ("llama", "granite") and ("q_proj" in name or "k_proj" in name):
                 value = interleave(value, len(value) // keys["attention.key_length"])
             if architecture.startswith("gemma") and "norm" in name:
                 value = value.float() + 1
@@ -214,6 +261,14 @@ class Conversion:
         if config.rope_parameters.get("rope_type") == "llama3":
             factors = _llama3_factors(config.rope_parameters, keys["rope.dimension_count"])
             tensors["rope_freqs.weight"] = factors
+        if config.rope_parameters.get("rope_type") == "longrope":
+            for kind in ("long", "short"):
+                factors = torch.tensor(config.rope_parameters[f"{kind}_factor"])
+                tensors[f"rope_factors_{kind}.weight"] = factors
+            growth = math.log(
+                config.max_position_embeddings, config.original_max_position_embeddings
+            )
+            keys["rope.scaling.attn_factor"] = math.sqrt(growth)
         return cls(folder, architecture, keys, tensors)
 
     def copy(self):

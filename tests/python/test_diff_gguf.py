@@ -1,13 +1,17 @@
 """`tinytensor-check diff model.gguf --hf`, with real llama.cpp. `./run gguf` runs every case.
 
 TINYTENSOR_LLAMA_CPP names the folder of llama.cpp, if it is not on the PATH.
-TINYTENSOR_FULL_SIZE=1 adds SmolLM2-135M, whose weights come from the Hugging Face hub.
+TINYTENSOR_FULL_SIZE=1 adds SmolLM2-135M from the hub, and a model of a billion parameters.
 """
 
+import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
+import sys
+import time
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -244,3 +248,44 @@ def test_smollm2_passes(tmp_path, form):
     (folder,) = {Path(hf_hub_download(SMOLLM2, name)).parent for name in names}
     path = files.Conversion.of(folder, "llama").write(tmp_path / "model.gguf", form)
     assert_passes(diff(path, SMOLLM2))
+
+
+def peak_memory(path, folder):
+    """In bytes: of the command, and of its largest child, which is llama.cpp or the compiler."""
+    code = (
+        "from tinytensor_check._cli import main; assert main() == 0; "
+        "print(next(x for x in open('/proc/self/status') if 'VmHWM' in x).split()[1])"
+    )
+    command = [sys.executable, "-c", code, "diff", path, "--hf", folder]
+    options = "--llama-cpp", files.llama_cpp(), *some_tokens(16)
+    with subprocess.Popen([*command, *options], stdout=subprocess.PIPE, text=True) as process:
+        child = 0
+        while process.poll() is None:
+            with contextlib.suppress(OSError):
+                own = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text()
+                for each in own.split():
+                    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{each}/status").read_text())
+                    child = max(child, int(found[1]) if found else 0)
+            time.sleep(0.05)
+        printed = process.stdout.read()
+    assert process.returncode == 0, printed
+    return 1024 * int(printed.split()[-1]), 1024 * child
+
+
+@pytest.mark.skipif(
+    os.environ.get("TINYTENSOR_FULL_SIZE") != "1", reason="set TINYTENSOR_FULL_SIZE=1"
+)
+def test_a_billion_parameters_need_less_than_4_gb(tmp_path):
+    sizes = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16}
+    sizes |= {"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 32000}
+    path = tmp_path / "model.gguf"
+    try:
+        files.save_model("qwen2", tmp_path, **sizes).write(path, "Q8_0")
+        checker, llama_cpp = peak_memory(path, tmp_path)
+        size = path.stat().st_size
+    finally:
+        shutil.rmtree(tmp_path)
+    print(
+        f"file {size / 1e9:.2f} GB, checker {checker / 1e9:.2f} GB, child {llama_cpp / 1e9:.2f} GB"
+    )
+    assert size > 1e9 and checker + llama_cpp < 4e9 and 0 < llama_cpp < size / 2

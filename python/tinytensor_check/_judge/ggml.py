@@ -62,6 +62,13 @@ def _limits(kind: Format) -> tuple[float, float]:
     return (1.25 if kind.bits == 8 else 2.0, 0.55) if is_uniform else (3.0, 1.0)
 
 
+def _bias(kind: Format) -> float:
+    """How much of a quantiser's error may be a factor on the whole tensor."""
+    if kind.name.endswith("FP4"):
+        return 0.8  # its scale is a power of two, so the largest values are often clipped
+    return 0.3 if kind.guided or kind.bits < 4 else 0.04
+
+
 def judge_weights(pieces: Iterable[tuple[Tensor, Tensor]], kind: Format) -> WeightFinding:
     """Takes the stored rows and the original ones, a few at a time."""
     worst = error = size = along = 0.0
@@ -80,7 +87,7 @@ def judge_weights(pieces: Iterable[tuple[Tensor, Tensor]], kind: Format) -> Weig
     share = math.sqrt(error / size) if size else math.inf if error else 0.0
     if not kind.dtype and size and worst <= 1:
         # A factor far below one step still shows over a whole tensor. Quantisers shrink a little.
-        leeway = share * ((0.3 if kind.guided or kind.bits < 4 else 0.04) + 8 / math.sqrt(count))
+        leeway = share * (_bias(kind) + 8 / math.sqrt(count))
         worst = max(worst, along / size / (leeway + 1e-9))
         worst = max(worst, -along / size / (leeway + 1.5 * min(share, 0.5) ** 2 + 1e-9))
     if worst <= 1:

@@ -113,6 +113,7 @@ class Attentions:
         self.cores = find_cores(graph)
         self._windows: dict[Node, int] = {}  # the model's, by the mask that llama.cpp uses
         self._compared_window = False
+        self._tables: Any = None  # of the attention that is being checked
 
     def _joined(self, nodes: list[Node], heads: int) -> Tensor:
         """[heads, tokens, features], from tensors that have their tokens first."""
@@ -121,7 +122,7 @@ class Attentions:
 
     def check(self, call: Attention, steps: list[Core], tables: Any) -> Tensor | None:
         """Gives llama.cpp's result, unless it cannot stand for the model's."""
-        core = steps[0]
+        core, self._tables = steps[0], tables
         q = torch.cat([each.q.value()[0] for each in steps], 1)
         k = self._joined([each.k for each in steps], core.key_heads)
         v = self._joined([each.v for each in steps], core.key_heads)
@@ -141,7 +142,7 @@ class Attentions:
         before = len(self._outcomes.failures)
         self._check_mask(call, steps)  # first, since a layer's rotary base goes with its window
         scale = call.options.get("scaling") or getattr(call.module, "scaling", q.shape[-1] ** -0.5)
-        if factor := self._check_operands(call, core, (q, k, v), tables):
+        if factor := self._check_operands(call, core, (q, k, v)):
             self._check_scale(call, core, core.scale * factor, scale)
         self._check_cap(call, core)
         if len(self._outcomes.failures) == before:
@@ -160,10 +161,10 @@ class Attentions:
 
     def _rope(self, node: Node) -> Rope | None:
         found = self._span(node).find("ROPE")
-        return Rope(found, self._file) if found else None
+        return Rope(found, self._file, self._config, self._tables) if found else None
 
     def _check_operands(
-        self, call: Attention, core: Core, got: tuple[Tensor, Tensor, Tensor], tables: Any
+        self, call: Attention, core: Core, got: tuple[Tensor, Tensor, Tensor]
     ) -> float | None:
         """If they are right, gives the factor that llama.cpp has put into queries and keys."""
         comparison = judge(got[2], ggml.elementwise(call.v))
@@ -173,7 +174,7 @@ class Attentions:
             call.name, "attention", "forward", "the tensor of values", comparison, blame
         )
         for rope in filter(None, map(self._rope, (core.q, core.k))):
-            if cause := rope.difference(tables, self._config, bool(_window(call))):
+            if cause := rope.other_frequencies(bool(_window(call))):
                 self._outcomes.wrong_setting(call.name, "ROPE", "the rotary embedding", cause)
                 return None
             if (comparison := rope.judged()).status == "fail":
@@ -202,6 +203,8 @@ class Attentions:
                         "no rotary embedding: the model rotates here, and llama.cpp does not"
                     )
             return unknown
+        if cause := rope.other_magnitude():
+            return Blame(cause)
         x, turned = rope.values()
         wanted, feed = wanted[:, :count], next(iter(span.feeds), None)
         if x.shape != wanted.shape or feed is None:
@@ -229,9 +232,8 @@ class Attentions:
         cause = f"another softmax scale: llama.cpp has {used:.6g}, and the model {wanted:.6g}"
         if (key := self._file.key("attention.scale")) in self._file.keys:
             cause += f"; {key} is {self._file.keys[key]:.6g}"
-        rope = self._rope(core.q)
-        if rope and (rope.magnitude != 1 or not rope.scaling(self._config).endswith("none")):
-            cause += f"; rotation scales by {rope.magnitude:.6g}, as {rope.scaling(self._config)}"
+        if rope := self._rope(core.q):
+            cause = rope.other_magnitude() or cause
         self._outcomes.wrong_setting(call.name, "attention", "the scale of the scores", cause)
 
     def _check_cap(self, call: Attention, core: Core) -> None:

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 from torch import Tensor
 
-from ..._errors import CannotCheckError
+from ..._errors import CannotCheckError, describe
 from ..._judge.compare import mismatch
 from ..._judge.findings import Findings
 from ..._judge.measures import gap, share
@@ -23,8 +23,8 @@ from .file import GgufFile
 from .graph import Graph
 from .llama_cpp import LlamaCpp, RefusedError
 from .outcome import Blame, Outcomes
-from .replay import Replay
-from .settings import check_context, explain_refusal
+from .replay import ROUTING, Replay
+from .settings import check_context, check_rope_factors, explain_refusal
 from .survey import LOGITS, Survey, layer_number, owner
 from .vocabulary import Vocabulary
 from .watching import as_if_long
@@ -105,7 +105,15 @@ def _check_run(
 
     def attempt(trust_names: bool) -> tuple[Weights, Replay]:
         weights = Weights(file, survey, trust_names=trust_names)
-        return weights, Replay(weights, graph, tokens, reads_window)
+        try:
+            return weights, Replay(weights, graph, tokens, reads_window)
+        except (CannotCheckError, RuntimeError, ValueError, IndexError) as error:
+            for outcomes in (weights.outcomes, more):  # what these found still stands
+                outcomes.enter(findings)
+            raise CannotCheckError(
+                f"the model cannot be run in step with llama.cpp ({describe(error)}); "
+                "please report this, with the model's config.json"
+            ) from error
 
     def trouble(replay: Replay) -> int:
         return len(replay.outcomes.failures) + len(replay.outcomes.unchecked)
@@ -118,7 +126,9 @@ def _check_run(
     unchecked = weights.outcomes.unchecked | replay.outcomes.unchecked
     _drop_consequences(replay.outcomes, weights, unchecked)
     check_context(file, survey, more)
-    _describe_run(findings, weights, graph, more)
+    factors = check_rope_factors(file, survey, more)
+    _describe_run(findings, weights, graph)
+    _warn_of_unused(weights, graph, factors, more)
     _check_unobserved(graph, survey, more)
     for outcomes in (weights.outcomes, replay.outcomes, more):
         outcomes.enter(findings)
@@ -136,7 +146,7 @@ def _drop_consequences(outcomes: Outcomes, weights: Weights, unchecked: dict[str
     """Past a module for which llama.cpp has no result, the two differ until the next norm."""
     places = list(weights.survey.places)
     holes = {*unchecked, *(owner(name) for name in weights.wrong)}
-    holes |= {each.place for each in outcomes.failures if each.subject == "the choice of experts"}
+    holes |= {each.place for each in outcomes.failures if each.subject == ROUTING}
     after = set()
     for hole in holes & set(places):
         rest = places[places.index(hole) + 1 :]
@@ -152,7 +162,7 @@ def _drop_consequences(outcomes: Outcomes, weights: Weights, unchecked: dict[str
     ]
 
 
-def _describe_run(findings: Findings, weights: Weights, graph: Graph, more: Outcomes) -> None:
+def _describe_run(findings: Findings, weights: Weights, graph: Graph) -> None:
     is_flash = any(is_core(node) and node.op != "SOFT_MAX" for node in graph.steps[0])
     findings.note(
         f"llama.cpp ran {graph.counts[0]} tokens at once and {DECODED_TOKENS} one by one, on the "
@@ -160,7 +170,10 @@ def _describe_run(findings: Findings, weights: Weights, graph: Graph, more: Outc
     )
     if weights.file.bytes > SMALL_FILE:
         findings.note("to save memory, llama.cpp's kernels for repacked weights were left out")
-    known = {name for origin in weights.origins.values() for name in origin.tensors}
+
+
+def _warn_of_unused(weights: Weights, graph: Graph, known: set[str], more: Outcomes) -> None:
+    known = known | {name for origin in weights.origins.values() for name in origin.tensors}
     for name in weights.file.tensors:
         if name not in known and not graph.uses(name) and not weights.wrong:
             more.warn("unused", name, f"this run did not use {name}, so it was not checked")

@@ -26,6 +26,7 @@ from .survey import layer_number
 _COLUMNS = 256  # enough to tell rows apart, and a whole number of any format's blocks
 _ALIKE = 0.7  # the cosine between a row and its coarsest quantisation is higher
 _MOST_PAIRS = 2**28
+_MOST_KEPT = 2**16
 # What converters do to small tensors: a norm's gain has its 1 added, and a decay its exponential.
 FORMS = {"same": torch.clone, "plus one": lambda x: x + 1, "decay": lambda x: -x.exp()}
 
@@ -143,7 +144,9 @@ class Finder:
         return origin
 
     def vector(self, name: str) -> Tensor:
-        """A small tensor, flat."""
+        """A tensor, flat. Small ones are kept."""
+        if self._file.tensors[name].size > _MOST_KEPT:
+            return self._file.read(name).flatten()
         if name not in self._vectors:
             self._vectors[name] = self._file.read(name).flatten()
         return self._vectors[name]
@@ -185,12 +188,12 @@ def _order(ours: Tensor, theirs: Tensor, names: list[str], origin: Origin) -> Te
     if is_found(straight):
         return straight
     listed = " and ".join(names)
-    if len(ours) * len(theirs) > _MOST_PAIRS:
-        return straight
     for run, order in interleavings(len(ours)) if len(ours) == len(theirs) else ():
         if is_found(order):
             origin.doubt, origin.run = _interleaved(listed, run), run
             return order
+    if len(ours) * len(theirs) > _MOST_PAIRS:
+        return straight
     nearest = torch.cat([(rows @ theirs.T).argmax(1) for rows in ours.split(1024)])
     # A row that tells nothing follows the one before it.
     last = torch.where(telling, straight, 0).cummax(0).values

@@ -16,6 +16,7 @@ from unittest.mock import patch
 import torch
 from torch import Tensor
 
+from ..._judge.compare import mismatch
 from ..._judge.ggml import fits, judge
 from ..._judge.measures import gap
 from ..._results import Comparison
@@ -41,6 +42,7 @@ from .survey import LOGITS, layer_number, owner
 from .watching import Attention, Product, Watcher
 from .weights import Weights
 
+ROUTING = "the choice of experts"
 _OUTPUTS_AT_ONCE = 4096
 _TABLE_ERROR = 1e-3
 
@@ -95,7 +97,7 @@ class Replay(Watcher):
             if place == LOGITS:
                 blame = blame or cap_blame(span, self._file, self._config)
             blame = blame or sum_blame(span, self._file, got, wanted, self._terms)
-            if blame is None and not span.ops and self._weights.misplaced is False and span.feeds:
+            if blame is None and span.feeds and not span.ops:
                 blame = Blame(
                     f"wrong input: llama.cpp reads the result of {span.feeds[0].tensor}", place
                 )
@@ -278,6 +280,10 @@ class Replay(Watcher):
         self._agreed[results[0]] = Feed(name, part.tensor, origin.doubt, origin.run)
         if products[0].op == "MUL_MAT":
             inputs, got = by_token(each.source(1) for each in products), by_token(results)
+        elif doubt := self._span(products[0].source(2)).doubted():  # of the router's rows
+            problem = mismatch("is not the model's")
+            self.outcomes.add(name, products[0].op, "settings", ROUTING, problem, doubt)
+            return False
         else:
             inputs, got = _rows_of_expert(products, int(part.theirs[0]) // stored.shape[-2], x)
         if inputs.shape != x.shape:
@@ -302,7 +308,7 @@ class Replay(Watcher):
             if causes
             else "expert routing: llama.cpp chooses other experts from the same scores"
         )
-        self.outcomes.wrong_setting(name, node.op, "the choice of experts", cause)
+        self.outcomes.wrong_setting(name, node.op, ROUTING, cause)
 
     def _judge_product(
         self, call: Product, part: Part, node: Node, x: Tensor, got: Tensor, has_bias: bool
@@ -326,11 +332,7 @@ class Replay(Watcher):
                     blame = Blame(f"unused tensor: llama.cpp does not add {unused}")
                 elif kind.name == "F16" and not x.half().isfinite().all():
                     blame = Blame("overflow: the input is too large for a half; convert to BF16")
-                elif factor := factor_between(
-                    piece - bias,
-                    wanted,
-                    4 * kind.typical_error / 2 ** (8 - min(kind.bits, 8)) + 1e-4,
-                ):
+                elif factor := factor_between(piece - bias, wanted, 0.01):
                     blame = blame._replace(
                         detail=f"The result is {factor:.4g} times what it should be."
                     )

@@ -18,8 +18,12 @@ from .graph import Node
 class Rope:
     """One ROPE node."""
 
-    def __init__(self, node: Node, file: GgufFile) -> None:
-        self.node, self._file = node, file
+    def __init__(self, node: Node, file: GgufFile, config: Any, tables: Any) -> None:
+        """`tables` are the model's cosines and sines, if its attention was given those."""
+        self.node, self._file, self._config = node, file, config
+        self._turn: Tensor | None = None  # what the model multiplies each pair by at position 1
+        if isinstance(tables, tuple) and len(tables) == 2 and tables[0].dim() in (2, 3):
+            self._turn = torch.complex(*(each[..., 1, :].flatten().double() for each in tables))
         self.features, mode, _, context = node.words[1:5]
         self.pairs_neighbours = mode == 0
         self.base, scale, mix, self.magnitude, fast, slow = map(node.real, range(5, 11))
@@ -56,15 +60,22 @@ class Rope:
         x, turned = self.values()
         return judge(turned, rotated(self.apply(x, neighbours=self.pairs_neighbours)))
 
-    def difference(self, tables: Any, config: Any, is_sliding: bool) -> str | None:
-        """Compares with the model's cosines and sines at position 1, where angle is frequency.
-
-        So a wrong frequency is found even if it is too slow to show within the prompt.
-        """
-        if not (isinstance(tables, tuple) and len(tables) == 2 and tables[0].dim() in (2, 3)):
+    def other_magnitude(self) -> str | None:
+        """This is a fault only if the scores differ, since their scale may make up for it."""
+        wanted = self.magnitude if self._turn is None else float(self._turn[0].abs())
+        if math.isclose(self.magnitude, wanted, rel_tol=1e-5):
             return None
-        cos, sin = (each[..., 1, :].flatten().double() for each in tables)
-        wanted = torch.atan2(sin, cos).abs().unique().flip(0)
+        setting = self._file.setting("rope.scaling.attn_factor", self.node.real(8))
+        return (
+            f"another rotary magnitude: llama.cpp has {self.magnitude:.6g}, and the model "
+            f"{wanted:.6g}; {setting}; {self._scaling()}"
+        )
+
+    def other_frequencies(self, is_sliding: bool) -> str | None:
+        """A wrong frequency is found even if it is too slow to show within the prompt."""
+        if self._turn is None:
+            return None
+        wanted, config = self._turn.angle().abs().unique().flip(0), self._config
         ours, wanted = (x[x > 1e-20] for x in (self.frequencies.sort(descending=True)[0], wanted))
         if len(ours) == len(wanted) and torch.allclose(ours, wanted, rtol=1e-4, atol=0):
             return None
@@ -83,7 +94,7 @@ class Rope:
         ratio = float(ours[worst] / wanted[worst])
         return (
             f"another rotary scaling: pair {worst} turns {ratio:.4g} times as fast as the model's; "
-            f"{self.scaling(config)}"
+            f"{self._scaling()}"
         )
 
     def _other_base(self, wanted: Tensor, config: Any) -> float | None:
@@ -96,14 +107,14 @@ class Rope:
         is_right = any(math.isclose(each, self.base, rel_tol=1e-4) for each in candidates)
         return None if is_right else candidates[0]
 
-    def scaling(self, config: Any) -> str:
+    def _scaling(self) -> str:
         """What the file says of scaling, and what the model does."""
         prefix = self._file.key("rope.scaling.")
         said = [f"{key} = {x}" for key, x in self._file.keys.items() if key.startswith(prefix)]
         said += [f"the factors in {self.factors}"] if self.factors else []
         settings = [
             f"{key} = {value}"
-            for each in _settings(config)
+            for each in _settings(self._config)
             if each.get("rope_type", "default") != "default"
             for key, value in each.items()
             if key != "rope_theta" and not isinstance(value, list)

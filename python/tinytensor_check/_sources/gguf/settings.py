@@ -5,7 +5,10 @@ from __future__ import annotations
 import re
 from typing import Any
 
+import torch
+
 from ..._judge.compare import mismatch
+from ..._judge.ggml import holds
 from .file import GgufFile
 from .outcome import Blame, Outcomes
 from .survey import Survey, owner
@@ -108,3 +111,18 @@ def check_context(file: GgufFile, survey: Survey, outcomes: Outcomes) -> None:
     wanted = _first(survey.reference.config, "max_position_embeddings")
     if used and wanted and used != wanted:
         outcomes.warn("setting", key, f"it is {used}; the model has {wanted}")
+
+
+def check_rope_factors(file: GgufFile, survey: Survey, outcomes: Outcomes) -> set[str]:
+    """A run uses only one of LongRoPE's two tensors. Gives the names of those that were checked."""
+    settings, checked = _first(survey.reference.config, "rope_parameters") or {}, set()
+    for kind in ("long", "short") if survey.attentions else ():
+        name, wanted = f"rope_factors_{kind}.weight", settings.get(f"{kind}_factor")
+        if not wanted or not any(each.startswith("rope_factors") for each in file.tensors):
+            continue
+        checked.add(name)
+        stored = file.tensors.get(name)
+        if not (stored and holds(file.read(name), torch.tensor([wanted]).float(), stored.format)):
+            cause = f"another rotary scaling: {name} does not hold the model's {kind}_factor"
+            outcomes.wrong_setting(survey.attentions[0], "ROPE", "the rotary embedding", cause)
+    return checked

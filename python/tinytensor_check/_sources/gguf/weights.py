@@ -11,6 +11,7 @@ from torch import Tensor
 from ..._causes.stored_weights import NOISY, UNRELATED, weight_cause
 from ..._errors import CannotCheckError
 from ..._judge.compare import mismatch
+from ..._judge.findings import MOST_EXPLAINED
 from ..._judge.ggml import WeightFinding, judge_weights, narrower_format
 from ..._judge.measures import cosine
 from ..._progress import counted_off
@@ -20,6 +21,7 @@ from .outcome import Blame, Outcomes
 from .survey import Survey, layer_number, owner
 
 _PIECE = 2**19  # elements that are dequantised at a time
+_MOST_SEARCHED = 2**26  # of a larger tensor, the search for a cause sees only the first columns
 
 
 def _straight(name: str, count: int) -> Origin:
@@ -47,11 +49,12 @@ class Weights:
         for name in counted_off("searching the file", pending):
             if not self._by_values(name, trust_names):
                 self.wrong.add(name)
-        self._require_same_model()
-        causes = {name: self._cause(name) for name in pending if name in self.wrong}
+        wrong = [name for name in pending if name in self.wrong]
+        causes = {name: self._cause(name) for name in wrong[:MOST_EXPLAINED]}
         self._require_same_model(causes)
-        for name, cause in causes.items():
-            self._fail(name, cause)
+        for name in wrong:
+            is_explained = name in causes or not self._present(name)
+            self._fail(name, causes.get(name) or self._cause(name) if is_explained else "unknown")
         self._check_spare_tensors()
 
     def read(self, name: str) -> Tensor:
@@ -218,6 +221,8 @@ class Weights:
             tied = ", so llama.cpp uses the embedding, to which this model's output is not tied"
             return f"missing tensor: the file lacks {what}{tied if is_head else ''}"
         tensor, got, original = self._evidence(name, value, names)
+        if got.shape == original.shape and got.dim() > 1 and got.numel() > _MOST_SEARCHED:
+            got, original = got[..., :256], original[..., :256]
         cause = weight_cause(tensor, got, original, self.file.tensors[tensor].format)
         may_be_another = cause.startswith((UNRELATED, NOISY, "damaged")) or got.dim() == 1
         if not may_be_another or not (other := self._held_by(tensor, name)):
@@ -266,17 +271,13 @@ class Weights:
         problem = replace(problem, elements=self.reference.parameters[name].numel())
         self.outcomes.add(owner(name), "weights", "weights", subject, problem, Blame(cause))
 
-    def _require_same_model(self, causes: dict[str, str | None] | None = None) -> None:
+    def _require_same_model(self, causes: dict[str, str | None]) -> None:
         """A file that has next to nothing of the model is no faulty conversion of it."""
         matrices = self.survey.matrices
-        if causes is None:  # before the causes, whose search is slow: not even the shapes fit
-            lost = [name for name in matrices if name in self.wrong and name not in self.origins]
-            sizes = {stored.size for stored in self.file.tensors.values()}
-            lost = [name for name in lost if self.reference.parameters[name].numel() not in sizes]
-        else:
-            vague = UNRELATED, NOISY, "missing"
-            lost = [x for x in matrices if x in causes and (causes[x] or NOISY).startswith(vague)]
-        if len(lost) > 0.75 * len(matrices):
+        lost = [name for name in matrices if name in self.wrong]
+        tried = [cause or UNRELATED for name, cause in causes.items() if name in matrices]
+        vague = [each for each in tried if each.startswith((UNRELATED, "missing"))]
+        if len(lost) > 0.75 * len(matrices) and len(vague) > 0.75 * len(tried):
             raise CannotCheckError(
                 f"the file is of another model: {len(lost)} of the {len(matrices)} matrices of "
                 f"{self.reference.source} are not in it; give --hf the model that it was made from"
