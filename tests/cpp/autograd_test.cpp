@@ -290,3 +290,12 @@ TEST_CASE("a custom op may reuse its own buffers from call to call") {
   CHECK(inner.item() == 9);
   CHECK(x.grad().item() == 108);
 }
+
+TEST_CASE("a float gradient can be differentiated through a part of the graph in double") {
+  const Variable x = learnt({1, 2}, {1, 2});
+  const tt::Tensor<double> weight({1, 2}, {3, -1});
+  const auto y = tt::relu(tt::linear(tt::cast<double>(x), weight));
+  const Variable first = tt::grad(tt::cast<float>(tt::sum(y * y)), x, {.create_graph = true})[0];
+  expect_values(first.value(), {1, 2}, {6, -2});
+  expect_values(tt::grad(tt::sum(first), x)[0].value(), {1, 2}, {12, -4});
+}

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "tinytensor/autograd/graph_ops.hpp"
 #include "tinytensor/autograd/variable_list.hpp"
 #include "tinytensor/core/list.hpp"
 
@@ -62,6 +63,7 @@ List<NodePtr> nodes_of(const VariableList<T>& list) {
 template <class T>
 std::vector<Variable<T>> gradients_of(const VariableList<T>& outputs, const VariableList<T>& inputs,
                                       const GradOptions<T>& options) {
+  if (options.create_graph) install_graph_ops<T>();
   const auto ones_like = [](const RawTensor& output) {
     return RawTensor(raw(ones<T>(output.shape, output.device())));
   };

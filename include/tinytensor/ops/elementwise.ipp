@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include "tinytensor/autograd/graph_ops.hpp"
 #include "tinytensor/autograd/op_code.hpp"
 #include "tinytensor/ops/activation.hpp"
 #include "tinytensor/ops/arithmetic.hpp"
@@ -125,7 +126,7 @@ NodePtr add_gradients(NodePtr a, NodePtr b) {
   if constexpr (NarrowElement<T>) {
     return add_narrow_gradients(std::move(a), std::move(b));
   } else if (grad_mode()) {
-    return node_of(binary<Add>(variable<T>(std::move(a)), variable<T>(std::move(b))));
+    return node_of(graph_ops<T>().add(variable<T>(std::move(a)), variable<T>(std::move(b))));
   } else {
     const RawTensor* const room = reusable(a) != nullptr ? &a->value : reusable(b);
     return make_leaf(

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "tinytensor/autograd/graph_ops.hpp"
 #include "tinytensor/autograd/op_code.hpp"
 #include "tinytensor/backend/launch.hpp"
 #include "tinytensor/core/spelling.hpp"
@@ -99,14 +100,16 @@ void LabelLoss::backward(Backward<T>& op) const {
 template <class T>
 TINYTENSOR_COLD void LabelLoss::give_with_ops(Backward<T>& op) const {
   // The loss is linear in the log-probabilities, so its slopes there are constants.
+  const GraphOps<T>& ops = graph_ops<T>();
   const int dim = class_dim(op.shape(0));
   const Variable<T> slopes =
-      Variable<T>(gradient(op, ones_like(op.grad.value()), false)) *
-      reshape(op.grad, reduction.is_none() ? replaced(op.shape(0), dim, 1) : Shape{});
+      ops.mul(gradient(op, ones_like(op.grad.value()), false),
+              ops.reshape(op.grad, reduction.is_none() ? replaced(op.shape(0), dim, 1) : Shape{}));
   if (!from_logits()) return op.give(0, slopes);
   // The logits are not kept, and what they came from may have changed since.
-  const Variable<T> probabilities = exp(saved_log_softmax<T>(op.node(), dim, log_probabilities));
-  op.give(0, slopes - probabilities * sum(slopes, dim, true));
+  const Variable<T> probabilities =
+      ops.exp(ops.saved_log_softmax(op.node(), dim, log_probabilities));
+  op.give(0, ops.sub(slopes, ops.mul(probabilities, ops.sum(slopes, dim))));
 }
 
 TINYTENSOR_COMPILE_OP(LabelLoss);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <string>
 
+#include "tinytensor/autograd/graph_ops.hpp"
 #include "tinytensor/autograd/op_code.hpp"
 #include "tinytensor/backend/launch.hpp"
 #include "tinytensor/ops/matmul.hpp"
@@ -173,10 +174,13 @@ TINYTENSOR_DEFINE void Linear::reads(Reads& op) {
 
 template <class T>
 TINYTENSOR_COLD void Linear::give_with_ops(Backward<T>& op) {
-  const Variable<T> grad = as_rows(op.grad);
-  if (op.needs(2)) give_summed(op, 2, grad);
-  if (op.needs(0)) op.give(0, in_shape(linear(grad, transposed(op.input(1))), op.shape(0)));
-  if (op.needs(1)) op.give(1, linear(transposed(grad), transposed(as_rows(op.input(0)))));
+  const GraphOps<T>& ops = graph_ops<T>();
+  const Variable<T> grad = ops.in_shape(op.grad, rows_shape(op.grad.shape()));
+  if (op.needs(2)) op.give(2, ops.sum_to(grad, op.shape(2)));
+  if (op.needs(0)) op.give(0, ops.in_shape(linear(grad, ops.transposed(op.input(1))), op.shape(0)));
+  if (!op.needs(1)) return;
+  const Variable<T> x = ops.in_shape(op.input(0), rows_shape(op.shape(0)));
+  op.give(1, linear(ops.transposed(grad), ops.transposed(x)));
 }
 
 // The kernels are launched directly, since the views would take longer than a small layer's work.

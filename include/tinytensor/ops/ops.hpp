@@ -31,6 +31,7 @@
 #include "tinytensor/ops/factorizations.hpp"
 #include "tinytensor/ops/fft.hpp"
 #include "tinytensor/ops/gather.hpp"
+#include "tinytensor/ops/graph_ops.hpp"
 #include "tinytensor/ops/grid_sample.hpp"
 #include "tinytensor/ops/hinge_loss.hpp"
 #include "tinytensor/ops/in_place.hpp"

@@ -1,6 +1,7 @@
 // The backward rule of a formula of one input.
 #pragma once
 
+#include "tinytensor/autograd/graph_ops.hpp"
 #include "tinytensor/autograd/rule.hpp"
 #include "tinytensor/formulas/formula.hpp"
 #include "tinytensor/ops/support/map.hpp"
@@ -29,7 +30,7 @@ TINYTENSOR_COLD void give_with_ops(const Formula& formula, const Variable<T>& sa
                                    Backward<T>& op) {
   if constexpr (PiecewiseLinearFormula<Formula>) {
     const Variable<T> slopes = formula_gradient(formula, saved, ones<T>({}, op.device(0)), nullptr);
-    op.give(0, op.grad * slopes);
+    op.give(0, graph_ops<T>().mul(op.grad, slopes));
   } else {
     op.give(0, BackwardOf<Formula>{formula}(saved, op.grad));
   }
