@@ -184,3 +184,12 @@ TEST_CASE("Attention's memory grows at most elevenfold from 1,024 to 10,240 toke
   CHECK(long_backward <= 11 * short_backward);
 }
 #endif
+
+TEST_CASE("Attention's float weights are accurate from 1 down to 1e-37") {
+  // Each query has the scores 0 and x, so its second weight is the sigmoid of x.
+  const auto x = tt::unsqueeze(tt::linspace<float>(-85, 0, 1000), 1);
+  const tt::Tensor<float> key({2, 1}, {0, 1});
+  const auto weight = tt::cast<double>(tt::scaled_dot_product_attention(x, key, key));
+  // ln 2 is rounded to float, which at x = -85 moves the result by 2e-7 with FMA and 4e-6 without.
+  CHECK(tt::amax(tt::abs(weight / tt::sigmoid(tt::cast<double>(x)) - 1)).item() < 5e-6);
+}

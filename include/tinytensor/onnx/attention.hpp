@@ -96,12 +96,15 @@ AnyVariable attended(Call<T>& call) {
   const Variable<T> key = with_past(1);
   const Variable<T> value = with_past(2);
   const Shape shape = attention_shape(query.shape(), key.shape(), value.shape(), true);
-  const Variable<T> bias = attention_bias(call, shape);
   const double scale = call.number("scale", 1 / std::sqrt(static_cast<double>(query.size(3))));
-  if (!call.wants(3) && call.number("softcap", 0) == 0) {
-    return like_first_input(call,
-                            scaled_dot_product_attention(query, key, value, bias,
-                                                         {.scale = scale, .enable_gqa = true}));
+  const bool fused = !call.wants(3) && call.number("softcap", 0) == 0;
+  // Without a mask, a cache or lengths, the kernel hides the later keys with no square of biases.
+  const bool causal =
+      fused && call.flag("is_causal") && !call.has(3) && !call.has(4) && !call.has(6);
+  const Variable<T> bias = causal ? Variable<T>() : attention_bias(call, shape);
+  if (fused) {
+    const AttentionOptions options{.is_causal = causal, .scale = scale, .enable_gqa = true};
+    return like_first_input(call, scaled_dot_product_attention(query, key, value, bias, options));
   }
   const Variable<T> scores = matmul(query * scale, transpose(repeat_heads(key, shape[1]), 2, 3));
   const Variable<T> weights = attention_weights(call, scores, bias);

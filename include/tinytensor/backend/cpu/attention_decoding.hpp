@@ -185,7 +185,7 @@ class Decoding {
         const P shift = largest == hidden<T> ? 0 : largest;
         P total = 0;
         for (Index k = 0; k < count; k += P::width) {
-          const P weight = exp_of_nonpositive(P::load(row + k, count - k, hidden<T>) - shift);
+          const P weight = weight_for(P::load(row + k, count - k, hidden<T>) - shift);
           total = total + weight;
           weight.store(row + k);
         }

@@ -39,7 +39,7 @@ void weigh_strip(T* scores, Index keys, T* largest, T* total, T* old_share) {
     for (T* row = scores; row < scores + keys * width; row += width) {
 #pragma GCC unroll 2
       for (Index v = 0; v < 2; ++v) {
-        const P weight = exp_of_nonpositive(P::load(row + v * P::width) - shift[v]);
+        const P weight = weight_for(P::load(row + v * P::width) - shift[v]);
         sum[v] = sum[v] + weight;
         weight.store(row + v * P::width);
       }
@@ -47,7 +47,7 @@ void weigh_strip(T* scores, Index keys, T* largest, T* total, T* old_share) {
 #pragma GCC unroll 2
     for (Index v = 0; v < 2; ++v) {
       const Index lane = v * P::width;
-      const P share = exp_of_nonpositive(P::load(largest + lane) - shift[v]);
+      const P share = weight_for(P::load(largest + lane) - shift[v]);
       share.store(old_share + lane);
       fma(P::load(total + lane), share, sum[v]).store(total + lane);
       most[v].store(largest + lane);

@@ -29,7 +29,7 @@ void differentiate_strip(T* scores, T* gradients, Index step, Index keys, const 
       const P mean = P::load(notes + 4 * P::width + lane);
 #pragma GCC unroll 2
       for (Index at = lane; at < keys * step; at += step) {
-        const P weight = exp_of_nonpositive(P::load(scores + at) - shift) * factor;
+        const P weight = weight_for(P::load(scores + at) - shift) * factor;
         weight.store(scores + at);
         (weight * (P::load(gradients + at) - mean)).store(gradients + at);
       }

@@ -155,9 +155,9 @@ TINYTENSOR_NOINLINE bool is_moderate(const Rows<const T>& rows) {
     P sum = 0;
     rows.for_each(0, rows.count, [&](Index /*i*/, const T* row) TINYTENSOR_INLINE_LAMBDA {
       P of_row = 0;
-      for (Index j = 0; j < rows.columns; j += P::width) {
-        of_row = of_row + abs(P::load(row + j, rows.columns - j));
-      }
+      Index j = 0;
+      for (; j + P::width <= rows.columns; j += P::width) of_row = of_row + abs(P::load(row + j));
+      if (j < rows.columns) of_row = of_row + abs(P::load(row + j, rows.columns - j));
       sum = sum + of_row;
     });
     total = sum_lanes(sum);

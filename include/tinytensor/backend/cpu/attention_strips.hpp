@@ -7,7 +7,9 @@
 
 #include <algorithm>
 #include <array>
+#include <concepts>
 #include <limits>
+#include <numbers>
 
 #include "tinytensor/backend/cpu/attention_rows.hpp"
 #include "tinytensor/backend/cpu/scratch.hpp"
@@ -25,6 +27,24 @@ inline constexpr std::array<T, widest_strip> ones = [] {
   for (T& lane : lanes) lane = 1;
   return lanes;
 }();
+
+/// `exp(x)` for lanes that are at most 0, or NaN. In float it gives 0 below 1e-38, which halves its
+/// steps and spares the products slow subnormal factors.
+template <class P>
+TINYTENSOR_INLINE P weight_for(const P& x) {
+  if constexpr (std::same_as<typename P::value_type, float>) {
+    const P bounded = where(x < -88, -88, x);
+    // The sum is rounded to an integer, whose low bits are the exponent field of a power of two.
+    const P shift = 0x1.8p23F + 127;
+    const P shifted = fma(bounded, std::numbers::log2e_v<float>, shift);
+    const P rest = fma(shifted - shift, -std::numbers::ln2_v<float>, bounded);
+    return math::from_bits<P>(reinterpret_cast<typename P::Bits>(shifted.v) << 23) *
+           math::polynomial(rest, 0.0013882526F, 0.00836654101F, 0.0416672006F, 0.166665435F,
+                            0.49999997F, 1.0F, 1.0F);
+  } else {
+    return exp(x);
+  }
+}
 
 template <class T>
 Index strip_width() {
