@@ -24,6 +24,10 @@ void run_family(Gpu& gpu, kernel::OneOf<kernel::Scans> job);
 void run_family(Gpu& gpu, kernel::OneOf<kernel::Softmaxes> job);
 void run_family(Gpu& gpu, kernel::OneOf<kernel::Updates> job);
 
+inline void run_family(Gpu& /*gpu*/, kernel::OneOf<kernel::Recurrences> /*job*/) {
+  fail("a recurrent layer's fused kernel runs only on the CPU");
+}
+
 inline void run_family(Gpu& /*gpu*/, kernel::OneOf<kernel::CpuOnly> /*job*/) {
   fail("linear algebra and Fourier transforms run only on the CPU");
 }

@@ -13,7 +13,8 @@ enum class SourceFile : char { products, maps, others };
 
 template <class Family>
 constexpr SourceFile file_of() {
-  if (position_of<Family>(TypeList<Matmuls, Convolutions, Attentions>{}) != not_listed) {
+  if (position_of<Family>(TypeList<Matmuls, Convolutions, Attentions, Recurrences>{}) !=
+      not_listed) {
     return SourceFile::products;
   }
   return std::same_as<Family, Maps> ? SourceFile::maps : SourceFile::others;

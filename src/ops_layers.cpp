@@ -1,4 +1,4 @@
-// Products, convolutions, pooling, norms and attention, for tinytensor::compiled.
+// Products, convolutions, pooling, norms, attention and recurrence, for tinytensor::compiled.
 #include "tinytensor/ops/attention.ipp"
 #include "tinytensor/ops/avg_pool.ipp"
 #include "tinytensor/ops/batch_norm.ipp"
@@ -8,4 +8,5 @@
 #include "tinytensor/ops/layer_norm.ipp"
 #include "tinytensor/ops/matmul.ipp"
 #include "tinytensor/ops/max_pool.ipp"
+#include "tinytensor/ops/recurrence.ipp"
 #include "tinytensor/ops/softmax.ipp"

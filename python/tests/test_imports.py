@@ -8,7 +8,7 @@ import pytest
 
 # From the bottom up. A file may import from its own layer, and from those before it.
 LAYERS = [
-    {"_errors", "_results", "_progress", "_graph", "_block_formats"},
+    {"_errors", "_results", "_progress", "_graph", "_block_formats", "_recurrence"},
     {"_rounding"},
     {"_judge"},
     {"_causes"},

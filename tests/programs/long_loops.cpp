@@ -64,6 +64,14 @@ Variable joined_steps(std::int64_t steps) {
   return tt::mean(tt::stack(states, 1)) + tt::mean(tt::cat(states, 0));
 }
 
+Variable cell_steps(std::int64_t steps) {
+  const tt::nn::GRUCell<float> cell(width, width);
+  const Variable x = learning({steps, batch, width}, "x");
+  Variable h;
+  for (std::int64_t t = 0; t < steps; ++t) h = cell(tt::select(x, 0, t), h);
+  return tt::mean(h);
+}
+
 template <class Layer>
 Variable layer_steps(std::int64_t steps) {
   const Layer layer(width, width);
@@ -79,6 +87,7 @@ int main(int argc, char** argv) try {
       {"slice", slice_steps},
       {"split", split_steps},
       {"joined", joined_steps},
+      {"cell", cell_steps},
       {"lstm", layer_steps<tt::nn::LSTM<float>>},
       {"gru", layer_steps<tt::nn::GRU<float>>}};
   for (int i = 2; i < argc; ++i) {

@@ -14,6 +14,7 @@
 #include "op_cases_layers.hpp"
 #include "op_cases_pointwise.hpp"
 #include "op_cases_products.hpp"
+#include "op_cases_recurrent.hpp"
 #include "op_cases_spatial.hpp"
 #include "op_cases_subscripts.hpp"
 #include "random_graph.hpp"
@@ -47,6 +48,7 @@ void write_ops(const Request& request) {
   op_cases::add_indexing(table);
   op_cases::add_pointwise(table);
   op_cases::add_layers(table);
+  op_cases::add_recurrent(table);
   op_cases::add_spatial(table);
   op_cases::add_subscripts(table);
   op_cases::add_algebra(table);

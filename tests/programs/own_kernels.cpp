@@ -2,9 +2,11 @@
 // instruction set. Usage: own_kernels EFFORT [NAME...]; the scripts go in the current folder.
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <iostream>
 #include <string>
 #include <tinytensor.hpp>
+#include <tinytensor/ops/recurrence.hpp>
 #include <tuple>
 #include <vector>
 
@@ -53,7 +55,33 @@ auto with_gain_and_bias(tt::Sweep& sweep) {
   return std::tuple{x, tt::randn({x.size(1)}), tt::randn({x.size(1)})};
 }
 
+/// Few steps and small weights, since a CustomOp's bound runs through all its steps.
+auto recurrent_operands(tt::Sweep& sweep, std::int64_t gates) {
+  const auto steps = sweep.size("steps", 1, 3), batch = sweep.size("batch", 1, 14);
+  const auto width = sweep.size("width", 1, 90);
+  return std::tuple{tt::randn({steps, batch, gates, width}),
+                    tt::randn({gates, width, width}) / static_cast<double>(width),
+                    tt::randn({batch, width})};
+}
+
+void sweep_recurrences() {
+  using tt::detail::Recurrence;
+  sweep_op(
+      "lstm", "recurrence('lstm', {0}, {1}, {2}, {2}, None)",
+      [](const Inputs& x) {
+        return tt::detail::apply(Recurrence{"lstm", {}, true}, x[0], x[1], x[2], x[2], Tensor());
+      },
+      [](tt::Sweep& sweep) { return recurrent_operands(sweep, 4); });
+  sweep_op(
+      "gru", "recurrence('gru', {0}, {1}, {2}, None, None)",
+      [](const Inputs& x) {
+        return tt::detail::apply(Recurrence{"gru", {}, true}, x[0], x[1], x[2], Tensor(), Tensor());
+      },
+      [](tt::Sweep& sweep) { return recurrent_operands(sweep, 3); });
+}
+
 void sweep_all() {
+  sweep_recurrences();
   sweep_op(
       "product", "F.linear({0}, {1})", [](const Inputs& x) { return tt::linear(x[0], x[1]); },
       [](tt::Sweep& sweep) {

@@ -64,7 +64,7 @@ def test_ten_times_the_steps_take_at_most_twelve_times_the_work(record, name):
     assert 4 * counts[0] < counts[1] <= 12 * counts[0]
 
 
-@pytest.mark.parametrize("name", ["scattered", "joined", "gru"])
+@pytest.mark.parametrize("name", ["scattered", "joined", "cell"])
 def test_the_replay_finds_the_same_drift_in_stretches_and_holds_less(record, name, monkeypatch):
     script = record(name, 12)
     compute, alive, most = drift.Replay._compute, weakref.WeakSet(), []

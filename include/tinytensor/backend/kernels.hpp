@@ -23,6 +23,7 @@
 #include "tinytensor/backend/matmul.hpp"
 #include "tinytensor/backend/max_pool.hpp"
 #include "tinytensor/backend/norm.hpp"
+#include "tinytensor/backend/recurrence.hpp"
 #include "tinytensor/backend/reduce.hpp"
 #include "tinytensor/backend/resample.hpp"
 #include "tinytensor/backend/scan.hpp"
@@ -134,6 +135,11 @@ struct CpuOnly : Join<TypeList<Lu<double>, Substitute<double>, Cholesky<double>,
                                SymmetricEigen<double>, Svd<double>>,
                       ForFloats<FouriersOf>, ForFloats<GroupNormsOf>> {};
 
+// On a GPU, the recurrent layers take their steps with other kernels.
+template <class T>
+using RecurrencesOf = TypeList<Recurrence<T>, RecurrenceGradient<T>>;
+struct Recurrences : ForFloats<RecurrencesOf> {};
+
 // How a row of core/op_type.hpp marks a formula that is not one input with a gradient kernel.
 template <class Formula>
 struct TwoInputs;
@@ -177,7 +183,7 @@ struct Maps : Join<ForNumbers<NumericMaps>, ForFloats<FloatingMaps>, ForIntegers
                    LogicalMaps<float>> {};
 
 using Families = TypeList<Copies, Matmuls, Convolutions, Attentions, Softmaxes, Norms, Pooling,
-                          Reductions, Scans, Indexing, Updates, Maps, Ctc, CpuOnly>;
+                          Reductions, Scans, Indexing, Updates, Maps, Ctc, Recurrences, CpuOnly>;
 
 /// Where a kernel stands in the list. Both numbers are `not_listed` if it does not.
 struct Place {

@@ -60,6 +60,7 @@
   X(batch_norm) X(layer_norm) X(group_norm) X(rms_norm)                                           \
   X(vector_norm) X(solve) X(solve_triangular) X(inv) X(det) X(slogdet) X(cholesky)                \
   X(qr) X(eigh) X(eigvalsh) X(svd) X(svdvals) X(pinv) X(fft)                                      \
+  X(recurrence)                                                                                   \
   X(clone) X(nonzero)                                                                             \
   X(cross_entropy) X(nll_loss) X(binary_cross_entropy_with_logits)
 // clang-format on

@@ -2,8 +2,9 @@
 #pragma once
 
 #include "tinytensor/nn/cells.hpp"
-#include "tinytensor/nn/gates.hpp"
 #include "tinytensor/nn/init.hpp"
+#include "tinytensor/ops/matmul.hpp"
+#include "tinytensor/ops/support/gates.hpp"
 
 namespace tinytensor::nn {
 

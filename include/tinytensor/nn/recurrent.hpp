@@ -68,6 +68,9 @@ class RNNBase : public Module<T> {
     std::size_t parts;
     /// Gives the next state from the projections of the input and of the last output.
     CellState (*next)(const Variable<T>& input, const Variable<T>& hidden, const CellState& state);
+    /// The kernel that does the same for all steps at once, as a literal: "lstm", "gru", "tanh" or
+    /// "relu". It is empty if there is none.
+    std::string_view kernel{};
   };
 
   /// Registers the parameters under PyTorch's names.

@@ -1,39 +1,62 @@
 // Defines what recurrent.hpp declares.
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
+#include <initializer_list>
+#include <string_view>
 #include <vector>
 
-#include "tinytensor/nn/gates.hpp"
+#include "tinytensor/core/autocast_mode.hpp"
 #include "tinytensor/nn/init.hpp"
 #include "tinytensor/nn/recurrent.hpp"
 #include "tinytensor/ops/ops.hpp"
+#include "tinytensor/ops/recurrence.hpp"
+#include "tinytensor/ops/support/steps.hpp"
 
 namespace tinytensor {
 namespace detail {
 
-/// Adds each step of `x` to `steps`. A slice's gradient can be as large as what it was cut from.
-/// Halving makes their total grow as n log n in the number of steps, where selecting each from the
-/// whole would make it n^2.
+/// Whether the `Recurrence` op is to take the steps. A GPU has no kernel for it, and autocast
+/// rounds each step's product. `generate_test` judges its gradient step by step from that of
+/// `inputs`, and could not if only the others had one.
 template <class T>
-void split_into_steps(const Variable<T>& x, int dim, std::vector<Variable<T>>& steps) {
-  const Index count = x.size(dim);
-  if (count > 4) {
-    split_into_steps(narrow(x, dim, 0, count / 2), dim, steps);
-    return split_into_steps(narrow(x, dim, count / 2, count - count / 2), dim, steps);
-  }
-  for (Index i = 0; i < count; ++i) steps.push_back(select(x, dim, i));
+bool can_fuse(const Variable<T>& inputs, std::initializer_list<Variable<T>> others) {
+  const auto learns = [](const Variable<T>& x) { return x.defined() && x.requires_grad(); };
+  return inputs.device().is_cpu() && !is_stored_narrow(inputs) &&
+         (learns(inputs) || !grad_mode() || std::none_of(others.begin(), others.end(), learns));
 }
 
-/// The same for packed rows, where the `count` steps have `sizes` rows each.
+/// Each sequence's last row of `states`.
 template <class T>
-void split_into_steps(const Variable<T>& x, const Index* sizes, std::size_t count,
-                      std::vector<Variable<T>>& steps) {
-  if (count == 1) return steps.push_back(x);
-  const std::size_t half = count / 2;
-  Index rows = 0;
-  for (std::size_t i = 0; i < half; ++i) rows += sizes[i];
-  split_into_steps(narrow(x, 0, 0, rows), sizes, half, steps);
-  split_into_steps(narrow(x, 0, rows, x.size(0) - rows), sizes + half, count - half, steps);
+Variable<T> last_state(const Variable<T>& states, const StepOrder& order) {
+  const std::vector<Index>& sizes = order.batch_sizes;
+  if (sizes.empty()) return select(states, order.dim, order.reverse ? 0 : -1);
+  if (order.reverse) return narrow(states, 0, 0, sizes[0]);
+  std::vector<Index> rows(static_cast<std::size_t>(sizes[0]));
+  Index row = 0;
+  for (const Index size : sizes) {
+    for (std::size_t i = 0; i < static_cast<std::size_t>(size); ++i) rows[i] = row++;
+  }
+  return index_select(states, 0, Tensor<Index>({sizes[0]}, rows));
+}
+
+/// As `take_steps`, in one op. It returns the outputs, joined.
+template <class T>
+Variable<T> take_fused_steps(std::string_view cell, const StepOrder& order,
+                             const Variable<T>& inputs, const Variable<T>& weight,
+                             const Variable<T>& bias, CellState<T>& state) {
+  const Index width = state[0].size(-1);
+  const Shape gates{inputs.size(-1) / width, width};
+  const Variable<T> all =
+      detail::apply(Recurrence{cell, order, inputs.requires_grad()},
+                    reshape(inputs, joined(part(inputs.shape(), 0, inputs.dim() - 1), gates)),
+                    reshape(weight, joined(gates, {width})), state[0], state[1],
+                    bias.defined() ? reshape(bias, gates) : bias);
+  Variable<T> outputs = select(all, 0, 0);
+  state[0] = last_state(outputs, order);
+  if (state[1].defined()) state[1] = last_state(select(all, 0, 1), order);
+  return outputs;
 }
 
 }  // namespace detail
@@ -139,7 +162,9 @@ Variable<T> RNNBase<T>::run_layers(Variable<T> x, const Steps& layout, CellState
       outputs.push_back(scan(i, x, layout, own));
       for (std::size_t part = 0; part < cell_.parts; ++part) ends[part].push_back(own[part]);
     }
-    x = outputs.size() == 1 ? outputs[0] : cat(outputs, -1);
+    // An output may view what the backward pass reads, so the caller gets a copy to write to.
+    const bool is_last = layer + 1 == options_.num_layers;
+    x = outputs.size() == 1 && !is_last ? outputs[0] : cat(outputs, -1);
   }
   for (std::size_t part = 0; part < cell_.parts; ++part) state[part] = stack(ends[part], 0);
   return x;
@@ -149,36 +174,29 @@ template <Floating T>
 Variable<T> RNNBase<T>::scan(std::int64_t which, const Variable<T>& x, const Steps& layout,
                              CellState& state) const {
   const Weights& weights = weights_->all[static_cast<std::size_t>(which)];
-  const std::vector<std::int64_t>& sizes = layout.batch_sizes;
-  std::vector<Variable<T>> steps;
-  if (const Variable<T> projected = linear(x, weights.input, weights.input_bias); sizes.empty()) {
-    detail::split_into_steps(projected, layout.dim, steps);
-  } else {
-    detail::split_into_steps(projected, sizes.data(), sizes.size(), steps);
-  }
-  for (std::size_t i = 0; i < steps.size(); ++i) {
-    Variable<T>& step = steps[which % directions() == 1 ? steps.size() - 1 - i : i];
-    // The sequences that lack this step are the last rows, and keep their state.
-    const std::int64_t rows = step.size(0);
-    const std::int64_t idle = sizes.empty() ? 0 : sizes[0] - rows;
-    CellState active = state;
-    for (std::size_t part = 0; part < cell_.parts && idle > 0; ++part) {
-      active[part] = narrow(state[part], 0, 0, rows);
-    }
-    active = cell_.next(step, linear(active[0], weights.hidden, weights.hidden_bias), active);
-    step = active[0];
-    for (std::size_t part = 0; part < cell_.parts; ++part) {
-      state[part] =
-          idle > 0 ? cat({active[part], narrow(state[part], 0, rows, idle)}) : active[part];
+  const detail::StepOrder order{layout.dim, layout.batch_sizes, which % directions() == 1};
+  // Where the two biases are only ever added, their gradient is summed once. Types that round
+  // coarsely keep PyTorch's order of additions.
+  const bool joins = options_.bias && !cell_.kernel.empty() && cell_.kernel != "gru" &&
+                     !detail::NarrowElement<T> && !detail::autocast_mode();
+  const Variable<T> inputs = linear(
+      x, weights.input, joins ? weights.input_bias + weights.hidden_bias : weights.input_bias);
+  const Variable<T>& weight = weights.hidden;
+  const Variable<T> bias = joins ? Variable<T>() : weights.hidden_bias;
+  if constexpr (!detail::NarrowElement<T>) {
+    if (!cell_.kernel.empty() && detail::can_fuse(inputs, {weight, bias, state[0], state[1]})) {
+      return detail::take_fused_steps(cell_.kernel, order, inputs, weight, bias, state);
     }
   }
-  return sizes.empty() ? stack(steps, layout.dim) : cat(steps);
+  return detail::joined_steps(
+      detail::take_steps<T>(cell_.next, order, inputs, weight, bias, state)[0], order);
 }
 
 template <Floating T>
 LSTM<T>::LSTM(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options)
-    : RNNBase<T>({.name = "LSTM", .gates = 4, .parts = 2, .next = detail::lstm_cell<T>}, input_size,
-                 hidden_size, options) {}
+    : RNNBase<T>(
+          {.name = "LSTM", .gates = 4, .parts = 2, .next = detail::lstm_cell<T>, .kernel = "lstm"},
+          input_size, hidden_size, options) {}
 
 template <Floating T>
 auto LSTM<T>::operator()(const Variable<T>& x, const State& state) const -> Result {
@@ -201,8 +219,9 @@ auto LSTM<T>::operator()(const utils::rnn::PackedSequence<T>& x, const State& st
 
 template <Floating T>
 GRU<T>::GRU(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options)
-    : RNNBase<T>({.name = "GRU", .gates = 3, .parts = 1, .next = detail::gru_cell<T>}, input_size,
-                 hidden_size, options) {}
+    : RNNBase<T>(
+          {.name = "GRU", .gates = 3, .parts = 1, .next = detail::gru_cell<T>, .kernel = "gru"},
+          input_size, hidden_size, options) {}
 
 template <Floating T>
 auto GRU<T>::operator()(const Variable<T>& x, const Variable<T>& state) const -> Result {
@@ -228,7 +247,8 @@ RNN<T>::RNN(std::int64_t input_size, std::int64_t hidden_size, const RNNOptions&
     : RNNBase<T>({.name = "RNN",
                   .gates = 1,
                   .parts = 1,
-                  .next = detail::plain_cell_for<T>("RNN", options.nonlinearity)},
+                  .next = detail::plain_cell_for<T>("RNN", options.nonlinearity),
+                  .kernel = options.nonlinearity == "relu" ? "relu" : "tanh"},
                  input_size, hidden_size,
                  {options.num_layers, options.bias, options.batch_first, options.dropout,
                   options.bidirectional}) {}

@@ -31,7 +31,8 @@ class Diagnosis(NamedTuple):
 
 def _searched(trial: Trial, likely: Sequence[Hypothesis] = ()) -> Search:
     """Tries what has explained the same kernel before, and then everything."""
-    if not trial.got.any():  # countless faults give zeros, and nothing could tell them apart
+    # Countless faults give zeros, and nothing could tell them apart.
+    if not trial.got.any() or trial.is_recurrence:
         return Search(trial, [[values.zero_gradient]])
     if likely and (search := Search(trial, [likely])).kind:
         return search

@@ -135,6 +135,8 @@ class Trial:
         self.grain = self.noise_share / 10 if expected.reference.is_floating_point() else 0.3
         self.witnesses = self._count_witnesses()
         self.meter = Meter()
+        # A guess changes one primitive, and a recurrence runs each of its own again at every step.
+        self.is_recurrence = bool(getattr(case.function, "recorded", None))
         self.tape = self._recorded_tape()
         self.run_work = self.tape.work(self.tape.live) + 4 * self.got.numel()
         self._fits: dict[Guess, Fit | None] = {}
@@ -152,6 +154,8 @@ class Trial:
         return len(values.abs().unique() if self.expected.reference.is_floating_point() else values)
 
     def _recorded_tape(self) -> Tape:
+        if self.is_recurrence:
+            return opaque(self.operands, self.reference)
         with suppress(Exception):  # a user's expression may do what a tape cannot follow
             tape = record(self.case.function, self.operands, self.target)
             values = tape.values[tape.result].double().reshape(self.got.shape)

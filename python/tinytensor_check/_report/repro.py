@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import save
 
-from .. import _block_formats
+from .. import _block_formats, _recurrence
 from .._judge.finding import Evidence
 from .._judge.findings import Findings
 from .._results import Failure
@@ -60,6 +60,16 @@ def reproduce():
 if __name__ == "__main__":
     sys.exit(reproduce())
 '''
+
+_RECURRENCE = """\
+import functools
+
+{source}
+
+stored = load_file(Path(__file__).with_suffix(".safetensors"))
+recorded = {{key: each for key, each in stored.items() if key.startswith("recorded_")}}
+recurrence = functools.partial(recurrence, **recorded)
+"""
 
 _FIRST_LINE = _SCRIPT.partition("\n")[0].encode()
 
@@ -117,6 +127,8 @@ def _text(failure: Failure, evidence: Evidence) -> str | None:
         names, body, preamble = function.names, [f"return {function.source}"], function.preamble
         if "dequantize_" in function.source + preamble:
             preamble = f"{inspect.getsource(_block_formats)}\n\n{preamble}"
+        if function.recorded:
+            preamble = _RECURRENCE.format(source=inspect.getsource(_recurrence))
     elif isinstance(function, Update):
         names, body = ("weight", "grad", *function.state_names), _step(function)
     elif isinstance(function, OwnUpdate):
@@ -143,6 +155,8 @@ def _write_repro(failure: Failure, evidence: Evidence, script: Path) -> Path | N
         return None
     case, expected = evidence.case, evidence.expected
     tensors = {f"input{index}": each for index, each in enumerate(case.inputs)}
+    if isinstance(case.function, Expression):
+        tensors |= case.function.recorded
     tensors["got"] = evidence.got
     tensors["bound"] = expected.worst.masked_fill(unchecked_elements(expected), torch.inf)
     if evidence.target.kind == "gradient" and case.upstream is not None:

@@ -17,6 +17,7 @@
 #include "tinytensor/backend/cpu/matmul.hpp"
 #include "tinytensor/backend/cpu/max_pool.hpp"
 #include "tinytensor/backend/cpu/norm.hpp"
+#include "tinytensor/backend/cpu/recurrence.hpp"
 #include "tinytensor/backend/cpu/reduce.hpp"
 #include "tinytensor/backend/cpu/resample.hpp"
 #include "tinytensor/backend/cpu/scan.hpp"

@@ -15,6 +15,7 @@
 #include "tinytensor/onnx/export/layers.hpp"
 #include "tinytensor/onnx/export/losses.hpp"
 #include "tinytensor/onnx/export/positions.hpp"
+#include "tinytensor/onnx/export/recurrence.hpp"
 #include "tinytensor/onnx/export/reductions.hpp"
 #include "tinytensor/onnx/export/resampling.hpp"
 #include "tinytensor/onnx/export/windows.hpp"
@@ -24,7 +25,7 @@ namespace tinytensor::detail::onnx::exporting {
 inline Exports exports() {
   Exports all;
   for (const auto family : {mathematics, logic, activations, shaping, indexing, positioning,
-                            reductions, layers, windows, resampling, losses}) {
+                            reductions, layers, recurrences, windows, resampling, losses}) {
     for (const Export& row : family()) all.push_back(row);
   }
   return all;

@@ -95,10 +95,12 @@ struct Spelling {
     if (expression[open] == '[') {
       function = "getitem";
       arguments = {callee, '[' + inside + ']'};
+    } else if (const std::size_t dot = callee.find('.'); dot == std::string::npos) {
+      function = callee;
+      arguments = split_at(',', inside);
     } else {
-      const std::size_t dot = std::min(callee.find('.'), callee.size());
       const std::string owner = callee.substr(0, dot);
-      function = callee.substr(std::min(dot + 1, callee.size()));
+      function = callee.substr(dot + 1);
       // The method `unfold` is another op.
       if (callee == "F.unfold") function = "im2col";
       if (!inside.empty()) arguments = split_at(',', inside);

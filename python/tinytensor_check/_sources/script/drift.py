@@ -104,7 +104,9 @@ class Replay:
         if not drifted:
             return case
         pairs = zip(check.expression.names, case.inputs, strict=True)
-        return replace(case, inputs=tuple(self._values.get(name, each) for name, each in pairs))
+        inputs = tuple(self._values.get(name, each) for name, each in pairs)
+        # The bare line, in which a recurrence goes on from its own states and not the recorded.
+        return replace(case, function=check.expression, inputs=inputs)
 
     def _compute(self, check: OpCheck) -> tuple[Tensor, _Pullback | None]:
         """An op's value from the replay's own. A view needs no pullback."""

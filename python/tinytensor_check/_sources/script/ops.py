@@ -25,6 +25,10 @@ def case_of(program: Program, node: Node, expression: Expression, run: Run) -> C
     result_type = record.tensor(run.value).dtype
     types = {each.dtype for each in inputs} | {result_type}
     double = {each for each in types if each.is_floating_point} == {torch.float64}
+    if node.op == "recurrence" and node.identifier not in program.custom:
+        keys = {"recorded_states": run.value, "recorded_share": run.shares.get(expression.names[0])}
+        recorded = {name: record.tensor(key) for name, key in keys.items() if key is not None}
+        expression = replace(expression, recorded=recorded)
     return Case(
         expression,
         inputs,

@@ -9,6 +9,7 @@ import re
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -18,6 +19,7 @@ import torch
 from ... import _block_formats
 from ..._errors import CannotCheckError, describe
 from ..._judge.compare import agree
+from ..._recurrence import recurrence
 from ..._rounding.case import reference_settings
 from ..._rounding.own_update import OwnOptimizer
 from .record import Record
@@ -37,13 +39,18 @@ class Expression:
     code: CodeType
     namespace: Namespace
     preamble: str = ""
+    # What the line's `recurrence` is told of the kernel's own results, by keyword.
+    recorded: dict[str, torch.Tensor] = field(default_factory=dict, compare=False)
 
     @property
     def source(self) -> str:
         return ast.unparse(self.tree)
 
     def __call__(self, *inputs: torch.Tensor) -> Any:
-        return eval(self.code, self.namespace | dict(zip(self.names, inputs, strict=True)))
+        variables = self.namespace | dict(zip(self.names, inputs, strict=True))
+        if self.recorded:
+            variables["recurrence"] = partial(variables["recurrence"], **self.recorded)
+        return eval(self.code, variables)
 
 
 @dataclass
@@ -290,6 +297,7 @@ def load(path: Path) -> Program:
     namespace: Namespace = {"__file__": str(path), "__name__": path.stem}
     namespace |= {"torch": torch, "F": torch.nn.functional, "math": math, "close": agree}
     namespace |= {name: x for name, x in vars(_block_formats).items() if name.startswith("dequant")}
+    namespace["recurrence"] = recurrence
     rest = ast.Module([each for each in module.body if not _is_boilerplate(each)], [])
     try:
         with reference_settings():

@@ -5,9 +5,19 @@
 #include <array>
 #include <string_view>
 
-#include "tinytensor/ops/ops.hpp"
+#include "tinytensor/ops/activation.hpp"
+#include "tinytensor/ops/arithmetic.hpp"
+#include "tinytensor/ops/math.hpp"
+#include "tinytensor/ops/slice.hpp"
 
 namespace tinytensor::detail {
+
+template <class T>
+using CellState = std::array<Variable<T>, 2>;
+
+template <class T>
+using CellStep = CellState<T> (*)(const Variable<T>& input, const Variable<T>& hidden,
+                                  const CellState<T>& state);
 
 /// Block `i` of `count` along the last dimension.
 template <class T>
@@ -17,8 +27,8 @@ Variable<T> gate(const Variable<T>& all, Index i, Index count) {
 }
 
 template <class T>
-std::array<Variable<T>, 2> lstm_cell(const Variable<T>& input, const Variable<T>& hidden,
-                                     const std::array<Variable<T>, 2>& state) {
+CellState<T> lstm_cell(const Variable<T>& input, const Variable<T>& hidden,
+                       const CellState<T>& state) {
   const Variable<T> gates = input + hidden;
   const Variable<T> admit = sigmoid(gate(gates, 0, 4));
   const Variable<T> keep = sigmoid(gate(gates, 1, 4));
@@ -29,8 +39,8 @@ std::array<Variable<T>, 2> lstm_cell(const Variable<T>& input, const Variable<T>
 }
 
 template <class T>
-std::array<Variable<T>, 2> gru_cell(const Variable<T>& input, const Variable<T>& hidden,
-                                    const std::array<Variable<T>, 2>& state) {
+CellState<T> gru_cell(const Variable<T>& input, const Variable<T>& hidden,
+                      const CellState<T>& state) {
   const Variable<T> reset = sigmoid(gate(input, 0, 3) + gate(hidden, 0, 3));
   const Variable<T> keep = sigmoid(gate(input, 1, 3) + gate(hidden, 1, 3));
   const Variable<T> candidate = tanh(gate(input, 2, 3) + reset * gate(hidden, 2, 3));
@@ -38,8 +48,8 @@ std::array<Variable<T>, 2> gru_cell(const Variable<T>& input, const Variable<T>&
 }
 
 template <class T, bool Rectified>
-std::array<Variable<T>, 2> plain_cell(const Variable<T>& input, const Variable<T>& hidden,
-                                      const std::array<Variable<T>, 2>& /*state*/) {
+CellState<T> plain_cell(const Variable<T>& input, const Variable<T>& hidden,
+                        const CellState<T>& /*state*/) {
   return {Rectified ? relu(input + hidden) : tanh(input + hidden), {}};
 }
 
@@ -49,6 +59,13 @@ auto plain_cell_for(std::string_view name, std::string_view nonlinearity) {
   check(nonlinearity == "tanh" || nonlinearity == "relu", name, ": nonlinearity is \"",
         nonlinearity, R"(", not "tanh" or "relu")");
   return nonlinearity == "relu" ? &plain_cell<T, true> : &plain_cell<T, false>;
+}
+
+/// For "lstm", "gru", "tanh" or "relu".
+template <class T>
+CellStep<T> step_of(std::string_view cell) {
+  if (cell == "lstm") return lstm_cell<T>;
+  return cell == "gru" ? gru_cell<T> : plain_cell_for<T>("recurrence", cell);
 }
 
 }  // namespace tinytensor::detail
