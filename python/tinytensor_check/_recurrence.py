@@ -76,7 +76,8 @@ def recurrence(
     rows = inputs.transpose(0, dim).shape[:-2]
 
     def by_time(x: Tensor) -> tuple[Tensor, ...]:
-        return x.to(inputs.dtype).transpose(0, dim).flatten(0, len(rows) - 1).split(sizes)
+        flat = x.to(inputs.dtype).transpose(0, dim).flatten(0, len(rows) - 1)
+        return torch.split(flat, sizes)
 
     steps = by_time(inputs)
     shares = None if recorded_share is None else by_time(recorded_share)
