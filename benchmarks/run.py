@@ -15,7 +15,17 @@ from benchmarks.sections import FOLDER, Sections, Unavailable
 from benchmarks.workloads import WORKLOADS
 from scripts.shell import Failure
 
-USUAL = ["speed", "avx2", "autocast", "latency", "memory", "inference", "ranks", "compile"]
+USUAL = [
+    "speed",
+    "avx2",
+    "autocast",
+    "latency",
+    "memory",
+    "inference",
+    "decode",
+    "ranks",
+    "compile",
+]
 OTHERS = ["ops", "shapes", "published", "plain", "sharing", "check", "loops", "lora"]
 AGAINST = ["compile", "modes", "footprint"]
 EVERY = list(dict.fromkeys([*USUAL, *AGAINST, *OTHERS]))

@@ -20,6 +20,7 @@ from benchmarks.builds import Build, compile_all, compiled_build, header_only_bu
 from benchmarks.chart import write_chart
 from benchmarks.check_sizes import report_loops, report_lora_step
 from benchmarks.compile_time import libtorch_build, report_compile_time
+from benchmarks.decode import report_decode
 from benchmarks.inference import report_inference
 from benchmarks.modes import print_modes_heading, report_modes
 from benchmarks.ops import report_ops
@@ -207,6 +208,12 @@ class Sections:
             raise Unavailable("timing inference needs protozero (Debian's libprotozero-dev)")
         program = programs("inference")["inference"]
         report_inference(program, FOLDER / "data/iresnet50", self.threads, self.quick)
+
+    def decode(self) -> None:
+        """SmolLM2 a token at a time, beside the memory's bandwidth and transformers"""
+        if not all(map(importlib.util.find_spec, ["huggingface_hub", "transformers"])):
+            raise Unavailable("timing decoding needs huggingface_hub and transformers")
+        report_decode(programs("decode")["decode"], self.threads, rounds=2 if self.quick else 5)
 
     def ranks(self) -> None:
         """two one-thread ranks of resnet20 against one, beside PyTorch on gloo"""

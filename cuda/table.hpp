@@ -28,6 +28,9 @@ inline void run_family(Gpu& /*gpu*/, kernel::OneOf<kernel::Recurrences> /*job*/)
   fail("a recurrent layer's fused kernel runs only on the CPU");
 }
 
+/// A GPU declines them all, and gets widened operands.
+inline void run_family(Gpu& /*gpu*/, kernel::OneOf<kernel::Offers> /*job*/) {}
+
 inline void run_family(Gpu& /*gpu*/, kernel::OneOf<kernel::CpuOnly> /*job*/) {
   fail("linear algebra and Fourier transforms run only on the CPU");
 }

@@ -1,6 +1,7 @@
 // Writes a test for each of some graphs made under autocast: autocast_graphs FOLDER [cuda].
 #include <filesystem>
 #include <tinytensor.hpp>
+#include <vector>
 
 namespace tt = tinytensor;
 namespace nn = tt::nn;
@@ -58,6 +59,32 @@ void images(const std::filesystem::path& folder, tt::Device device) {
   tt::generate_test(loss, optimizer, {.path = folder / "images.py"});
 }
 
+/// Wide enough for the kernels that multiply pairs of bfloat16, or that stream their weights. The
+/// operands are scaled by `first` and `second`.
+void products(const std::filesystem::path& path, float first, float second) {
+  const auto leaf = [&](const tt::Shape& shape, float scale) {
+    return Variable(tt::randn(shape) * scale, true);
+  };
+  Variable loss;
+  {
+    const tt::AutocastGuard guard;
+    const Variable image = leaf({2, 16, 5, 6}, first);
+    const std::vector<Variable> results{
+        tt::linear(leaf({19, 801}, first), leaf({70, 801}, second), leaf({70}, first * second)),
+        tt::linear(leaf({3, 131}, first), leaf({140, 131}, second)),
+        tt::matmul(leaf({1, 131}, first), leaf({131, 70}, second)),
+        tt::matmul(leaf({2, 17, 32}, first), leaf({2, 32, 18}, second)),
+        tt::conv2d(image, leaf({17, 16, 3, 3}, second), {.padding = 1}),
+        tt::conv_transpose2d(image, leaf({16, 18, 3, 3}, second), {.stride = 2})};
+    loss = leaf({}, 1);
+    for (const Variable& each : results) {
+      loss = loss + tt::sum(each * tt::randn(each.shape()));
+    }
+  }
+  loss.backward();
+  tt::generate_test(loss, {.path = path, .probes = false});
+}
+
 }  // namespace
 
 int main(int count, char** arguments) {
@@ -65,4 +92,9 @@ int main(int count, char** arguments) {
   const tt::Device device = count > 2 ? tt::Device::cuda() : tt::Device::cpu();
   decoder(arguments[1], device);
   images(arguments[1], device);
+  if (device.is_cuda()) return 0;
+  const std::filesystem::path folder = arguments[1];
+  products(folder / "products.py", 1, 1);
+  products(folder / "subnormal_terms.py", 0x1p-64F, 0x1p-63F);
+  products(folder / "subnormal_factors.py", 0x1p-127F, 0x1p40F);
 }

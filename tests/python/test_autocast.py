@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -30,6 +31,18 @@ def graphs(run_program, tmp_path_factory):
 def test_a_right_graph_passes(graphs, name):
     verdict = check_script(graphs / f"{name}.py")
     assert (verdict.status, verdict.warnings) == ("pass", [])
+
+
+@pytest.mark.parametrize("isa", ["", "avx512bf16", "bf16model"])
+def test_products_pass_however_they_are_multiplied(run_program, tmp_path, isa):
+    """The bfloat16 instruction flushes subnormal numbers, and the bound is the same for it."""
+    cpu = Path("/proc/cpuinfo")
+    if isa == "avx512bf16" and not (cpu.exists() and "avx512_bf16" in cpu.read_text()):
+        pytest.skip("this processor has no avx512bf16")
+    run_program("autocast_graphs", tmp_path, env={"TINYTENSOR_ISA": isa})
+    for name in ("products", "subnormal_terms", "subnormal_factors"):
+        verdict = check_script(tmp_path / f"{name}.py")
+        assert (verdict.status, verdict.warnings) == ("pass", []), name
 
 
 def test_the_guard_does_not_change_the_record(graphs):

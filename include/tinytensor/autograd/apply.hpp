@@ -11,6 +11,7 @@
 //   required     optional: how many operands must be defined; later ones are otherwise spelled None
 //   traits       optional: what `generate_test` should know of it (autograd/op_traits.hpp)
 //   effects      optional: see Node::effects
+//   as_convolution  optional: says which 2-D convolution it is, for autograd/narrow_products.hpp
 //   header_only  optional: marks an op that tinytensor::compiled does not hold. Its header includes
 //                autograd/op_code.hpp
 #pragma once

@@ -1,9 +1,11 @@
 // Runs any op on a narrow element type, with the op's float or int64 code.
 //
-// No op and no kernel is compiled for a narrow type. The op's ordinary node is instead put inside a
+// No op is compiled for a narrow type. The op's ordinary node is instead put inside a
 // NarrowNode, which widens the operands, lets it compute, and rounds the result. Only the outer
 // node is in the graph, so the values that the graph keeps are narrow. Its backward rule is the
 // inner one's, between a widening of what that reads and a rounding of what it gives.
+// Products and convolutions are first offered to kernels that need no widening:
+// narrow_products.hpp.
 //
 // All of this goes by the values' types at run time. The functions are templates only so that a
 // program without narrow types does not compile them.

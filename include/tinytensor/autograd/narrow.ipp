@@ -5,9 +5,11 @@
 #include <cstddef>
 #include <memory>
 #include <string>
+#include <type_traits>
 #include <utility>
 
 #include "tinytensor/autograd/narrow.hpp"
+#include "tinytensor/autograd/narrow_products.hpp"
 #include "tinytensor/autograd/op_node.hpp"
 #include "tinytensor/autograd/rebuild.hpp"
 #include "tinytensor/backend/launch.hpp"
@@ -17,9 +19,11 @@
 
 namespace tinytensor::detail {
 
-/// Converts dense elements between a narrow type and the one that it is computed in.
+/// Converts `count` neighbouring elements between a narrow type and the one that it is computed in.
+/// They start so many elements after each tensor's first.
 template <class Lazy>
-void convert_dense(const RawTensor& to, const RawTensor& from) {
+void convert_dense(const RawTensor& to, const RawTensor& from, Index count,
+                   const StridedLoop<2>::Offsets& start = {}) {
   const bool narrows = is_narrow(to.dtype);
   void* const out = to.mutable_data();
   const void* const in = from.data();
@@ -27,7 +31,7 @@ void convert_dense(const RawTensor& to, const RawTensor& from) {
     if constexpr (NarrowElement<T>) {
       using W = Widened<T>;
       const auto convert = [&]<class To, class From>(To* target, const From* source) {
-        launch(to.device(), kernel::Cast<To, From>{target, source, to.numel()});
+        launch(to.device(), kernel::Cast<To, From>{target + start[0], source + start[1], count});
       };
       if (narrows) return convert(static_cast<T*>(out), static_cast<const W*>(in));
       convert(static_cast<W*>(out), static_cast<const T*>(in));
@@ -35,20 +39,39 @@ void convert_dense(const RawTensor& to, const RawTensor& from) {
   });
 }
 
+/// A tensor with gaps is first copied, unless its rows are long, as in a cache of keys.
+template <class Lazy>
+RawTensor convert_strided(const RawTensor& from, DType dtype) {
+  const Shape strides =
+      from.is_dense() ? from.strides : dense_strides_like(from.shape, from.strides);
+  RawTensor to = RawTensor::allocate(dtype, from.shape, strides, from.device());
+  const StridedLoop<2> loop(from.shape, {strides, from.strides});
+  if (from.device().is_cpu() && loop.steps()[1] == 1 && loop.size(0) >= 256) {
+    loop.for_each_row(0, to.numel(), [&](const auto& start, Index length) {
+      convert_dense<Lazy>(to, from, length, start);
+    });
+  } else {
+    convert_dense<Lazy>(to, from.is_dense() ? from : clone(from), to.numel());
+  }
+  return to;
+}
+
 template <class Lazy>
 RawTensor change_width(const RawTensor& source, DType dtype) {
   if (source.dtype == dtype) return source;
   check(widened(source.dtype) == dtype || widened(dtype) == source.dtype, "cannot convert ",
         source.dtype, " to ", dtype, " in one step");
+  if (source.is_contiguous()) {
+    RawTensor out = RawTensor::allocate(dtype, source.shape, source.strides, source.device());
+    convert_dense<Lazy>(out, source, out.numel());
+    return out;
+  }
   // What is broadcast is converted once, and broadcast again.
   Shape distinct = source.shape;
   for (int d = 0; d < distinct.rank(); ++d) {
     if (source.strides[d] == 0 && distinct[d] > 1) distinct[d] = 1;
   }
-  RawTensor in = source.view(distinct, source.strides);
-  if (!in.is_dense()) in = clone(in);
-  RawTensor out = RawTensor::allocate(dtype, distinct, in.strides, in.device());
-  convert_dense<Lazy>(out, in);
+  RawTensor out = convert_strided<Lazy>(source.view(distinct, source.strides), dtype);
   if (distinct == source.shape) return out;
   return out.view(source.shape, broadcast_strides(distinct, out.strides, source.shape));
 }
@@ -126,8 +149,26 @@ class NarrowNode final : public OpNode {
     for (std::size_t i = 0; i < slots.size(); ++i) {
       if (is_narrow(type_of(i))) slots[i].may_add = false;
     }
-    wide_->backward(self, as_rule_reads(gradient), slots);
+    // What the narrow kernels give is hidden from the op's rule. If they had to rebuild a factor,
+    // it is held until the rule has read it too.
+    NodePtr factors[2];
+    bool given[2] = {};
+    for (std::size_t i = 0; i < 2 && !grad_mode() && has_narrow_kernels(self.inputs); ++i) {
+      if (!slots[i].needed) continue;
+      const Edge& other = self.inputs[1 - i];
+      if (other.changed()) refuse_changed(self, *other.node);
+      factors[i] = hold(*other.node);
+      const RawTensor share = narrow_gradient(self, i, factors[i]->value, gradient->value);
+      if (!share.defined()) continue;
+      slots[i].gradient = make_leaf(share);
+      slots[i].needed = false;
+      given[i] = true;
+    }
+    if (std::any_of(slots.begin(), slots.end(), [](auto& slot) { return slot.needed; })) {
+      wide_->backward(self, as_rule_reads(gradient), slots);
+    }
     for (std::size_t i = 0; i < slots.size(); ++i) {
+      if (i < 2 && given[i]) slots[i].needed = true;
       slots[i].gradient = change_width<Lazy>(std::move(slots[i].gradient), type_of(i));
     }
   }
@@ -149,6 +190,10 @@ class NarrowNode final : public OpNode {
   }
 
  private:
+  /// `T`, in a form that is not compiled before this class is.
+  template <class T>
+  using Delayed = std::conditional_t<std::is_void_v<Lazy>, T, Lazy>;
+
   // A block of a weight, once widened, should still be in a processor's cache when it is used. A
   // GPU needs larger ones to be busy.
   static constexpr Index block_on_cpu = Index{1} << 17U;
@@ -159,7 +204,11 @@ class NarrowNode final : public OpNode {
     wide_->omitted_ = omitted_;
     if (only_moves(operands)) {
       value = compute(operands);
-    } else if (const ProductSplit split = split_of(operands); split.dim != 0) {
+      return;
+    }
+    if (has_narrow_kernels(operands)) value = narrow_result(operands);
+    if (value.defined()) return;
+    if (const ProductSplit split = split_of(operands); split.dim != 0) {
       value = product_in_blocks(operands, split);
     } else {
       value = change_width<Lazy>(compute(all_widened(operands)), result_);
@@ -206,9 +255,9 @@ class NarrowNode final : public OpNode {
   }
 
   static List<NodePtr> all_widened(Span<const NodePtr> operands) {
-    List<NodePtr> all;
-    for (const NodePtr& operand : operands) {
-      all.push_back(operand ? wide_leaf(operand->value) : nullptr);
+    List<NodePtr> all(operands.size());
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      if (operands[i]) all[i] = wide_leaf(operands[i]->value);
     }
     return all;
   }
@@ -220,9 +269,57 @@ class NarrowNode final : public OpNode {
            });
   }
 
+  static const Node* node_in(const NodePtr& operand) { return operand.get(); }
+  static const Node* node_in(const Edge& edge) { return edge.node.get(); }
+
+  /// Whether to offer the op to narrow_products.hpp. `all` holds its operands or its edges.
+  template <class All>
+  [[nodiscard]] bool has_narrow_kernels(const All& all) const {
+    const bool is_convolution =
+        type == OpType::conv1d || type == OpType::conv2d || type == OpType::conv_transpose2d;
+    if (!(is_matrix_product() && result_ == DType::float16) &&
+        !((is_matrix_product() || is_convolution) && result_ == DType::bfloat16)) {
+      return false;
+    }
+    return std::all_of(all.begin(), all.end(), [&](auto& each) {
+      const Node* const node = node_in(each);
+      return node == nullptr || (node->value.dtype == result_ && node->device().is_cpu());
+    });
+  }
+
+  [[nodiscard]] bool is_matrix_product() const {
+    return type == OpType::linear || type == OpType::matmul;
+  }
+
+  /// Calls `use` on the op's form in narrow_products.hpp, for factors of these shapes.
+  template <class Use>
+  [[nodiscard]] RawTensor with_narrow_form(const Shape& x, const Shape& y, const Use& use) const {
+    if (result_ == DType::float16) return use(NarrowProduct<Delayed<half>>(type));
+    if (is_matrix_product()) return use(NarrowProduct<Delayed<bfloat16>>(type));
+    kernel::ConvolutionShape shape{};
+    if (!wide_->as_convolution(x, y, shape)) return {};
+    return use(NarrowConvolution<Delayed<bfloat16>>(type, shape));
+  }
+
+  [[nodiscard]] RawTensor narrow_result(Span<const NodePtr> operands) const {
+    const RawTensor& x = operands[0]->value;
+    const RawTensor& y = operands[1]->value;
+    const bool has_bias = operands.size() > 2 && operands[2];
+    const RawTensor bias = has_bias ? contiguous(operands[2]->value) : RawTensor{};
+    return with_narrow_form(x.shape, y.shape, [&](auto form) { return form.result(x, y, bias); });
+  }
+
+  [[nodiscard]] RawTensor narrow_gradient(const Node& self, std::size_t operand,
+                                          const RawTensor& other, const RawTensor& grad) const {
+    const auto shape = [&](std::size_t i) -> auto& { return self.inputs[i].node->value.shape; };
+    return with_narrow_form(shape(0), shape(1), [&](auto form) {
+      return form.gradient(operand, shape(operand), other, grad);
+    });
+  }
+
   /// A product whose shapes do not fit is left whole, so that its error names them.
   [[nodiscard]] ProductSplit split_of(Span<const NodePtr> operands) const {
-    if (type != OpType::linear && type != OpType::matmul) return {};
+    if (!is_matrix_product()) return {};
     const Shape& a = operands[0]->value.shape;
     const Shape& b = operands[1]->value.shape;
     if (a.empty() || b.empty() || std::max(a.numel(), b.numel()) <= block_on_cpu) return {};

@@ -169,6 +169,13 @@ class NodeOf final : public OpNode {
     if constexpr (requires { op_.effects(); }) found = op_.effects();
   }
 
+  bool as_convolution([[maybe_unused]] const Shape& input, [[maybe_unused]] const Shape& weight,
+                      [[maybe_unused]] kernel::ConvolutionShape& shape) const override {
+    if constexpr (requires { &Op::as_convolution; })
+      return op_.as_convolution(input, weight, shape);
+    return false;
+  }
+
   Op op_;
 };
 

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "tinytensor/autograd/rule.hpp"
+#include "tinytensor/backend/convolution.hpp"
 #include "tinytensor/core/list.hpp"
 #include "tinytensor/core/span.hpp"
 #include "tinytensor/core/spelling.hpp"
@@ -73,6 +74,11 @@ class OpNode : public Node {
   /// A new node of the same op, not yet run.
   [[nodiscard]] virtual OpNode* copy() const = 0;
   virtual void list_effects(List<Effect>& /*found*/) const {}
+  /// Calls the op's `as_convolution`, if it has one.
+  virtual bool as_convolution(const Shape& /*input*/, const Shape& /*weight*/,
+                              kernel::ConvolutionShape& /*shape*/) const {
+    return false;
+  }
   /// Takes a new node, and gives one that can take inputs of the types that this one took.
   [[nodiscard]] virtual OpNode* for_my_inputs(OpNode* step) const { return step; }
 

@@ -22,6 +22,7 @@
 #include "tinytensor/backend/map.hpp"
 #include "tinytensor/backend/matmul.hpp"
 #include "tinytensor/backend/max_pool.hpp"
+#include "tinytensor/backend/narrow_product.hpp"
 #include "tinytensor/backend/norm.hpp"
 #include "tinytensor/backend/recurrence.hpp"
 #include "tinytensor/backend/reduce.hpp"
@@ -77,6 +78,10 @@ template <class T>
 using ConvolutionsOf =
     TypeList<Convolution<T>, ConvolutionInputGradient<T>, ConvolutionWeightGradient<T>>;
 struct Convolutions : ForFloats<ConvolutionsOf> {};
+
+struct Offers : TypeList<Offer<Matmul<bfloat16>>, Offer<Matmul<half>>, Offer<Convolution<bfloat16>>,
+                         Offer<TransposedConvolution<bfloat16>>, Offer<FilterGradient<bfloat16>>> {
+};
 
 template <class T>
 using AttentionsOf = TypeList<Attention<T>, AttentionGradient<T>>;
@@ -182,8 +187,9 @@ using LogicalMaps = MapsOf<T TINYTENSOR_LOGICAL_FORMULAS(TINYTENSOR_ROW)>;
 struct Maps : Join<ForNumbers<NumericMaps>, ForFloats<FloatingMaps>, ForIntegers<IntegerMaps>,
                    LogicalMaps<float>> {};
 
-using Families = TypeList<Copies, Matmuls, Convolutions, Attentions, Softmaxes, Norms, Pooling,
-                          Reductions, Scans, Indexing, Updates, Maps, Ctc, Recurrences, CpuOnly>;
+using Families =
+    TypeList<Copies, Matmuls, Convolutions, Offers, Attentions, Softmaxes, Norms, Pooling,
+             Reductions, Scans, Indexing, Updates, Maps, Ctc, Recurrences, CpuOnly>;
 
 /// Where a kernel stands in the list. Both numbers are `not_listed` if it does not.
 struct Place {

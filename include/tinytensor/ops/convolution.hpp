@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "tinytensor/autograd/apply.hpp"
+#include "tinytensor/backend/convolution.hpp"
 #include "tinytensor/ops/slice.hpp"
 
 namespace tinytensor {
@@ -52,6 +53,11 @@ namespace detail {
 
 /// The options as PyTorch's keyword arguments.
 std::string spell(const Conv2dOptions& options);
+
+/// The sizes as the kernels take them. It throws as `check_convolution` does.
+kernel::ConvolutionShape convolution_shape(std::string_view op, const Shape& input,
+                                           const Shape& weight, const Conv2dOptions& options,
+                                           std::string_view weight_role = "weight");
 
 /// Throws unless the input, the weight and the options fit together.
 void check_convolution(std::string_view op, const Shape& input, const Shape& weight,
@@ -116,6 +122,8 @@ struct Conv2d {
   [[nodiscard]] std::string torch() const;
   /// Checks the shapes, with the weight's name in the message, and calls `settle_padding`.
   Pair prepare(const AnyOperand& input, const AnyOperand& weight);
+  bool as_convolution(const Shape& input, const Shape& weight,
+                      kernel::ConvolutionShape& shape) const;
   template <Floating T>
   Tensor<T> forward(const Tensor<T>& x, const Tensor<T>& weight, const Tensor<T>& bias) const;
   static void reads(Reads& op);

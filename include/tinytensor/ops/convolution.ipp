@@ -22,9 +22,11 @@ TINYTENSOR_DEFINE_COLD std::string spell(const Conv2dOptions& options) {
          keyword("dilation", options.dilation, 1) + keyword("groups", options.groups, 1);
 }
 
-TINYTENSOR_DEFINE kernel::ConvolutionShape convolution_shape(
-    std::string_view op, const Shape& input, const Shape& weight, const Conv2dOptions& options,
-    std::string_view weight_role = "weight") {
+TINYTENSOR_DEFINE kernel::ConvolutionShape convolution_shape(std::string_view op,
+                                                             const Shape& input,
+                                                             const Shape& weight,
+                                                             const Conv2dOptions& options,
+                                                             std::string_view weight_role) {
   const Shape images = batched_shape(op, input);
   const Index groups = options.groups;
   check(weight.rank() == 4 && weight.numel() > 0, op, ": ", weight_role, ' ', weight,
@@ -155,6 +157,12 @@ Tensor<T> Conv2d::forward(const Tensor<T>& x, const Tensor<T>& weight,
          kernel::Convolution<T>{shape, out.mutable_data(), images_of(batched("conv2d", x)),
                                 images_of(weight), row_major(bias).data()});
   return with_rank(x.dim(), out);
+}
+
+TINYTENSOR_DEFINE bool Conv2d::as_convolution(const Shape& input, const Shape& weight,
+                                              kernel::ConvolutionShape& shape) const {
+  shape = convolution_shape("conv2d", input, weight, options);
+  return true;
 }
 
 TINYTENSOR_DEFINE void Conv2d::reads(Reads& op) {

@@ -51,6 +51,8 @@ struct Conv1d {
   bool has_bias;
 
   [[nodiscard]] std::string torch() const;
+  bool as_convolution(const Shape& input, const Shape& weight,
+                      kernel::ConvolutionShape& shape) const;
   template <Floating T>
   Tensor<T> forward(const Tensor<T>& x, const Tensor<T>& weight, const Tensor<T>& bias) const;
   static void reads(Reads& op);
@@ -68,6 +70,8 @@ struct ConvTranspose2d {
   bool has_bias;
 
   [[nodiscard]] std::string torch() const;
+  bool as_convolution(const Shape& input, const Shape& weight,
+                      kernel::ConvolutionShape& shape) const;
   template <Floating T>
   Tensor<T> forward(const Tensor<T>& x, const Tensor<T>& weight, const Tensor<T>& bias) const;
   static void reads(Reads& op);

@@ -46,6 +46,13 @@ Tensor<T> Conv1d::forward(const Tensor<T>& x, const Tensor<T>& weight,
   return squeeze(conv2d(unsqueeze(x, -2), unsqueeze(weight, -2), bias, options), -2);
 }
 
+TINYTENSOR_DEFINE bool Conv1d::as_convolution(const Shape& input, const Shape& weight,
+                                              kernel::ConvolutionShape& shape) const {
+  check_conv1d_shapes(input, weight, options);
+  shape = convolution_shape("conv1d", as_row(input), as_row(weight), options);
+  return true;
+}
+
 TINYTENSOR_DEFINE void Conv1d::reads(Reads& op) {
   if (op.needs(0)) op.input(1);
   if (op.needs(1)) op.input(0);
@@ -123,6 +130,13 @@ Tensor<T> ConvTranspose2d::forward(const Tensor<T>& x, const Tensor<T>& weight,
         raw(bias).shape, " must have one element for each of the ", shape[-3], " outputs");
   const Tensor<T> out = without_bias(x, weight, shape);
   return bias.defined() ? out + reshaped(bias, {shape[-3], 1, 1}) : out;
+}
+
+TINYTENSOR_DEFINE bool ConvTranspose2d::as_convolution(const Shape& input, const Shape& weight,
+                                                       kernel::ConvolutionShape& shape) const {
+  if (extra.height >= options.stride.height || extra.width >= options.stride.width) return false;
+  shape = convolution_shape(to_string(type), result_shape(input, weight), weight, options);
+  return true;
 }
 
 TINYTENSOR_DEFINE void ConvTranspose2d::reads(Reads& op) {

@@ -15,16 +15,26 @@ TINYTENSOR_INLINE void convert_run(To* __restrict out, const From* __restrict in
   for (Index i = 0; i < Length; ++i) out[i] = static_cast<To>(in[i]);
 }
 
+/// For use inside a function that is compiled for an instruction set.
+template <class To, class From>
+TINYTENSOR_INLINE void convert_elements(To* out, const From* in, Index count) {
+  Index i = 0;
+  for (; i + 64 <= count; i += 64) convert_run<64>(out + i, in + i);
+  for (; i + 16 <= count; i += 16) convert_run<16>(out + i, in + i);
+  for (; i < count; ++i) convert_run<1>(out + i, in + i);
+}
+
+/// On this thread.
+template <class To, class From>
+void convert(To* out, const From* in, Index count) {
+  vectorized<float>([=]<class P>() TINYTENSOR_INLINE_LAMBDA { convert_elements(out, in, count); });
+}
+
 template <class To, class From>
 requires NarrowElement<To> || NarrowElement<From>
 void run(const Cast<To, From>& cast) {
-  constexpr Index length = 64;
-  parallel_for(cast.count, 1, [cast](Index begin, Index end) {
-    vectorized<float>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
-      Index i = begin;
-      for (; i + length <= end; i += length) convert_run<length>(cast.out + i, cast.in + i);
-      for (; i < end; ++i) convert_run<1>(cast.out + i, cast.in + i);
-    });
+  parallel_for(cast.count, 1, [&](Index begin, Index end) {
+    convert(cast.out + begin, cast.in + begin, end - begin);
   });
 }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <string_view>
 
 #include "tinytensor/backend/cpu/isa.hpp"
 #include "tinytensor/core/error.hpp"
@@ -27,7 +28,12 @@ TINYTENSOR_DEFINE_COLD Isa starting_isa() {
   for (const Isa isa : {Isa::portable, Isa::avx2, Isa::avx512}) {
     if (to_string(isa) == wanted) return std::min(isa, widest_isa());
   }
-  fail("TINYTENSOR_ISA is \"", wanted, "\", but must be portable, avx2 or avx512");
+  // These also choose how bfloat16 is multiplied: see pair_unit.hpp.
+  if (std::string_view(wanted) == "avx512bf16" || std::string_view(wanted) == "bf16model") {
+    return widest_isa();
+  }
+  fail("TINYTENSOR_ISA is \"", wanted,
+       "\", but must be portable, avx2, avx512, avx512bf16 or bf16model");
 }
 
 // Not a function's static: a child forked during that one's initialisation would hang on its guard.

@@ -79,9 +79,14 @@ void run(const FindBest<T, Order>& find) {
     for (Index task = begin; task < end; ++task) {
       const T* line = find.in + task / inner * count * inner + task % inner;
       Index best = 0;
-      for (Index i = 1; i < count && !std::isnan(line[best * inner]); ++i) {
+      T leader = count > 0 ? *line : T{};
+      for (Index i = 1; i < count && !std::isnan(leader); ++i) {
         const T value = line[i * inner];
-        if (std::isnan(value) || Order::beats(value, line[best * inner])) best = i;
+        // A branch is quicker here than a choice, for which each step would wait.
+        if (std::isnan(value) || Order::beats(value, leader)) [[unlikely]] {
+          best = i;
+          leader = value;
+        }
       }
       find.out[task] = best;
     }

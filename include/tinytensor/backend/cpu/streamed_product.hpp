@@ -1,0 +1,153 @@
+// A few rows times a large matrix, as when a language model decodes a token.
+//
+// The time goes on reading the matrix, so it is read once, where it lies, and in its own element
+// type. A core fetches fastest when it follows several streams that lie far apart: the matrix is
+// cut into that many stretches, and the loops go through all of them side by side. The
+// processor prefetches each stream by itself; asking for lines as well only slows it down.
+#pragma once
+
+#include <algorithm>
+
+#include "tinytensor/backend/cpu/vectorized.hpp"
+#include "tinytensor/backend/cpu/widened_load.hpp"
+#include "tinytensor/backend/matmul.hpp"
+
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
+
+inline constexpr int most_streams = 8;
+
+/// `C = A B + bias`. The rows of A and of C are dense, and so is one of B's axes.
+template <class T, class W>
+struct StreamedProduct {
+  Index rows;
+  Index columns;
+  Index depth;
+  const T* a;
+  Index a_stride;
+  typename Matmul<W>::Matrix b;
+  const T* bias;
+  T* c;
+
+  /// About how many cycles a column takes.
+  [[nodiscard]] Index column_cost() const { return (4 + depth / 4) * (1 + rows / 4); }
+};
+
+/// Whether streaming B is quicker than packing it.
+template <class W>
+bool suits_streaming(const Matmul<W>& job) {
+  const Index most_rows = job.b.row_stride == 1 ? 8 : job.b.column_stride == 1 ? 4 : 0;
+  const bool large = job.depth >= 128 && job.columns >= 128;
+  return job.depth > 0 && job.rows <= most_rows && (job.rows == 1 || large);
+}
+
+/// The dot products of `Rows` rows of A with the columns `first`, `first + spacing` and so on.
+/// Rows and columns past the end repeat the last one, and are not stored.
+template <class P, int Rows, class T, class W>
+TINYTENSOR_INLINE void dot_tile(const StreamedProduct<T, W>& job, Index top, Index first,
+                                Index spacing, Index end) {
+  constexpr int streams = most_streams / Rows;
+  const T* const a[] = {job.a + top * job.a_stride,
+                        job.a + std::min(top + 1, job.rows - 1) * job.a_stride};
+  const W* b[streams];
+  P sums[most_streams];
+#pragma GCC unroll 8
+  for (int i = 0; i < most_streams; ++i) {
+    if (i < streams)
+      b[i] = job.b.data + std::min(first + i * spacing, end - 1) * job.b.column_stride;
+    sums[i] = 0;
+  }
+  const Index whole = job.depth / P::width * P::width;
+  for (Index k = 0; k < whole; k += P::width) {
+#pragma GCC unroll 8
+    for (int s = 0; s < streams; ++s) {
+      const P weights = math::load_widened<P>(b[s] + k);
+#pragma GCC unroll 2
+      for (int r = 0; r < Rows; ++r) {
+        sums[r * streams + s] = fma(P::load(a[r] + k), weights, sums[r * streams + s]);
+      }
+    }
+  }
+  // The loop below needs them in memory, and the one above in registers.
+  P totals[most_streams];
+#pragma GCC unroll 8
+  for (int i = 0; i < most_streams; ++i) totals[i] = sums[i];
+  const Index rest = job.depth - whole;
+  for (Index row = top; row < std::min(top + Rows, job.rows); ++row) {
+    const P* total = totals + (row - top) * streams;
+    for (Index j = first; j < end; j += spacing) {
+      P sum = *total++;
+      if (rest > 0) {
+        const P weights = math::load_widened<P>(job.b.data + j * job.b.column_stride + whole, rest);
+        sum = fma(P::load(job.a + row * job.a_stride + whole, rest), weights, sum);
+      }
+      job.c[row * job.columns + j] = sum_lanes(sum) + (job.bias == nullptr ? T{0} : job.bias[j]);
+    }
+  }
+}
+
+/// For a B whose columns are dense, as `linear` has it. A row's bits do not depend on the others.
+template <class T, class W>
+void stream_columns(const StreamedProduct<T, W>& job, Index begin, Index end) {
+  vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
+    const Index spacing = ceil_div(end - begin, job.rows == 1 ? most_streams : most_streams / 2);
+    for (Index first = begin; first < begin + spacing; ++first) {
+      if (job.rows == 1) {
+        dot_tile<P, 1>(job, 0, first, spacing, end);
+        continue;
+      }
+      for (Index top = 0; top < job.rows; top += 2) dot_tile<P, 2>(job, top, first, spacing, end);
+    }
+  });
+}
+
+/// For a B whose rows are dense: each row of C is a weighted sum of those.
+template <class T, class W>
+void stream_rows(const StreamedProduct<T, W>& job, Index begin, Index end) {
+  vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
+    constexpr int packs = 4;
+    const Index spacing = ceil_div(job.depth, most_streams);
+    for (Index first = 0; first < spacing; ++first) {
+      for (Index row = 0; row < job.rows; ++row) {
+        const T* const a = job.a + row * job.a_stride;
+        T* const c = job.c + row * job.columns;
+        const T* const addend = first == 0 ? job.bias : c;
+        Index j = begin;
+        for (; j + packs * P::width <= end; j += packs * P::width) {
+          P sums[packs];
+#pragma GCC unroll 4
+          for (int v = 0; v < packs; ++v) {
+            sums[v] = addend == nullptr ? P(0) : P::load(addend + j + v * P::width);
+          }
+          for (Index k = first; k < job.depth; k += spacing) {
+            const W* const b = job.b.data + k * job.b.row_stride + j;
+#pragma GCC unroll 4
+            for (int v = 0; v < packs; ++v) {
+              sums[v] = fma(a[k], math::load_widened<P>(b + v * P::width), sums[v]);
+            }
+          }
+#pragma GCC unroll 4
+          for (int v = 0; v < packs; ++v) sums[v].store(c + j + v * P::width);
+        }
+        for (; j < end; j += P::width) {
+          P sum = addend == nullptr ? P(0) : P::load(addend + j, end - j);
+          for (Index k = first; k < job.depth; k += spacing) {
+            const W* const b = job.b.data + k * job.b.row_stride + j;
+            sum = fma(a[k], math::load_widened<P>(b, end - j), sum);
+          }
+          sum.store(c + j, end - j);
+        }
+      }
+    }
+  });
+}
+
+/// Computes the columns `begin` to `end - 1` of C.
+template <class T, class W>
+void stream(const StreamedProduct<T, W>& job, Index begin, Index end) {
+  if (job.b.row_stride == 1) return stream_columns(job, begin, end);
+  stream_rows(job, begin, end);
+}
+
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel

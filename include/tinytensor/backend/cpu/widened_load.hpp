@@ -1,0 +1,73 @@
+// Loads a pack from elements that may be narrower than its lanes.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+
+#include "tinytensor/backend/cpu/pack.hpp"
+
+namespace tinytensor::detail::kernel {
+inline namespace TINYTENSOR_TARGET {
+namespace math {
+
+#ifdef TINYTENSOR_X86
+namespace x86 {
+
+// g++ 12 would convert each half of a vector apart. Every processor with AVX2 has vcvtph2ps.
+template <class W>
+TINYTENSOR_AVX2 inline void widen(Floats8& to, const W* from) {
+  const auto& elements = *reinterpret_cast<const W(*)[8]>(from);
+  if constexpr (std::same_as<W, half>) {
+    asm("vcvtph2ps %1, %0" : "=x"(to) : "m"(elements));
+  } else {
+    asm("vpmovzxwd %1, %0; vpslld $16, %0, %0" : "=x"(to) : "m"(elements));
+  }
+}
+
+template <class W>
+TINYTENSOR_AVX512 inline void widen(Floats16& to, const W* from) {
+  const auto& elements = *reinterpret_cast<const W(*)[16]>(from);
+  if constexpr (std::same_as<W, half>) {
+    asm("vcvtph2ps %1, %0" : "=v"(to) : "m"(elements));
+  } else {
+    asm("vpmovzxwd %1, %0; vpslld $16, %0, %0" : "=v"(to) : "m"(elements));
+  }
+}
+
+}  // namespace x86
+#endif
+
+/// `W` is the pack's own element type, or a 16-bit float for a pack of floats.
+template <class P, class W>
+TINYTENSOR_INLINE P load_widened(const W* from) {
+  if constexpr (std::same_as<W, typename P::value_type>) {
+    return P::load(from);
+#ifdef TINYTENSOR_X86
+  } else if constexpr (sizeof(P) > 16) {
+    P pack;
+    x86::widen(pack.v, from);
+    return pack;
+#endif
+  } else {
+    float lanes[P::width];
+    for (int lane = 0; lane < P::width; ++lane) lanes[lane] = from[lane];
+    return P::load(lanes);
+  }
+}
+
+/// Reads no more than `count` elements; the other lanes are zero.
+template <class P, class W>
+TINYTENSOR_INLINE P load_widened(const W* from, std::int64_t count) {
+  if constexpr (std::same_as<W, typename P::value_type>) {
+    return P::load(from, count);
+  } else {
+    if (count >= P::width) return load_widened<P>(from);
+    W some[P::width] = {};
+    for (int lane = 0; lane < count; ++lane) some[lane] = from[lane];
+    return load_widened<P>(some);
+  }
+}
+
+}  // namespace math
+}  // namespace TINYTENSOR_TARGET
+}  // namespace tinytensor::detail::kernel
