@@ -83,6 +83,16 @@ def with_update(x):
     return x + 0.3 * x.std() * torch.randn(x.shape, generator=torch.Generator().manual_seed(1))
 
 
+def repeat_layer(conversion):
+    for name in _matching(conversion, "blk.1."):
+        conversion.tensors[name.replace("blk.1.", "blk.2.")] = conversion.tensors[name]
+    conversion.keys["block_count"] = 3
+
+
+def read_as_halves(x):
+    return x.bfloat16().view(torch.float16) if x.dim() > 1 else x
+
+
 def move_tokens(conversion):
     tokens = list(conversion.keys["tokenizer.ggml.tokens"])
     tokens[40], tokens[41] = tokens[41], tokens[40]
@@ -366,6 +376,13 @@ FAULTS = {
     ),
     "adapter_not_merged": Fault(
         "llama", change("1.attn_v", with_update), f"{A1}.v_proj", ("attn_v", "another checkpoint")
+    ),
+    "layer_repeated": Fault("qwen2", repeat_layer, L1, ("block_count is 3",)),
+    "last_layer_lost": Fault(
+        "qwen2", both(drop("blk.1."), key("block_count", 1)), L1, ("missing", "blk.1.")
+    ),
+    "bfloat16_read_as_half": Fault(
+        "llama", change("weight", read_as_halves), EMBEDDING, ("token_embd", "bfloat16")
     ),
     # Fused tensors
     "fused_halves_swapped": Fault(

@@ -1,6 +1,7 @@
 """Small seeded language models, a converter to GGUF, and a way to run the check in this process.
 
 conda-forge's llama.cpp comes without its converter. This one shares no code with the checker.
+As a script, `gguf_files.py NAME FILE` converts a small Llama from the hub to Q8_0.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ import random
 import re
 import shutil
 import subprocess
+import sys
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -21,6 +23,7 @@ import numpy as np
 import tokenizers
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from tinytensor_check._cli import main
 
@@ -314,3 +317,13 @@ def diff(path, folder, *options):
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         status = main([str(each) for each in words])
     return json.loads(report.read_text()) | {"status": status, "printed": printed.getvalue()}
+
+
+def convert_llama(name, path, form="Q8_0"):
+    needed = "config.json", "tokenizer.json", "model.safetensors"
+    (folder,) = {Path(hf_hub_download(name, each)).parent for each in needed}
+    return Conversion.of(folder, "llama").write(path, form)
+
+
+if __name__ == "__main__":
+    convert_llama(sys.argv[1], Path(sys.argv[2]))

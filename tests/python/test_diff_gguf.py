@@ -30,6 +30,9 @@ if HAS_PACKAGES:
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ATTENTION = "model.layers.0.self_attn"
+full_size = pytest.mark.skipif(
+    os.environ.get("TINYTENSOR_FULL_SIZE") != "1", reason="set TINYTENSOR_FULL_SIZE=1"
+)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -110,6 +113,12 @@ def test_swapped_tensors_are_found_without_names(workshop, monkeypatch):
     monkeypatch.setattr("gguf.TensorNameMap.get_name", lambda *_: None)
     report = workshop.check_faulty("gate_and_up_swapped", "Q8_0")
     assert grades("gate_and_up_swapped", report) == (True, True, True), report["printed"]
+
+
+def test_an_attention_that_cannot_be_compared_is_no_pass(llama, monkeypatch):
+    """As for a model whose attention is its own code, and not transformers' usual function."""
+    monkeypatch.setattr("tinytensor_check._sources.gguf.watching._EAGER", "unknown")
+    assert_cannot_check(diff(*llama), f"{ATTENTION}.o_proj", "could not be compared")
 
 
 def test_a_file_in_parts_passes(llama, tmp_path):
@@ -237,17 +246,10 @@ def test_a_models_own_code_runs_only_on_request(llama, tmp_path, monkeypatch):
     assert mark.exists()
 
 
-@pytest.mark.skipif(
-    os.environ.get("TINYTENSOR_FULL_SIZE") != "1", reason="set TINYTENSOR_FULL_SIZE=1"
-)
+@full_size
 @pytest.mark.parametrize("form", ["Q8_0", "Q4_K_M"])
 def test_smollm2_passes(tmp_path, form):
-    from huggingface_hub import hf_hub_download
-
-    names = "config.json", "tokenizer.json", "model.safetensors"
-    (folder,) = {Path(hf_hub_download(SMOLLM2, name)).parent for name in names}
-    path = files.Conversion.of(folder, "llama").write(tmp_path / "model.gguf", form)
-    assert_passes(diff(path, SMOLLM2))
+    assert_passes(diff(files.convert_llama(SMOLLM2, tmp_path / "model.gguf", form), SMOLLM2))
 
 
 def peak_memory(path, folder):
@@ -272,9 +274,7 @@ def peak_memory(path, folder):
     return 1024 * int(printed.split()[-1]), 1024 * child
 
 
-@pytest.mark.skipif(
-    os.environ.get("TINYTENSOR_FULL_SIZE") != "1", reason="set TINYTENSOR_FULL_SIZE=1"
-)
+@full_size
 def test_a_billion_parameters_need_less_than_4_gb(tmp_path):
     sizes = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16}
     sizes |= {"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 32000}

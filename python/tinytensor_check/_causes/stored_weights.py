@@ -45,6 +45,8 @@ def _same_shape(name: str, got: Tensor, original: Tensor, near: Near) -> Iterato
         yield f"zeros: {name} is all zeros"
     if got.dim() > 1 and near(got, original.mT.reshape(got.shape)):
         yield f"transposed: {name} holds the transpose of the model's matrix"
+    if near(got, original.bfloat16().view(torch.float16).float()):
+        yield f"another type: {name} has the bits of bfloat16 numbers, read as halves"
     factor = float((got * original).sum() / original.square().sum())
     shift = float((got - original).mean())
     left = gap(got, original) / 3

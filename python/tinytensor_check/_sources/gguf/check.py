@@ -24,7 +24,7 @@ from .graph import Graph
 from .llama_cpp import LlamaCpp, RefusedError
 from .outcome import Blame, Outcomes
 from .replay import ROUTING, Replay
-from .settings import check_context, check_rope_factors, explain_refusal
+from .settings import check_context, check_layers, check_rope_factors, explain_refusal
 from .survey import LOGITS, Survey, layer_number, owner
 from .vocabulary import Vocabulary
 from .watching import as_if_long
@@ -125,6 +125,7 @@ def _check_run(
         weights, replay = other if trouble(other[1]) < trouble(replay) else (weights, replay)
     unchecked = weights.outcomes.unchecked | replay.outcomes.unchecked
     _drop_consequences(replay.outcomes, weights, unchecked)
+    check_layers(file, survey, sum(map(is_core, graph.steps[0])), more)
     check_context(file, survey, more)
     factors = check_rope_factors(file, survey, more)
     _describe_run(findings, weights, graph)

@@ -8,7 +8,7 @@ right shows only when the model runs, so until then it is a doubt.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -28,7 +28,11 @@ _ALIKE = 0.7  # the cosine between a row and its coarsest quantisation is higher
 _MOST_PAIRS = 2**28
 _MOST_KEPT = 2**16
 # What converters do to small tensors: a norm's gain has its 1 added, and a decay its exponential.
-FORMS = {"same": torch.clone, "plus one": lambda x: x + 1, "decay": lambda x: -x.exp()}
+FORMS: dict[str, Callable[[Tensor], Tensor]] = {
+    "same": torch.clone,
+    "plus one": lambda x: x + 1,
+    "decay": lambda x: -x.exp(),
+}
 
 
 class Part(NamedTuple):

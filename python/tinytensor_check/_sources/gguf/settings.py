@@ -58,8 +58,9 @@ def wrong_sizes(file: GgufFile, config: Any, complaint: str) -> list[tuple[str, 
     found = []
     for key, (wanted, pattern) in _sizes(config).items():
         used = file.keys.get(file.key(key), defaults.get(key))
-        differs = isinstance(used, int) and isinstance(wanted, int) and used != wanted
-        if differs and re.search(pattern, complaint):
+        if not (isinstance(used, int) and isinstance(wanted, int)):
+            continue
+        if used != wanted and re.search(pattern, complaint):
             found.append((key, f"another size: {file.setting(key, used)}; the model has {wanted}"))
     return found
 
@@ -103,6 +104,15 @@ def explain_refusal(complaint: str, weights: Weights, outcomes: Outcomes) -> Non
                 held = f"; its values are in {' and '.join(others)}" if others else ""
                 blame = Blame(f"missing tensor: the file lacks {found[1]}{held}")
                 outcomes.add(owner(name), "loading", "weights", "llama.cpp", refusal, blame)
+
+
+def check_layers(file: GgufFile, survey: Survey, attentions: int, outcomes: Outcomes) -> None:
+    """The key alone proves nothing: it may count a layer that only drafts tokens."""
+    if survey.attentions and attentions != len(survey.attentions):
+        for key, cause in wrong_sizes(file, survey.reference.config, "number of tensors"):
+            place, node = _place_of(key, survey, file)
+            problem, blame = mismatch("is not the model's"), Blame(cause, node)
+            outcomes.add(place, "layers", "settings", "the number of layers", problem, blame)
 
 
 def check_context(file: GgufFile, survey: Survey, outcomes: Outcomes) -> None:

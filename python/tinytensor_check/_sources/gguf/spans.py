@@ -111,9 +111,10 @@ def gate_blame(span: Span, wanted: Tensor) -> Blame | None:
     """Tries a gated activation with its operands swapped, and with other functions."""
     if (node := span.find(*_GATES)) is None:
         return None
-    gate, up = node.source(0).value(), node.sources[1] and node.sources[1].value()
-    if up is None:
-        gate, up = gate.chunk(2, -1)[:: -1 if node.words[1] else 1]
+    operands = [each.value() for each in node.sources if each]
+    if len(operands) == 1:
+        operands = list(operands[0].chunk(2, -1))[:: -1 if node.words[1] else 1]
+    gate, up = operands
     if gate.shape[-1] != wanted.shape[-1]:
         return None
 

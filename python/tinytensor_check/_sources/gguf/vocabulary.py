@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+from contextlib import suppress
 from pathlib import Path
 
 from ..._errors import CannotCheckError
@@ -62,8 +63,18 @@ class Vocabulary:
                 difference.problem,
                 f"{difference.kind}: {difference.specifics}; {said}",
             )
+        elif text != PROMPT:
+            self._try_more_text(llama, folder)
         self._check_end()
         return wanted
+
+    def _try_more_text(self, llama: LlamaCpp, folder: Path) -> None:
+        """A prompt of plain words would not show a wrong rule for digits or punctuation."""
+        with suppress(CannotCheckError):  # a small vocabulary may lack these characters
+            got, wanted = llama.tokenize(PROMPT, folder), encode(self._reference, PROMPT)
+            if difference := token_difference(got, wanted, self._reference.tokenizer):
+                message = f"the ids of another text, {PROMPT!r}, {difference.problem}"
+                self.outcomes.warn("setting", _key("pre"), message)
 
     def _fail(self, subject: str, problem: str, cause: str) -> None:
         place = self._reference.embedding

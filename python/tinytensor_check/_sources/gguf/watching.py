@@ -86,7 +86,7 @@ class Watcher(TorchFunctionMode):
                 return self.reference.logits(tokens)
 
     def _enter(self, module: nn.Module, given: tuple[Any, ...], named: dict[str, Any]) -> None:
-        self.on_entry(self._names[module], {**dict(enumerate(given)), **named})
+        self.on_entry(self._names[module], dict(enumerate(given)) | named)
 
     def _exit(
         self, module: nn.Module, given: tuple[Any, ...], named: dict[str, Any], result: Any
@@ -94,7 +94,7 @@ class Watcher(TorchFunctionMode):
         first = result[0] if isinstance(result, tuple) and result else result
         if not isinstance(first, Tensor):
             return None
-        other = self.on_exit(self._names[module], {**dict(enumerate(given)), **named}, first)
+        other = self.on_exit(self._names[module], dict(enumerate(given)) | named, first)
         return other if first is result else None
 
     def _attend(self, eager: Any, module: nn.Module, *given: Any, **options: Any) -> Any:

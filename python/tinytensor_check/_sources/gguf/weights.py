@@ -43,6 +43,7 @@ class Weights:
         self.wrong: set[str] = set()  # parameters
         self.errors: dict[str, tuple[float, float]] = {}  # squared norms of error and original
         self.misplaced = False
+        self._is_recognised = False  # a trained vector is in the file, so it is of this model
         self._expected = {name: self.finder.expected(name) for name in survey.parameters}
         self._starts: dict[str, Tensor] = {}
         pending = [x for x in counted_off("weights", survey.parameters) if not self._by_name(x)]
@@ -181,6 +182,8 @@ class Weights:
             self.outcomes.add(owner(name), "weights", "weights", part.tensor, finding.comparison)
         if name in self.survey.matrices:
             self.errors[name] = sum(x.error for x in findings), sum(x.size for x in findings)
+        elif (value != value[0]).any():
+            self._is_recognised = True
         return True
 
     def _drops_only_unused_tokens(self, name: str, kept: int) -> bool:
@@ -277,7 +280,8 @@ class Weights:
         lost = [name for name in matrices if name in self.wrong]
         tried = [cause or UNRELATED for name, cause in causes.items() if name in matrices]
         vague = [each for each in tried if each.startswith((UNRELATED, "missing"))]
-        if len(lost) > 0.75 * len(matrices) and len(vague) > 0.75 * len(tried):
+        is_lost = len(lost) > 0.75 * len(matrices) and len(vague) > 0.75 * len(tried)
+        if is_lost and not self._is_recognised:
             raise CannotCheckError(
                 f"the file is of another model: {len(lost)} of the {len(matrices)} matrices of "
                 f"{self.reference.source} are not in it; give --hf the model that it was made from"

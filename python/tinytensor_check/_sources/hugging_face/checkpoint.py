@@ -21,7 +21,8 @@ def safetensors_files(source: str) -> list[str]:
     """Those of a folder, or of a name on the hub, which are downloaded. There may be none."""
 
     def fetch(name: str) -> str | None:
-        return cached_file(source, name, _raise_exceptions_for_missing_entries=False)
+        path: str | None = cached_file(source, name, _raise_exceptions_for_missing_entries=False)
+        return path
 
     if whole := fetch("model.safetensors"):
         return [whole]

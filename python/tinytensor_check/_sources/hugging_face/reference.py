@@ -148,7 +148,7 @@ def _inside(names: list[str]) -> tuple[str, ...]:
     return tuple(f"{name}." for name in names)
 
 
-def _without_memory(_module: nn.Module, _name: str, value: nn.Parameter) -> nn.Parameter:
+def _without_memory(_module: nn.Module, _name: str, value: nn.Parameter) -> Any:
     """Buffers, such as rotary frequencies, are computed as usual."""
     return value if value.is_meta else nn.Parameter(value.to("meta"), requires_grad=False)
 
