@@ -362,7 +362,8 @@ class Diagnosis(NamedTuple):
 
 def _searched(trial: Trial, likely: Sequence[Hypothesis] = ()) -> Search:
     """Tries what has explained the same kernel before, and then everything."""
-    if not trial.got.any():  # countless faults give zeros, and nothing could tell them apart
+    # Countless faults give zeros, and nothing could tell them apart.
+    if not trial.got.any() or trial.is_recurrence:
         return Search(trial, [[values.zero_gradient]])
     if likely and (search := Search(trial, [likely])).kind:
         return search
@@ -4933,6 +4934,8 @@ class Trial:
         self.grain = self.noise_share / 10 if expected.reference.is_floating_point() else 0.3
         self.witnesses = self._count_witnesses()
         self.meter = Meter()
+        # A guess changes one primitive, and a recurrence runs each of its own again at every step.
+        self.is_recurrence = bool(getattr(case.function, "recorded", None))
         self.tape = self._recorded_tape()
         self.run_work = self.tape.work(self.tape.live) + 4 * self.got.numel()
         self._fits: dict[Guess, Fit | None] = {}
@@ -4950,6 +4953,8 @@ class Trial:
         return len(values.abs().unique() if self.expected.reference.is_floating_point() else values)
 
     def _recorded_tape(self) -> Tape:
+        if self.is_recurrence:
+            return opaque(self.operands, self.reference)
         with suppress(Exception):  # a user's expression may do what a tape cannot follow
             tape = record(self.case.function, self.operands, self.target)
             values = tape.values[tape.result].double().reshape(self.got.shape)
@@ -5123,15 +5128,15 @@ class Trial:
     def until_decisive(self, guesses: Iterable[Guess]) -> Iterator[Guess]:
         """Those of `guesses` that fit, up to the first that no other could better."""
         for guess in guesses:
-            if fit := self.fit(guess):
+)embedded"},
+{"_causes/trial.py", R"embedded(            if fit := self.fit(guess):
                 yield guess
                 if fit.decisive:
                     return
 
     def first_fitting(self, guesses: Iterable[Guess]) -> Iterator[Guess]:
         """Those of `guesses` that fit, up to the first that convinces."""
-)embedded"},
-{"_causes/trial.py", R"embedded(        for guess in guesses:
+        for guess in guesses:
             if fit := self.fit(guess):
                 yield guess
                 if fit.convincing:
@@ -5686,7 +5691,7 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument(
         "--allow-non-finite", action="store_true", help="check even if the loss is NaN or infinite"
     )
-    summary = "find where an engine's trace first leaves an ONNX or PyTorch model"
+    summary = "find where an engine's trace, or a GGUF file in llama.cpp, first leaves its model"
     diff = commands.add_parser("diff", help=summary, description=summary, epilog=parser.epilog)
     _diff_command.add_options(diff)
     for each in (check, diff):
@@ -5798,13 +5803,40 @@ def _share(text: str) -> float:
     return value
 
 
+def _tokens(text: str) -> list[int]:
+    try:
+        return [int(each) for each in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of ids, such as 1,2,3") from None
+
+
+def _add_language_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("with --hf")
+    text = group.add_mutually_exclusive_group()
+    text.add_argument("--prompt", metavar="TEXT", help="what to run (default: a short text)")
+    text.add_argument("--tokens", type=_tokens, metavar="1,2,3", help="the same, as token ids")
+    group.add_argument(
+        "--llama-cpp",
+        type=Path,
+        metavar="PREFIX",
+        help="holds llama.cpp's include/ and lib/ (default: the one on the PATH)",
+    )
+    group.add_argument(
+        "--flash-attention", choices=("auto", "on", "off"), default="auto", help="in llama.cpp"
+    )
+    group.add_argument(
+        "--trust-remote-code", action="store_true", help="run the code that comes with the model"
+    )
+
+
 def add_options(parser: argparse.ArgumentParser) -> None:
     """Adds those that `check` does not have."""
     parser.add_argument(
         "trace",
         type=Path,
         metavar="TRACE",
-        help="a trace.h file, a folder of .npy files, a safetensors file or record, or a log",
+        help="a trace.h file, a folder of .npy files, a safetensors file or record, a log, "
+        "or a GGUF file",
     )
     model = parser.add_mutually_exclusive_group(required=True)
     model.add_argument("--onnx", type=Path, metavar="MODEL", help="the reference, as an ONNX file")
@@ -5813,6 +5845,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="FILE.py:FUNCTION",
         help="returns a module, and may add its optimizer and scheduler",
     )
+    model.add_argument("--hf", metavar="FOLDER_OR_NAME", help="a Hugging Face language model")
+    _add_language_options(parser)
     parser.add_argument(
         "--input",
         action="append",
@@ -6124,6 +6158,9 @@ MOST_PROBES_KEPT = 3
 # A wrong value makes the same op's gradient wrong, but not the reverse.
 _PHASE_RANK: dict[Phase, int] = {
     "record": 0,
+    "tokens": 0,
+    "weights": 1,
+    "settings": 1,
     "forward": 1,
     "state": 1,
     "backward": 2,
@@ -6638,6 +6675,107 @@ def counted_off(stage: str, items: Collection[_Item]) -> Iterator[_Item]:
             display.report(stage, done, len(items))
         yield item
 )embedded"},
+{"_recurrence.py", R"embedded("""What a script's `recurrence` means: one direction of one recurrent layer, step by step.
+
+A repro script includes this file's text, so it imports only PyTorch.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+class _Replaced(torch.autograd.Function):
+    """`x`, but with another value or another gradient, if that is given."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, value: Tensor | None, gradient: Tensor | None) -> Tensor:
+        context.gradient = gradient
+        return (x if value is None else value).clone()
+
+    @staticmethod
+    def backward(context: Any, *given: Tensor) -> tuple[Tensor, None, None]:
+        return given[0] if context.gradient is None else context.gradient.clone(), None, None
+
+
+def _replaced(x: Tensor, value: Tensor | None = None, gradient: Tensor | None = None) -> Tensor:
+    if value is None and gradient is None:
+        return x
+    function: Any = _Replaced
+    result: Tensor = function.apply(x, value, gradient)
+    return result
+
+
+def _step(
+    cell: str, x: Tensor, recalled: Tensor, state: list[Tensor], share: Tensor | None
+) -> list[Tensor]:
+    """`x` and `recalled` project the input and the last output. `share` is the gradient of `x`."""
+    if cell == "gru":
+        first, last = (None, None) if share is None else (share[:, :2], share[:, 2])
+        reset, keep = (x[:, :2] + _replaced(recalled[:, :2], gradient=first)).sigmoid().unbind(1)
+        candidate = (x[:, 2] + _replaced(reset * recalled[:, 2], gradient=last)).tanh()
+        return [candidate + keep * (state[0] - candidate)]
+    gates = (x + _replaced(recalled, gradient=share)).unbind(1)
+    if cell != "lstm":
+        return [{"tanh": torch.tanh, "relu": torch.relu}[cell](gates[0])]
+    memory = gates[1].sigmoid() * state[1] + gates[0].sigmoid() * gates[2].tanh()
+    return [gates[3].sigmoid() * memory.tanh(), memory]
+
+
+def recurrence(
+    cell: str,
+    inputs: Tensor,
+    weight: Tensor,
+    hidden: Tensor,
+    memory: Tensor | None,
+    bias: Tensor | None,
+    dim: int = 0,
+    batch_sizes: list[int] | None = None,
+    reverse: bool = False,
+    recorded_states: Tensor | None = None,
+    recorded_share: Tensor | None = None,
+) -> Tensor:
+    """The output of every step, stacked with the memory of every step if the cell is "lstm".
+
+    `inputs` is [..., gates, width] with time along `dim`, and `weight` is [gates, width, width].
+
+    A bound on the rounding would grow with each step's product until it allowed anything. So the
+    checker passes what the kernel gave as its result and as the gradient of `inputs`. Each step
+    then starts from the kernel's own last state, and its product passes back the kernel's own
+    gradient. All that is returned is still computed here, and so is compared with the kernel's.
+    """
+    gates, width = inputs.shape[-2:]
+    state = [each.reshape(-1, width) for each in (hidden, memory) if each is not None]
+    batch = len(state[0])
+    sizes = batch_sizes or [batch] * inputs.shape[dim]
+    rows = inputs.transpose(0, dim).shape[:-2]
+
+    def by_time(x: Tensor) -> tuple[Tensor, ...]:
+        flat = x.to(inputs.dtype).transpose(0, dim).flatten(0, len(rows) - 1)
+        return torch.split(flat, sizes)
+
+    steps = by_time(inputs)
+    shares = None if recorded_share is None else by_time(recorded_share)
+    known = None if recorded_states is None else [by_time(part) for part in recorded_states]
+    weight, bias = weight.flatten(0, 1), None if bias is None else bias.flatten()
+    found: dict[int, list[Tensor]] = {}
+    for time in range(len(sizes))[:: -1 if reverse else 1]:
+        size = sizes[time]
+        active = state if size == batch else [each[:size] for each in state]
+        recalled = F.linear(active[0], weight, bias).unflatten(1, (gates, width))
+        share = None if shares is None else shares[time]
+        found[time] = active = _step(cell, steps[time], recalled, active, share)
+        if known is not None:
+            active = [_replaced(x, part[time]) for x, part in zip(active, known, strict=True)]
+        if size < batch:  # the sequences that lack this step keep their state
+            active = [torch.cat([x, old[size:]]) for x, old in zip(active, state, strict=True)]
+        state = active
+    parts = zip(*(found[time] for time in range(len(sizes))), strict=True)
+    joined = torch.cat([step for part in parts for step in part])
+    return joined.reshape(len(state), *rows, width).transpose(1, 1 + dim)
+)embedded"},
 {"_report/__init__.py", R"embedded("""Presents a verdict: as text, JSON, a page, and a script for each culprit."""
 )embedded"},
 {"_report/data.py", R"embedded("""A verdict as plain data, for JSON."""
@@ -6691,7 +6829,11 @@ def diff_json(verdict: Verdict) -> dict[str, Any]:
         {key: json_number(x) if isinstance(x, float) else x for key, x in asdict(row).items()}
         for row in verdict.rows
     ]
-    return as_json(verdict) | {"rows": rows, "steps": verdict.steps}
+    costs = [
+        each._asdict() | {key: json_number(getattr(each, key)) for key in ("weights", "result")}
+        for each in verdict.costs
+    ]
+    return as_json(verdict) | {"rows": rows, "steps": verdict.steps, "costs": costs}
 )embedded"},
 {"_report/files.py", R"embedded("""Writes a report's file."""
 
@@ -6722,6 +6864,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._results import Comparison, Failure, Verdict
+from ..data import json_number
 from ..files import write_whole
 from ..words import printable
 
@@ -6770,6 +6913,7 @@ def _data(verdict: Verdict) -> dict[str, Any]:
             printable(f"{each.kind}, {each.node}: {each.message}") for each in verdict.warnings
         ],
         "nodes": nodes,
+        "costs": [[printable(each.layer), *map(json_number, each[2:])] for each in verdict.costs],
     }
 
 
@@ -6875,6 +7019,7 @@ tr.chosen { outline: 2px solid #111; outline-offset: -2px }
 <header><h1></h1><span id="summary"></span></header>
 <noscript>This page needs JavaScript.</noscript>
 <div id="findings"></div>
+<details id="costs" open hidden><summary>What quantisation costs: the relative error of each layer's weights, and of its result end to end</summary><svg viewBox="0 0 810 224" style="max-width: 1000px"></svg></details>
 <section id="nodes">
 <div class="tools"><input type="search" placeholder="Filter by name or op" aria-label="Filter by name or op"><span id="legend">Error over bound: </span></div>
 <canvas id="strip" height="1" title="Every node, in order"></canvas>
@@ -6954,7 +7099,7 @@ function showFindings() {
     const card = add(parent, "article");
     const text = add(card, "div");
     link(add(text, "h2"), failure);
-    if (failure.map) add(text, "p", `Cause: ${failure.cause}`, { class: "cause" });
+    if (failure.map || failure.cause !== "unknown") add(text, "p", `Cause: ${failure.cause}`, { class: "cause" });
     add(text, "p", failure.message[0].toUpperCase() + failure.message.slice(1) + ".");
     add(text, "p", failure.detail);
     if (failure.repro) add(add(text, "p", "To reproduce: ", { class: "quiet" }), "code", `python ${failure.repro}`);
@@ -6963,6 +7108,34 @@ function showFindings() {
   if (!data.warnings.length) return;
   const list = add(fold(counted(data.warnings.length, "warning"), data.warnings.length < 4), "ul");
   for (const warning of data.warnings) add(list, "li", warning);
+}
+
+// Each layer's relative errors, on a logarithmic axis.
+function drawCosts() {
+  const isDrawn = (value) => typeof value === "number" && value > 0;
+  const powers = data.costs.flatMap((row) => row.slice(1)).filter(isDrawn).map(Math.log10);
+  if (!powers.length) return;
+  find("#costs").hidden = false;
+  const svg = find("#costs svg");
+  const [low, high] = [Math.floor(Math.min(...powers)), Math.floor(Math.max(...powers)) + 1];
+  const x = (index) => 90 + (620 * index) / (data.costs.length - 1);
+  const y = (power) => 190 - (180 * (power - low)) / (high - low);
+  for (let power = low; power <= high; power++) {
+    add(svg, "path", "", { d: `M50 ${y(power)}H750` });
+    add(svg, "text", `1e${power}`, { x: 44, y: y(power) + 4, "text-anchor": "end" });
+  }
+  data.costs.forEach(([layer], index) => {
+    const label = layer.split(".").at(-1);
+    if (index % Math.ceil(data.costs.length / 40) === 0 || isNaN(label)) add(svg, "text", label, { x: x(index), y: isNaN(label) ? 218 : 206, "text-anchor": "middle" });
+  });
+  [["weights", "#c77700"], ["result", "#1d6fa5"]].forEach(([title, colour], series) => {
+    const points = data.costs.map((row, index) => [row[0], row[series + 1], x(index)]).filter(([, value]) => isDrawn(value));
+    add(svg, "polyline", "", { points: points.map(([, value, at]) => `${at},${y(Math.log10(value))}`).join(" "), fill: "none", stroke: colour });
+    for (const [layer, value, at] of points) {
+      add(add(svg, "circle", "", { cx: at, cy: y(Math.log10(value)), r: 3, fill: colour }), "title", `${layer}, ${title}: ${value.toExponential(1)}`);
+    }
+    add(svg, "text", title, { x: 756, y: 20 + 16 * series, fill: colour });
+  });
 }
 
 // An op stands one row below its lowest input, and a leaf just above its first use. Each takes the
@@ -6991,7 +7164,7 @@ function layOut() {
 }
 
 function drawGraph() {
-  const svg = find("svg");
+  const svg = find("#graph svg");
   const extent = (axis) => nodes.reduce((most, node) => Math.max(most, node[axis]), 0);
   svg.setAttribute("width", extent("x") + 144);
   svg.setAttribute("height", extent("y") + 44);
@@ -7085,6 +7258,7 @@ for (const [label, ...result] of [["0.01", 0.01], ["0.1", 0.1], ["1", 1], ["susp
 }
 find("#nodes").hidden = !nodes.length;
 showFindings();
+drawCosts();
 layOut();
 drawGraph();
 drawStrip();
@@ -7103,7 +7277,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import save
 
-from .. import _block_formats
+from .. import _block_formats, _recurrence
 from .._judge.finding import Evidence
 from .._judge.findings import Findings
 from .._results import Failure
@@ -7153,6 +7327,16 @@ def reproduce():
 if __name__ == "__main__":
     sys.exit(reproduce())
 '''
+
+_RECURRENCE = """\
+import functools
+
+{source}
+
+stored = load_file(Path(__file__).with_suffix(".safetensors"))
+recorded = {{key: each for key, each in stored.items() if key.startswith("recorded_")}}
+recurrence = functools.partial(recurrence, **recorded)
+"""
 
 _FIRST_LINE = _SCRIPT.partition("\n")[0].encode()
 
@@ -7210,6 +7394,8 @@ def _text(failure: Failure, evidence: Evidence) -> str | None:
         names, body, preamble = function.names, [f"return {function.source}"], function.preamble
         if "dequantize_" in function.source + preamble:
             preamble = f"{inspect.getsource(_block_formats)}\n\n{preamble}"
+        if function.recorded:
+            preamble = _RECURRENCE.format(source=inspect.getsource(_recurrence))
     elif isinstance(function, Update):
         names, body = ("weight", "grad", *function.state_names), _step(function)
     elif isinstance(function, OwnUpdate):
@@ -7236,6 +7422,8 @@ def _write_repro(failure: Failure, evidence: Evidence, script: Path) -> Path | N
         return None
     case, expected = evidence.case, evidence.expected
     tensors = {f"input{index}": each for index, each in enumerate(case.inputs)}
+    if isinstance(case.function, Expression):
+        tensors |= case.function.recorded
     tensors["got"] = evidence.got
     tensors["bound"] = expected.worst.masked_fill(unchecked_elements(expected), torch.inf)
     if evidence.target.kind == "gradient" and case.upstream is not None:
@@ -7252,13 +7440,13 @@ def _write_repro(failure: Failure, evidence: Evidence, script: Path) -> Path | N
         return None
     return path
 )embedded"},
-{"_report/rows.py", R"embedded("""The table of `diff`, which has a row for each entry of the trace."""
+{"_report/rows.py", R"embedded("""The tables of `diff`: a row for each entry of a trace, or for each layer of a GGUF file."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._results import Row
+from .._results import Cost, Row
 from .words import counted, printable
 
 MOST_ROWS = 400  # printed; the JSON has them all
@@ -7284,14 +7472,28 @@ def _cells(row: Row) -> list[str]:
     ]
 
 
+def _aligned(cells: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def costs_table(costs: Sequence[Cost]) -> list[str]:
+    """The lines of the table."""
+    cells = [["layer", "formats", "weights", "result"]]
+    for layer, formats, *errors in costs:
+        figures = ("-" if each is None else f"{each:.1e}" for each in errors)
+        cells.append([_cell(layer), " ".join(formats), *figures])
+    return (
+        [*_aligned(cells), "(relative errors; that of a result is end to end)", ""] if costs else []
+    )
+
+
 def rows_table(rows: Sequence[Row]) -> list[str]:
     """The lines of the table. A long one is cut to the rows around the first that fails."""
     first = next((place for place, row in enumerate(rows) if row.status == "fail"), 0)
     start = max(0, min(first - MOST_ROWS // 2, len(rows) - MOST_ROWS))
     shown = rows[start : start + MOST_ROWS]
-    cells = [_HEADINGS, *map(_cells, shown)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    lines = _aligned([_HEADINGS, *map(_cells, shown)])
     if len(shown) < len(rows):
         lines.append(f"({len(shown)} of {len(rows)} rows; --json lists them all)")
     return [*lines, ""] if shown else []
@@ -7305,7 +7507,7 @@ from collections.abc import Iterable
 from functools import reduce
 
 from .._results import Comparison, Failure, NodeSummary, Verdict, worse
-from .rows import rows_table
+from .rows import costs_table, rows_table
 from .words import counted, printable
 
 MOST_ROWS = 24  # beyond this the table has a row for each op, not each node
@@ -7373,7 +7575,8 @@ def as_text(verdict: Verdict) -> str:
     if verdict.error is not None:
         reason = "COULD NOT CHECK: " + "\n".join(map(printable, verdict.error.splitlines()))
         return "\n".join([*rows_table(verdict.rows), *notes, reason] if verdict.rows else [reason])
-    lines = (rows_table(verdict.rows) if verdict.steps else _table(verdict.nodes)) + notes
+    lines = rows_table(verdict.rows) if verdict.steps else _table(verdict.nodes)
+    lines += costs_table(verdict.costs) + notes
     if verdict.steps and verdict.failures:
         first = verdict.failures[0]
         lines.append(printable(f"first divergence: {first.node!r} ({first.op}, {first.phase})"))
@@ -7418,7 +7621,17 @@ from typing import Any, Literal, NamedTuple
 
 Status = Literal["pass", "suspect", "fail"]
 Phase = Literal[
-    "record", "forward", "state", "backward", "accumulate", "stored-grad", "optimizer", "assert"
+    "record",
+    "tokens",
+    "weights",
+    "settings",
+    "forward",
+    "state",
+    "backward",
+    "accumulate",
+    "stored-grad",
+    "optimizer",
+    "assert",
 ]
 PRECISIONS = ("float64", "float32", "tf32", "half", "bfloat16")  # that an engine may declare
 _SEVERITY = {"pass": 0, "suspect": 1, "fail": 2}
@@ -7532,6 +7745,15 @@ class Row:
     ratio: float | None = None
 
 
+class Cost(NamedTuple):
+    """What narrow formats cost in a layer: norms of errors, over those of the model's values."""
+
+    layer: str
+    formats: list[str]
+    weights: float | None
+    result: float | None  # end to end
+
+
 @dataclass
 class Counts:
     """How much was compared. Probes count only as `probes`."""
@@ -7559,6 +7781,7 @@ class Verdict:
     drift: float | None = None  # end to end, relative to a tensor's largest value
     steps: int = 0  # of a trace, that were checked; `nodes` and `rows` are those of the last
     rows: list[Row] = field(default_factory=list, repr=False)
+    costs: list[Cost] = field(default_factory=list, repr=False)  # of a GGUF file
     report: str = field(default="", repr=False)  # as text, once the check is over
 
     @property
@@ -11533,7 +11756,9 @@ class Replay:
         if not drifted:
             return case
         pairs = zip(check.expression.names, case.inputs, strict=True)
-        return replace(case, inputs=tuple(self._values.get(name, each) for name, each in pairs))
+        inputs = tuple(self._values.get(name, each) for name, each in pairs)
+        # The bare line, in which a recurrence goes on from its own states and not the recorded.
+        return replace(case, function=check.expression, inputs=inputs)
 
     def _compute(self, check: OpCheck) -> tuple[Tensor, _Pullback | None]:
         """An op's value from the replay's own. A view needs no pullback."""
@@ -11804,6 +12029,10 @@ def case_of(program: Program, node: Node, expression: Expression, run: Run) -> C
     result_type = record.tensor(run.value).dtype
     types = {each.dtype for each in inputs} | {result_type}
     double = {each for each in types if each.is_floating_point} == {torch.float64}
+    if node.op == "recurrence" and node.identifier not in program.custom:
+        keys = {"recorded_states": run.value, "recorded_share": run.shares.get(expression.names[0])}
+        recorded = {name: record.tensor(key) for name, key in keys.items() if key is not None}
+        expression = replace(expression, recorded=recorded)
     return Case(
         expression,
         inputs,
@@ -12088,6 +12317,7 @@ import re
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -12097,6 +12327,7 @@ import torch
 from ... import _block_formats
 from ..._errors import CannotCheckError, describe
 from ..._judge.compare import agree
+from ..._recurrence import recurrence
 from ..._rounding.case import reference_settings
 from ..._rounding.own_update import OwnOptimizer
 from .record import Record
@@ -12116,13 +12347,18 @@ class Expression:
     code: CodeType
     namespace: Namespace
     preamble: str = ""
+    # What the line's `recurrence` is told of the kernel's own results, by keyword.
+    recorded: dict[str, torch.Tensor] = field(default_factory=dict, compare=False)
 
     @property
     def source(self) -> str:
         return ast.unparse(self.tree)
 
     def __call__(self, *inputs: torch.Tensor) -> Any:
-        return eval(self.code, self.namespace | dict(zip(self.names, inputs, strict=True)))
+        variables = self.namespace | dict(zip(self.names, inputs, strict=True))
+        if self.recorded:
+            variables["recurrence"] = partial(variables["recurrence"], **self.recorded)
+        return eval(self.code, variables)
 
 
 @dataclass
@@ -12369,6 +12605,7 @@ def load(path: Path) -> Program:
     namespace: Namespace = {"__file__": str(path), "__name__": path.stem}
     namespace |= {"torch": torch, "F": torch.nn.functional, "math": math, "close": agree}
     namespace |= {name: x for name, x in vars(_block_formats).items() if name.startswith("dequant")}
+    namespace["recurrence"] = recurrence
     rest = ast.Module([each for each in module.body if not _is_boilerplate(each)], [])
     try:
         with reference_settings():
