@@ -56,6 +56,25 @@ TEST_CASE("the buffer cache hands out the buffer that was freed last") {
   cache.give_back(newer, bytes);
 }
 
+TEST_CASE("freeing a buffer leaves those alone that share its huge pages") {
+  BufferCache cache;
+  const std::size_t bytes = BufferCache::size_class(700'000);
+  const std::size_t length = bytes + BufferCache::padding;
+  // More than one region holds.
+  std::vector<char*> buffers(60);
+  for (std::size_t i = 0; i < buffers.size(); ++i) {
+    buffers[i] = static_cast<char*>(cache.take(bytes));
+    buffers[i][0] = buffers[i][length - 1] = static_cast<char>(i);
+  }
+  for (std::size_t i = 1; i < buffers.size(); i += 2) cache.give_back(buffers[i], bytes);
+  cache.give_back(cache.take(512 * unit), 512 * unit);
+  CHECK(cache.idle_bytes() == 512 * unit);
+  for (std::size_t i = 0; i < buffers.size(); i += 2) {
+    CHECK((buffers[i][0] == static_cast<char>(i) && buffers[i][length - 1] == buffers[i][0]));
+    cache.give_back(buffers[i], bytes);
+  }
+}
+
 TEST_CASE("a size class adds at most an eighth, and nothing to a power of two") {
   for (std::size_t bytes = BufferCache::smallest; bytes < 50'000'000; bytes += bytes / 37) {
     CHECK(BufferCache::size_class(bytes) >= bytes);

@@ -8,18 +8,16 @@
 // up to `most_extra`. After two or three equal steps, nothing is freed or allocated any more.
 #pragma once
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cstddef>
-#include <cstdlib>
 #include <mutex>
 #include <new>
 #include <utility>
 
 #include "tinytensor/core/locks.hpp"
+#include "tinytensor/core/page_source.hpp"
 
 namespace tinytensor::detail {
 
@@ -119,27 +117,12 @@ class BufferCache {
   /// How far lent and idle bytes together may exceed the most that was ever lent.
   static std::size_t most_extra(std::size_t peak) { return peak / 2; }
 
-  /// Asks for huge pages where a block fills them. A product reads rows that lie far apart, and
-  /// with small pages most of them would miss the processor's cache of addresses.
-  static void* from_system(std::size_t bytes) {
-#ifdef MADV_HUGEPAGE
-    constexpr std::size_t huge_page = std::size_t{2} << 20U;
-    if (bytes >= huge_page) {
-      void* data = nullptr;
-      if (posix_memalign(&data, huge_page, bytes) != 0) return nullptr;
-      madvise(data, bytes / huge_page * huge_page, MADV_HUGEPAGE);
-      return data;
-    }
-#endif
-    return std::malloc(bytes);
-  }
-
   TINYTENSOR_COLD void* allocate(std::size_t bytes) {
     make_room_for(bytes);
-    void* data = from_system(bytes + padding);
+    void* data = pages_.take(bytes + padding);
     if (data == nullptr) {
       shrink_to(0);
-      data = from_system(bytes + padding);
+      data = pages_.take(bytes + padding);
     }
     return data == nullptr ? nullptr : lend(data, bytes);
   }
@@ -175,11 +158,13 @@ class BufferCache {
 
   TINYTENSOR_COLD void shrink_to(std::size_t bytes) {
     while (idle_bytes_ > bytes) {
-      ++group_of(all_.oldest->bytes).freed;
-      std::free(unlink(all_.oldest));
+      const std::size_t size = all_.oldest->bytes;
+      ++group_of(size).freed;
+      PageSource::give_back(unlink(all_.oldest), size + padding);
     }
   }
 
+  PageSource pages_;
   Chain all_{};
   std::array<Group, 64 * classes_per_doubling> by_size_{};
   std::size_t idle_bytes_ = 0;

@@ -19,9 +19,9 @@ inline namespace TINYTENSOR_TARGET {
 template <class T>
 void stream_narrow(const Matmul<T>& job, T* c, const T* a, const T* b) {
   const Index a_stride = round_up(job.depth, 16);
-  const Scratch<float> room(job.rows * (a_stride + job.columns) +
-                            (job.bias == nullptr ? 0 : job.columns));
-  float* const sums = room.data() + job.rows * a_stride;
+  const Scratch<float> room(job.rows * a_stride);
+  const Scratch<float> results((job.rows + (job.bias == nullptr ? 0 : 1)) * job.columns);
+  float* const sums = results.data();
   float* const bias = job.bias == nullptr ? nullptr : sums + job.rows * job.columns;
   for (Index row = 0; row < job.rows; ++row) {
     convert(room.data() + row * a_stride, a + row * job.a.row_stride, job.depth);
