@@ -12,6 +12,7 @@
 #include "tinytensor/backend/launch.hpp"
 #include "tinytensor/core/spelling.hpp"
 #include "tinytensor/ops/copy.hpp"
+#include "tinytensor/ops/graph_ops.hpp"
 #include "tinytensor/ops/join.hpp"
 #include "tinytensor/ops/matmul.hpp"
 #include "tinytensor/ops/recurrence.hpp"
