@@ -6,6 +6,7 @@
 #include "tinytensor/backend/cpu/lookahead.hpp"
 #include "tinytensor/backend/cpu/pack.hpp"
 #include "tinytensor/backend/cpu/prefetch.hpp"
+#include "tinytensor/backend/cpu/unrolled_tile.hpp"
 
 namespace tinytensor::detail::kernel {
 inline namespace TINYTENSOR_TARGET {
@@ -33,10 +34,11 @@ struct BandProduct {
   Index rows;
   /// A multiple of the panels' width.
   Index columns;
-  /// Not zero, and neither is `a_step`.
+  /// Not zero.
   Index depth;
   const T* a;
   const Index* a_rows;
+  /// 1, or `band_rows` if A is packed.
   Index a_step;
   const T* b;
   T* c;
@@ -59,7 +61,6 @@ TINYTENSOR_INLINE void multiply_band(const BandProduct<T>& job) {
 #pragma GCC unroll 6
   for (int r = 0; r < Rows; ++r) a[r] = job.a + job.a_rows[r < rows ? r : rows - 1];
   const Index step = job.a_step;
-  const Index end = job.depth * step;
   const T* b = job.b;
   Index ahead = job.fetches.start;
   for (Index left = 0; left < job.columns; left += width) {
@@ -70,24 +71,34 @@ TINYTENSOR_INLINE void multiply_band(const BandProduct<T>& job) {
         if (r < Rows) prefetch(job.c, job.c_rows[r] + left + j);
       }
     }
-    P sums[Rows][Vectors];
-#pragma GCC unroll 24
-    for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = 0;
-    Index k = 0;
-    do {
-#pragma GCC unroll 4
-      for (Index j = 0; j < width; j += line) prefetch(b, 8 * width + j);
-#pragma GCC unroll 6
-      for (int r = 0; r < Rows; ++r) {
-        const P factor = a[r][k];
-#pragma GCC unroll 4
-        for (int v = 0; v < Vectors; ++v) {
-          sums[r][v] = fma(factor, P::load(b + v * P::width), sums[r][v]);
-        }
+    std::array<std::array<P, Vectors>, Rows> sums;
+    if constexpr (unrolled::takes<P>) {
+      if (step == 1) {
+        unrolled::sum_spaced<1>(sums, a, b, job.depth);
+      } else {
+        unrolled::sum_spaced<band_rows>(sums, a, b, job.depth);
       }
-      b += width;
-      k += step;
-    } while (k != end);
+      b += job.depth * width;
+    } else {
+#pragma GCC unroll 24
+      for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = 0;
+      const Index end = job.depth * step;
+      Index k = 0;
+      do {
+#pragma GCC unroll 4
+        for (Index j = 0; j < width; j += line) prefetch(b, 8 * width + j);
+#pragma GCC unroll 6
+        for (int r = 0; r < Rows; ++r) {
+          const P factor = a[r][k];
+#pragma GCC unroll 4
+          for (int v = 0; v < Vectors; ++v) {
+            sums[r][v] = fma(factor, P::load(b + v * P::width), sums[r][v]);
+          }
+        }
+        b += width;
+        k += step;
+      } while (k != end);
+    }
     T* const corner = job.c + left;
     const Index* const c_rows = job.c_rows;
     const T* const bias = job.addend;

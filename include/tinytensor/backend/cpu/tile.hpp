@@ -10,6 +10,7 @@
 #include "tinytensor/backend/cpu/band.hpp"
 #include "tinytensor/backend/cpu/lookahead.hpp"
 #include "tinytensor/backend/cpu/scratch.hpp"
+#include "tinytensor/backend/cpu/unrolled_tile.hpp"
 #include "tinytensor/backend/cpu/vectorized.hpp"
 
 #ifdef TINYTENSOR_EIGEN_PRODUCT
@@ -130,26 +131,30 @@ TINYTENSOR_INLINE void multiply_tiles(const PanelProduct<T>& job) {
 #pragma GCC unroll 16
     for (int r = 0; r < Rows; ++r) {
       a[r] = job.a + job.a_rows[std::min<Index>(top + r, job.rows - 1)];
-#pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) sums[r][v] = 0;
     }
-    const T* b = job.b;
-    Index distance = job.ahead.distance;
-    const Index* const depth_end = job.a_depth + job.depth;
-    for (const Index* k = job.a_depth; k != depth_end; ++k, b += Vectors * P::width) {
-      if constexpr (Vectors == 4)
-        prefetch(a[0], *k + std::exchange(distance, distance + job.ahead.growth));
+    if constexpr (unrolled::takes<P>) {
+      unrolled::sum_listed(sums, a, job.a_depth, job.b, job.depth);
+    } else {
+#pragma GCC unroll 32
+      for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = 0;
+      const T* b = job.b;
+      Index distance = job.ahead.distance;
+      const Index* const depth_end = job.a_depth + job.depth;
+      for (const Index* k = job.a_depth; k != depth_end; ++k, b += Vectors * P::width) {
+        if constexpr (Vectors == 4)
+          prefetch(a[0], *k + std::exchange(distance, distance + job.ahead.growth));
 #pragma GCC unroll 16
-      for (int r = 0; r < Rows; ++r) {
-        P factor;
-        if constexpr (Paired) {
-          factor = P::repeat_pair(a[r] + *k);
-        } else {
-          factor = a[r][*k];
-        }
+        for (int r = 0; r < Rows; ++r) {
+          P factor;
+          if constexpr (Paired) {
+            factor = P::repeat_pair(a[r] + *k);
+          } else {
+            factor = a[r][*k];
+          }
 #pragma GCC unroll 4
-        for (int v = 0; v < Vectors; ++v) {
-          sums[r][v] = fma(factor, P::load(b + v * P::width), sums[r][v]);
+          for (int v = 0; v < Vectors; ++v) {
+            sums[r][v] = fma(factor, P::load(b + v * P::width), sums[r][v]);
+          }
         }
       }
     }
