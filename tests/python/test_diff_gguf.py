@@ -121,6 +121,10 @@ def test_an_attention_that_cannot_be_compared_is_no_pass(llama, monkeypatch):
     assert_cannot_check(diff(*llama), f"{ATTENTION}.o_proj", "could not be compared")
 
 
+def test_a_matrix_of_one_row_may_be_stored_as_a_vector(workshop):
+    assert_passes(workshop.check_correct("qwen2moe", "Q4_K_M", "on", 8))
+
+
 def test_a_file_in_parts_passes(llama, tmp_path):
     split = files.llama_cpp() / "bin/llama-gguf-split"
     command = [split, "--split-max-tensors", "12", llama[0], tmp_path / "part"]

@@ -59,6 +59,11 @@ class Stored:
         return math.prod(self.shape[:-1])
 
     @property
+    def height(self) -> int:
+        """The rows of one expert. llama-quantize stores a matrix of one row as a vector."""
+        return self.shape[-2] if len(self.shape) > 1 else 1
+
+    @property
     def size(self) -> int:
         """The number of elements."""
         return math.prod(self.shape)

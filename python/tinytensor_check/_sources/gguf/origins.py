@@ -108,7 +108,7 @@ class Finder:
         """The tensors that have some of these [experts, rows, columns], in the rows' order."""
         rows, found = normalize(value[0, :, :_COLUMNS], dim=1), {}
         for name, stored in self._file.tensors.items():
-            if stored.shape[-1] == value.shape[-1] and len(stored.shape) > 1:
+            if stored.shape[-1] == value.shape[-1] and (len(stored.shape) > 1 or len(rows) == 1):
                 best, where = (self._sample(name) @ rows.T).max(1)
                 if (best > _ALIKE).any():
                     found[name] = -int((best > _ALIKE).sum()), int(where[best > _ALIKE].min())
@@ -122,8 +122,8 @@ class Finder:
     def _sample(self, name: str) -> Tensor:
         if name not in self._samples:
             stored = self._file.tensors[name]
-            spread = torch.linspace(0, stored.shape[-2] - 1, 24).long()
-            rows = torch.cat([spread, torch.arange(0, stored.rows, stored.shape[-2])])
+            spread = torch.linspace(0, stored.height - 1, 24).long()
+            rows = torch.cat([spread, torch.arange(0, stored.rows, stored.height)])
             self._samples[name] = normalize(self._file.read(name, rows, _COLUMNS), dim=1)
         return self._samples[name]
 

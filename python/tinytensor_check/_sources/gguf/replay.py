@@ -285,13 +285,13 @@ class Replay(Watcher):
             self.outcomes.add(name, products[0].op, "settings", ROUTING, problem, doubt)
             return False
         else:
-            inputs, got = _rows_of_expert(products, int(part.theirs[0]) // stored.shape[-2], x)
+            inputs, got = _rows_of_expert(products, int(part.theirs[0]) // stored.height, x)
         if inputs.shape != x.shape:
             self._blame_routing(name, products[0], len(inputs), len(x))
             return False
         source = products[0].source(1)
         self._compare_span(name, source, inputs, x, is_inner=layer_number(name) is not None)
-        got = result[:, part.ours] = got[:, part.theirs % stored.shape[-2]]
+        got = result[:, part.ours] = got[:, part.theirs % stored.height]
         if self._is_sound(name):
             self._judge_product(call, part, products[0], inputs, got, results is not products)
         return True
