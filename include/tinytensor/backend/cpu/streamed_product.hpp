@@ -2,12 +2,12 @@
 //
 // The time goes on reading the matrix, so it is read once, where it lies, and in its own element
 // type. A core fetches fastest when it follows several streams that lie far apart: the matrix is
-// cut into that many stretches, and the loops go through all of them side by side. The
-// processor prefetches each stream by itself; asking for lines as well only slows it down.
+// cut into that many stretches, and the loops go through all of them side by side.
 #pragma once
 
 #include <algorithm>
 
+#include "tinytensor/backend/cpu/prefetch.hpp"
 #include "tinytensor/backend/cpu/vectorized.hpp"
 #include "tinytensor/backend/cpu/widened_load.hpp"
 #include "tinytensor/backend/matmul.hpp"
@@ -29,8 +29,8 @@ struct StreamedProduct {
   const T* bias;
   T* c;
 
-  /// About how many cycles a column takes.
-  [[nodiscard]] Index column_cost() const { return (4 + depth / 4) * (1 + rows / 4); }
+  /// About how many cycles a column takes, when it comes from memory.
+  [[nodiscard]] Index column_cost() const { return (4 + depth / 3) * (1 + rows / 4); }
 };
 
 /// Whether streaming B is quicker than packing it.
@@ -57,29 +57,49 @@ TINYTENSOR_INLINE void dot_tile(const StreamedProduct<T, W>& job, Index top, Ind
       b[i] = job.b.data + std::min(first + i * spacing, end - 1) * job.b.column_stride;
     sums[i] = 0;
   }
-  const Index whole = job.depth / P::width * P::width;
-  for (Index k = 0; k < whole; k += P::width) {
+  // Widening takes more instructions for each cache line, so the processor sees fewer lines ahead
+  // by itself. Such a loop takes a whole line at each step, and asks for one further on.
+  constexpr bool widens = sizeof(W) < sizeof(T);
+  constexpr Index step = widens ? 64 / sizeof(W) : P::width;
+  const Index whole = job.depth / step * step;
+  for (Index start = 0; start < whole; start += step) {
+    if constexpr (widens) {
+#pragma GCC unroll 8
+      for (int s = 0; s < streams; ++s) prefetch(b[s], 4 * step);
+    }
+#pragma GCC unroll 4
+    for (Index v = 0; v < step; v += P::width) {
+      P factors[Rows];
+#pragma GCC unroll 2
+      for (int r = 0; r < Rows; ++r) factors[r] = P::load(a[r] + start + v);
+#pragma GCC unroll 8
+      for (int s = 0; s < streams; ++s) {
+        const P weights = math::load_widened<P>(b[s] + v);
+#pragma GCC unroll 2
+        for (int r = 0; r < Rows; ++r) {
+          sums[r * streams + s] = fma(factors[r], weights, sums[r * streams + s]);
+        }
+      }
+    }
 #pragma GCC unroll 8
     for (int s = 0; s < streams; ++s) {
-      const P weights = math::load_widened<P>(b[s] + k);
-#pragma GCC unroll 2
-      for (int r = 0; r < Rows; ++r) {
-        sums[r * streams + s] = fma(P::load(a[r] + k), weights, sums[r * streams + s]);
-      }
+      b[s] += step;
+      // Otherwise g++ keeps an address for each load of a step, and runs out of registers.
+      if constexpr (widens) asm("" : "+r"(b[s]));
     }
   }
   // The loop below needs them in memory, and the one above in registers.
   P totals[most_streams];
 #pragma GCC unroll 8
   for (int i = 0; i < most_streams; ++i) totals[i] = sums[i];
-  const Index rest = job.depth - whole;
   for (Index row = top; row < std::min(top + Rows, job.rows); ++row) {
     const P* total = totals + (row - top) * streams;
     for (Index j = first; j < end; j += spacing) {
       P sum = *total++;
-      if (rest > 0) {
-        const P weights = math::load_widened<P>(job.b.data + j * job.b.column_stride + whole, rest);
-        sum = fma(P::load(job.a + row * job.a_stride + whole, rest), weights, sum);
+      const W* const column = job.b.data + j * job.b.column_stride;
+      for (Index k = whole; k < job.depth; k += P::width) {
+        sum = fma(P::load(job.a + row * job.a_stride + k, job.depth - k),
+                  math::load_widened<P>(column + k, job.depth - k), sum);
       }
       job.c[row * job.columns + j] = sum_lanes(sum) + (job.bias == nullptr ? T{0} : job.bias[j]);
     }
