@@ -203,11 +203,11 @@ class Sections:
                 resources.report_flatness(name, start_of(name), built[name], threads)
 
     def inference(self) -> None:
-        """IResNet-50 on one image, beside ONNX Runtime"""
+        """four ONNX models on a batch of one, beside ONNX Runtime"""
         if not probe("protozero.txt"):
             raise Unavailable("timing inference needs protozero (Debian's libprotozero-dev)")
         program = programs("inference")["inference"]
-        report_inference(program, FOLDER / "data/iresnet50", self.threads, self.quick)
+        report_inference(program, FOLDER / "data/onnx", self.threads, self.quick)
 
     def decode(self) -> None:
         """SmolLM2 a token at a time, beside the memory's bandwidth and transformers"""

@@ -31,6 +31,10 @@ inline void run_family(Gpu& /*gpu*/, kernel::OneOf<kernel::Recurrences> /*job*/)
 /// A GPU declines them all, and gets widened operands.
 inline void run_family(Gpu& /*gpu*/, kernel::OneOf<kernel::Offers> /*job*/) {}
 
+inline void run_family(Gpu& /*gpu*/, kernel::OneOf<kernel::Inference> /*job*/) {
+  fail("imported models run only on the CPU");
+}
+
 inline void run_family(Gpu& /*gpu*/, kernel::OneOf<kernel::CpuOnly> /*job*/) {
   fail("linear algebra and Fourier transforms run only on the CPU");
 }

@@ -13,7 +13,7 @@ enum class SourceFile : char { products, maps, others };
 
 template <class Family>
 constexpr SourceFile file_of() {
-  if (position_of<Family>(TypeList<Matmuls, Convolutions, Attentions, Recurrences>{}) !=
+  if (position_of<Family>(TypeList<Matmuls, Convolutions, Attentions, Recurrences, Inference>{}) !=
       not_listed) {
     return SourceFile::products;
   }

@@ -6,6 +6,7 @@
 #include <functional>
 #include <iostream>
 #include <string>
+#include <tinytensor/backend/cpu/isa.hpp>
 #include <tinytensor/onnx.hpp>
 #include <utility>
 #include <vector>
@@ -145,6 +146,53 @@ void try_narrow(const Path& folder) {
   save("after_loading", model.state_dict());
 }
 
+/// Saves the outputs, and prints as JSON how often each op ran.
+void count_ops(const Path& folder) {
+  const tt::NoGradGuard guard;
+  const auto model = tt::onnx::load(folder / "model.onnx");
+  const Inputs inputs = read_inputs(folder);
+  const tt::Profiler profiler;
+  (void)model.run(inputs);
+  const char* separator = "{";
+  for (const tt::ProfileRow& row : profiler.rows()) {
+    std::cout << std::exchange(separator, ", ") << '"' << row.op << "\": " << row.calls;
+  }
+  std::cout << "}\n";
+  // A run must leave its inputs as they were, so a second gives the same.
+  tt::save_safetensors(folder / "outputs.safetensors", model.run(inputs).state_dict());
+}
+
+/// Changes the weights in several ways. After each, it saves them with the output of inference.
+void change_weights(const Path& folder) {
+  const auto model = tt::onnx::load(folder / "model.onnx");
+  const Inputs inputs = read_inputs(folder);
+  const std::string output = model.output_names()[0];
+  const auto infer = [&](const std::string& moment) {
+    const tt::NoGradGuard guard;
+    tt::StateDict saved = model.state_dict();
+    saved.set(output, model.run(inputs).get(output).value());
+    tt::save_safetensors(folder / (moment + ".safetensors"), saved);
+  };
+  // A packed copy keeps a hold on its weight.
+  const tt::Tensor<float> first = model.parameters()[0].value();
+  const auto holders = [&] { return tt::detail::raw(first).storage.use_count(); };
+  const long unpacked = holders();
+  infer("loaded");
+  std::cout << "packed " << holders() - unpacked << '\n';
+
+  tt::mean(model.run(inputs).get(output)).backward();
+  std::cout << "training " << holders() - unpacked << '\n';
+  infer("stepped");
+  tt::optim::SGD<float>(model.parameters(), {.lr = 0.5}).step();
+  infer("stepped");
+  model.load_state_dict(tt::load_safetensors(folder / "other.safetensors"));
+  infer("replaced");
+  for (const auto& parameter : model.parameters()) *parameter.value().mutable_data() += 1;
+  infer("written");
+  tt::detail::active_isa() = tt::detail::Isa::portable;
+  infer("portable");
+}
+
 /// For each number on standard input, runs the model that often and prints the seconds taken.
 void serve(const Path& folder, int threads) {
   tt::set_num_threads(threads);
@@ -181,12 +229,17 @@ int main(int argc, char** argv) {
     try_calls(argv[2]);
   } else if (command == "narrow" && argc == 3) {
     try_narrow(argv[2]);
+  } else if (command == "ops" && argc == 3) {
+    count_ops(argv[2]);
+  } else if (command == "changes" && argc == 3) {
+    change_weights(argv[2]);
   } else if (command == "serve" && argc == 4) {
     serve(argv[2], std::stoi(argv[3]));
   } else {
-    std::cerr << "usage: onnx_driver operators | {outputs,doubles,tensors,tune} FOLDER... |\n"
-                 "                   {calls,narrow,resume} FOLDER | serve FOLDER THREADS\n"
-                 "A folder holds model.onnx and inputs.safetensors.\n";
+    std::cerr
+        << "usage: onnx_driver operators | {outputs,doubles,tensors,tune} FOLDER... |\n"
+           "                   {calls,changes,narrow,ops,resume} FOLDER | serve FOLDER THREADS\n"
+           "A folder holds model.onnx and inputs.safetensors.\n";
     return 2;
   }
 }

@@ -18,6 +18,7 @@
 #include "tinytensor/backend/fourier.hpp"
 #include "tinytensor/backend/group_norm.hpp"
 #include "tinytensor/backend/indexing.hpp"
+#include "tinytensor/backend/inference.hpp"
 #include "tinytensor/backend/linalg.hpp"
 #include "tinytensor/backend/map.hpp"
 #include "tinytensor/backend/matmul.hpp"
@@ -145,6 +146,11 @@ template <class T>
 using RecurrencesOf = TypeList<Recurrence<T>, RecurrenceGradient<T>>;
 struct Recurrences : ForFloats<RecurrencesOf> {};
 
+// Only imported ONNX models launch these, and they run on the CPU.
+template <class T>
+using InferenceOf = TypeList<PackedConvolution<T>, Stages<T>>;
+struct Inference : ForFloats<InferenceOf> {};
+
 // How a row of core/op_type.hpp marks a formula that is not one input with a gradient kernel.
 template <class Formula>
 struct TwoInputs;
@@ -189,7 +195,7 @@ struct Maps : Join<ForNumbers<NumericMaps>, ForFloats<FloatingMaps>, ForIntegers
 
 using Families =
     TypeList<Copies, Matmuls, Convolutions, Offers, Attentions, Softmaxes, Norms, Pooling,
-             Reductions, Scans, Indexing, Updates, Maps, Ctc, Recurrences, CpuOnly>;
+             Reductions, Scans, Indexing, Updates, Maps, Ctc, Recurrences, Inference, CpuOnly>;
 
 /// Where a kernel stands in the list. Both numbers are `not_listed` if it does not.
 struct Place {

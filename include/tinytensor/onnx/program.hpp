@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "tinytensor/onnx/operators.hpp"
+#include "tinytensor/onnx/shortcuts.hpp"
 #include "tinytensor/onnx/widening.hpp"
 #include "tinytensor/onnx/wiring.hpp"
 
@@ -25,7 +26,9 @@ template <class T>
 class Program {
  public:
   /// The graph must have passed `check_support`.
-  explicit Program(Graph source) : graph(std::move(source)), wiring(graph) {
+  explicit Program(Graph source)
+      : graph(std::move(source)), wiring(graph), patterns_(graph, wiring) {
+    for (const Wiring::Step& step : wiring.steps) file_order_.push_back(&step);
     for (Operation& operation : graph.operations) {
       rows_.push_back(find_operator<T>(operation.type));
       for (Attribute& attribute : operation.attributes) {
@@ -39,15 +42,24 @@ class Program {
   /// `wiring.optional_inputs` may follow, each of which is empty for its default.
   [[nodiscard]] std::vector<Result> run(const std::vector<AnyVariable>& inputs,
                                         const std::vector<std::string>& wanted) const {
-    std::vector<std::size_t> readers(wiring.names.size());
+    Run<T> run{graph,
+               {},
+               std::vector<std::size_t>(wiring.names.size()),
+               std::vector<bool>(wiring.steps.size())};
+    std::vector<std::size_t>& readers = run.readers;
     for (const std::string& name : wanted) {
       check(wiring.slot_of(name) != none, "onnx: no tensor is named ", json_string(name),
             "; tensor_names() lists them");
       ++readers[wiring.slot_of(name)];
     }
-    const std::vector<const Wiring::Step*> steps = plan(readers);
+    // Training has no use for packed weights, and needs their memory.
+    if (grad_mode()) packed_.clear();
+    const bool infers = !grad_mode() && !autocast_mode() && !replaces_a_weight(inputs);
+    const std::vector<const Wiring::Step*> steps =
+        plan(infers ? patterns_.order : file_order_, readers);
 
-    Slots slots{weights_for_a_run(), {}};
+    Slots& slots = run.slots;
+    slots.values = weights_for_a_run();
     for (const Initializer& weight : graph.initializers) slots.types.push_back(weight.type);
     slots.values.resize(readers.size());
     slots.types.resize(readers.size());
@@ -61,8 +73,12 @@ class Program {
       slots.values[slot] = widen<T>(labelled(inputs[i], port.name));
       slots.types[slot] = port.type;
     }
+    Shortcuts<T> shortcuts(run, patterns_, packed_);
     for (const Wiring::Step* step : steps) {
-      if (is_taken(*step, slots)) execute(*step, slots);
+      if (!run.done[step->operation] && is_taken(*step, slots)) {
+        if (infers) shortcuts.try_at(*step);
+        if (!run.done[step->operation]) execute(*step, run);
+      }
       // Let go of each input after its last reader, so that its memory can be reused.
       for (const std::size_t slot : step->inputs) {
         if (slot != none && --readers[slot] == 0) slots.values[slot] = {};
@@ -87,11 +103,12 @@ class Program {
  private:
   static constexpr std::size_t none = Wiring::none;
 
-  /// Tensors, each with ONNX's number for its element type in the file.
-  struct Slots {
-    std::vector<AnyVariable> values;
-    std::vector<Index> types;
-  };
+  [[nodiscard]] bool replaces_a_weight(const std::vector<AnyVariable>& inputs) const {
+    for (std::size_t i = wiring.inputs.size(); i < inputs.size(); ++i) {
+      if (inputs[i].defined()) return true;
+    }
+    return false;
+  }
 
   static void convert(RawTensor& tensor) {
     tensor = detail::converted(tensor, computed_type(tensor.dtype));
@@ -147,12 +164,14 @@ class Program {
   }
 
   /// The steps that lead to the slots with readers. It adds their own reads to the counts.
-  [[nodiscard]] std::vector<const Wiring::Step*> plan(std::vector<std::size_t>& readers) const {
+  static std::vector<const Wiring::Step*> plan(const std::vector<const Wiring::Step*>& order,
+                                               std::vector<std::size_t>& readers) {
     std::vector<const Wiring::Step*> needed;
     const auto is_read = [&](std::size_t slot) { return slot != none && readers[slot] > 0; };
-    for (auto step = wiring.steps.rbegin(); step != wiring.steps.rend(); ++step) {
+    for (auto place = order.rbegin(); place != order.rend(); ++place) {
+      const Wiring::Step* const step = *place;
       if (std::none_of(step->outputs.begin(), step->outputs.end(), is_read)) continue;
-      needed.push_back(&*step);
+      needed.push_back(step);
       for (const std::size_t slot : step->inputs) {
         if (slot != none) ++readers[slot];
       }
@@ -209,17 +228,15 @@ class Program {
     return holds.numel() == 1 && holds.item();
   }
 
-  void execute(const Wiring::Step& step, Slots& slots) const {
+  void execute(const Wiring::Step& step, Run<T>& run) const {
     const Operation& operation = graph.operations[step.operation];
-    Slots operands;
-    for (std::size_t i = 0; i < operation.inputs.size(); ++i) {
-      const std::size_t slot = step.inputs[i];
-      const AnyVariable operand = slot == none ? AnyVariable() : slots.values[slot];
-      // Gather widens only the rows that it takes from a table.
-      operands.values.push_back(i == 0 && operation.type == "Gather" ? operand : widen<T>(operand));
-      operands.types.push_back(slot == none ? 0 : slots.types[slot]);
+    Slots& slots = run.slots;
+    Slots operands = run.inputs_of(step);
+    // Gather widens only the rows that it takes from a table.
+    for (std::size_t i = operation.type == "Gather" ? 1 : 0; i < operands.values.size(); ++i) {
+      operands.values[i] = widen<T>(operands.values[i]);
     }
-    Call<T> call(operation, graph.opset, operands.values, operands.types);
+    Call<T> call = run.call(step, operands);
     try {
       const AnyVariable first = rows_[step.operation]->run(call);
       call.outputs[0] = first;
@@ -244,6 +261,9 @@ class Program {
 
   /// Each operation's operator.
   std::vector<const Operator<T>*> rows_;
+  std::vector<const Wiring::Step*> file_order_;
+  Patterns patterns_;
+  mutable PackedStore packed_;
   mutable std::mutex widening_;
 };
 

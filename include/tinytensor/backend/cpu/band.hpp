@@ -15,6 +15,12 @@ inline constexpr int band_rows = 6;
 /// Bands of this height end a product whose rows are no multiple of `band_rows`.
 inline constexpr int low_band_rows = 4;
 
+/// Two low bands take less time than a full one and a nearly empty one.
+constexpr Index band_height(Index rows_left) {
+  if (rows_left <= band_rows) return rows_left;
+  return rows_left <= 2 * low_band_rows ? low_band_rows : band_rows;
+}
+
 /// What a band fetches ahead. For each cache line along a row of C, it asks for the elements
 /// `base[start + offsets[i]]`, which need not exist, and then moves on by `advance`. Their number
 /// is fixed, since a loop of varying length would cost more than the fetches save.

@@ -70,28 +70,25 @@ void for_each_image_part(Index begin, Index end, Index strips, const Visit& visi
 }
 
 /// Writes the channels-last targets: a convolution's output, or going back its input's gradient.
-/// `bias` may be null. `finish` is given each vector of results, and returns what is stored.
-template <Direction Way, class T, class Finish = Unchanged>
+/// `bias` may be null.
+template <Direction Way, class T>
 void convolve_groups(const Window& window, T* targets, const Images<T>& sources,
-                     const GroupedWeights<T>& weights, const T* bias, const Finish& finish = {}) {
+                     const GroupedWeights<T>& weights, const T* bias) {
   const ChannelBlocks<T>& blocks = weights.blocks();
   const Pair source_size = Way == Direction::back ? window.output : window.input;
   const Pair size = Way == Direction::back ? window.input : window.output;
   const Index image_size = size.height * size.width * blocks.groups * blocks.targets;
   const LoadableImages<T> images(sources, window.batch, source_size, blocks);
   const TapPlan plan = plan_taps<Way>(window, longest_run(blocks));
-  const auto convolve = blocks.reading == Reading::own ? &convolve_strips<Reading::own, T, Finish>
-                        : blocks.reading == Reading::shuffled
-                            ? &convolve_strips<Reading::shuffled, T, Finish>
-                            : &convolve_strips<Reading::shared, T, Finish>;
   const Index chunks = blocks.chunks();
   const Index strips = plan.strips_in_image();
   const auto convolve_part = [&](Index task, Index first, Index end) {
     const Index image = task / chunks;
     const Index chunk = task % chunks;
-    convolve(images.image(image, plan),
-             {first, end, blocks.count() * chunk / chunks, blocks.count() * (chunk + 1) / chunks},
-             targets + image * image_size, size.width, weights.data(), bias, finish);
+    convolve_strips(
+        images.image(image, plan),
+        {first, end, blocks.count() * chunk / chunks, blocks.count() * (chunk + 1) / chunks},
+        targets + image * image_size, size.width, weights.data(), bias);
   };
   parallel_for(
       window.batch * chunks * strips, strip_cost(blocks) / chunks,

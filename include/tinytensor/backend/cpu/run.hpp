@@ -18,6 +18,7 @@
 #include "tinytensor/backend/cpu/max_pool.hpp"
 #include "tinytensor/backend/cpu/narrow_matmul.hpp"
 #include "tinytensor/backend/cpu/norm.hpp"
+#include "tinytensor/backend/cpu/packed_convolution.hpp"
 #include "tinytensor/backend/cpu/pair_convolution.hpp"
 #include "tinytensor/backend/cpu/recurrence.hpp"
 #include "tinytensor/backend/cpu/reduce.hpp"

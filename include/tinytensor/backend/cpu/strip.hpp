@@ -244,18 +244,9 @@ TINYTENSOR_INLINE void for_each_strip(const StripSources<T>& from, const StripRa
   }
 }
 
-/// What a convolution does to its sums as it stores them, if it has no activation.
-struct Unchanged {
-  template <class P>
-  TINYTENSOR_INLINE P operator()(const P& sum) const {
-    return sum;
-  }
-};
-
-/// Writes `finish(bias + the sum over the window)` to a range of one image of targets.
-template <Reading How, class T, class Finish>
-void convolve_strips(const StripSources<T>& from, const StripRange& range, T* targets,
-                     Index columns, const T* weights, const T* bias, const Finish& finish) {
+template <Reading How, class T>
+void convolve_strips_by(const StripSources<T>& from, const StripRange& range, T* targets,
+                        Index columns, const T* weights, const T* bias) {
   const Index step = from.plan.target_step * from.blocks.groups * from.blocks.targets;
   vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
     const StripSlider<P, How, const T> slider(from);
@@ -266,8 +257,8 @@ void convolve_strips(const StripSources<T>& from, const StripRange& range, T* ta
 #pragma GCC unroll 8
       for (int n = 0; n < strip_pixels; ++n) sums[n] = start;
       slider.slide(sums, taps, rows, strip, block);
-      // All but plain, whole vectors go by way of a buffer, so that their code is not unrolled.
-      const bool direct = std::same_as<Finish, Unchanged> && block.lanes == P::width;
+      // Part of a vector goes by way of a buffer, so that its code is not unrolled.
+      const bool direct = block.lanes == P::width;
       std::array<T, strip_pixels * P::width> buffer;
       T* const to = direct ? first : buffer.data();
       const Index to_step = direct ? step : P::width;
@@ -277,11 +268,22 @@ void convolve_strips(const StripSources<T>& from, const StripRange& range, T* ta
         sums[n].store(to + n * to_step);
       }
       for (Index n = 0; !direct && n < strip.count; ++n) {
-        finish(P::load(to + n * P::width)).store(first + n * step, block.lanes);
+        P::load(to + n * P::width).store(first + n * step, block.lanes);
       }
     };
     for_each_strip<P>(from, range, targets, columns, weights, convolve);
   });
+}
+
+/// Writes the bias plus the sum over the window to a range of one image of targets.
+template <class T>
+void convolve_strips(const StripSources<T>& from, const StripRange& range, T* targets,
+                     Index columns, const T* weights, const T* bias) {
+  const Reading reading = from.blocks.reading;
+  const auto convolve = reading == Reading::own        ? &convolve_strips_by<Reading::own, T>
+                        : reading == Reading::shuffled ? &convolve_strips_by<Reading::shuffled, T>
+                                                       : &convolve_strips_by<Reading::shared, T>;
+  convolve(from, range, targets, columns, weights, bias);
 }
 
 /// Adds a range of one image's share to the packed gradient of the weights.

@@ -62,12 +62,6 @@ class WideProduct {
   }
 
  private:
-  /// Two low bands take less time than a full one and a nearly empty one.
-  static Index band_height(Index rows_left) {
-    if (rows_left <= band_rows) return rows_left;
-    return rows_left <= 2 * low_band_rows ? low_band_rows : band_rows;
-  }
-
   /// A band fetches along the rows of the next one. If A is transposed, it fetches a part of the
   /// next group, which has three cache lines of floats at each step of the depth.
   [[nodiscard]] Fetches<T> fetches() const {

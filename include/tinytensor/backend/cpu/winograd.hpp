@@ -14,20 +14,11 @@ namespace tinytensor::detail::kernel {
 inline namespace TINYTENSOR_TARGET {
 namespace winograd {
 
-/// The last step before a pack of sums is stored. It starts `offset` elements into the output, at
-/// `channel`, and `lanes` of it count, if that is less than its width. Another such struct can add
-/// a residual or apply an activation: it sees each output once.
-template <class T>
-struct AddBias {
-  /// May be null.
-  const T* bias;
-
-  template <class P>
-  TINYTENSOR_INLINE P operator()(const P& sums, Index /*offset*/, Index channel,
-                                 Index lanes) const {
-    return bias == nullptr ? sums : sums + P::load(bias + channel, lanes);
-  }
-};
+/// Adds the bias, which may be null, to the sums of the channels from `channel` to `end - 1`.
+template <class P, class T>
+TINYTENSOR_INLINE P with_bias(const P& sums, const T* bias, Index channel, Index end) {
+  return bias == nullptr ? sums : sums + P::load(bias + channel, end - channel);
+}
 
 /// Tells which windows of a band are safe; see winograd_filters.hpp. Those that hold a huge,
 /// infinite or NaN element are not.
@@ -86,16 +77,16 @@ class WindowTest {
 
 /// Computes one thread's share. It reads a band, sorts its outputs into a block of tiles and a
 /// block of single windows, and computes each block when it is full.
-template <class T, class Finish>
+template <class T>
 class Convolver {
  public:
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the blocks are filled before use.
   Convolver(const ConvolutionShape& shape, T* output, const Images<T>& input,
-            const Filters<T>& filters, const Finish& finish, const Share& share)
+            const Filters<T>& filters, const T* bias, const Share& share)
       : shape_(shape),
         output_(output),
         filters_(filters),
-        finish_(finish),
+        bias_(bias),
         share_(share),
         tiling_(shape),
         strips_(tiling_.per_band(share.end_strip - share.first_strip)),
@@ -210,7 +201,7 @@ class Convolver {
 
   /// Finishes the channels from `begin` to `end - 1`.
   void store_tiles(Index begin, Index end) const {
-    vectorized<T>([=, output = output_, finish = finish_, count = tiles_,
+    vectorized<T>([=, output = output_, bias = bias_, count = tiles_,
                    targets = tile_targets_.data(), sums = sums_.at(0), pitch = sums_.pitch(),
                    stride = sums_.stride()]<class P>() TINYTENSOR_INLINE_LAMBDA {
       for (Index tile = 0; tile < count; ++tile) {
@@ -222,7 +213,7 @@ class Convolver {
               [&](Index i, Index j, const P& value) TINYTENSOR_INLINE_LAMBDA {
                 const Index target = targets[tile][2 * i + j];
                 if (target == nowhere) return;
-                finish(value, target + k, k, end - k).store(output + target + k, end - k);
+                with_bias(value, bias, k, end).store(output + target + k, end - k);
               });
         }
       }
@@ -249,13 +240,13 @@ class Convolver {
   }
 
   void store_windows(Index begin, Index end) const {
-    vectorized<T>([=, output = output_, finish = finish_, count = windows_,
+    vectorized<T>([=, output = output_, bias = bias_, count = windows_,
                    targets = window_targets_.data(), sums = sums_.at(0),
                    pitch = sums_.pitch()]<class P>() TINYTENSOR_INLINE_LAMBDA {
       for (Index window = 0; window < count; ++window) {
         for (Index k = begin; k < end; k += P::width) {
           const Index at = targets[window] + k;
-          finish(P::load(sums + window * pitch + k - begin), at, k, end - k)
+          with_bias(P::load(sums + window * pitch + k - begin), bias, k, end)
               .store(output + at, end - k);
         }
       }
@@ -265,7 +256,7 @@ class Convolver {
   const ConvolutionShape& shape_;
   T* output_;
   const Filters<T>& filters_;
-  Finish finish_;
+  const T* bias_;
   Share share_;
   Tiling tiling_;
   /// The strips in a band.
@@ -289,12 +280,12 @@ class Convolver {
 };
 
 /// Writes the output channels-last. The shape `pays`, and the filters are `usable`.
-template <class T, class Finish>
+template <class T>
 void convolve(const ConvolutionShape& shape, T* output, const Images<T>& input,
-              const Filters<T>& filters, const Finish& finish) {
+              const Filters<T>& filters, const T* bias) {
   Shares(Tiling(shape), shape.in_channels, filters.columns())
       .for_each([&](Index /*which*/, const Share& share) {
-        Convolver<T, Finish>(shape, output, input, filters, finish, share).run();
+        Convolver<T>(shape, output, input, filters, bias, share).run();
       });
 }
 
@@ -303,7 +294,7 @@ template <class T>
 bool try_to_run(const Convolution<T>& job) {
   if (!pays<T>(job.shape, 750)) return false;
   const Filters<T> filters(job.weight, job.shape.out_channels, job.shape.in_channels);
-  if (filters.usable()) convolve(job.shape, job.output, job.input, filters, AddBias<T>{job.bias});
+  if (filters.usable()) convolve(job.shape, job.output, job.input, filters, job.bias);
   return filters.usable();
 }
 
