@@ -49,7 +49,7 @@ class Expression:
     def __call__(self, *inputs: torch.Tensor) -> Any:
         variables = self.namespace | dict(zip(self.names, inputs, strict=True))
         if self.recorded:
-            variables["recurrence"] = partial(variables["recurrence"], **self.recorded)
+            variables["recurrence"] = partial(self.namespace["recurrence"], **self.recorded)
         return eval(self.code, variables)
 
 
