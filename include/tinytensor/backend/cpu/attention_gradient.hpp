@@ -10,6 +10,7 @@
 
 #include "tinytensor/backend/cpu/attention_schedule.hpp"
 #include "tinytensor/backend/cpu/attention_strips.hpp"
+#include "tinytensor/backend/cpu/prefetch.hpp"
 
 namespace tinytensor::detail::kernel {
 inline namespace TINYTENSOR_TARGET {
@@ -157,6 +158,7 @@ class BackwardPass {
       for (Index lane = 0; lane < 2 * P::width; lane += P::width) {
         const auto row = [&](Index j) TINYTENSOR_INLINE_LAMBDA {
           const T* const start = statistics + j * step;
+          prefetch(start, 2 * P::width + lane);
           if (count - lane >= P::width) return P::load(start + lane);
           return P::load(start + std::min(lane, count), count - lane, start[count - 1]);
         };

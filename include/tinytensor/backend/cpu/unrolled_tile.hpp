@@ -89,8 +89,8 @@ TINYTENSOR_AVX2 inline void sum_spaced(Sums<Rows, Vectors>& sums,
                                        Index depth) {
   Floats spare;
   Index k = 0;
-  asm inline(TINYTENSOR_TILE_LOOPS(".if .Lstep %% 2 == 0; prefetcht0 512+.Lstep*64(%[b]); .endif",
-                                   ".Lstep*4*%c[step]", "add $.Lsteps*%c[step], %[k]")
+  asm inline(TINYTENSOR_TILE_LOOPS("prefetcht0 512+.Lstep*64(%[b])", ".Lstep*4*%c[step]",
+                                   "add $.Lsteps*%c[step], %[k]")
              : TINYTENSOR_TILE_OUTPUTS
              : TINYTENSOR_TILE_INPUTS, [step] "i"(Step)
              : "xmm13", "xmm14", "xmm15", "cc", "memory");
