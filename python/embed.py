@@ -14,6 +14,7 @@ LEFT_OUT = {
         *("_judge/measures.py", "_judge/spans.py", "_judge/summaries.py"),
         *("_sources/diff", "_sources/lining_up", "_sources/models", "_sources/traces"),
         *("_sources/gguf", "_sources/hugging_face"),
+        *("_sources/decoder", "_causes/decoding.py"),
         *("_rounding/ggml.py", "_judge/ggml.py", "_causes/stored_weights.py"),
     )
 }

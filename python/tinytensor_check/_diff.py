@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     import torch
 
     from ._judge.findings import Findings
+    from ._sources.diff.check import Options as TraceOptions
+    from ._sources.traces.trace import Trace
 
 
 def compare(
@@ -33,13 +35,15 @@ def compare(
     precision: str | None = None,
     accumulator: str | None = None,
     tolerance: float | None = None,
+    decode: bool = False,
     strict: bool = False,
 ) -> Verdict:
     """Compares a record of `generate_test`, or any engine's trace, with a PyTorch module.
 
     `Verdict.failures[0].node` is the first module that differs. A copy of the module runs, with the
     recorded parameters if `load_parameters`. `inputs` has those arguments of `forward` that the
-    record lacks. docs/porting-a-model.md has the rest.
+    record lacks. With `decode`, the steps continue one sequence of a language model's tokens.
+    docs/porting-a-model.md has the rest.
     """
     for name, value in (("precision", precision), ("accumulator", accumulator)):
         if value not in (None, *PRECISIONS):
@@ -48,15 +52,22 @@ def compare(
         raise ValueError(f"tolerance is {tolerance!r}, which is not between 0 and 1")
     if scheduler is not None and optimizer is None:
         raise ValueError("a scheduler needs its optimizer")
+    if decode and optimizer is not None:
+        raise ValueError("decoding trains nothing, so it takes no optimizer")
 
     def check(findings: Findings) -> None:
+        from ._sources.decoder.check import Text, check_decoder
         from ._sources.diff.check import Options, check_trace
         from ._sources.models.torch_model import TorchModel
         from ._sources.traces.readers import read_trace
 
         options = Options(inputs or {}, precision, accumulator, tolerance, None, load_parameters)
         options.optimizer, options.scheduler = optimizer, scheduler
-        check_trace(findings, read_trace(Path(record)), TorchModel(module), options)
+        trace, model = read_trace(Path(record)), TorchModel(module)
+        if decode:
+            check_decoder(findings, trace, module, options, Text(), decode=True)
+        else:
+            check_trace(findings, trace, model, options)
 
     return conclude(Verdict(Path(record), strict), check)
 
@@ -104,6 +115,25 @@ def _diff_gguf(findings: Findings, arguments: argparse.Namespace) -> None:
     check_gguf(findings, arguments.trace, options)
 
 
+def _diff_hugging_face(
+    findings: Findings, trace: Trace, options: TraceOptions, arguments: argparse.Namespace
+) -> None:
+    _require("transformers")
+    from ._sources.decoder.check import Text, check_decoder
+    from ._sources.diff.check import check_trace
+    from ._sources.hugging_face.reference import Reference
+    from ._sources.hugging_face.tokens import encode
+    from ._sources.models.torch_model import TorchModel
+
+    reference = Reference(arguments.hf, trust_remote_code=arguments.trust_remote_code)
+    model = reference.whole()
+    if not arguments.decode and any(x.summary or x.kind == "gradient" for x in trace.entries):
+        return check_trace(findings, trace, TorchModel(model), options)
+    tokens = arguments.tokens if arguments.prompt is None else encode(reference, arguments.prompt)
+    text = Text(tokens or [], reference.tokenizer)
+    return check_decoder(findings, trace, model, options, text, decode=arguments.decode)
+
+
 def run_diff(arguments: argparse.Namespace) -> Verdict:
     """What stops the check is in the verdict's error."""
     if _is_gguf(arguments.trace):
@@ -111,24 +141,30 @@ def run_diff(arguments: argparse.Namespace) -> Verdict:
         return conclude(verdict, lambda findings: _diff_gguf(findings, arguments))
 
     def check(findings: Findings) -> None:
+        from ._sources.decoder.check import Text, check_decoder
         from ._sources.diff.check import Options, check_trace
         from ._sources.models.torch_model import TorchModel, load_function
         from ._sources.traces.readers import read_array, read_trace
 
-        if arguments.hf:
-            raise CannotCheckError(f"{arguments.trace} is no GGUF file; give --torch or --onnx")
+        if arguments.onnx and arguments.decode:
+            raise CannotCheckError("--decode needs a PyTorch model; give --hf or --torch")
         trace = read_trace(arguments.trace)
         inputs = {name: read_array(path) for name, path in _input_files(arguments.input).items()}
         options = Options(
             inputs, arguments.precision, arguments.accumulator, arguments.tolerance, arguments.step
         )
-        if arguments.onnx:
+        options.load_parameters = bool(arguments.torch) and not arguments.own_parameters
+        if arguments.hf:
+            _diff_hugging_face(findings, trace, options, arguments)
+        elif arguments.decode:
+            module, text = load_function(arguments.torch)[0], Text(arguments.tokens or [])
+            check_decoder(findings, trace, module, options, text, decode=True)
+        elif arguments.onnx:
             from ._sources.models.onnx_model import OnnxModel  # whose packages are optional
 
             check_trace(findings, trace, OnnxModel(arguments.onnx, findings.warn), options)
         else:
             module, options.optimizer, options.scheduler = load_function(arguments.torch)
-            options.load_parameters = not arguments.own_parameters
             check_trace(findings, trace, TorchModel(module), options)
 
     return conclude(Verdict(arguments.trace, arguments.strict), check)

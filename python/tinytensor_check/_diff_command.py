@@ -91,6 +91,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="SHARE",
         help="the relative error allowed in summaries (default: 0.001) and across several layers",
     )
+    parser.add_argument(
+        "--decode", action="store_true", help="the trace's steps continue one sequence of tokens"
+    )
     parser.add_argument("--step", type=int, metavar="N", help="check only this step of the trace")
     parser.add_argument(
         "--own-parameters",

@@ -28,6 +28,11 @@ from .blame import Blame
 from .forward import ForwardCheck
 from .optimizer import OptimizerCheck
 
+DECODING_HINT = (
+    "each step was taken for an independent input; if the steps continue one sequence, as an "
+    "engine with a cache does, add --decode (in Python, decode=True)"
+)
+
 
 @dataclass
 class Options:
@@ -88,6 +93,8 @@ class _Check:
         if len(steps) > 1:
             where = "the failures are at" if self._verdict.failures else "the table ends with"
             self._findings.note(f"the trace has {len(steps)} steps; {where} step {step}")
+        if step > min(steps) and self._verdict.failures and _has_one_token(steps[max(steps)]):
+            self._findings.note(DECODING_HINT)
         if problems and not self._verdict.failures:
             raise CannotCheckError("; ".join(problems))
         for problem in problems:
@@ -216,6 +223,11 @@ class _Check:
             elif owner is None:
                 self._findings.warn("unchecked", entry.label, "this gradient has no tensor's name")
         return found
+
+
+def _has_one_token(entries: Sequence[Entry]) -> bool:
+    single = (x.values for x in entries if x.size == 1 and x.values is not None)
+    return any(not each.is_floating_point() for each in single)
 
 
 def _summaries(reference: Values) -> Iterator[NodeSummary]:

@@ -131,6 +131,12 @@ class Reference:
                     hooks.enter_context(module.register_forward_hook(free, always_call=True))
             yield
 
+    def whole(self) -> Any:
+        """The model, with all its parameters in memory from now on."""
+        if self._checkpoint is not None:
+            self._fill(list(self.parameters), self.read)
+        return self.model
+
     def _fill(self, names: list[str], read: Reader, *_: object) -> None:
         for name in names:
             owner, _dot, leaf = name.rpartition(".")

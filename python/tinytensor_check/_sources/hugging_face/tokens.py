@@ -42,6 +42,8 @@ def token_difference(got: list[int], wanted: list[int], tokenizer: Any) -> Token
         return None
 
     def shown(ids: list[int]) -> str:
+        if tokenizer is None:
+            return ", ".join(map(str, ids)) or "nothing"
         known = len(tokenizer)
         pieces = [tokenizer.convert_ids_to_tokens(x) if 0 <= x < known else None for x in ids]
         return (
@@ -59,7 +61,7 @@ def token_difference(got: list[int], wanted: list[int], tokenizer: Any) -> Token
         cause = "missing end token", f"the model ends with {theirs}"
     elif got[:-1] == wanted:
         cause = "extra end token", f"the model does not end with {ours}"
-    elif got[1:] == wanted[1:] and wanted[0] in tokenizer.all_special_ids:
+    elif got[1:] == wanted[1:] and wanted[0] in getattr(tokenizer, "all_special_ids", ()):
         cause = "another start token", f"{shown(got[:1])} for {shown(wanted[:1])}"
     else:
         cause = "another tokenization", f"the text is cut into {ours}, not {theirs}"
