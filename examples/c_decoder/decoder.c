@@ -111,8 +111,9 @@ static void read_model(const char* path) {
   embedding = read_part(file, 0);
   if (!(layers = calloc((size_t)model.layers, sizeof(Layer)))) fail("out of memory");
   for (Layer* x = layers; x < layers + (int)model.layers; ++x) {
-    Part* parts[] = {&x->attention_norm, &x->q,        &x->k,    &x->v,  &x->q_norm, &x->k_norm, &x->o,
-                     &x->o_norm,         &x->mlp_norm, &x->gate, &x->up, &x->down,   &x->down_norm};
+    Part* parts[] = {
+        &x->attention_norm, &x->q,        &x->k,    &x->v,  &x->q_norm, &x->k_norm,   &x->o,
+        &x->o_norm,         &x->mlp_norm, &x->gate, &x->up, &x->down,   &x->down_norm};
     x->window = *read_floats(file, 1);
     x->base = *read_floats(file, 1);
     for (int i = 0; i < 13; ++i) *parts[i] = read_part(file, i == 1 || i == 2 || i == 4 || i == 5);
@@ -140,7 +141,8 @@ static float* norm(Part gain, float* x, int count) {
     float sum = 0;
     for (int i = 0; i < gain.rows; ++i) sum += x[start + i] * x[start + i];
     const float scale = 1 / sqrtf(sum / (float)gain.rows + model.epsilon);
-    for (int i = 0; i < gain.rows; ++i) y[start + i] = rounded(x[start + i] * scale * gain.weight[i]);
+    for (int i = 0; i < gain.rows; ++i)
+      y[start + i] = rounded(x[start + i] * scale * gain.weight[i]);
   }
   return y;
 }
@@ -204,7 +206,8 @@ static void attend(const Layer* layer, const float* q, int position, float* resu
     for (int i = 0; i < size; ++i) {
       float sum = 0;
       for (int at = first; at <= last; ++at) {
-        sum += rounded(weights[at] / total) * layer->values[slot_of(layer, at) * width + offset + i];
+        sum +=
+            rounded(weights[at] / total) * layer->values[slot_of(layer, at) * width + offset + i];
       }
       result[head * size + i] = rounded(sum);
     }
@@ -280,13 +283,20 @@ int main(int count, char** words) {
   int ends[MOST_TOKENS + 1] = {0}, steps = 0, total = 0;
   if (count < 4) fail("give model.bin, a trace to write, and token ids such as 1,2,3 4 5");
   for (int i = 3; i < count; ++i) {
-    if (!strcmp(words[i], "bfloat16")) bfloat16 = 1;
-    else if (!strcmp(words[i], "q8")) bits = 8;
-    else if (!strcmp(words[i], "q4")) bits = 4;
-    else if (!strcmp(words[i], "x4")) input_bits = 4;
-    else if (!strcmp(words[i], "neighbours")) neighbours = 1;
-    else if (!strcmp(words[i], "cache16")) cache16 = 1;
-    else if (!strcmp(words[i], "ring")) ring = 1;
+    if (!strcmp(words[i], "bfloat16"))
+      bfloat16 = 1;
+    else if (!strcmp(words[i], "q8"))
+      bits = 8;
+    else if (!strcmp(words[i], "q4"))
+      bits = 4;
+    else if (!strcmp(words[i], "x4"))
+      input_bits = 4;
+    else if (!strcmp(words[i], "neighbours"))
+      neighbours = 1;
+    else if (!strcmp(words[i], "cache16"))
+      cache16 = 1;
+    else if (!strcmp(words[i], "ring"))
+      ring = 1;
     else {
       if (!*words[i] || words[i][strspn(words[i], "0123456789,")]) fail("an unknown option");
       for (char* id = strtok(words[i], ","); id; id = strtok(NULL, ",")) {
