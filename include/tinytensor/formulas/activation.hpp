@@ -152,7 +152,8 @@ struct Hardtanh {
   static constexpr bool from_result() { return true; }
   TINYTENSOR_INLINE auto forward(const auto& x) const { return minimum(maximum(x, low), high); }
   TINYTENSOR_INLINE auto backward(const auto& grad, const auto& y) const {
-    return where(y <= low, 0, where(y >= high, 0, grad));
+    // One selection of the zero: see `Pack::Mask`.
+    return where(where(y <= low, high, y) >= high, 0, grad);
   }
 };
 

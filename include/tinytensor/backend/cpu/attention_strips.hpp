@@ -145,7 +145,8 @@ Index rows_until_hidden(const T* biases, Index step, Index rows) {
     for (; rows > 0; --rows) {
       const T* const row = biases + (rows - 1) * step;
       const P left = where(P::load(row) == hidden<T>, 0, P(1));
-      if (sum_lanes(where(P::load(row + P::width) == hidden<T>, left, 1)) > 0) break;
+      const P right = where(P::load(row + P::width) == hidden<T>, 0, P(1));
+      if (sum_lanes(left + right) > 0) break;
     }
   });
   return rows;

@@ -98,7 +98,8 @@ struct Pack {
   static constexpr int width = Bytes / static_cast<int>(sizeof(T));
 
   /// The lanes in which a comparison holds. There is no `&` or `|`, which g++ 12 would compute
-  /// lane by lane: nest calls of `where` instead.
+  /// lane by lane: nest calls of `where` instead. Two nested calls must not select the same value,
+  /// or it merges them into an `|`, which is as slow with AVX-512.
   struct Mask {
     Bits lanes;
 
