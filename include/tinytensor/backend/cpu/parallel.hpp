@@ -13,7 +13,8 @@ Index parts_for(Index work);
 using RangeFunction = void (*)(const void* body, Index begin, Index end);
 
 /// Cuts `count` items into `parts` even ranges, and calls `function` on each. A range goes to the
-/// same thread in every call, unless that thread is late. So ranges must not wait for each other.
+/// same thread in every call, unless that thread is late. So a range must not wait for one that
+/// has not begun.
 void run_ranges(Index count, Index parts, RangeFunction function, const void* body);
 
 /// Calls `body(begin, end)` on ranges that cover `count` items, each of about `cost` cycles. Loops
