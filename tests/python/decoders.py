@@ -126,6 +126,8 @@ FIRST = "window && position >= window ? position - window + 1 : 0"
 WINDOW = "const int window = (int)layer->window;"
 KEY = "layer->keys + slot_of(layer, at) * width"
 SCORE = "capped(sum * model.score_scale, model.score_cap)"
+RING = "return ring && layer->window > 0"
+VALUE = "layer->values[slot_of(layer, at) * width + offset + i]"
 
 FAULTS = {
     "decoding is one position ahead": Fault(
@@ -210,5 +212,27 @@ FAULTS = {
     ),
     "scores are not capped": Fault(
         "no soft cap", 0, changed(SCORE, "model.score_cap", "0"), "gemma2"
+    ),
+    # These were written after the first version of the checker.
+    "a chunk overwrites the ring's keys before it reads them": Fault(
+        "overwritten slot",
+        1,
+        before(RING, "if (FAULTY) return position % (int)layer->window;"),
+        "mistral",
+    ),
+    "a sliding layer has the base of the global ones": Fault(
+        "another rotary base", 0, changed(ANGLE, "layer->base", "layers[2].base"), "gemma3_text"
+    ),
+    "the frequencies' exponent lacks its 2": Fault(
+        "another rotary base", 0, changed(ANGLE, "(float)half", "2.0f * half"), "qwen3"
+    ),
+    "only the values' heads are cycled": Fault(
+        "head grouping", 0, changed(VALUE, "offset", "head % 2 * size"), "qwen2"
+    ),
+    "all tokens of a step get its first position": Fault(
+        "position stuck", 0, changed(POSITION, "past + t", "past")
+    ),
+    "the softmax's sum starts at 1": Fault(
+        "softmax sum", 0, changed("-INFINITY, total = 0;", "0", "1")
     ),
 }

@@ -167,6 +167,8 @@ def dump(model, path, steps, with_weights=False):
 def test_transformers_own_decoding_passes(saved, tmp_path, kind, form):
     folder, model = saved(kind)
     model = copy.deepcopy(model).to(torch.bfloat16 if form == "bfloat16" else torch.float32)
+    if kind == "gemma2":
+        model.set_attn_implementation("eager")  # the fused attention leaves its soft cap out
     for each in (x for x in model.parameters() if x.dim() == 2 and form != "bfloat16"):
         each.data = (each / each.std() * 3).round() * each.std() / 3  # no usual quantiser's
     trace = dump(model, tmp_path / "dump.trace", STEPS, with_weights=form == "recorded")

@@ -19,6 +19,8 @@ from torch.overrides import handle_torch_function, has_torch_function
 from .._graph import MASK, Op
 
 _BASES = (1e2, 1e3, 5e3, 1e4, 2e4, 5e4, 1e5, 5e5, 1e6, 5e6, 1e7)
+SHARED_CACHE = "cache shared by layers"
+_MOST_OVERRUN = 8  # tokens by which a step may have run past the end of a ring
 _OPERANDS = {"keys and values": (0, 1), "keys": (0,), "values": (1,)}
 
 
@@ -33,6 +35,10 @@ class Attend:
     def scale(self, size: int) -> float:
         """The factor on the scores, for heads of this size."""
         return float(self.options.get("scaling") or size**-0.5)
+
+    def weights(self, *inputs: Tensor) -> Any:
+        """The softmax's result, as [heads, tokens, tokens]."""
+        return self.eager(*inputs, **self.options)[1][0]
 
     def __call__(self, *inputs: Tensor, **changes: Any) -> Any:
         if has_torch_function(inputs):
@@ -143,6 +149,7 @@ def _positions(setting: Setting, tokens: Tensor, since: int) -> Iterator[tuple[s
     for shift in (1, -1, 2, -2):
         yield f"position offset: {{}} are rotated for their position {shift:+}", tokens + shift
     yield "position restarts: {} are rotated for their place in the step", tokens - starts
+    yield "position stuck: {} are rotated for the first position of their step", starts
     if since:
         yield (
             "position restarts: {} are rotated for positions that count from 0 again",
@@ -252,21 +259,29 @@ def _of_attention(
         cause = f"another softmax scale: the engine has {scale:.3g}, and the model {own:.3g}"
         return Mistake(cause, ops, lambda op, q, *rest: op(q * (scale / own), *rest))
 
-    def with_heads(
-        head_of: Callable[[Tensor, int], Tensor], op: Op, q: Tensor, *rest: Tensor
-    ) -> Tensor:
+    def with_heads(cycled: bool, parts: Sequence[int], op: Op, q: Tensor, *rest: Tensor) -> Any:
         k, v, mask = rest
         heads, count = torch.arange(q.shape[1]), k.shape[1]
-        results = torch.cat(
-            [op(q, k[:, [x] * count], v[:, [x] * count], mask) for x in range(count)]
-        )
-        return results[head_of(heads, count), :, heads].transpose(0, 1)[None]
+        right, wrong = heads // (len(heads) // count), heads % count * cycled
+        of_keys, of_values = (wrong if at in parts else right for at in (0, 1))
+        weights = [steps[op][1].weights(q, k[:, [x] * count], v, mask) for x in range(count)]
+        return (torch.stack(weights)[of_keys, heads] @ v[0, of_values]).transpose(0, 1)[None]
 
-    cause = "head grouping: query head h reads key head"
+    def with_sum(factor: Callable[[Tensor], Tensor], op: Op, *inputs: Tensor) -> Tensor:
+        # The largest exponential is 1, so the largest weight is one over their sum.
+        return op(*inputs) * factor(steps[op][1].weights(*inputs).amax(-1).T[..., None])
+
+    for name, parts in _OPERANDS.items():
+        cause = f"head grouping: query head h reads the {name} of head"
+        yield Mistake(
+            f"{cause} h % key_heads, not h / group", ops, partial(with_heads, True, parts)
+        )
+        yield Mistake(f"{cause} 0", ops, partial(with_heads, False, parts))
+    cause = "softmax sum: the exponentials are"
+    yield Mistake(f"{cause} not divided by their sum", ops, partial(with_sum, torch.reciprocal))
     yield Mistake(
-        f"{cause} h % key_heads, not h / group", ops, partial(with_heads, torch.remainder)
+        f"{cause} divided by 1 + their sum", ops, partial(with_sum, lambda x: 1 / (1 + x))
     )
-    yield Mistake(f"{cause} 0", ops, partial(with_heads, lambda heads, _: 0 * heads))
     if attend.options.get("softcap"):
         cause = f"no soft cap: the model caps its scores at {attend.options['softcap']:g}"
         yield Mistake(cause, ops, lambda op, *inputs: steps[op][1](*inputs, softcap=None))
@@ -342,8 +357,15 @@ def _stored(slots: Tensor, parts: Sequence[int], view: _View) -> _View:
     return view.changed(parts, lambda x: F.pad(x, (0, 0, 1, 0))[:, :, latest])
 
 
+def _in_ring(size: int, view: _View) -> _View:
+    """The step writes all its tokens, and then reads."""
+    tokens = torch.arange(view.seen.shape[1])
+    latest = tokens + (view.end - 1 - tokens).clamp(min=0) // size * size
+    return view.changed((0, 1), lambda x: x[:, :, latest])
+
+
 def _strided(written: int, read: int, parts: Sequence[int], view: _View) -> _View:
-    def change(x: Tensor) -> Tensor:
+    def change(x: Tensor) -> Any:
         rows = x[0].transpose(0, 1).flatten(1)
         memory = torch.zeros(len(rows) * max(written, read) + rows.shape[1])
         for token, row in enumerate(rows[: view.end]):
@@ -390,9 +412,8 @@ def _of_cache(setting: Setting, op: Op, since: int) -> Iterator[tuple[str, Chang
 
     def replaced(parts: Sequence[int], other: Sequence[Tensor], view: _View) -> _View:
         is_old = (tokens < view.start)[:, None]
-        for at in parts:
-            view = view.changed((at,), partial(torch.where, is_old, other[at]))
-        return view
+        k, v = (other[at].where(is_old, x) if at in parts else x for at, x in enumerate(view.cache))
+        return view._replace(cache=(k, v))
 
     def unwritten(parts: Sequence[int], view: _View) -> _View:
         return view.changed(parts, lambda x: x * (tokens < view.start)[:, None])
@@ -415,6 +436,10 @@ def _of_cache(setting: Setting, op: Op, since: int) -> Iterator[tuple[str, Chang
         "swapped operands: keys and values are exchanged",
         lambda x: x._replace(cache=x.cache[::-1]),
     )
+    ends = [end for start, end in setting.passes if start <= setting.first < end]
+    for slots in () if since else range(max(ends[0] - _MOST_OVERRUN, 1), ends[0]):
+        cause = f"overwritten slot: a ring of {slots} slots loses tokens that are still attended to"
+        yield cause, partial(_in_ring, slots)
     layers = list(setting.caches)
     at = layers.index(op.module)
     others = dict.fromkeys([layers[-1], layers[at - 1], layers[(at + 1) % len(layers)], layers[0]])
@@ -431,7 +456,7 @@ def _of_cache(setting: Setting, op: Op, since: int) -> Iterator[tuple[str, Chang
         )
         for other in (x for x in others if x != op.module):
             if setting.caches[other][0].shape == (1, heads, length, size):
-                cause = f"cache shared by layers: the cached {name} are those of {other}"
+                cause = f"{SHARED_CACHE}: the cached {name} are those of {other}"
                 yield cause, partial(replaced, parts, setting.caches[other])
         strides = {size, width // 2, 2 * width, 3 * width, 4 * width} - {width}
         for stride in () if since else sorted(strides):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..._causes import diagnose
-from ..._causes.decoding import Mistake, Setting, mistakes
+from ..._causes.decoding import SHARED_CACHE, Mistake, Setting, mistakes
 from ..._causes.wiring import likeliest
 from ..._errors import CannotCheckError
 from ..._graph import Op, Stretch
@@ -81,6 +81,8 @@ def check_decoder(
                 findings.verdict.steps += len(each)
                 with reference_settings(torch.float32), torch.no_grad():
                     check = _Check(findings, Decoder(module, tokens), each, options)
+                    # Looking for the cause is slow, and pointless if it is a missing --decode.
+                    check.explains = each is sequences[0] or len(passes[-1].tokens) > 1
                     check.run(weights, ordered=trace.ordered)
             if findings.verdict.failures:
                 break
@@ -145,6 +147,7 @@ class _Check:
         self._lined = LineUp(decoder, series_of(passes), self._tokens)
         self._blame = Blame(findings, decoder.graph)
         self._bounds: dict[Span, Tensor] = {}
+        self.explains = True
 
     def run(self, weights: Sequence[Entry], *, ordered: bool) -> None:
         findings, decoder, lined = self._findings, self._decoder, self._lined
@@ -263,6 +266,8 @@ class _Check:
 
     def _mistake(self, span: Span) -> Mistake | None:
         """The known mistake that reproduces the engine's result."""
+        if not self.explains:
+            return None
         decoder, first = self._decoder, self._first_wrong(span)
         passes = shown = [(each.start, each.end) for each in self._passes]
         at = self._passes.index(self._pass_of(first))
@@ -291,7 +296,7 @@ class _Check:
         found = mistakes(setting, lambda each: float((left_by(each) / bound).norm()))
         tried = [(each, left_by(each)) for each in counted_off("looking for causes", list(found))]
         factor = CLEARER if self._fails(span) else MUCH_CLEARER
-        # Once a result is wrong, what the engine caches from it may be unknown to us.
+        # What a later layer caches from a wrong result may be unknown, so one pass must do there.
         for end in (self._tokens, self._pass_of(first).end)[: 1 + self._fails(span)]:
             sizes = [float((left / bound)[:end].norm()) for _, left in tried]
             least = min(sizes, default=torch.inf)
@@ -299,6 +304,7 @@ class _Check:
                 moved = (left - before)[:end].abs().nan_to_num(0.0, 1.0) > 0.02 * left[:end]
                 is_clearer = factor * left[:end][moved].norm() < before[:end][moved].norm()
                 fits = (left / bound)[:end].max() < max(1.5, float((before / bound)[first]) / 10)
+                fits &= end == self._tokens or mistake.cause.startswith(SHARED_CACHE)
                 if size <= 1.02 * least + 1e-3 and is_clearer and fits:
                     return mistake
         return None
@@ -352,7 +358,7 @@ class _Check:
             else:
                 detail += f"the positions, and the cache as step {step} reads it."
             site = Site(op.output, op.module, op.kind) if len(attentions) == 1 else site
-        else:
+        elif self.explains:
             cause, detail = self._usual_cause(span, ops)
         comparison = Comparison("fail", float(ratios.max()), span.wanted.numel(), problem=problem)
         if failure := self._findings.add(

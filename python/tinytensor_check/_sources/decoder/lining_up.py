@@ -39,7 +39,8 @@ class Match(NamedTuple):
 
 def errors(rows: Rows, wanted: Tensor) -> Tensor:
     """The norm of each token's error; zero where it is absent, and infinite for NaN."""
-    return (rows.values - wanted).norm(dim=1).nan_to_num(math.inf).where(rows.present, 0.0)
+    norms: Tensor = (rows.values - wanted).norm(dim=1)
+    return norms.nan_to_num(math.inf).where(rows.present, 0.0)
 
 
 class LineUp:

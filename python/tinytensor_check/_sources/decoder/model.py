@@ -88,7 +88,7 @@ class Decoder:
         names = self.model.input_names + self.model.optional_names
         if not names:
             raise CannotCheckError("the module takes no token ids, so it cannot decode")
-        ids = torch.tensor([[*tokens, *tokens[-1:] * (self.length - len(tokens))]])
+        ids = torch.tensor([[*tokens, *[tokens[-1]] * (self.length - len(tokens))]])
         with _with_whole_ops(module):
             given = {names[0]: Entry(names[0], tuple(ids.shape), ids)}
             self.graph = graph = self.model.graph(given, {}, [], torch.float32)

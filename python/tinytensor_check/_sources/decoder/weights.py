@@ -38,8 +38,8 @@ class Quantiser(NamedTuple):
             return weight.to(getattr(torch, self.scheme)).float()
         if weight.numel() % (self.block or 1):
             return weight
-        x, half = weight.reshape(-1, self.block or weight.shape[-1]), 2 ** (self.bits - 1)
-        low, high = x.aminmax(dim=1, keepdim=True)
+        x, half = weight.reshape(-1, self.block or weight.shape[-1]), 1 << (self.bits - 1)
+        low, high = x.amin(1, keepdim=True), x.amax(1, keepdim=True)
         if self.scheme == "with an offset":
             step = ((high - low) / (2 * half - 1)).clamp(min=1e-30)
             return (((x - low) / step).round() * step + low).view_as(weight)
