@@ -437,9 +437,9 @@ def _of_cache(setting: Setting, op: Op, since: int) -> Iterator[tuple[str, Chang
         lambda x: x._replace(cache=x.cache[::-1]),
     )
     ends = [end for start, end in setting.passes if start <= setting.first < end]
-    for slots in () if since else range(max(ends[0] - _MOST_OVERRUN, 1), ends[0]):
-        cause = f"overwritten slot: a ring of {slots} slots loses tokens that are still attended to"
-        yield cause, partial(_in_ring, slots)
+    for count in () if since else range(max(ends[0] - _MOST_OVERRUN, 1), ends[0]):
+        cause = f"overwritten slot: a ring of {count} slots loses tokens that are still attended to"
+        yield cause, partial(_in_ring, count)
     layers = list(setting.caches)
     at = layers.index(op.module)
     others = dict.fromkeys([layers[-1], layers[at - 1], layers[(at + 1) % len(layers)], layers[0]])
