@@ -105,8 +105,17 @@ def squeeze_and_excite(net):
     return net.Mul(x, gate)
 
 
+def shrinking(net):
+    """So large that results take the memory of earlier ones, unless a view holds that."""
+    x = net.conv(net.input(1, 3, 64, 64), 3, 32)
+    view = net.Transpose(x)
+    for ins, outs in [(32, 24), (24, 20), (20, 16), (16, 12)]:
+        x = net.conv(x, ins, outs)
+    return [net.Transpose(x), view]
+
+
 def special_values(net, activation):
-    values = np.tile(F([np.inf, -np.inf, np.nan, 0, 1, -1, 30, -30]), (2, 1))
+    values = np.tile(F([np.inf, -np.inf, np.nan, 0, 1, -1, 100, -3e38]), (2, 1))
     return activation(net.input(value=values))
 
 
@@ -135,7 +144,10 @@ JOINED = {
     "input and result": (lambda n: [n.Relu(x := n.input(3, 8)), n.Identity(x)], STAGES),
     "passed on": (lambda n: [n.Identity(x := rows(n)), n.Relu(x)], MATMUL | STAGES),
     "viewed": (lambda n: [n.Transpose(x := rows(n)), n.Relu(x)], MATMUL | STAGES),
+    "reused memory": (shrinking, {"conv2d": 5}),
+    "reshaped": (lambda n: [n.Flatten(x := image(n)), n.Relu(x)], CONV | STAGES),
     "special relu": (lambda n: special_values(n, n.Relu), STAGES),
+    "special silu": (lambda n: special_values(n, lambda x: n.Mul(x, n.Sigmoid(x))), STAGES),
     "special hard swish": (lambda n: special_values(n, n.HardSwish), STAGES),
     "layer norm": (lambda n: n.layer_norm(n.input(2, 16, 16)), {"layer_norm": 1}),
     "attention": (lambda n: n.attention(hiding(4)), ATTENTION),
@@ -174,7 +186,9 @@ def ops_of(run_program, folder, build):
     model = net.model(outputs)
     calls = json.loads(run_program("onnx_driver", "ops", job(folder, model, net.inputs)).stdout)
     assert_agrees(load_file(folder / "outputs.safetensors"), model, net.inputs)
-    return {op: n for op, n in calls.items() if op not in ("expand", "permute", "transpose")}
+    return {
+        op: n for op, n in calls.items() if op not in ("expand", "permute", "reshape", "transpose")
+    }
 
 
 @pytest.mark.parametrize("case", JOINED)
@@ -195,10 +209,10 @@ def random_layer(seed):
     ins, outs = pick([1, 3, 8, 26, 40, 70]), pick([1, 7, 16, 33, 72, 210])
     kind = pick(["product", "dense", "tiles", "grouped", "sequence"])
     if kind == "product":
-        ins, shape = pick([ins, 321, 700]), [pick([1, 2]), pick([6, 7, 49, 151]), outs]
+        ins, shape = pick([ins, 321, 700]), [pick([1, 2]), pick([1, 2, 7, 49, 151]), outs]
         y = net.MatMul(net.input(*shape[:2], ins), net.Transpose(net.normal(outs, ins)))
     else:
-        rank, group = 1 if kind == "sequence" else 2, 1
+        rank, group = 1 if kind == "sequence" else pick([2, 2, 1]) if kind == "grouped" else 2, 1
         if kind == "grouped":
             group, share = pick([2, 5, 19]), pick([1, 1, 3, 34])
             ins, outs = group * share, group * pick([share, 2 * share])

@@ -35,6 +35,9 @@ def compare(run_program, tmp_path):
         (ours,) = run_jobs(run_program, [folder], "tensors")
         worst = assert_same_tensors(ours, expected, TOLERANCE)
         print(f"{len(expected)} tensors, worst error {worst:.2g}")
+        # Nodes are joined only where the tensors between them are not asked for.
+        (outputs,) = run_jobs(run_program, [folder])
+        assert_same_tensors(outputs, {name: expected[name] for name in outputs}, TOLERANCE)
         (folder / "outputs.safetensors").unlink()
         return ours
 

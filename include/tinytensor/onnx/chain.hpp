@@ -22,7 +22,7 @@ class Chain {
   using Kind = kernel::StageKind;
 
   /// `order` lists the dimensions from the outermost in memory to the innermost.
-  Chain(const Run<T>& run, const Shape& shape, const Shape& order)
+  Chain(Run<T>& run, const Shape& shape, const Shape& order)
       : run_(run), shape_(shape), order_(order) {}
 
   /// The nodes that the stages stand for.
@@ -35,8 +35,7 @@ class Chain {
 
   /// Uninitialised room for the result. See core/storage.hpp for `own_order`.
   [[nodiscard]] RawTensor allocate(bool own_order) const {
-    RawTensor out =
-        RawTensor::allocate(dtype_of<T>, shape_, strides_in_order(shape_, order_), Device::cpu());
+    RawTensor out = run_.spare.allocate(dtype_of<T>, shape_, strides_in_order(shape_, order_));
     if (own_order && !out.is_contiguous()) out.storage->set_own_order();
     return out;
   }
@@ -169,7 +168,7 @@ class Chain {
     return add({Kind::affine, hold(both), shift, shape_.numel() / count});
   }
 
-  const Run<T>& run_;
+  Run<T>& run_;
   Shape shape_;
   Shape order_;
   std::vector<kernel::Stage<T>> stages_;

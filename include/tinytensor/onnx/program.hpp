@@ -81,7 +81,9 @@ class Program {
       }
       // Let go of each input after its last reader, so that its memory can be reused.
       for (const std::size_t slot : step->inputs) {
-        if (slot != none && --readers[slot] == 0) slots.values[slot] = {};
+        if (slot == none || --readers[slot] > 0) continue;
+        if (infers) run.spare.offer(slots.values[slot]);
+        slots.values[slot] = {};
       }
     }
     std::vector<Result> results;
@@ -90,7 +92,8 @@ class Program {
       const std::size_t slot = wiring.slot_of(name);
       const AnyVariable value = widen<T>(slots.values[slot]);
       check(value.defined(), "onnx: ", json_string(name), " lies in a branch that was not taken");
-      results.push_back({value, narrow_type_or(slots.types[slot], dtype_in(value))});
+      results.push_back(
+          {run.spare.trimmed(value), narrow_type_or(slots.types[slot], dtype_in(value))});
     }
     return results;
   }

@@ -9,6 +9,7 @@
 
 #include "tinytensor/onnx/call.hpp"
 #include "tinytensor/onnx/patterns.hpp"
+#include "tinytensor/onnx/spare_memory.hpp"
 
 namespace tinytensor::detail::onnx {
 
@@ -26,6 +27,7 @@ struct Run {
   std::vector<std::size_t> readers;
   /// For each operation, whether it was computed together with an earlier one.
   std::vector<bool> done;
+  SpareMemory spare{};
 
   /// Null unless the slot holds `T` on the CPU, and is not empty.
   [[nodiscard]] const RawTensor* real(std::size_t slot) const {

@@ -108,15 +108,19 @@ class Shortcuts {
 
   bool try_stages(const Pattern& pattern, const RawTensor& x) {
     const std::size_t slot = pattern.slot(Letter::x);
-    const bool spare = run_.readers[slot] == pattern.reads(slot) && !x.is_shared() &&
-                       node_of(run_.slots.values[slot]).use_count() == 1 && !x.storage->stands_in();
+    const bool in_place =
+        run_.readers[slot] == pattern.reads(slot) && is_sole_holder(run_.slots.values[slot]);
     Chain<T> chain(run_, x.shape, stride_order(x.shape, x.strides));
     // Short rows would leave lanes idle, and a few long ones would leave threads idle.
     const Index columns = chain.columns();
     if (columns < 8 || columns > 16384 || !x.is_dense() || !chain.append(pattern)) return false;
     chain.extend(patterns_);
     const Timed timed("elementwise", "forward");
-    const RawTensor out = spare ? x : chain.allocate(x.storage->has_own_order());
+    const bool own_order = x.storage->has_own_order();
+    // A copy that a Reshape made of `x` must outlive this write.
+    if (in_place) x.storage->make_independent();
+    if (in_place && own_order) x.storage->set_own_order();
+    const RawTensor out = in_place ? x : chain.allocate(own_order);
     const auto* const in = static_cast<const T*>(x.data());
     launch(Device::cpu(), kernel::Stages<T>{static_cast<T*>(out.mutable_data()), in,
                                             x.numel() / columns, columns, chain.stages()});
@@ -134,8 +138,7 @@ class Shortcuts {
     const Index groups = call.integer("group", 1);
     const Index outputs = weight.shape[0];
     const bool sequence = window.rank() == 1;
-    // Threads share out the rows of a grouped convolution, and a sequence has only one.
-    if (window.rank() > 2 || groups < 1 || (sequence && groups > 1)) return;
+    if (window.rank() > 2 || groups < 1) return;
     if (outputs % groups != 0 || x.shape[1] != weight.shape[1] * groups) return;
 
     Shape positions;
@@ -164,7 +167,7 @@ class Shortcuts {
     convolve(step, {sliding, x.shape[1], outputs, groups}, as_images(x), as_images(weight), chain);
   }
 
-  /// A product by a matrix is a 1 x 1 convolution, whose pixels are the rows.
+  /// A product by a matrix is a 1 x 1 convolution, which takes each row as an image of one pixel.
   void try_product(const Wiring::Step& step) {
     const Call<T> call = run_.call(step);
     const RawTensor& x = *run_.real(step.inputs[0]);
@@ -175,16 +178,15 @@ class Shortcuts {
     const Index depth = x.shape[-1];
     const Index rows = x.numel() / depth;
     const Index columns = weight.shape[across];
-    // A few rows take as long as reading the weight does, so a copy of it would gain nothing.
-    if (rows < 6 || weight.shape[1 - across] != depth) return;
+    if (weight.shape[1 - across] != depth) return;
 
     const Shape shape = replaced(x.shape, -1, columns);
     Chain<T> chain(run_, shape, dimensions({}, shape.rank(), shape.size()));
     const std::size_t bias = bias_of(step);
     if (bias != Wiring::none && !chain.add_operand(Kind::add, run_.real(bias))) return;
     const Timed timed("matmul", "forward");
-    convolve(step, {{1, {rows, 1}, {rows, 1}, 1, 1, 0, 1}, depth, columns, 1},
-             contiguous(x).view({1, depth, rows, 1}, {0, 1, depth, 0}),
+    convolve(step, {{rows, 1, 1, 1, 1, 0, 1}, depth, columns, 1},
+             contiguous(x).view({rows, depth, 1, 1}, {depth, 1, 0, 0}),
              weight.view({columns, depth, 1, 1},
                          {weight.strides[across], weight.strides[1 - across], 0, 0}),
              chain);

@@ -192,7 +192,8 @@ TINYTENSOR_INLINE Pack<T, Bytes> erf(const Pack<T, Bytes>& x) {
   }
 }
 
-/// 2^x in few steps, for lanes between -125 and 127. The others get no meaningful value.
+/// 2^x in few steps, for lanes between -125 and 127. Those up to 128 may give infinity, as 128
+/// does, and the others get no meaningful value.
 template <int Bytes>
 TINYTENSOR_INLINE Pack<float, Bytes> exp2_in_range(const Pack<float, Bytes>& x) {
   using P = Pack<float, Bytes>;

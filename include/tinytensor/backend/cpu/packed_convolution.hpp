@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "tinytensor/backend/cpu/convolution.hpp"
+#include "tinytensor/backend/cpu/matmul.hpp"
 #include "tinytensor/backend/cpu/packed_product.hpp"
 #include "tinytensor/backend/cpu/stages.hpp"
 #include "tinytensor/backend/inference.hpp"
@@ -36,7 +37,11 @@ void convolve_packed_groups(const PackedConvolution<T>& job, const T* bias,
   const auto strips = static_cast<Index>(plan.strips.size());
   const Index width = shape.output.width;
   const Index step = ceil_div(2048, width * shape.out_channels);
-  const Index chunks = blocks.chunks();
+  // Where rows are few, threads share out the channels, as they did in the product before.
+  const Index rows = shape.batch * shape.output.height;
+  const Index parts = parts_for(rows * strips * strip_cost(blocks));
+  const Index chunks =
+      std::max(blocks.chunks(), rows < 6 * parts ? std::min(parts, blocks.count() / 2) : 1);
   const auto convolve_rows = [&](Index task, Index top, Index bottom) {
     const Index image = task / chunks;
     const Index first = blocks.count() * (task % chunks) / chunks;
@@ -51,14 +56,15 @@ void convolve_packed_groups(const PackedConvolution<T>& job, const T* bias,
                             last.first + last.lanes});
     }
   };
-  parallel_for(shape.batch * chunks * shape.output.height, strips * strip_cost(blocks) / chunks,
-               [&](Index begin, Index end) {
-                 for_each_image_part(begin, end, shape.output.height, convolve_rows);
-               });
+  parallel_for(rows * chunks, strips * strip_cost(blocks) / chunks, [&](Index begin, Index end) {
+    for_each_image_part(begin, end, shape.output.height, convolve_rows);
+  });
 }
 
 /// How far the windows reach, from the start of the padding.
-inline Pair reach_of(const Window& window) {
+template <class T>
+Pair reach_of(const PackedConvolution<T>& job) {
+  const Window& window = job.shape;
   const auto along = [&](Index Pair::*side) {
     return (window.output.*side - 1) * window.stride.*side +
            (window.size.*side - 1) * window.dilation.*side + 1;
@@ -70,7 +76,7 @@ inline Pair reach_of(const Window& window) {
 template <class T>
 Images<T> padded_input(const PackedConvolution<T>& job, std::optional<Scratch<T>>& room) {
   const ConvolutionShape& shape = job.shape;
-  const Pair reach = reach_of(shape);
+  const Pair reach = reach_of(job);
   const Pair size(std::max(reach.height, shape.input.height + shape.padding.height),
                   std::max(reach.width, shape.input.width + shape.padding.width));
   // A window over many separate planes would thrash the cache. A few are not worth interleaving.
@@ -105,6 +111,26 @@ void convolve_by_panels(const PackedConvolution<T>& job, const T* bias, const St
       .run();
 }
 
+/// Does the convolution and returns true, if it multiplies a few single pixels by a matrix. That
+/// takes as long as reading the weights does, so a packed copy would gain nothing.
+template <class T>
+bool convolve_by_streaming(const PackedConvolution<T>& job, const T* bias) {
+  const ConvolutionShape& shape = job.shape;
+  if (reach_of(job) != Pair(1) || shape.padding != Pair(0)) return false;
+  const Matmul<T> product{shape.batch,
+                          shape.out_channels,
+                          shape.in_channels,
+                          {job.input.data, job.input.strides[0], job.input.strides[1]},
+                          {job.weight.data, job.weight.strides[1], job.weight.strides[0]},
+                          bias,
+                          job.output,
+                          1,
+                          {}};
+  if (!suits_streaming(product)) return false;
+  run(product);
+  return true;
+}
+
 /// Does the convolution and returns true, if Winograd's tiles suit its shape and its weights.
 template <class T>
 bool convolve_by_tiles(const PackedConvolution<T>& job, const T* bias) {
@@ -112,7 +138,7 @@ bool convolve_by_tiles(const PackedConvolution<T>& job, const T* bias) {
   const Pair evenly_padded(shape.input.height + 2 * shape.padding.height,
                            shape.input.width + 2 * shape.padding.width);
   // What is left to repay is reading the transformed weights, which are larger.
-  if (reach_of(shape) != evenly_padded || !winograd::pays<T>(shape, 100)) return false;
+  if (reach_of(job) != evenly_padded || !winograd::pays<T>(shape, 100)) return false;
   const auto& filters = kept_in<winograd::Filters<T>>(job.packed->winograd, job.weight,
                                                       shape.out_channels, shape.in_channels);
   if (!filters.usable()) return false;
@@ -140,10 +166,10 @@ void run(const PackedConvolution<T>& job) {
     // A product for each group has little to pack. It takes the same padding on both sides.
     std::optional<Scratch<T>> room;
     ConvolutionShape unpadded = shape;
-    unpadded.input = reach_of(shape);
+    unpadded.input = reach_of(job);
     unpadded.padding = 0;
     run(Convolution<T>{unpadded, job.output, padded_input(job, room), job.weight, bias});
-  } else if (!convolve_by_tiles(job, bias)) {
+  } else if (!convolve_by_streaming(job, bias) && !convolve_by_tiles(job, bias)) {
     return convolve_by_panels(job, bias, finish);
   }
   if (finish.stages.size() > 0) run(finish);

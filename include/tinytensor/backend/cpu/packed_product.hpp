@@ -149,7 +149,7 @@ class PackedProduct {
   }
 
   /// Takes the block's whole panels if bands can, and returns the first panel that is left.
-  Index multiply_bands(const Block& block) const {
+  [[nodiscard]] Index multiply_bands(const Block& block) const {
     constexpr Index line = line_bytes / sizeof(T);
     const Index end = std::min(block.end, b_.columns / b_.width);
     if (!banded_ || end <= block.first) return block.first;
@@ -161,14 +161,21 @@ class PackedProduct {
     job.b = b_.at(block.k, block.first);
     job.c = corner(block, block.first);
     job.addend = addend(block, block.first);
-    job.fetches = {block.upcoming == nullptr ? job.a : block.upcoming, 0, {}, band_rows * line};
+    // While B streams in, the bands fetch its next block. Once it is cached, the product may well
+    // wait for A and C instead, so they fetch the rows of those that follow.
+    const bool streams = block.upcoming != nullptr;
+    job.fetches = {streams ? block.upcoming : job.c, 0, {}, band_rows * line};
     for (Index i = 0; i < band_rows; ++i) job.fetches.offsets[i] = i * line;
+    const Index last = block.a_rows[block.rows - 1];
+    const bool more = a_rows_.steps_by(b_.depth) && block.top + 2 * block.rows <= a_rows_.size();
+    Lookahead next_rows(a_ + last + b_.depth, more && !streams ? block.rows * b_.depth : 0);
+    next_rows.pace(ceil_div(block.rows, band_rows));
     for (Index row = 0; row < block.rows; row += job.rows) {
       job.rows = band_height(block.rows - row);
       job.a_rows = block.a_rows + row;
       job.c_rows = block.c_rows + row;
-      job.fetches.start =
-          block.upcoming == nullptr ? job.a_rows[job.rows - 1] + b_.depth : row * job.columns;
+      job.fetches.start = streams ? row * job.columns : (row + 3 * band_rows) * b_.columns;
+      next_rows.step();
       b_.tiles.multiply_band(job);
     }
     return end;

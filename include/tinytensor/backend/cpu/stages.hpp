@@ -3,6 +3,8 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
+#include <numbers>
 
 #include "tinytensor/backend/cpu/math.hpp"
 #include "tinytensor/backend/cpu/parallel.hpp"
@@ -47,6 +49,18 @@ TINYTENSOR_INLINE void map_block(T* out, const T* in, Index columns, const Stage
   }
 }
 
+/// SiLU in two thirds of the formula's steps, whose sigmoid is more exact far below zero.
+template <class P>
+TINYTENSOR_INLINE P quick_silu(const P& x) {
+  if constexpr (std::same_as<typename P::value_type, float>) {
+    const P power = x * -std::numbers::log2e_v<float>;
+    const P above = where(-125 > power, -125, power);
+    return x / (1 + exp2_in_range(where(128 < above, 128, above)));
+  } else {
+    return Silu::forward(x);
+  }
+}
+
 template <class T>
 void apply_stage(T* out, const T* in, Index columns, StageBlock block, Stage<T> stage) {
   vectorized<T>([=]<class P>() TINYTENSOR_INLINE_LAMBDA {
@@ -71,7 +85,7 @@ void apply_stage(T* out, const T* in, Index columns, StageBlock block, Stage<T> 
       TINYTENSOR_STAGE(hard_sigmoid, between(fma(x, a, b), 0, 1));
       TINYTENSOR_STAGE(hard_swish, x * between(fma(x, a, b), 0, 1));
       TINYTENSOR_STAGE(sigmoid, Sigmoid::forward(x));
-      TINYTENSOR_STAGE(silu, Silu::forward(x));
+      TINYTENSOR_STAGE(silu, quick_silu(x));
       TINYTENSOR_STAGE(gelu, Gelu::forward(x));
       TINYTENSOR_STAGE(tanh_gelu, TanhGelu::forward(x));
     }
