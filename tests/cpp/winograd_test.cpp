@@ -58,7 +58,7 @@ double worst_error(const Floats& result, const tt::Tensor<double>& exact,
                    const tt::Tensor<double>& squared_terms) {
   const auto got = tt::cast<double>(tt::reshape(result, exact.shape()));
   const auto error = tt::abs(got - exact) / (tt::sqrt(squared_terms) + tt::abs(exact));
-  const auto same = tt::logical_or(got == exact, tt::logical_and(got != got, exact != exact));
+  const auto same = tt::logical_or(got == exact, tt::logical_and(tt::isnan(got), tt::isnan(exact)));
   const double worst = tt::amax(tt::flatten(tt::masked_fill(error, same, 0)), 0).item();
   return std::isnan(worst) ? HUGE_VAL : worst;
 }
