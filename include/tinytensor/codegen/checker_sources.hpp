@@ -5866,6 +5866,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="SHARE",
         help="the relative error allowed in summaries (default: 0.001) and across several layers",
     )
+    parser.add_argument(
+        "--decode", action="store_true", help="the trace's steps continue one sequence of tokens"
+    )
     parser.add_argument("--step", type=int, metavar="N", help="check only this step of the trace")
     parser.add_argument(
         "--own-parameters",
@@ -12357,7 +12360,7 @@ class Expression:
     def __call__(self, *inputs: torch.Tensor) -> Any:
         variables = self.namespace | dict(zip(self.names, inputs, strict=True))
         if self.recorded:
-            variables["recurrence"] = partial(variables["recurrence"], **self.recorded)
+            variables["recurrence"] = partial(self.namespace["recurrence"], **self.recorded)
         return eval(self.code, variables)
 
 
