@@ -187,7 +187,10 @@ void change_weights(const Path& folder) {
   infer("stepped");
   model.load_state_dict(tt::load_safetensors(folder / "other.safetensors"));
   infer("replaced");
-  for (const auto& parameter : model.parameters()) *parameter.value().mutable_data() += 1;
+  std::vector<float*> kept;
+  for (const auto& parameter : model.parameters()) kept.push_back(parameter.value().mutable_data());
+  infer("written");
+  for (float* element : kept) *element += 1;
   infer("written");
   tt::detail::active_isa() = tt::detail::Isa::portable;
   infer("portable");

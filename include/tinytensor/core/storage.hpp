@@ -64,6 +64,12 @@ class Storage final : public Counted {
     // Two racing writers may count as one change, which is still a change.
     version_.store(version() + 1, std::memory_order_relaxed);
   }
+  /// Call it when a user gets a pointer to write through, and might keep it.
+  void lend() { is_lent_.store(true, std::memory_order_relaxed); }
+  /// Whether the elements can change while `version()` does not.
+  [[nodiscard]] bool may_change_unseen() const {
+    return bytes_ == 0 || is_lent_.load(std::memory_order_relaxed);
+  }
   /// Call it before each read. It throws for a stand-in that has missed a write.
   void check_current() const {
     if (is_stand_in_) check_stand_in();
@@ -101,6 +107,7 @@ class Storage final : public Counted {
   /// Whether `block_` is the owner that an `AllocationHook` gave.
   bool is_hooked_ = false;
   bool is_stand_in_ = false;
+  std::atomic<bool> is_lent_{false};
   Shared<StandIns> stand_ins_;
   /// `stand_ins_->writes` when this stand-in was made.
   std::uint64_t writes_at_copy_ = 0;

@@ -21,9 +21,10 @@ namespace tinytensor::detail::onnx {
 /// The packed copies of a model's weights. Runs on several threads may share it.
 class PackedStore {
  public:
-  /// Empty unless it was packed from this very view, and nothing has written to that since.
+  /// Empty unless it was packed from this very view, and nothing can have written to that since.
   [[nodiscard]] kernel::PackedWeights find(std::size_t slot, const RawTensor& weight,
                                            Index groups) const {
+    if (weight.storage->may_change_unseen()) return {};
     const std::scoped_lock lock(mutex_);
     const auto found = entries_.find(slot);
     if (found == entries_.end()) return {};

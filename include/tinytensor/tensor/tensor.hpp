@@ -81,7 +81,7 @@ class Tensor : public OpMethods<Tensor<T>, T> {
   /// Copies `values`, which are in row-major order.
   Tensor(const Shape& shape, const std::vector<T>& values)
       : inside_(detail::allocate_for_values(detail::dtype_of<T>, shape, values.size())) {
-    T* out = mutable_data();
+    T* out = static_cast<T*>(inside_.mutable_data());
     for (const T value : values) *out++ = value;
   }
 
@@ -144,7 +144,10 @@ class Tensor : public OpMethods<Tensor<T>, T> {
   /// The first element; the others lie at `strides()`. Call `contiguous()` first for row-major.
   [[nodiscard]] const T* data() const { return static_cast<const T*>(inside_.data()); }
   /// As `data()`, and marks the elements as changed, so that graphs which used them can tell.
-  [[nodiscard]] T* mutable_data() const { return static_cast<T*>(inside_.mutable_data()); }
+  [[nodiscard]] T* mutable_data() const {
+    if (inside_.defined()) inside_.storage->lend();
+    return static_cast<T*>(inside_.mutable_data());
+  }
 
   /// This tensor if it is row-major already, or else a row-major copy.
   [[nodiscard]] Tensor contiguous() const {
