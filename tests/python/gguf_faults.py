@@ -384,6 +384,19 @@ FAULTS = {
     "bfloat16_read_as_half": Fault(
         "llama", change("weight", read_as_halves), EMBEDDING, ("token_embd", "bfloat16")
     ),
+    "bias_misnamed": Fault(
+        "qwen2",
+        both(
+            put("blk.1.attn_value.bias", lambda x: x["blk.1.attn_v.bias"]),
+            drop("blk.1.attn_v.bias"),
+        ),
+        f"{A1}.v_proj",
+        ("lacks blk.1.attn_v.bias", "attn_value"),
+    ),
+    "windows_in_other_layers": Fault(
+        "odd_windows", both(), A0, ("llama.cpp gives this layer the window",)
+    ),
+    "windows_added": Fault("no_windows", both(), A0, ("llama.cpp gives this layer the window",)),
     # Fused tensors
     "fused_halves_swapped": Fault(
         "phi3",

@@ -102,7 +102,24 @@ MODELS = {
 }
 
 # Models that llama.cpp cannot run rightly, whatever the file says.
-UNSUPPORTED = {"unnormalised": ("qwen3_moe", "qwen3moe", {**EXPERTS, "norm_topk_prob": False})}
+UNSUPPORTED = {
+    "unnormalised": ("qwen3_moe", "qwen3moe", {**EXPERTS, "norm_topk_prob": False}),
+    "odd_windows": (
+        "gemma2",
+        "gemma2",
+        {**GEMMA, "layer_types": ["full_attention", "sliding_attention"]},
+    ),
+    "no_windows": ("gemma2", "gemma2", {**GEMMA, "layer_types": ["full_attention"] * 2}),
+}
+LATENT = {"q_lora_rank": 32, "kv_lora_rank": 32, "qk_nope_head_dim": 64, "qk_rope_head_dim": 16}
+LATENT |= {"v_head_dim": 64, "num_key_value_heads": 4, "first_k_dense_replace": 1}
+LATENT |= {"n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+LATENT |= {"n_group": 1, "topk_group": 1}
+# Models whose conversion a test completes itself.
+UNUSUAL = {
+    "latent": ("deepseek_v3", "deepseek2", LATENT),
+    "xielu": ("apertus", "apertus", rope(1e4)),
+}
 
 
 def llama_cpp():
@@ -131,13 +148,16 @@ def small_tokenizer():
 
 def save_model(name, folder, seed=0, untrained=False, **changes):
     """Unless it is `untrained`, norms and biases are random too, so no two tensors are alike."""
-    kind, architecture, settings = (MODELS | UNSUPPORTED)[name]
+    kind, architecture, settings = (MODELS | UNSUPPORTED | UNUSUAL)[name]
     torch.manual_seed(seed)
     config = transformers.AutoConfig.for_model(kind, **(SIZES | settings | changes))
     model = transformers.AutoModelForCausalLM.from_config(config)
     for parameter in model.parameters():
         if parameter.dim() == 1 and not untrained:
             parameter.data += 0.2 * torch.randn_like(parameter)
+    for label, buffer in model.named_buffers():
+        if label.endswith("correction_bias"):
+            buffer += 0.01 * torch.randn_like(buffer)
     transformers.logging.disable_progress_bar()
     model.save_pretrained(folder)
     if name == "llama":
@@ -260,7 +280,8 @@ class Conversion:
                 value = interleave(value, len(value) // keys["attention.key_length"])
             if architecture.startswith("gemma") and "norm" in name:
                 value = value.float() + 1
-            tensors[names.get_name(name, (".weight", ".bias"))] = value
+            name = name.replace("correction_bias", "correction.bias")
+            tensors[names.get_name(name, (".weight", ".bias")) or name] = value
         if config.rope_parameters.get("rope_type") == "llama3":
             factors = _llama3_factors(config.rope_parameters, keys["rope.dimension_count"])
             tensors["rope_freqs.weight"] = factors
@@ -280,7 +301,7 @@ class Conversion:
 
     def write(self, path, form):
         """The gguf package has no K-quants, so llama-quantize makes those."""
-        if form not in gguf.GGMLQuantizationType.__members__:
+        if form not in ("F32", "F16", "BF16", "Q8_0", "Q4_0"):
             whole = self.write(path.with_suffix(".bf16"), "BF16")
             command = [llama_cpp() / "bin/llama-quantize", whole, path, form, "1"]
             subprocess.run(command, check=True, capture_output=True)
@@ -288,7 +309,7 @@ class Conversion:
             return path
         writer = gguf.GGUFWriter(path, self.architecture)
         for key, value in self.keys.items():
-            key = key if key.startswith("tokenizer") else f"{self.architecture}.{key}"
+            key = key if key.startswith(("tokenizer", "xielu")) else f"{self.architecture}.{key}"
             kind = gguf.GGUFValueType.get_type(value)
             writer.add_key_value(
                 key, value, gguf.GGUFValueType.UINT32 if type(value) is int else kind

@@ -125,6 +125,70 @@ def test_a_matrix_of_one_row_may_be_stored_as_a_vector(workshop):
     assert_passes(workshop.check_correct("qwen2moe", "Q4_K_M", "on", 8))
 
 
+@pytest.mark.parametrize("form", ["Q2_K", "Q3_K_M", "IQ4_NL", "TQ2_0"])
+def test_the_coarsest_formats_pass(workshop, form):
+    assert_passes(workshop.check_correct("llama", form, "on", 8))
+
+
+@pytest.mark.parametrize("form", ["Q2_K", "Q3_K"])
+@pytest.mark.parametrize("lost", [(7, slice(None)), (slice(None), 7)], ids=["row", "column"])
+def test_one_lost_row_or_column_shows_in_the_coarsest_formats(workshop, tmp_path, form, lost):
+    conversion = workshop.model("llama").copy()
+    conversion.tensors["blk.1.ffn_up.weight"][lost] = 0
+    report = diff(conversion.write(tmp_path / "model.gguf", form), conversion.folder)
+    assert [each["node"] for each in report["failures"]] == ["model.layers.1.mlp.up_proj"]
+
+
+def test_halves_made_from_bfloat16_get_only_a_warning(workshop, tmp_path):
+    """The smallest weights are rounded twice, since they are subnormal as halves."""
+    conversion = workshop.model("llama").copy()
+    conversion.tensors = {name: x.bfloat16() for name, x in conversion.tensors.items()}
+    report = diff(conversion.write(tmp_path / "model.gguf", "F16"), conversion.folder)
+    assert report["status"] == 0 and "only the precision of BF16" in report["printed"]
+
+
+def test_parameters_may_be_stored_as_keys(workshop, tmp_path):
+    conversion = workshop.model("xielu").copy()
+    for name in sorted(x for x in conversion.tensors if "act_fn" in x):
+        values = conversion.keys.setdefault(f"xielu.{name.rpartition('.')[2]}", [])
+        values.append(float(conversion.tensors.pop(name)))
+    assert_passes(diff(conversion.write(tmp_path / "model.gguf", "F16"), conversion.folder))
+    conversion.keys["xielu.alpha_n"][1] += 0.5
+    report = diff(conversion.write(tmp_path / "model.gguf", "F16"), conversion.folder)
+    (failure,) = report["failures"]
+    assert failure["node"] == "model.layers.1.mlp.act_fn" and "xielu.alpha_n" in failure["cause"]
+
+
+@pytest.fixture
+def latent(workshop):
+    """llama.cpp folds the keys' half of kv_b_proj into the queries, so it stores it transposed."""
+    conversion = workshop.model("latent").copy()
+    sizes = {"head_count_kv": 1, "q_lora_rank": 32, "kv_lora_rank": 32, "key_length": 48}
+    sizes |= {"value_length": 32, "key_length_mla": 80, "value_length_mla": 64}
+    conversion.keys |= {f"attention.{key}": value for key, value in sizes.items()}
+    conversion.keys |= {"leading_dense_block_count": 1, "expert_count": 4, "expert_shared_count": 1}
+    conversion.keys |= {"expert_gating_func": 2, "expert_weights_scale": 2.5}
+    conversion.keys |= {"expert_weights_norm": True, "rope.dimension_count": 16}
+    for layer in ("blk.0", "blk.1"):
+        k, v = conversion.tensors.pop(f"{layer}.attn_kv_b.weight").view(4, 128, 32).chunk(2, 1)
+        conversion.tensors |= {f"{layer}.attn_k_b.weight": k.mT, f"{layer}.attn_v_b.weight": v}
+    return conversion
+
+
+def test_a_layout_that_is_not_understood_is_no_fault(latent, tmp_path):
+    report = diff(latent.write(tmp_path / "model.gguf", "F16"), latent.folder)
+    assert_cannot_check(report, ATTENTION, "could not be compared")
+
+
+@pytest.mark.parametrize("cause", ["scaled", "missing tensor"])
+def test_a_routers_bias_is_checked_though_it_is_a_buffer(latent, tmp_path, cause):
+    latent.tensors["blk.1.exp_probs_b.bias"] *= 1.01
+    if cause == "missing tensor":
+        del latent.tensors["blk.1.exp_probs_b.bias"]
+    first = diff(latent.write(tmp_path / "model.gguf", "F16"), latent.folder)["failures"][0]
+    assert first["node"] == "model.layers.1.mlp.gate" and first["cause"].startswith(cause)
+
+
 def test_a_file_in_parts_passes(llama, tmp_path):
     split = files.llama_cpp() / "bin/llama-gguf-split"
     command = [split, "--split-max-tensors", "12", llama[0], tmp_path / "part"]

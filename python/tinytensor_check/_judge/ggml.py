@@ -69,10 +69,27 @@ def _bias(kind: Format) -> float:
     return 0.3 if kind.guided or kind.bits < 4 else 0.04
 
 
-def judge_weights(pieces: Iterable[tuple[Tensor, Tensor]], kind: Format) -> WeightFinding:
-    """Takes the stored rows and the original ones, a few at a time."""
+def _has_lost_line(kept: Tensor, squares: Tensor, length: int, least: float) -> bool:
+    """Whether a row or a column has kept next to nothing of values that are too large to vanish.
+
+    Below 4 bits a step is so wide that zeros, or another row's values, lie within it. The sums
+    are of stored times original values and of the originals' squares, in steps. A line counts if
+    its root mean square exceeds `least`.
+    """
+    return length >= 64 and bool(((squares > least**2 * length) & (kept < 0.3 * squares)).any())
+
+
+def judge_weights(
+    pieces: Iterable[tuple[Tensor, Tensor]], kind: Format, through: Format | None = None
+) -> WeightFinding:
+    """Takes the stored rows and the original ones, a few at a time.
+
+    `through` is another float format, to which they were rounded first.
+    """
     worst = error = size = along = 0.0
-    count = 0
+    count = rows = 0
+    columns = torch.zeros(2, 1)
+    is_coarse = kind.bits < 4 and not kind.name.startswith("TQ")  # ternary ones do lose most values
     for_element, for_row = _limits(kind)
     for got, original in pieces:
         difference = got - original
@@ -80,10 +97,20 @@ def judge_weights(pieces: Iterable[tuple[Tensor, Tensor]], kind: Format) -> Weig
         size += float(original.square().sum())
         along += float((difference * original).sum())
         count += got.numel()
-        steps = difference.unflatten(-1, (-1, kind.block)).div_(weight_steps(original, kind))
+        step = weight_steps(original, kind)
+        step = step + weight_steps(original, through) if through else step
+        steps = difference.unflatten(-1, (-1, kind.block)).div_(step)
+        if is_coarse:
+            values = original.unflatten(-1, (-1, kind.block)) / step
+            sums = torch.stack([(values + steps) * values, values.square()]).flatten(2)
+            if _has_lost_line(*sums.sum(2), length=got.shape[-1], least=0.3):
+                worst = math.inf
+            columns, rows = columns + sums.sum(1), rows + len(got)
         by_row = float(steps.flatten(1).norm(dim=1).max()) / math.sqrt(got.shape[-1]) / for_row
         ratio = max(by_row, float(steps.abs_().max()) / for_element)
         worst = max(worst, ratio if math.isfinite(ratio) else math.inf)
+    if not kind.guided and _has_lost_line(*columns, length=rows, least=0.6):
+        worst = math.inf
     share = math.sqrt(error / size) if size else math.inf if error else 0.0
     if not kind.dtype and size and worst <= 1:
         # A factor far below one step still shows over a whole tensor. Quantisers shrink a little.

@@ -17,14 +17,14 @@ from torch import Tensor
 from ..._judge.ggml import fits, judge
 from ..._rounding import ggml
 from .file import GgufFile
-from .graph import Graph, Node, upstream
+from .graph import FLASH, Graph, Node, is_core
 from .outcome import Blame, Outcomes
 from .rotary import Rope
 from .settings import wrong_sizes
 from .spans import Span, faulty_op
+from .survey import layer_number
 from .watching import Attention
-
-_FLASH = "FLASH_ATTN_EXT"
+from .windows import Windows
 
 
 @dataclass
@@ -41,14 +41,9 @@ class Core:
     cap: float
 
 
-def is_core(node: Node) -> bool:
-    """Whether this is a flash attention, or the softmax of one that is written out."""
-    return node.op == _FLASH or (node.op == "SOFT_MAX" and node.sources[1] is not None)
-
-
 def _core(node: Node, writers: dict[Node | None, Node]) -> Core | None:
     scale, cap = node.real(0), 0.0
-    if node.op == _FLASH:
+    if node.op == FLASH:
         result, cap = node, node.real(2)
         q, k, v, mask = node.sources[:4]
     else:
@@ -106,12 +101,11 @@ class Attentions:
         config: Any,
         outcomes: Outcomes,
         span: Callable[[Node], Span],
-        reads_window: Callable[[str], bool],
+        windows: Windows,
     ) -> None:
         self._graph, self._file, self._config, self._outcomes = graph, file, config, outcomes
-        self._span, self._reads_window = span, reads_window
+        self._span, self._windows = span, windows
         self.cores = find_cores(graph)
-        self._windows: dict[Node, int] = {}  # the model's, by the mask that llama.cpp uses
         self._compared_window = False
         self._tables: Any = None  # of the attention that is being checked
 
@@ -135,7 +129,7 @@ class Attentions:
             else:
                 self._outcomes.unchecked[call.name] = "llama.cpp's heads have other shapes"
             return None
-        if core.result.op == _FLASH:
+        if core.result.op == FLASH:
             result = self._joined([each.result for each in steps], len(q))
         else:
             result = torch.cat([each.result.value()[0] for each in steps], 1)
@@ -146,7 +140,7 @@ class Attentions:
             self._check_scale(call, core, core.scale * factor, scale)
         self._check_cap(call, core)
         if len(self._outcomes.failures) == before:
-            k, v, is_flash = k.half().float(), v.half().float(), core.result.op == _FLASH
+            k, v, is_flash = k.half().float(), v.half().float(), core.result.op == FLASH
             wanted, weights = call.run(q * (core.scale / scale), k, v)
             allowed = ggml.attention(wanted, q * core.scale, k, v, weights, is_flash)
             blame = faulty_op(
@@ -266,6 +260,26 @@ class Attentions:
     def _pattern(self) -> str:
         return self._file.key("attention.sliding_window_pattern")
 
+    def _other_pattern(self, call: Attention, core: Core) -> str | None:
+        """For a window that is too long to show in the mask."""
+        if self._graph.window < sum(self._graph.counts) or not (sliding := self._windows.sliding):
+            return None
+        at = next(at for at, steps in enumerate(self.cores) if steps and steps[0] is core)
+        # Some models leave the window to their mask, and do not tell their attention.
+        kinds = getattr(self._config, "layer_types", None) or []
+        layer = layer_number(call.name) or 0
+        if layer < len(kinds):
+            wanted = "sliding" in kinds[layer]
+        else:
+            wanted = bool(_window(call) or getattr(self._config, "sliding_window", None))
+        if sliding[at] == wanted:
+            return None
+        who, other = ("the model", "llama.cpp") if wanted else ("llama.cpp", "the model")
+        return (
+            f"another sliding window: {who} gives this layer the window, and {other} does not; "
+            f"see {self._pattern()}"
+        )
+
     def _window_cause(self, call: Attention, core: Core, shows: bool) -> str | None:
         """Also for a window that is longer than the prompt, so that nothing `shows` yet."""
         used, wanted, key = self._graph.window, _window(call), "attention.sliding_window"
@@ -274,15 +288,10 @@ class Attentions:
                 f"another sliding window: {self._file.setting(key, used)}; the model has {wanted}"
             )
         if used:
-            leaf = upstream(core.mask, lambda _: False)[-1]
-            if self._windows.setdefault(leaf, wanted) != wanted and not shows:
-                return (
-                    "another sliding window: llama.cpp gives this layer the mask of an earlier "
-                    f"one, whose window differs in the model; see {self._pattern()}"
-                )
-        elif wanted and (shows or not self._compared_window):
+            return None if shows else self._other_pattern(call, core)
+        if wanted and (shows or not self._compared_window):
             self._compared_window, key = True, self._file.key(key)
-            if not self._file.keys.get(key) and self._reads_window(key):
+            if not self._file.keys.get(key) and self._windows.reads_key:
                 state = self._file.keys.get(key, "missing")
                 return f"another sliding window: {key} is {state}; the model has {wanted}"
             ignored = f"llama.cpp's {self._file.architecture} has no window; the model has {wanted}"

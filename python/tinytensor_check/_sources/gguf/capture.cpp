@@ -3,8 +3,9 @@
 //
 //   capture tokenize MODEL BACKENDS TEXT_FILE     prints the token ids
 //   capture window MODEL BACKENDS KEY             prints the sliding window if KEY were set
-//   capture run MODEL BACKENDS FOLDER FLASH THREADS IS_SMALL PROMPT_LENGTH TOKEN...
+//   capture run MODEL BACKENDS FOLDER FLASH THREADS IS_SMALL KEY PROMPT_LENGTH TOKEN...
 //
+// KEY is that of the sliding window, which is then set to 1. For `run` it may be empty.
 // `run` writes FOLDER/graph, which graph.py describes, and the tensors' bytes to FOLDER/values.
 #include <dlfcn.h>
 #include <ggml-backend.h>
@@ -195,14 +196,14 @@ void tokenize(const char* path, const char* text_file) {
   for (int index = 0; index < count; ++index) std::printf("%d\n", ids[index]);
 }
 
-void window(const char* path, const char* key) {
-  llama_model_kv_override overrides[2] = {};
+llama_model_params with_narrow_window(const char* key) {
+  static llama_model_kv_override overrides[2] = {};  // an empty key ends the list
   overrides[0].tag = LLAMA_KV_OVERRIDE_TYPE_INT;
-  overrides[0].val_i64 = 64;
+  overrides[0].val_i64 = 1;
   std::snprintf(overrides[0].key, sizeof overrides[0].key, "%s", key);
   llama_model_params options = llama_model_default_params();
   options.kv_overrides = overrides;
-  std::printf("%d\n", llama_model_n_swa(load(path, options)));
+  return options;
 }
 
 // The prompt at once, and then the other tokens one by one.
@@ -237,13 +238,13 @@ void run(const char* path, const std::vector<const char*>& arguments) {
   // Repacked weights, and a run that nothing interrupts, hold the whole model in memory.
   const bool is_small = number(3) != 0;
   std::vector<llama_token> tokens;
-  for (size_t index = 5; index < arguments.size(); ++index) tokens.push_back(number(index));
+  for (size_t index = 6; index < arguments.size(); ++index) tokens.push_back(number(index));
 
-  llama_model* model = load(path, llama_model_default_params(), is_small);
+  llama_model* model = load(path, with_narrow_window(arguments.at(4)), is_small);
   recorder.fact("window", llama_model_n_swa(model));
   llama_context_params options = llama_context_default_params();
   options.n_ctx = tokens.size();
-  options.n_batch = options.n_ubatch = number(4);
+  options.n_batch = options.n_ubatch = number(5);
   options.n_threads = options.n_threads_batch = number(2);
   choose_attention(options, number(1));
   if (is_small) decode(model, options, tokens, recorder);
@@ -302,7 +303,7 @@ int main(int count, char** words) {
   if (command == "tokenize") {
     tokenize(words[2], words[4]);
   } else if (command == "window") {
-    window(words[2], words[4]);
+    std::printf("%d\n", llama_model_n_swa(load(words[2], with_narrow_window(words[4]))));
   } else {
     run(words[2], {words + 4, words + count});
   }

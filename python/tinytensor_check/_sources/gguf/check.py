@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,9 +17,8 @@ from ..._judge.measures import gap, share
 from ..._results import Cost
 from ..hugging_face.reference import Reference
 from ..hugging_face.tokens import require_known
-from .attention import is_core
 from .file import GgufFile
-from .graph import Graph
+from .graph import Graph, is_core
 from .llama_cpp import LlamaCpp, RefusedError
 from .outcome import Blame, Outcomes
 from .replay import ROUTING, Replay
@@ -29,6 +27,7 @@ from .survey import LOGITS, Survey, layer_number, owner
 from .vocabulary import Vocabulary
 from .watching import as_if_long
 from .weights import Weights
+from .windows import Windows
 
 DECODED_TOKENS = 3
 SMALL_FILE = 2**28  # bytes, up to which llama.cpp may hold all of it in memory
@@ -101,12 +100,12 @@ def _check_run(
     llama: LlamaCpp,
     more: Outcomes,
 ) -> None:
-    reads_window = cache(llama.reads_window)
+    windows = Windows(llama, file)
 
     def attempt(trust_names: bool) -> tuple[Weights, Replay]:
         weights = Weights(file, survey, trust_names=trust_names)
         try:
-            return weights, Replay(weights, graph, tokens, reads_window)
+            return weights, Replay(weights, graph, tokens, windows)
         except (CannotCheckError, RuntimeError, ValueError, IndexError) as error:
             for outcomes in (weights.outcomes, more):  # what these found still stands
                 outcomes.enter(findings)

@@ -25,6 +25,7 @@ from ..._errors import CannotCheckError
 
 VIEWS = ("VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE")
 PRODUCTS = ("MUL_MAT", "MUL_MAT_ID")
+FLASH = "FLASH_ATTN_EXT"
 NORMS = ("RMS_NORM", "NORM")
 _TYPES = {"f32": np.float32, "f16": np.float16, "i32": np.int32, "i64": np.int64}
 
@@ -71,6 +72,11 @@ class Node:
         flat = torch.from_numpy(np.fromfile(self.file, kind, count, offset=self.offset))
         found = flat.as_strided(self.shape, strides)
         return found.float() if found.is_floating_point() else found.long()
+
+
+def is_core(node: Node) -> bool:
+    """Whether this is a flash attention, or the softmax of one that is written out."""
+    return node.op == FLASH or (node.op == "SOFT_MAX" and node.sources[1] is not None)
 
 
 def upstream(node: Node, stop: Callable[[Node], bool]) -> list[Node]:

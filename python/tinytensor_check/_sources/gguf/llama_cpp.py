@@ -113,7 +113,11 @@ class LlamaCpp:
     ) -> None:
         """Runs the first `prompt` tokens at once, and the others one by one."""
         threads = torch.get_num_threads()
-        self._call("run", folder, FLASH[flash], threads, int(is_small), prompt, *tokens)
+        self._call("run", folder, FLASH[flash], threads, int(is_small), "", prompt, *tokens)
+
+    def capture_narrow(self, folder: Path, key: str) -> None:
+        """Runs two tokens with the sliding window under `key` set to 1."""
+        self._call("run", folder, FLASH["auto"], torch.get_num_threads(), 0, key, 2, 0, 0)
 
     def _call(self, command: str, *arguments: object) -> str:
         words = map(str, (self._program, command, self._model, self._backends, *arguments))

@@ -24,7 +24,8 @@ from .file import GgufFile
 from .survey import layer_number
 
 _COLUMNS = 256  # enough to tell rows apart, and a whole number of any format's blocks
-_ALIKE = 0.7  # the cosine between a row and its coarsest quantisation is higher
+_ALIKE = 0.7  # the cosine between a row and its quantisation is higher
+_ROUGHLY_ALIKE = 0.3  # the same, at 2 bits or fewer
 _MOST_PAIRS = 2**28
 _MOST_KEPT = 2**16
 # What converters do to small tensors: a norm's gain has its 1 added, and a decay its exponential.
@@ -92,13 +93,15 @@ class Finder:
         found = []
         for keys in ([parameter], self._reference.stored_names(parameter)):
             stacked = [re.sub(r"experts\.\d+\.", "experts.", key) for key in keys]
-            names = [self._usual_name(key) for key in dict.fromkeys(stacked)]
+            names = [self.usual_name(key) for key in dict.fromkeys(stacked)]
             found.append([name for name in names if name])
         whole = (names for names in found if names and set(names) <= self._file.tensors.keys())
         return next(whole, found[1] or found[0])
 
-    def _usual_name(self, key: str) -> str | None:
-        key = key.replace("language_model.", "")
+    def usual_name(self, key: str) -> str | None:
+        """The gguf package's name for a tensor of a checkpoint."""
+        key = key.replace("language_model.", "").replace("correction_bias", "correction.bias")
+        key = f"{key}.bias" if key.endswith("expert_bias") else key
         key = key if key.endswith((".weight", ".bias")) else f"{key}.weight"
         spellings = key, f"model.{key}", f"transformer.{key}", key.removeprefix("transformer.")
         names = (self._names.get_name(each, (".weight", ".bias")) for each in spellings)
@@ -138,7 +141,8 @@ class Finder:
         if not in_order:
             pieces = zip(names, map(torch.arange, sizes), strict=True)
             theirs = torch.cat([self._file.read(name, rows, _COLUMNS) for name, rows in pieces])
-            order = _order(value[0, :, :_COLUMNS], theirs, names, origin)
+            alike = _ALIKE if min(each.format.bits for each in stored) > 2 else _ROUGHLY_ALIKE
+            order = _order(value[0, :, :_COLUMNS], theirs, names, origin, alike)
         start, stack = 0, torch.arange(experts)[:, None]
         for name, size in zip(names, sizes, strict=True):
             (ours,) = torch.where((order >= start) & (order < start + size))
@@ -174,7 +178,7 @@ class Finder:
         return next(filter(None, (self.elements(value, name) for name in names)), None)
 
 
-def _order(ours: Tensor, theirs: Tensor, names: list[str], origin: Origin) -> Tensor:
+def _order(ours: Tensor, theirs: Tensor, names: list[str], origin: Origin, alike: float) -> Tensor:
     """For each of our rows its place in theirs. Enters in `origin` what is unusual about that."""
     sizes = ours.norm(dim=1)
     telling = sizes > 0.01 * sizes.mean()  # a tiny row may be stored as zeros
@@ -184,10 +188,10 @@ def _order(ours: Tensor, theirs: Tensor, names: list[str], origin: Origin) -> Te
         torch.arange(len(ours)),
     )
 
-    def is_found(order: Tensor, share: float = 0.995) -> bool:
+    def is_found(order: Tensor) -> bool:
         (rows,) = torch.where(telling & (order >= 0) & (order < len(theirs)))
-        alike = (ours[rows] * theirs[order[rows]]).sum(1) > _ALIKE
-        return int(alike.sum()) >= share * len(rows)
+        cosines = (ours[rows] * theirs[order[rows]]).sum(1)
+        return int((cosines > alike).sum()) >= 0.995 * len(rows)
 
     if is_found(straight):
         return straight

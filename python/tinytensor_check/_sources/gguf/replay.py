@@ -8,7 +8,7 @@ all that lies between two weights is the model's own code, whatever the architec
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 from unittest.mock import patch
@@ -21,8 +21,8 @@ from ..._judge.ggml import fits, judge
 from ..._judge.measures import gap
 from ..._results import Comparison
 from ..._rounding import ggml
-from .attention import Attentions, is_core
-from .graph import NORMS, PRODUCTS, Graph, Node, by_token, upstream
+from .attention import Attentions
+from .graph import NORMS, PRODUCTS, Graph, Node, by_token, is_core, upstream
 from .origins import Origin, Part
 from .outcome import Blame, Outcomes
 from .settings import wrong_sizes
@@ -41,6 +41,7 @@ from .spans import (
 from .survey import LOGITS, layer_number, owner
 from .watching import Attention, Product, Watcher
 from .weights import Weights
+from .windows import Windows
 
 ROUTING = "the choice of experts"
 _OUTPUTS_AT_ONCE = 4096
@@ -55,7 +56,7 @@ class Replay(Watcher):
         weights: Weights,
         graph: Graph,
         tokens: Sequence[int],
-        reads_window: Callable[[str], bool],
+        windows: Windows,
     ) -> None:
         super().__init__(weights.reference)
         self._weights, self._graph, self._file = weights, graph, weights.file
@@ -63,7 +64,7 @@ class Replay(Watcher):
         self.outcomes = Outcomes()
         self.layer_errors: dict[str, float] = {}
         self._attentions = Attentions(
-            graph, self._file, self._config, self.outcomes, self._span, reads_window
+            graph, self._file, self._config, self.outcomes, self._span, windows
         )
         self._agreed: dict[
             Node, Feed | None

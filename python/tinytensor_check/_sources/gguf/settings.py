@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+import gguf
 import torch
 
 from ..._judge.compare import mismatch
@@ -97,13 +98,23 @@ def explain_refusal(complaint: str, weights: Weights, outcomes: Outcomes) -> Non
     for key, cause in causes:
         place, node = _place_of(key, survey, file)
         outcomes.add(place, "loading", "settings", "llama.cpp", refusal, Blame(cause, node))
-    if not causes and (found := re.search(r"missing tensor '([^']+)'", complaint)):
-        for name in survey.parameters:
-            if found[1] in weights.finder.expected(name) and name not in weights.wrong:
-                others = weights.origins[name].tensors if name in weights.origins else []
-                held = f"; its values are in {' and '.join(others)}" if others else ""
-                blame = Blame(f"missing tensor: the file lacks {found[1]}{held}")
-                outcomes.add(owner(name), "loading", "weights", "llama.cpp", refusal, blame)
+    for name in () if causes else survey.parameters:
+        others = weights.origins[name].tensors if name in weights.origins else []
+        lacking = [x for x in weights.finder.expected(name) if x not in file.tensors]
+        # If a misnamed tensor is optional, llama.cpp says only that one is left over.
+        if not ("wrong number of tensors" in complaint and _is_misnamed(others, lacking)):
+            lacking = [x for x in lacking if f"missing tensor '{x}'" in complaint]
+        if lacking and name not in weights.wrong:
+            held = f"; its values are in {' and '.join(others)}" if others else ""
+            blame = Blame(f"missing tensor: the file lacks {lacking[0]}{held}")
+            outcomes.add(owner(name), "loading", "weights", "llama.cpp", refusal, blame)
+
+
+def _is_misnamed(tensors: list[str], expected: list[str]) -> bool:
+    """Whether a parameter that has a usual name is under one that no architecture has."""
+    known = {each.replace("{bid}", "") for each in gguf.TENSOR_NAMES.values()}
+    stems = (re.sub(r"(?<=\.)\d+(?=\.)|\.(weight|bias)$", "", each) for each in tensors)
+    return bool(expected) and any(each not in known for each in stems)
 
 
 def check_layers(file: GgufFile, survey: Survey, attentions: int, outcomes: Outcomes) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -12,7 +13,7 @@ from ..._causes.stored_weights import NOISY, UNRELATED, weight_cause
 from ..._errors import CannotCheckError
 from ..._judge.compare import mismatch
 from ..._judge.findings import MOST_EXPLAINED
-from ..._judge.ggml import WeightFinding, judge_weights, narrower_format
+from ..._judge.ggml import WeightFinding, holds, judge_weights, narrower_format
 from ..._judge.measures import cosine
 from ..._progress import counted_off
 from .file import GgufFile
@@ -22,6 +23,7 @@ from .survey import Survey, layer_number, owner
 
 _PIECE = 2**19  # elements that are dequantised at a time
 _MOST_SEARCHED = 2**26  # of a larger tensor, the search for a cause sees only the first columns
+_NOT_HELD = "is not what the file holds"
 
 
 def _straight(name: str, count: int) -> Origin:
@@ -57,6 +59,7 @@ class Weights:
             is_explained = name in causes or not self._present(name)
             self._fail(name, causes.get(name) or self._cause(name) if is_explained else "unknown")
         self._check_spare_tensors()
+        self._check_routing_biases()
 
     def read(self, name: str) -> Tensor:
         """A parameter with the file's values, in the model's order."""
@@ -137,16 +140,29 @@ class Weights:
             origin = self._rows(name, value, self.finder.holders(value))
         elif name.endswith(".bias") and not names and not value.any():
             return True  # nothing is lost with a bias of zeros
+        elif len(value) == 1 and (key := self._key_for(name)):
+            return math.isclose(key[1], float(value), rel_tol=1e-6)
         else:
             origin = self._rows_of_bias(name)
             origin = origin or self.finder.elements_anywhere(name, value, self._taken())
         if origin is None or not self._accept(name, value, origin):
-            if origin and not names and self._taken().isdisjoint(origin.tensors):
+            # With only some of the rows, the others may be stored in a way that is not understood.
+            is_whole = origin and sum(len(x.ours) for x in origin.parts) == self._count(name)
+            if origin and is_whole and not names and self._taken().isdisjoint(origin.tensors):
                 self.origins[name], self._expected[name] = origin, origin.tensors
             return False
         self.origins[name] = origin
         self.misplaced |= bool(names)
         return True
+
+    def _key_for(self, name: str) -> tuple[str, float] | None:
+        """A parameter of one number may be kept under its own name as a key, for each layer."""
+        layer = layer_number(name) or 0
+        for key, value in self.file.keys.items():
+            value = value[layer] if isinstance(value, list) and layer < len(value) else value
+            if key.rpartition(".")[2] == name.rpartition(".")[2] and isinstance(value, float):
+                return key, value
+        return None
 
     def _judged(self, name: str, value: Tensor, part: Part, form: str) -> WeightFinding:
         kind = self.file.tensors[part.tensor].format
@@ -163,7 +179,7 @@ class Weights:
         if finding.comparison.status == "fail" and (
             other := narrower_format(next(pieces())[0], kind)
         ):
-            again = judge_weights(pieces(), other)
+            again = judge_weights(pieces(), kind, other)
             if again.comparison.status == "pass":
                 message = f"tensors in {kind.name} have only the precision of {other.name}"
                 self.outcomes.warn("suspect", owner(name), message)
@@ -215,6 +231,8 @@ class Weights:
     def _cause(self, name: str) -> str | None:
         """None if the file may well hold the parameter, in a layout that is not understood."""
         names, value = self._present(name), self._original(name)
+        if value.numel() == 1 and not names and (key := self._key_for(name)):
+            return f"{UNRELATED}: {key[0]} has {key[1]:.7g}; the model has {float(value):.7g}"
         if lacking := [each for each in self._expected[name] if each not in names] or not names:
             spare = self.file.tensors.keys() - self._taken()
             if any(layer_number(x) == layer_number(name) and "rope" not in x for x in spare):
@@ -263,7 +281,7 @@ class Weights:
             self.origins.pop(name, None)
             self.outcomes.unchecked[owner(name)] = f"no tensor of the file was found to hold {name}"
             return
-        subject, problem = f"its {name.rpartition('.')[2]}", mismatch("is not what the file holds")
+        subject, problem = f"its {name.rpartition('.')[2]}", mismatch(_NOT_HELD)
         if origin := self.origins.get(name):
             value = self._original(name)
             for part in origin.parts:
@@ -304,3 +322,22 @@ class Weights:
                     problem = mismatch("is no part of the model")
                     self.outcomes.add(owner(name), "weights", "weights", bias, problem, blame)
                     self.wrong.add(name)
+
+    def _check_routing_biases(self) -> None:
+        """They are buffers, and a run shows a wrong one only if it changes a choice of experts."""
+        for name, value in self.reference.model.named_buffers():
+            tensor = self.finder.usual_name(name) if name.endswith("bias") else None
+            inside = (x for x in self.survey.places if f"{x}.".startswith(f"{owner(name)}."))
+            if not tensor or value.dim() != 1 or not (place := next(inside, None)):
+                continue
+            if stored := self.file.tensors.get(tensor):
+                got = self.finder.vector(tensor)
+                if holds(got, value, stored.format):
+                    continue
+                cause = weight_cause(tensor, got, value, stored.format)
+            elif value.any() and not self.finder.elements_anywhere(name, value, set()):
+                cause = f"missing tensor: the file lacks {tensor}"
+            else:
+                continue
+            subject, problem = f"its {name.rpartition('.')[2]}", mismatch(_NOT_HELD)
+            self.outcomes.add(place, "weights", "weights", subject, problem, Blame(cause))
