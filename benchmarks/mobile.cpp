@@ -52,7 +52,7 @@ Sequential<float> mobile(const tt::StateDict& weights) {
     blocks.push_back(InvertedResidual(width, width * stage.expansion, outputs, stage));
     width = outputs;
   }
-  return Sequential<float>(conv_norm(3, stem, 3, 2), SiLU<float>(), std::move(blocks),
+  return Sequential<float>(conv_norm(3, stem, 3, 2), SiLU<float>(), blocks,
                            conv_norm(width, 4 * width), SiLU<float>(), AdaptiveAvgPool2d<float>(1),
                            Flatten<float>(), Linear<float>(4 * width, 10));
 }
