@@ -116,7 +116,7 @@ def compare(runtime: Any, program: Path, folder: Path, threads: int, rounds: int
     ratios = [peer / own for own, peer in zip(*times, strict=True)]
     medians = [f"{1000 * statistics.median(seconds):.4g}" for seconds in times]
     spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-    ratio = statistics.median(ratios)
+    ratio: float = statistics.median(ratios)
     print(ROW.format(folder.name, threads, *medians, f"{ratio:.2f}", spread), flush=True)
     return ratio
 

@@ -83,7 +83,7 @@ def masked_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
 def lstm(length: int, batch: int, inputs: int, width: int) -> Op:
     layer = torch.nn.LSTM(inputs, width)
     flop = 8 * length * batch * width * (inputs + width)
-    shapes = [(length, batch, inputs), (1, batch, width)]
+    shapes: list[tuple[int, ...]] = [(length, batch, inputs), (1, batch, width)]
     return Op("lstm", lambda x, h: layer(x, (h, h))[0], shapes, flop, weights=layer.parameters)
 
 

@@ -93,7 +93,7 @@ def report_ranks(alone: Path, together: Path, start: Start, effort: Effort) -> N
         theirs_one = min(layouts, key=lambda trainer: min(trainer.train(1) for _ in range(3)))
         with (
             tempfile.TemporaryDirectory() as folder,
-            closing(Ranks(*pytorch_rank(0, f"{folder}/store", theirs_one.layout, folder))) as peer,
+            closing(Ranks(*pytorch_rank(0, f"{folder}/store", theirs_one.form, folder))) as peer,
             closing(TinytensorTrainer(alone, start, 1)) as ours_one,
         ):
             times = alternate([ours_one, ours_two, theirs_one, peer], 2, effort)
