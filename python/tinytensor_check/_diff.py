@@ -148,6 +148,8 @@ def run_diff(arguments: argparse.Namespace) -> Verdict:
 
         if arguments.onnx and arguments.decode:
             raise CannotCheckError("--decode needs a PyTorch model; give --hf or --torch")
+        if arguments.prompt is not None and not arguments.hf:
+            raise CannotCheckError("--prompt needs the tokenizer of --hf; give --tokens 1,2,3")
         trace = read_trace(arguments.trace)
         inputs = {name: read_array(path) for name, path in _input_files(arguments.input).items()}
         options = Options(

@@ -13,12 +13,18 @@ from functools import cache
 import pytest
 import torch
 from decoders import (
+    ANGLE,
     ENGINE,
     FAULTS,
     MODELS,
     POINTS,
+    SCORE,
+    SLOT,
     STEPS,
+    VALUE,
+    Fault,
     before,
+    changed,
     run,
     save_model,
     thinned,
@@ -140,13 +146,13 @@ def test_other_faults_are_not_taken_for_quantisation(saved, tmp_path, name):
     assert name in first.cause or name == "NaN"
 
 
-def dump(model, path, steps, with_weights=False):
-    """What hooks on every module see while transformers decodes, and its whole cache."""
+def dump(model, path, steps, with_weights=False, only=""):
+    """What hooks on the modules see while transformers decodes, and its whole cache."""
     tensors, cache, step = [], None, 0
 
     def note(name, _module, _inputs, result):
         result = result[0] if isinstance(result, tuple) else result
-        if isinstance(result, torch.Tensor):
+        if isinstance(result, torch.Tensor) and re.search(only, name):
             tensors.append((step, name, result))
 
     for name, module in model.named_modules():
@@ -175,6 +181,111 @@ def test_transformers_own_decoding_passes(saved, tmp_path, kind, form):
     verdict = diff(trace, "--hf", folder, "--decode")
     assert_clean(verdict)
     assert ("quantisation" in str(verdict["notes"])) == (form == "unknown")
+
+
+def dump_changed(saved, tmp_path, change, *, with_weights=True, dtype=torch.float32, only=""):
+    """The verdict on a Llama that `change` is applied to, dumping the modules that match `only`."""
+    model = saved("llama")[1]
+    engine = copy.deepcopy(model).to(dtype)
+    change(engine)
+    trace = dump(engine, tmp_path / "dump.trace", STEPS[:3], with_weights, only)
+    return compare(trace, model, decode=True)
+
+
+def before_products(change):
+    def apply(model):
+        for each in (x for x in model.modules() if isinstance(x, torch.nn.Linear)):
+            each.register_forward_pre_hook(lambda _, inputs: change(*inputs))
+
+    return apply
+
+
+LAYERS = r"layers\.\d$|lm_head"
+
+
+@pytest.mark.parametrize("dtype", some([torch.float32, torch.bfloat16], 1))
+def test_the_models_own_weights_rule_quantisation_out(saved, tmp_path, dtype):
+    ripple = before_products(lambda x: x * (1 + 0.05 * torch.arange(x.shape[-1]).cos()).to(dtype))
+    verdict = dump_changed(saved, tmp_path, ripple, dtype=dtype, only="_proj|norm|lm_head")
+    assert verdict.failures[0].node == "model.layers.0.self_attn.q_proj"
+    assert "the recorded weights are the model's" in str(verdict.notes)
+
+
+def test_activations_alone_may_be_quantised(saved, tmp_path):
+    def to_8_bits(x):
+        step = x.abs().amax(-1, keepdim=True) / 127
+        return (x / step).round() * step
+
+    assert dump_changed(saved, tmp_path, before_products(to_8_bits), only=LAYERS).passed
+
+
+def test_a_short_sum_is_not_taken_for_quantisation(saved, tmp_path):
+    short = before_products(lambda x: torch.nn.functional.pad(x[..., :-1], (0, 1)))
+    verdict = dump_changed(saved, tmp_path, short, with_weights=False, only=LAYERS)
+    assert verdict.failures[0].cause.startswith("dropped terms")
+
+
+def test_a_matrix_that_is_not_loaded_to_its_end_is_blamed_in_its_layer(saved, tmp_path):
+    def cut(model):
+        model.model.layers[1].mlp.up_proj.weight.data[-1] = 0
+
+    first = dump_changed(saved, tmp_path, cut, only=LAYERS).failures[0]
+    assert (first.node, first.cause) == ("model.layers.1", "unknown")
+
+
+def test_a_result_that_resembles_nothing_is_placed_by_its_effect(saved, tmp_path):
+    def scramble(model):
+        model.model.layers[1].register_forward_hook(lambda *given: given[2].roll(1, -1))
+
+    verdict = dump_changed(saved, tmp_path, scramble, with_weights=False, only=LAYERS)
+    assert verdict.failures[0].node.startswith("model.layers.1")
+
+
+def test_unrelated_logits_never_pass(saved, engine, tmp_path):
+    folder, model = saved("llama")
+    trace = run(engine, folder, tmp_path / "engine.trace", "q4", "x4")
+    tensors = [
+        (step, name, x.roll(1, -1) if name == "logits" else x)
+        for step, name, x in tensors_of(trace, "tokens", "embedded", "logits")
+    ]
+    assert not compare(write_trace(trace, tensors), model, decode=True).passed
+
+
+LATE_OR_SMALL = {
+    "a full cache": Fault(
+        "full cache",
+        4,
+        changed(SLOT, "past + t", "8", "FAULTY && past > 8")
+        + changed("last = position;", "position", "8", "FAULTY && position > 8"),
+    ),
+    "a rotation in place": Fault(
+        "rotation in place", 0, changed("*b = rounded(*a * sinf", "*a", "first")
+    ),
+    "angles in 16 bits": Fault("rounded angles", 0, changed(ANGLE, ANGLE, f"to_bfloat16({ANGLE})")),
+    "the values of the layer before": Fault(
+        "cache shared by layers", 0, [(VALUE, f"(layer - FAULTY){VALUE.removeprefix('layer')}")]
+    ),
+    "less than a 16-bit cache would cost": Fault(
+        "unknown", 0, changed(SCORE, "sum", "sum + 0.01f * at")
+    ),
+}
+
+
+@pytest.mark.parametrize("name", [*some(list(LATE_OR_SMALL)[:-1], 1), list(LATE_OR_SMALL)[-1]])
+def test_late_and_small_faults_are_found(saved, tmp_path, name):
+    (folder, model), fault = saved("llama"), LATE_OR_SMALL[name]
+    trace = run(fault.build(tmp_path, layer=1), folder, tmp_path / "engine.trace")
+    first = compare(thinned(trace, "few"), model, decode=True).failures[0]
+    assert (first.node, first.cause.split(":")[0]) == ("model.layers.1.self_attn", fault.cause)
+
+
+def test_causes_that_fit_alike_are_all_named(saved, tmp_path):
+    folder, model = saved("llama")
+    edits = changed(ANGLE, "(float)position", "0", "position >= 4")
+    trace = tmp_path / "engine.trace"
+    run(build_c(ENGINE, tmp_path, edits), folder, trace, steps=[STEPS[0], *STEPS[2:]])
+    first = compare(thinned(trace, "layers"), model, decode=True).failures[0]
+    assert all(x in first.cause + first.detail for x in ("position restarts", "no rotary"))
 
 
 def test_tensors_that_only_resemble_the_models_raise_no_alarm(llama):
@@ -208,6 +319,10 @@ def test_token_ids_are_compared_first(llama):
     (failure,) = diff(*llama, "--decode", "--tokens", f"2,{STEPS[0]}")["failures"]
     assert (failure["phase"], failure["cause"].split(":")[0]) == ("tokens", "missing start token")
     assert "no tokenizer" in diff(*llama, "--decode", "--prompt", "hello")["error"]
+    assert "first 12 of the 13" in diff(*llama, "--decode", "--tokens", f"{TOKENS},9")["error"]
+    assert (
+        "--hf" in diff(llama[0], "--torch", "model.py:build", "--decode", "--prompt", "a")["error"]
+    )
 
 
 def test_steps_are_independent_unless_told_otherwise(llama):

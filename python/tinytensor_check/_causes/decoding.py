@@ -71,6 +71,15 @@ class Mistake(NamedTuple):
     cause: str
     ops: Sequence[Op]
     wrong: Callable[..., Tensor]
+    rivals: Sequence[str] = ()  # other kinds of cause that fit the trace as well
+    unexplained: float = 0.0  # the share of the error that it leaves
+
+    def among(self, equals: Sequence[Mistake]) -> Mistake:
+        """With the first cause of each other kind as its rivals."""
+        kinds: dict[str, str] = {}
+        for each in (self, *equals):
+            kinds.setdefault(each.cause.partition(":")[0], each.cause)
+        return self._replace(rivals=list(kinds.values())[1:3])
 
     def run(self, op: Op, inputs: Sequence[Tensor]) -> Tensor:
         """Any op, as the engine would run it."""
@@ -107,6 +116,8 @@ def mistakes(setting: Setting, misfit: Callable[[Mistake], float]) -> Iterator[M
     if rotations := {x[0]: x for x in setting.steps if isinstance(x[1], Rotate)}:
         yield from _of_rotation(setting, rotations, misfit)
     yield from _of_other_ops([op for op, *_ in setting.steps])
+    if products := [op for op, *_ in setting.steps if op.kind == "linear"]:
+        yield from _of_products(products, misfit)
 
 
 def _estimated(
@@ -131,9 +142,16 @@ def _frequencies(cos: Tensor, sin: Tensor) -> Tensor:
     return torch.atan2(sin[..., 1, :], cos[..., 1, :]).flatten()
 
 
-def _turned(step: Step, x: Tensor, positions: Tensor, speeds: Tensor | None = None) -> Tensor:
+def _turned(
+    step: Step,
+    x: Tensor,
+    positions: Tensor,
+    speeds: Tensor | None = None,
+    dtype: torch.dtype = torch.float32,
+) -> Tensor:
     _, rotate, (cos, sin) = step
     angles = positions[:, None] * (_frequencies(cos, sin) if speeds is None else speeds)
+    angles = angles.to(dtype).float()
     size = cos[..., :1, :1]  # YaRN and LongRoPE lengthen what they turn
     result: Tensor = rotate(
         x, (angles.cos() * size).view_as(cos), (angles.sin() * size).view_as(cos)
@@ -186,6 +204,14 @@ def _of_rotation(
 
         return wrong
 
+    def in_place(op: Op, x: Tensor, *tables: Tensor) -> Tensor:
+        is_first = torch.arange(x.shape[-1]) < size // 2
+        x = op(x, *tables).where(is_first, x)
+        return x.where(is_first, op(x, *tables))
+
+    def narrowly(dtype: torch.dtype, op: Op, x: Tensor, *_: Tensor) -> Tensor:
+        return _turned(steps[op], x, tokens, dtype=dtype)
+
     for name, ops in reversed(groups.items()):
         for since, when in setting.onsets():
             for cause, positions in _positions(setting, tokens, since):
@@ -197,6 +223,11 @@ def _of_rotation(
         advice = "the weights' rows are in the order for the other pairing"
         yield Mistake(f"{cause} neighbours, but {advice}", ops, paired(order))
         yield Mistake(f"{cause} a head's two halves, but {advice}", ops, paired(order.argsort()))
+    cause = "rotation in place: a pair's second value is computed from the first one's new value"
+    yield Mistake(cause, everything, in_place)
+    for name in ("bfloat16", "float16"):
+        cause = f"rounded angles: the rotary angles are {name}, and need float32"
+        yield Mistake(cause, everything, partial(narrowly, getattr(torch, name)))
     speeds, shares = _frequencies(cos, sin), torch.arange(0, size, 2).repeat(2) / size
     if len(shares) != size or size < 4:
         return
@@ -340,6 +371,13 @@ def _of_mask(setting: Setting, mask: Tensor, since: int) -> Iterator[tuple[str, 
             "cache ignored: the earlier tokens are lost",
             seeing(lambda x, _, j: x.seen & (j >= since)),
         )
+    if (slots := setting.first) > 1 and not since:
+        cause = f"full cache: it has {slots} slots, and later tokens"
+        yield f"{cause} are not stored", seeing(lambda x, _, j: x.seen & (j < slots))
+        yield (
+            f"{cause} overwrite the last",
+            seeing(lambda x, i, j: x.seen & ((j < slots - 1) | (j == i))),
+        )
     length, own = mask.shape[-1], int((mask[0, 0, -1] > MASK / 2).sum())
     model = f"the model has {own if own < length else 'none'}"
     if own < length:
@@ -410,8 +448,8 @@ def _of_cache(setting: Setting, op: Op, since: int) -> Iterator[tuple[str, Chang
         times = (tokens < (end if with_its_own else start) for start, end in done)
         return tokens * sum(each.long() for each in times)
 
-    def replaced(parts: Sequence[int], other: Sequence[Tensor], view: _View) -> _View:
-        is_old = (tokens < view.start)[:, None]
+    def replaced(parts: Sequence[int], other: Sequence[Tensor], wholly: bool, view: _View) -> _View:
+        is_old = (tokens < (view.end if wholly else view.start))[:, None]
         k, v = (other[at].where(is_old, x) if at in parts else x for at, x in enumerate(view.cache))
         return view._replace(cache=(k, v))
 
@@ -457,7 +495,10 @@ def _of_cache(setting: Setting, op: Op, since: int) -> Iterator[tuple[str, Chang
         for other in (x for x in others if x != op.module):
             if setting.caches[other][0].shape == (1, heads, length, size):
                 cause = f"{SHARED_CACHE}: the cached {name} are those of {other}"
-                yield cause, partial(replaced, parts, setting.caches[other])
+                yield cause, partial(replaced, parts, setting.caches[other], False)
+                if layers.index(other) < at:  # so it has the step's own already
+                    cause = f"{SHARED_CACHE}: the {name} are read from the cache of {other}"
+                    yield cause, partial(replaced, parts, setting.caches[other], True)
         strides = {size, width // 2, 2 * width, 3 * width, 4 * width} - {width}
         for stride in () if since else sorted(strides):
             cause = f"cache stride: {name} are {{}} {stride} apart, but a token has {width}"
@@ -487,3 +528,19 @@ def _of_other_ops(ops: Sequence[Op]) -> Iterator[Mistake]:
                 f"another activation: the engine has {name}, and the model {activations[0].kind}"
             )
             yield Mistake(cause, activations, partial(_instead, getattr(F, name)))
+
+
+def _of_products(ops: Sequence[Op], misfit: Callable[[Mistake], float]) -> Iterator[Mistake]:
+    """Those of a kernel that all products share, which look most like quantisation."""
+
+    def shortened(count: int, op: Op, x: Tensor, *rest: Tensor) -> Tensor:
+        return op(x * (torch.arange(x.shape[-1]) < x.shape[-1] - count), *rest)
+
+    def with_factor(factor: float) -> Mistake:
+        cause = f"scaled products: each is {factor:.4g} times the model's"
+        return Mistake(cause, ops, lambda op, x, *rest: op(x * factor, *rest))
+
+    for count in (1, 2, 4, 8, 16, 32):
+        cause = f"dropped terms: each product leaves out the last {count} of its sum"
+        yield Mistake(cause, ops, partial(shortened, count))
+    yield _estimated(with_factor, misfit, (0.9, 1.0, 1.1))

@@ -27,7 +27,7 @@ from ..diff.check import DECODING_HINT, Options
 from ..traces.trace import Entry, Trace
 from .lining_up import EXACT, LineUp, errors
 from .model import Decoder, mixes_tokens, whole_op
-from .noise import EIGHT_BITS, UNITS, Noise, Span, fit_quantisers, product_noise
+from .noise import EIGHT_BITS, UNITS, Noise, Span, fit_quantisers, product_noise, rounds_activations
 from .sequence import Pass, passes_of, series_of, without_history
 from .weights import COARSEST, take_recorded
 
@@ -36,6 +36,7 @@ from .weights import COARSEST, take_recorded
 CLEARER, MUCH_CLEARER = 1.4, 2.0
 MOST_NARROWINGS = 8
 LONG_SUM = 8  # how many roundings of a narrow accumulator a product's error may come to
+ANGLE_ERROR = 2.0**-23  # of a rotary angle in float32, for each position
 
 
 @dataclass
@@ -90,10 +91,10 @@ def check_decoder(
         raise CannotCheckError("; ".join(filter(None, (str(error), trace.cut)))) from error
     finally:
         findings.finish()
-    if not decode and len(passes) > 1:
-        is_later = findings.verdict.failures and findings.verdict.steps > 1
-        if is_later or all(len(each.tokens) == 1 for each in passes[1:]):
-            findings.note(DECODING_HINT)
+        if not decode and len(passes) > 1:
+            is_later = findings.verdict.failures and findings.verdict.steps > 1
+            if is_later or all(len(each.tokens) == 1 for each in passes[1:]):
+                findings.note(DECODING_HINT)
     if trace.cut:
         raise CannotCheckError(f"the trace stops early: {trace.cut}")
 
@@ -115,6 +116,11 @@ def _check_tokens(findings: Findings, got: list[int], wanted: list[int], tokeniz
             findings.note(f"{message}; give the text with --prompt to check all ids")
     if got[: len(wanted)] == wanted:
         return
+    lacks_end = wanted[len(got) :] == [getattr(tokenizer, "eos_token_id", None)]
+    if got == wanted[: len(got)] and not lacks_end:
+        raise CannotCheckError(
+            f"the trace has only the first {len(got)} of the {len(wanted)} tokens that were given"
+        )
     from ..hugging_face.tokens import token_difference  # which needs transformers
 
     # Cut the generated tokens off where that leaves the simplest difference.
@@ -146,7 +152,6 @@ class _Check:
         self._options, self._tokens = options, passes[-1].end
         self._lined = LineUp(decoder, series_of(passes), self._tokens)
         self._blame = Blame(findings, decoder.graph)
-        self._bounds: dict[Span, Tensor] = {}
         self.explains = True
 
     def run(self, weights: Sequence[Entry], *, ordered: bool) -> None:
@@ -172,19 +177,31 @@ class _Check:
             lined.by_values(ordered=ordered)
             spans = self._spans()
         is_coarse = max(recorded.values(), default=0.0) > EIGHT_BITS / 2
-        self._measure_noise(spans, noise, is_coarse or any(each.bits < 16 for each in found))
+        is_quantised = is_coarse or any(each.bits < 16 for each in found)
+        self._unquantised = set() if is_quantised else set(recorded)
+        notes = self._measure_noise(spans, noise, is_quantised)
         for _ in range(MOST_NARROWINGS):
-            failed = next(filter(self._fails, spans), None)
+            failed = next((x for x in spans if self._fails(x) or x.is_lost), None)
             if failed is None or not lined.narrow(failed.name):
                 break
-            spans = self._spans()
+            was_excused, spans = not self._fails(failed), self._spans()
+            if was_excused:  # by a noise that was measured on the fault itself
+                notes = self._measure_noise(spans, noise, is_quantised)
+        if is_coarse:
+            worst = max(recorded, key=recorded.__getitem__)
+            findings.note(
+                f"the recorded weights were used; the furthest from the model's is {worst}, "
+                f"by {recorded[worst]:.1g} of its norm"
+            )
+        for note in notes:
+            findings.note(note)
         failed = next(filter(self._fails, spans), None)
         hidden, mistake = self._hidden_mistake(spans[: spans.index(failed)] if failed else spans)
         failed = hidden or failed
         if failed and not mistake and not (mistake := self._mistake(failed)):
             for name in lined.other_places(failed.name) if self._is_gross(failed) else ():
                 span = Span(decoder, name, decoder.span(name, self._tokens))
-                if mistake := self._mistake(span):
+                if mistake := self._mistake(span, failed):
                     spans, failed = [*spans[: spans.index(failed)], span], span
                     break
         self._file(spans, failed, mistake)
@@ -206,11 +223,21 @@ class _Check:
         unit = max(UNITS[self._precision], LONG_SUM * UNITS.get(options.accumulator or "", 0.0))
         return Noise(unit, max(unit, UNITS["bfloat16"]))
 
-    def _measure_noise(self, spans: Sequence[Span], noise: Noise, is_quantised: bool) -> None:
-        levels = {x: x.product_noise(noise) for x in spans if x.matrices}
+    def _measure_noise(self, spans: Sequence[Span], noise: Noise, is_quantised: bool) -> list[str]:
+        """Sets what the bounds allow for, and returns what the user should know of that."""
+        levels, notes = {x: x.product_noise(noise) for x in spans if x.matrices}, []
+        plain = {x: levels[x] for x in levels if self._unquantised.issuperset(x.matrices)}
+        if rounds_activations(plain):
+            self._unquantised, plain = set(), {}
+        if product_noise(plain, is_quantised=False) > noise.unit and not self._options.tolerance:
+            notes.append(
+                "most products are off, though the recorded weights are the model's; if the engine "
+                "quantises, record the weights that it multiplies by, or give a --tolerance"
+            )
+        levels |= dict.fromkeys(plain, 0.0)
         level = product_noise(levels, is_quantised=is_quantised)
         if level > noise.unit:
-            self._findings.note(
+            notes.append(
                 f"most products are off by about {level:.1g} of their terms, which was taken for "
                 "quantisation; a smaller fault passes, unless it is one of the known mistakes"
             )
@@ -219,14 +246,27 @@ class _Check:
         # Activations may be quantised in only a few products, or round where no witness does.
         level = max(level, self._options.tolerance or 0.0, EIGHT_BITS * is_quantised * bool(level))
         rows = EIGHT_BITS if level > EIGHT_BITS / 2 else 0.0
-        self._noise = Noise(noise.unit, max(noise.cache, rows), level, rows)
+        cache = max(noise.cache, rows)
+        if not level and noise.unit == UNITS["float32"] and self._has_wide_cache(spans):
+            cache = max(noise.unit, self._tokens * ANGLE_ERROR)
+        self._noise = Noise(noise.unit, cache, level, rows)
+        self._bounds: dict[Span, Tensor] = {}
         # The embedding and the head often have a format of their own.
         outer = [x for x in (spans[0], spans[-1]) if len(x.matrices) == 1 and not x.has_attention]
         self._own_noise = {x.name: levels[x] for x in outer if level and levels[x] <= COARSEST}
+        return notes
+
+    def _has_wide_cache(self, spans: Sequence[Span]) -> bool:
+        """Whether a layer is exact up to the first decoded token, so that all should always be."""
+        decoded = (x.end for x in self._passes[1:] if len(x.tokens) == 1)
+        end = next(decoded, self._tokens)
+        return end > 2 and any(x.is_unrounded(end) for x in spans if x.has_attention)
 
     def _bound(self, span: Span) -> Tensor:
         if span not in self._bounds:
             level = max(self._noise.products, self._own_noise.get(span.name, 0.0))
+            if self._unquantised.issuperset(span.matrices):
+                level = self._options.tolerance or 0.0
             unit = max(self._noise.unit, UNITS[_precision([self._entry(span)])])
             self._bounds[span] = span.bound(self._noise._replace(unit=unit, products=level))
         return self._bounds[span]
@@ -264,15 +304,18 @@ class _Check:
         ratios = self._ratios(span)
         return int((ratios > (1 if self._fails(span) else 0.6 * ratios.max())).int().argmax())
 
-    def _mistake(self, span: Span) -> Mistake | None:
-        """The known mistake that reproduces the engine's result."""
+    def _mistake(self, span: Span, instead_of: Span | None = None) -> Mistake | None:
+        """The known mistake that reproduces the engine's result.
+
+        If that was moved here, the mistake must also beat the place that it is taken `instead_of`.
+        """
         if not self.explains:
             return None
         decoder, first = self._decoder, self._first_wrong(span)
         passes = shown = [(each.start, each.end) for each in self._passes]
         at = self._passes.index(self._pass_of(first))
         if sum(map(mixes_tokens, span.ops)) == 1:  # so the passes do not depend on each other
-            shown = sorted({*passes[max(at - 1, 0) : at + 2], passes[-1]})
+            shown = sorted({passes[0], *passes[max(at - 1, 0) : at + 2], passes[-1]})
         setting = Setting(
             passes,
             shown,
@@ -300,13 +343,19 @@ class _Check:
         for end in (self._tokens, self._pass_of(first).end)[: 1 + self._fails(span)]:
             sizes = [float((left / bound)[:end].norm()) for _, left in tried]
             least = min(sizes, default=torch.inf)
+            best = []
             for (mistake, left), size in zip(tried, sizes, strict=True):
                 moved = (left - before)[:end].abs().nan_to_num(0.0, 1.0) > 0.02 * left[:end]
                 is_clearer = factor * left[:end][moved].norm() < before[:end][moved].norm()
                 fits = (left / bound)[:end].max() < max(1.5, float((before / bound)[first]) / 10)
                 fits &= end == self._tokens or mistake.cause.startswith(SHARED_CACHE)
+                if instead_of:
+                    is_clearer &= factor * left.norm() < instead_of.errors[counted].norm()
                 if size <= 1.02 * least + 1e-3 and is_clearer and fits:
-                    return mistake
+                    share = float(left[:end].norm() / before[:end].norm())
+                    best.append(mistake._replace(unexplained=share))
+            if best:
+                return best[0].among(best)
         return None
 
     def _file(self, spans: Sequence[Span], failed: Span | None, mistake: Mistake | None) -> None:
@@ -351,6 +400,14 @@ class _Check:
         if mistake:
             op = next((x for x in ops if x in mistake.ops), mistake.ops[0])
             site, cause = Site(op.output, op.module or op.name, op.kind), mistake.cause
+            if mistake.rivals:
+                detail = f"This trace cannot tell that from: {'; or '.join(mistake.rivals)}. "
+            is_exact = self._noise.unit == UNITS["float32"] and not self._noise.products
+            if is_exact and mistake.unexplained > 0.1:
+                detail += (
+                    f"That leaves {mistake.unexplained:.0%} of the error: unless the cache is "
+                    "rounded, the fault is only a similar one."
+                )
         elif attentions and span.rows.present[0] and token > 0:
             op, detail = attentions[0], "The first token is right, so look at what joins tokens: "
             if step == self._passes[0].step:
@@ -364,14 +421,15 @@ class _Check:
         if failure := self._findings.add(
             site, "forward", repr(self._entry(span).label), comparison
         ):
-            failure.cause, failure.detail = cause, detail
+            failure.cause, failure.detail = cause, detail.strip()
             failure.span = tuple(op.name for op in ops)
 
     def _usual_cause(self, span: Span, ops: Sequence[Op]) -> tuple[str, str]:
         """The causes that `diff` knows for any model."""
         values, stretch = self._decoder.values, Stretch(tuple(ops))
         if sum(map(mixes_tokens, ops)) > 1:
-            return "unknown", "Several layers lie before it; record each layer's result."
+            advice = "if the trace has their results, none resembles the model's; else record them"
+            return "unknown", f"Several layers lie before it: {advice}."
         error, usual = gap(span.rows.values[: self._tokens], span.wanted[: self._tokens]), 1e-3
         usual = max(usual, float(self._bound(span).norm() / span.wanted.norm()))
 
@@ -401,7 +459,13 @@ class _Check:
                 "the results are off, and the trace has too little to tell quantisation from a "
                 "fault; record each layer's result for every token"
             )
-        if not any((self._bound(x) < x.wanted.norm(dim=1))[x.rows.present].any() for x in spans):
+        if lost := next((x for x in spans if x.is_lost), None):
+            raise CannotCheckError(
+                f"{self._entry(lost).label!r} hardly resembles the model's, and too many layers "
+                "lie before it to tell quantisation from a fault; record each layer's result"
+            )
+        computed = (x for x in spans if x.has_attention or any(op.is_product for op in x.ops))
+        if not any((self._bound(x) < x.wanted.norm(dim=1))[x.rows.present].any() for x in computed):
             raise CannotCheckError(
                 "the trace proves nothing: zeros would pass as well; record each layer's result"
             )

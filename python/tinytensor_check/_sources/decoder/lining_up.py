@@ -21,6 +21,7 @@ ALIKE = 0.5  # the gap up to which one token's rows are taken for the same; 4 bi
 NEAR = 0.03
 EXACT = 1e-5
 MOST_PLACES = 3
+MOST_SERIES = 12  # that an engine may record of one layer
 FAINT = 0.15  # the least cosine between a wrong result and the right one
 
 
@@ -166,7 +167,10 @@ class LineUp:
     def _fits_output(self, series: Series) -> bool:
         """Probabilities are no wrong logits, and neither is a hidden state of the same size."""
         rows = next(self._readings(series, self._decoder.output), None)
-        is_last = all(self.series.index(x) < self.series.index(series) for x in self.tensors)
+        stored = (x for op in self._decoder.attentions for x in op.inputs[1:3])
+        cached = {op.output for x in stored for op in self._since_product(x)}  # may be dumped last
+        others = (x for x, name in self.tensors.items() if name not in cached)
+        is_last = all(self.series.index(x) < self.series.index(series) for x in others)
         return rows is not None and is_last and not (rows.values >= 0).all()
 
     @property
@@ -219,7 +223,28 @@ class LineUp:
                 if not self._is_bypassed(match.tensor):
                     return True
                 self._drop(match.tensor)
-        return False
+        return self._by_effect(name, end)
+
+    def _by_effect(self, name: str, end: int) -> bool:
+        """A result that resembles nothing may still be what a later series was computed from."""
+        decoder, places, ops = self._decoder, self._places, self._decoder.span(name)
+        if sum(map(mixes_tokens, ops)) < 2:
+            return False
+        start = max((at for at, x in enumerate(self.series[:end]) if x in self.tensors), default=0)
+        left = [x for x in self._left() if start <= self.series.index(x) < end]
+        tried: list[tuple[float, Series, Match]] = []
+        for tensor in [op.output for op in ops[:-1] if self._is_sum(op)][:2]:  # the first layer's
+            after = [x for x in decoder.widths if 0 < places[x] - places[tensor] <= self._layer + 1]
+            for at, series in enumerate(left[:MOST_SERIES]):
+                if match := next(self._matches(series, tensor), None):
+                    self._take(series, match)
+                    later = (self._best(x, after) for x in left[at + 1 :][:MOST_SERIES])
+                    scores = [x.score for x in later if x and x.score < ALIKE / 2]
+                    tried += [(sum(map(math.log, scores)), series, match)] * bool(scores)
+                    self._drop(tensor)
+        if tried:
+            self._take(*min(tried, key=lambda each: each[0])[1:])
+        return bool(tried)
 
     def other_places(self, name: str) -> Iterator[str]:
         """Moves a wrong result to each of the sums and products that it may be instead, in turn.
@@ -248,9 +273,12 @@ class LineUp:
 
     def _is_end(self, name: str) -> bool:
         """Whether it is a product, or a sum of two tensors, soon after an attention."""
-        op, decoder = self._graph.producers[name], self._decoder
-        is_sum = op.kind == "add" and all(x in decoder.shapes for x in op.inputs)
-        return (op.is_product or is_sum) and sum(map(mixes_tokens, decoder.span(name))) == 1
+        op, ops = self._graph.producers[name], self._decoder.span(name)
+        return (op.is_product or self._is_sum(op)) and sum(map(mixes_tokens, ops)) == 1
+
+    def _is_sum(self, op: Op) -> bool:
+        """Of two activations, as when a layer adds to its input."""
+        return op.kind == "add" and sum(x in self._decoder.shapes for x in op.inputs) == 2
 
     def _cosine(self, match: Match) -> float:
         wanted = self._decoder.rows(self._decoder.values[match.tensor])

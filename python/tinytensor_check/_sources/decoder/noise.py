@@ -18,7 +18,7 @@ from torch import Tensor
 from ..._causes.decoding import Attend
 from ..._graph import Op
 from .lining_up import errors
-from .model import Decoder, mixes_tokens, whole_op
+from .model import After, Decoder, mixes_tokens, whole_op
 from .weights import COARSEST, Quantiser, quantisers
 
 # The relative error of one op. That of float32 leaves room for long sums and a fast exponential.
@@ -26,6 +26,7 @@ UNITS = {"float64": 2e-5, "float32": 2e-5, "tf32": 2.5e-4, "half": 2.5e-4, "bflo
 EIGHT_BITS = 6e-3
 SPREADS = 3  # the most that a token's error may be, in units of the simulated one
 SAMPLES = 3
+LOST = 0.7  # a relative error that leaves little of a result: zeros have 1, unrelated values 1.4
 _TRIAL = 0.01
 _USUAL_PEAK = 2.5  # the largest of a block of normally distributed values, over their spread
 
@@ -95,6 +96,11 @@ class Span:
         """Of each token."""
         return errors(self.rows, self.wanted)
 
+    @property
+    def is_lost(self) -> bool:
+        """Whether most tokens are further off than any quantisation that is of use takes them."""
+        return bool((self.errors / self.wanted.norm(dim=1))[self.rows.present].median() > LOST)
+
     @cached_property
     def witnesses(self) -> Tensor:
         """The tokens whose error shows the products' noise."""
@@ -111,7 +117,14 @@ class Span:
         """Three samples may all be lucky, so no token gets much less than is usual."""
         spread, sizes = self.spread(noise), self.wanted.norm(dim=1).nan_to_num(0.0) + 1e-30
         usual = (spread / sizes)[self.rows.present].median()
-        return SPREADS * torch.maximum(spread, 0.7 * usual * sizes)
+        bound = SPREADS * torch.maximum(spread, 0.7 * usual * sizes)
+        is_short = sum(map(mixes_tokens, self.ops)) <= 1  # over many layers, errors may grow freely
+        return bound.minimum(LOST * sizes) if is_short and self.is_lost else bound
+
+    def is_unrounded(self, tokens: int) -> bool:
+        """Whether the first `tokens` are far nearer than a 16-bit cache would leave them."""
+        shares = (self.errors / self.spread(Noise(0.0, UNITS["half"])))[:tokens]
+        return bool(self.rows.present[tokens - 1] and shares.max() < 0.02)
 
     def product_noise(self, noise: Noise) -> float:
         """What the products must add to `noise` to explain the witnesses' errors."""
@@ -121,9 +134,9 @@ class Span:
         shares = excess.clamp(min=0).sqrt() / self.spread(Noise(0.0, 0.0, _TRIAL))
         return _TRIAL * float(shares[self.witnesses].median())
 
-    def gain(self, weights: dict[str, Tensor]) -> float:
-        """How many times smaller the witnesses' error is with these weights."""
-        other = errors(self.rows, self.decoder.run(self.ops, made=weights))
+    def gain(self, weights: dict[str, Tensor], how: After | None = None) -> float:
+        """How many times smaller the witnesses' error is with these weights, or ops run so."""
+        other = errors(self.rows, self.decoder.run(self.ops, how, weights))
         return float((self.errors / other.clamp(min=1e-30))[self.witnesses].median())
 
 
@@ -159,6 +172,23 @@ def fit_quantisers(spans: Sequence[Span], noise: Noise, recorded: set[str]) -> l
     for span in spans if found else ():
         span.wanted = span.decoder.run(span.ops)
     return found
+
+
+def rounds_activations(levels: dict[Span, float]) -> bool:
+    """Whether a usual quantiser, used on what the weights multiply, explains the spans' errors."""
+
+    def rounded(decoder: Decoder, each: Quantiser, op: Op, inputs: Sequence[Tensor]) -> Tensor:
+        if op.is_product and decoder.matrix(op):
+            pairs = zip(op.inputs, inputs, strict=True)
+            inputs = [each(x) if name in decoder.shapes else x for name, x in pairs]
+        return op(*inputs)
+
+    shortest = sorted(filter(levels.__getitem__, levels), key=lambda x: len(x.matrices))[:3]
+    return any(
+        span.gain({}, partial(rounded, span.decoder, each)) > 1.25
+        for span in shortest
+        for each in quantisers(levels[span])
+    )
 
 
 def product_noise(levels: dict[Span, float], *, is_quantised: bool) -> float:

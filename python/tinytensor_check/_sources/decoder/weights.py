@@ -67,6 +67,15 @@ def _orders(values: Tensor, like: Tensor, head: int) -> Iterator[Tensor]:
         yield values.reshape(like.shape[::-1]).T
 
 
+def _is_rounded(values: Tensor, own: Tensor) -> bool:
+    """Rounding spreads its error, while a bad load leaves some rows or columns wholly wrong."""
+    if not gap(values[:_SAMPLE], own[:_SAMPLE]) < COARSEST:
+        return False
+    error, own = (values - own).reshape(len(own), -1), own.reshape(len(own), -1)
+    lines = ((error.norm(dim=x), own.norm(dim=x)) for x in (0, 1))
+    return all((off <= 3 * COARSEST * size.clamp(min=size.mean())).all() for off, size in lines)
+
+
 def take_recorded(
     findings: Findings, decoder: Decoder, entries: Sequence[Entry], *, loads: bool
 ) -> dict[str, float]:
@@ -86,7 +95,7 @@ def take_recorded(
             name: each
             for name in fitting
             for each in forms.get(own[name].shape, [])[::-1]
-            if gap(each[:_SAMPLE], own[name][:_SAMPLE]) < COARSEST
+            if _is_rounded(each, own[name])
             or (name not in matrices and gap(each - 1, own[name]) < COARSEST)
         }
         if named and not near:
@@ -97,5 +106,5 @@ def take_recorded(
         for name in near.keys() & matrices:
             if name == named or name not in taken:
                 decoder.values.record(name, near[name], recompute=True)
-                taken[name] = gap(near[name][:_SAMPLE], own[name][:_SAMPLE])
+                taken[name] = gap(near[name], own[name])
     return taken
