@@ -69,13 +69,14 @@ def _bias(kind: Format) -> float:
     return 0.3 if kind.guided or kind.bits < 4 else 0.04
 
 
-def _has_lost_line(kept: Tensor, squares: Tensor, length: int, least: float) -> bool:
+def _has_lost_line(sums: Tensor, length: int, least: float) -> bool:
     """Whether a row or a column has kept next to nothing of values that are too large to vanish.
 
     Below 4 bits a step is so wide that zeros, or another row's values, lie within it. The sums
     are of stored times original values and of the originals' squares, in steps. A line counts if
     its root mean square exceeds `least`.
     """
+    kept, squares = sums
     return length >= 64 and bool(((squares > least**2 * length) & (kept < 0.3 * squares)).any())
 
 
@@ -103,13 +104,13 @@ def judge_weights(
         if is_coarse:
             values = original.unflatten(-1, (-1, kind.block)) / step
             sums = torch.stack([(values + steps) * values, values.square()]).flatten(2)
-            if _has_lost_line(*sums.sum(2), length=got.shape[-1], least=0.3):
+            if _has_lost_line(sums.sum(2), length=got.shape[-1], least=0.3):
                 worst = math.inf
             columns, rows = columns + sums.sum(1), rows + len(got)
         by_row = float(steps.flatten(1).norm(dim=1).max()) / math.sqrt(got.shape[-1]) / for_row
         ratio = max(by_row, float(steps.abs_().max()) / for_element)
         worst = max(worst, ratio if math.isfinite(ratio) else math.inf)
-    if not kind.guided and _has_lost_line(*columns, length=rows, least=0.6):
+    if not kind.guided and _has_lost_line(columns, length=rows, least=0.6):
         worst = math.inf
     share = math.sqrt(error / size) if size else math.inf if error else 0.0
     if not kind.dtype and size and worst <= 1:
