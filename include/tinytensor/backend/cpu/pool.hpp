@@ -44,7 +44,7 @@ class Pool {
     }
     start_workers(job.parts - 1);
     Worker* unused = first_;
-    for (; unused != nullptr && unused->part < job.parts; unused = unused->next) post(*unused, job);
+    for (; unused != nullptr && job.parts > unused->part; unused = unused->next) post(*unused, job);
     run_part(job, 0);
     for (Index part = workers_ + 1; part < job.parts; ++part) run_part(job, part);
     for (Worker* worker = first_; worker != unused; worker = worker->next) take_part(*worker);
