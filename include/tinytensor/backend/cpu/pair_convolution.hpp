@@ -117,7 +117,6 @@ void run(const Offer<FilterGradient<T>>& offer) {
 
 /// Along one side of the input, the positions `first`, `first + stride` and so on. The same taps
 /// reach all of them, so their gradient is a convolution of the output's at stride 1.
-template <class T>
 struct Phase {
   Phase(const ConvolutionShape& shape, Index Pair::*side, Index first)
       : positions(ceil_div(shape.input.*side - first, shape.stride.*side)) {
@@ -163,8 +162,8 @@ void run(const Offer<TransposedConvolution<T>>& offer) {
   const Shape input = channels_last_strides(all.input);
   for (Index row = 0; row < std::min(shape.stride.height, shape.input.height); ++row) {
     for (Index column = 0; column < std::min(shape.stride.width, shape.input.width); ++column) {
-      const Phase<T> down(shape, &Pair::height, row);
-      const Phase<T> across(shape, &Pair::width, column);
+      const Phase down(shape, &Pair::height, row);
+      const Phase across(shape, &Pair::width, column);
       multiply_pairs<T>(
           {.a = images.at(down.first_output, across.first_output),
            .a_rows = Axis::nested({{shape.batch, images.stride(0)},

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <new>
+#include <memory>
 
 #include "tinytensor/backend/cpu/pack.hpp"
 #include "tinytensor/backend/cpu/parallel.hpp"
@@ -82,8 +82,8 @@ TINYTENSOR_NOINLINE void multiply_wide(const Product<T>& product, const Tiles<T>
   const Scratch<T> sums(split == Split::depth ? (parts - 1) * size : 0);
   const Scratch<SharedRows> pairs(split == Split::rows ? ceil_div(parts, 2) : 0);
   for (Index part = 0; split == Split::rows && part < parts; part += 2) {
-    new (pairs.data() + part / 2) SharedRows(
-        part_start(rows, 2, part, parts), part_start(rows, 2, part + 2, parts), part + 1 == parts);
+    std::construct_at(pairs.data() + part / 2, part_start(rows, 2, part, parts),
+                      part_start(rows, 2, part + 2, parts), part + 1 == parts);
   }
 
   for_each_part(parts, [&](Index part) {
