@@ -78,7 +78,9 @@ void products(const std::filesystem::path& path, float first, float second) {
         tt::conv_transpose2d(image, leaf({16, 18, 3, 3}, second), {.stride = 2})};
     loss = leaf({}, 1);
     for (const Variable& each : results) {
-      loss = loss + tt::sum(each * tt::randn(each.shape()));
+      // The terms have one sign: a sum that cancels is too small for its check to be sharp.
+      const auto sizes = tt::rand(each.shape());
+      loss = loss + tt::sum(each * tt::where(each.value() < 0, -sizes, sizes));
     }
   }
   loss.backward();
