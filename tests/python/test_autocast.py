@@ -40,9 +40,13 @@ def test_products_pass_however_they_are_multiplied(run_program, tmp_path, isa):
     if isa == "avx512bf16" and not (cpu.exists() and "avx512_bf16" in cpu.read_text()):
         pytest.skip("this processor has no avx512bf16")
     run_program("autocast_graphs", tmp_path, env={"TINYTENSOR_ISA": isa})
-    for name in ("products", "subnormal_terms", "subnormal_factors"):
+    verdict = check_script(tmp_path / "products.py")
+    assert (verdict.status, verdict.warnings) == ("pass", [])
+    for name in ("subnormal_terms", "subnormal_factors"):
         verdict = check_script(tmp_path / f"{name}.py")
-        assert (verdict.status, verdict.warnings) == ("pass", []), name
+        # Subnormal numbers have so few digits that their check must be called coarse.
+        kinds = {warning.kind for warning in verdict.warnings}
+        assert (verdict.status, kinds) == ("pass", {"coarse"}), name
 
 
 def test_the_guard_does_not_change_the_record(graphs):
